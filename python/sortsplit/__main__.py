@@ -1,0 +1,6 @@
+"""``python -m sortsplit``."""
+
+from sortsplit.cli import main
+
+if __name__ == "__main__":
+    main(prog_name="sortsplit")

@@ -1,0 +1,61 @@
+"""Turning what users pass as ``data`` into pyarrow objects."""
+
+import sys
+from collections.abc import Mapping
+from typing import Any, Protocol, TypeAlias
+
+import pyarrow as pa
+
+from sortsplit.errors import DataError, UnsupportedInputError
+
+
+class ArrowStream(Protocol):
+    def __arrow_c_stream__(self, requested_schema: Any = None) -> Any: ...
+
+
+class ArrowArray(Protocol):
+    def __arrow_c_array__(self, requested_schema: Any = None) -> Any: ...
+
+
+Data: TypeAlias = ArrowStream | ArrowArray | Mapping[str, Any]
+
+
+def as_arrow(data: Data) -> pa.Table | pa.RecordBatchReader:
+    """A table where the rows are in memory already, else a stream."""
+    source: Any = data
+    if isinstance(source, pa.Table | pa.RecordBatchReader):
+        return source
+    try:
+        if _is_frame(source, "pandas"):
+            return _from_pandas(source)
+        if isinstance(source, Mapping):
+            return pa.table(dict(source))
+        if _is_frame(source, "polars") or hasattr(source, "__arrow_c_array__"):
+            return pa.table(source)
+        if hasattr(source, "__arrow_c_stream__"):
+            return pa.RecordBatchReader.from_stream(source)
+    except (pa.ArrowException, TypeError, ValueError, OverflowError) as error:
+        cause = "; ".join(map(str, error.args))
+        raise DataError(f"this {type(data).__name__} is not an Arrow table: {cause}") from error
+    raise UnsupportedInputError(
+        f"data is a {type(data).__name__}; pass a pyarrow, Polars, DuckDB or pandas table or a "
+        "dict of NumPy arrays (collect a lazy frame; open files with read_source())"
+    )
+
+
+def _is_frame(data: object, library: str) -> bool:
+    return library in sys.modules and isinstance(data, sys.modules[library].DataFrame)
+
+
+def _from_pandas(frame: Any) -> pa.Table:
+    """Named and datetime index levels become columns. Unnamed row numbers are not data."""
+    index = frame.index
+    if index.names == [None] and index.dtype.kind == "M":
+        taken = {"timestamp", "timestamp_secs"} & set(frame.columns)
+        frame = frame.rename_axis("index" if taken else "timestamp")
+    kept = [name for name in frame.index.names if name is not None and name not in frame.columns]
+    if kept:
+        frame = frame.reset_index(level=kept)
+    numbered = index.nlevels == 1 and index.dtype.kind in "iu"
+    unnamed = None in frame.index.names and not numbered
+    return pa.Table.from_pandas(frame, preserve_index=None if unnamed else False)

@@ -1,0 +1,3 @@
+"""backfill."""
+
+__all__: list[str] = []

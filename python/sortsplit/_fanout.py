@@ -1,0 +1,3 @@
+"""fanout."""
+
+__all__: list[str] = []

@@ -1,0 +1,3 @@
+"""remote."""
+
+__all__: list[str] = []

@@ -1,0 +1,80 @@
+"""Sort schemas."""
+
+import json
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Literal, TypeAlias
+
+from sortsplit import _core
+from sortsplit._display import html_table
+from sortsplit.errors import SchemaError
+
+TimeUnit: TypeAlias = Literal["s", "ms", "us", "ns"]
+
+
+@dataclass(frozen=True)
+class SchemaColumn:
+    """A column of a sort schema. Nulls come last in both directions."""
+
+    name: str
+    descending: bool
+
+
+@dataclass(frozen=True, init=False, repr=False)
+class SortSchema:
+    """``[name=]column[+|-]|...[&column[+|-]|...]/V2``.
+
+    Columns after ``&`` get statistics and never affect the order. ``str()`` gives a canonical
+    text. Schemas are equal when they mean the same, whatever their names.
+    """
+
+    name: str | None = field(compare=False)
+    sort_columns: tuple[SchemaColumn, ...] = field(compare=False)
+    metadata_columns: tuple[SchemaColumn, ...] = field(compare=False)
+    _text: str = field(compare=False)
+    _meaning: str
+
+    def __init__(self, text: "str | SortSchema") -> None:
+        if not isinstance(text, str | SortSchema):
+            raise SchemaError(f'a sort schema is text such as "host|timestamp/V2", not {text!r}')
+        canonical, meaning, name, parts, count = _core.parse_schema(str(text))
+        columns = tuple(SchemaColumn(*part) for part in parts)
+        vars(self).update(name=name, sort_columns=columns[:count], metadata_columns=columns[count:])
+        vars(self).update(_text=canonical, _meaning=meaning)
+
+    def __str__(self) -> str:
+        return self._text
+
+    def __repr__(self) -> str:
+        return f"SortSchema({self._text!r})"
+
+    def __reduce__(self) -> tuple[type["SortSchema"], tuple[str]]:
+        return type(self), (self._text,)
+
+    def _repr_html_(self) -> str:
+        order = {False: "ascending", True: "descending"}
+        rows = [(column.name, order[column.descending]) for column in self.sort_columns]
+        rows += [(column.name, "metadata only") for column in self.metadata_columns]
+        return html_table([(self,)]) + html_table(rows, ("column", "order"))
+
+
+PRESETS = {name: SortSchema(text) for name, text in _core.PRESETS}
+METRICS = PRESETS["METRICS"]
+LOGS = PRESETS["LOGS"]
+TRACES = PRESETS["TRACES"]
+
+
+def names(columns: str | Iterable[str] | None) -> list[str] | None:
+    """Column names as a list. A lone string is one name, not its letters."""
+    return None if columns is None else [columns] if isinstance(columns, str) else list(columns)
+
+
+def spec_json(
+    schema: SortSchema | str,
+    time_column: str | None = None,
+    time_unit: TimeUnit | None = None,
+    tags: Iterable[str] | None = None,
+) -> str:
+    """The core's ``SortSpec``."""
+    spec = {"time_column": time_column, "time_unit": time_unit, "tags": names(tags)}
+    return json.dumps({"schema": str(SortSchema(schema)), **spec}, default=repr)

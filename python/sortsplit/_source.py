@@ -1,0 +1,3 @@
+"""source."""
+
+__all__: list[str] = []

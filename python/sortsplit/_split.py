@@ -1,0 +1,3 @@
+"""Sorting tables, and writing them as splits."""
+
+__all__: list[str] = []

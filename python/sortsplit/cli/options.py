@@ -1,0 +1,112 @@
+"""Options that several commands share."""
+
+import functools
+import json
+from collections.abc import Callable
+from dataclasses import fields
+from typing import Any, TypeAlias, get_args
+
+import click
+
+from sortsplit._options import Codec, Effort, Layout, WriteOptions
+from sortsplit._schema import PRESETS, SortSchema, TimeUnit
+
+Command: TypeAlias = Callable[..., Any]
+
+
+class _Schema(click.ParamType[SortSchema]):
+    name = "schema"
+
+    def convert(self, value: Any, param: Any, ctx: Any) -> SortSchema:
+        return PRESETS.get(str(value).upper()) or SortSchema(value)
+
+
+SCHEMA = _Schema()
+"""A sort schema's text, or ``metrics``, ``logs`` or ``traces``."""
+
+
+def pairs(ctx: click.Context, param: click.Parameter, given: tuple[str, ...]) -> dict[str, str]:
+    """The callback of a repeatable ``KEY=VALUE`` option. It never echoes one: it may be secret."""
+    if not all("=" in pair for pair in given):
+        raise click.BadParameter(f"write it as {param.metavar}")
+    return dict(pair.split("=", 1) for pair in given)
+
+
+def together(*options: Callable[[Command], Command]) -> Callable[[Command], Command]:
+    """Several options as one decorator."""
+    return lambda command: functools.reduce(lambda f, add: add(f), reversed(options), command)
+
+
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+
+storage_option = click.option(
+    "--storage-option",
+    "storage_options",
+    multiple=True,
+    metavar="KEY=VALUE",
+    callback=pairs,
+    help="A setting of the object store, beside its environment variables. Repeatable.",
+)
+
+table_options = together(
+    click.option("--time-column", help="The time column, if it is not found by itself."),
+    click.option(
+        "--time-unit", type=click.Choice(get_args(TimeUnit)), help="The unit of integer times."
+    ),
+    click.option(
+        "--tag",
+        "tags",
+        multiple=True,
+        callback=lambda ctx, param, given: list(given) or None,
+        help="A column that identifies a series, in place of the default choice. Repeatable.",
+    ),
+)
+"""Passes ``time_column``, ``time_unit`` and ``tags``."""
+
+
+def write_options(command: Command) -> Command:
+    """Passes ``options``: a WriteOptions, or None where no flag of it was given."""
+
+    @together(
+        click.option("--compression", type=click.Choice(get_args(Codec)), help="[default: zstd]"),
+        click.option("--compression-level", type=int, help="The codec's level."),
+        click.option(
+            "--effort", type=click.Choice(get_args(Effort)), help="Time to spend on a small file."
+        ),
+        click.option(
+            "--column-encoding",
+            "encodings",
+            multiple=True,
+            metavar="COLUMN=ENCODING",
+            callback=pairs,
+            help="Fix a column's Parquet encoding. Repeatable.",
+        ),
+        click.option("--page-rows", type=int, help="The most rows in a page."),
+        click.option("--row-group-rows", type=int, help="The most rows in a row group."),
+        click.option(
+            "--bloom-filter",
+            "bloom_filters",
+            multiple=True,
+            metavar="COLUMN",
+            help="Give a column a bloom filter. Repeatable.",
+        ),
+        click.option("--layout", type=click.Choice(get_args(Layout)), help="The file's form."),
+        click.option(
+            "--truncate-times",
+            is_flag=True,
+            default=None,
+            help="Let the Quickwit layout round times down to whole seconds.",
+        ),
+    )
+    @functools.wraps(command)
+    def collect(**given: Any) -> Any:
+        flags = {f.name: given.pop(f.name) for f in fields(WriteOptions) if f.name != "window"}
+        chosen = {name: value for name, value in flags.items() if value not in (None, (), {})}
+        return command(options=WriteOptions(**chosen) if chosen else None, **given)
+
+    return collect
+
+
+def echo_json(value: object) -> None:
+    """Print strict JSON."""
+    click.echo(json.dumps(value, indent=2, allow_nan=False, default=str))

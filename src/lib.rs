@@ -1,0 +1,23 @@
+//! Sorts Arrow tables of telemetry and writes them as self-describing Parquet splits.
+//!
+//! Each module uses only those before it in this order: [`schema`], [`series`], [`sort`],
+//! [`storage`], [`split`], [`source`], [`study`], [`index`], [`delivery`], `python`.
+
+pub mod delivery;
+mod error;
+pub mod index;
+pub mod job;
+#[cfg(feature = "python")]
+mod python;
+pub mod schema;
+pub mod series;
+pub mod sort;
+pub mod source;
+pub mod split;
+pub mod storage;
+pub mod study;
+mod table;
+
+pub use error::{Error, Result};
+pub use job::Job;
+pub use table::Table;

@@ -1,0 +1,33 @@
+//! The extension module. Bindings convert, release the GIL, call the core and map errors.
+
+mod backfill;
+mod batches;
+mod call;
+mod convert;
+mod error;
+mod fanout;
+mod index;
+mod read;
+mod remote;
+mod source;
+mod split;
+mod study;
+
+use pyo3::prelude::*;
+
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+#[pymodule]
+fn _core(m: &Bound<'_, PyModule>) -> PyResult<()> {
+    m.add("__version__", env!("CARGO_PKG_VERSION"))?;
+    m.add_class::<batches::PyBatches>()?;
+    split::register(m)?;
+    read::register(m)?;
+    study::register(m)?;
+    source::register(m)?;
+    index::register(m)?;
+    backfill::register(m)?;
+    remote::register(m)?;
+    fanout::register(m)
+}

@@ -1,0 +1,172 @@
+//! Finding a sort schema's columns in a table.
+
+use std::collections::HashSet;
+
+use arrow::datatypes::Schema;
+use serde::{Deserialize, Serialize};
+
+use super::time::{self, TimeUnit};
+use super::{SortSchema, names, types};
+use crate::{Error, Result};
+
+/// A sort schema, and how to read the table that it is applied to.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct SortSpec {
+    /// The order.
+    pub schema: SortSchema,
+    /// The time column, where [`time::find_column`] would not find it.
+    pub time_column: Option<String>,
+    /// The unit of an integer time column.
+    pub time_unit: Option<TimeUnit>,
+    /// The columns that identify a series, in place of the default choice.
+    pub tags: Option<Vec<String>>,
+}
+
+impl From<SortSchema> for SortSpec {
+    fn from(schema: SortSchema) -> Self {
+        Self {
+            schema,
+            time_column: None,
+            time_unit: None,
+            tags: None,
+        }
+    }
+}
+
+/// Where a schema column's values come from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Slot {
+    /// The table's column at this position.
+    Column(usize),
+    /// `timeseries_id`, which the table lacks.
+    ComputedId,
+    /// Nowhere: the column is all null.
+    Missing,
+}
+
+/// A sort schema applied to a table's columns.
+#[derive(Clone, Debug)]
+pub struct Binding {
+    /// One per schema column.
+    pub slots: Vec<Slot>,
+    /// The position of the time column.
+    pub time_column: Option<usize>,
+    /// What looks like a mistake, for the caller to pass on.
+    pub warnings: Vec<String>,
+}
+
+impl SortSpec {
+    /// Finds the schema's columns among `table`'s.
+    pub fn bind(&self, table: &Schema) -> Result<Binding> {
+        let mut seen = HashSet::new();
+        if let Some(field) = table
+            .fields()
+            .iter()
+            .find(|field| !seen.insert(field.name()))
+        {
+            return Err(Error::Data(format!(
+                "the table has two columns named \"{}\"; rename or drop one",
+                field.name()
+            )));
+        }
+        let time_column = time::find_column(table, self.time_column.as_deref())?;
+        let unnamed_time =
+            time_column.filter(|&index| !self.schema.contains(table.field(index).name()));
+        let mut slots = Vec::new();
+        for column in self.schema.columns() {
+            let found = table.fields().find(&column.name).map(|(index, _)| index);
+            let found = found.or(unnamed_time.filter(|_| column.name == names::TIMESTAMP));
+            slots.push(match found {
+                Some(index) if !types::is_sortable(table.field(index).data_type()) => {
+                    return Err(Error::Schema(format!(
+                        "column \"{}\" has type {}, whose values have no order; leave it out of the sort schema",
+                        column.name,
+                        table.field(index).data_type()
+                    )));
+                }
+                Some(index) => Slot::Column(index),
+                None if column.name == names::TIMESERIES_ID => Slot::ComputedId,
+                None => Slot::Missing,
+            });
+        }
+        Ok(Binding {
+            warnings: self.warnings(table, &slots),
+            slots,
+            time_column,
+        })
+    }
+
+    fn warnings(&self, table: &Schema, slots: &[Slot]) -> Vec<String> {
+        let unused = (table.fields().iter().enumerate())
+            .filter(|(index, _)| !slots.contains(&Slot::Column(*index)))
+            .map(|(_, field)| field.name().as_str());
+        let mut hints: Vec<String> = (self.schema.columns().iter().zip(slots))
+            .filter(|(_, slot)| **slot == Slot::Missing)
+            .filter_map(|(column, _)| {
+                let likely = likely_name(&column.name, unused.clone())?;
+                Some(format!(
+                    "the table has no column \"{}\", so it counts as all null; did you mean \"{likely}\"?",
+                    column.name
+                ))
+            })
+            .collect();
+        let keys = &slots[..self.schema.sort_columns().len()];
+        let only_id = keys.iter().all(|slot| *slot == Slot::ComputedId);
+        if !only_id && !keys.iter().any(|slot| matches!(slot, Slot::Column(_))) {
+            hints.insert(
+                0,
+                format!(
+                    "the table has none of the sort columns of \"{}\"; its columns are {}",
+                    self.schema,
+                    column_list(table)
+                ),
+            );
+            vec![hints.join("; ")]
+        } else if self.schema.is_preset() {
+            Vec::new()
+        } else {
+            hints
+        }
+    }
+}
+
+/// The candidate that `name` is probably a misspelling of.
+pub fn likely_name<'a>(name: &str, candidates: impl Iterator<Item = &'a str>) -> Option<&'a str> {
+    let fold = |text: &str| {
+        text.replace(|c: char| !c.is_alphanumeric(), "")
+            .to_lowercase()
+    };
+    let name = fold(name);
+    let allowed = (name.chars().count() / 3).min(2);
+    candidates
+        .map(|candidate| (strsim::osa_distance(&name, &fold(candidate)), candidate))
+        .filter(|(distance, _)| *distance <= allowed)
+        .min_by_key(|(distance, _)| *distance)
+        .map(|(_, candidate)| candidate)
+}
+
+/// The error for an `argument` that names a column which `table` lacks.
+pub fn no_such_column(argument: &str, name: &str, table: &Schema) -> Error {
+    let columns = table.fields().iter().map(|field| field.name().as_str());
+    let hint = match likely_name(name, columns) {
+        Some(likely) => format!("did you mean \"{likely}\"?"),
+        None => format!("the columns are {}", column_list(table)),
+    };
+    Error::Argument(format!(
+        "{argument} names \"{name}\", and there is no such column; {hint}"
+    ))
+}
+
+fn column_list(table: &Schema) -> String {
+    const SHOWN: usize = 20;
+    let mut names: Vec<String> = table
+        .fields()
+        .iter()
+        .take(SHOWN)
+        .map(|field| format!("\"{}\"", field.name()))
+        .collect();
+    if table.fields().len() > SHOWN {
+        names.push(format!("and {} more", table.fields().len() - SHOWN));
+    }
+    names.join(", ")
+}

@@ -1,0 +1,1 @@
+//! The permutation that sorts a table.

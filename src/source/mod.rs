@@ -1,0 +1,3 @@
+//! Input formats.
+
+pub mod remote;

@@ -1,0 +1,1 @@
+//! Files, object stores and HTTP, with the one retry layer.

@@ -1,0 +1,1 @@
+"""A dask service on loopback."""

@@ -1,0 +1,1 @@
+"""A postgres service on loopback."""

@@ -1,0 +1,1 @@
+"""A prometheus service on loopback."""

@@ -1,0 +1,1 @@
+"""A s3 service on loopback."""
