@@ -1,0 +1,292 @@
+//! A bucket of S3, GCS or Azure: its settings, and the client that they make.
+
+use std::collections::{BTreeMap, HashMap};
+use std::fmt;
+use std::str::FromStr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use http::StatusCode;
+use http::header::IF_NONE_MATCH;
+use object_store::aws::{AmazonS3Builder, AmazonS3ConfigKey};
+use object_store::azure::{AzureConfigKey, MicrosoftAzureBuilder};
+use object_store::client::{
+    HttpClient, HttpConnector, HttpError, HttpErrorKind, HttpRequest, HttpResponse, HttpService,
+    ReqwestConnector,
+};
+use object_store::gcp::{GoogleCloudStorageBuilder, GoogleConfigKey};
+use object_store::multipart::MultipartStore;
+use object_store::{ClientOptions, ObjectStore, RetryConfig};
+use parking_lot::Mutex;
+
+use super::{Retrier, StorageOptions, install_tls, secrets, transient};
+use crate::job::PerProcess;
+use crate::{Error, Result};
+
+/// Clients are kept for their connections and retry budgets; rotating keys must not pile them up.
+const MAX_CLIENTS: usize = 64;
+
+static CLIENTS: PerProcess<Mutex<HashMap<Bucket, Client>>> = PerProcess::new();
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(super) enum Provider {
+    S3,
+    Gcs,
+    Azure,
+}
+
+impl Provider {
+    pub fn of_scheme(scheme: &str) -> Option<Self> {
+        match scheme {
+            "s3" | "s3a" => Some(Self::S3),
+            "gs" | "gcs" => Some(Self::Gcs),
+            "az" | "azure" | "abfs" | "abfss" | "adl" => Some(Self::Azure),
+            _ => None,
+        }
+    }
+
+    fn variable_prefix(self) -> &'static str {
+        match self {
+            Self::S3 => "AWS_",
+            Self::Gcs => "GOOGLE_",
+            Self::Azure => "AZURE_",
+        }
+    }
+
+    /// object_store's own name for a setting, which has several spellings.
+    fn setting(self, name: &str) -> Option<String> {
+        fn canonical<K: FromStr + AsRef<str>>(name: &str) -> Option<String> {
+            name.parse::<K>().ok().map(|key| key.as_ref().to_owned())
+        }
+        let name = name.to_ascii_lowercase();
+        match self {
+            Self::S3 => canonical::<AmazonS3ConfigKey>(match name.as_str() {
+                // The names that pandas and fsspec users know.
+                "key" => "access_key_id",
+                "secret" => "secret_access_key",
+                "anon" => "skip_signature",
+                "region_name" => "region",
+                name => name,
+            }),
+            Self::Gcs => canonical::<GoogleConfigKey>(&name),
+            Self::Azure => canonical::<AzureConfigKey>(&name),
+        }
+    }
+}
+
+/// What is needed to reach a bucket. It holds no connection, so it survives a fork.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub(super) struct Bucket {
+    provider: Provider,
+    /// `scheme://name`.
+    pub url: String,
+    pub options: StorageOptions,
+    /// The environment as it was when the location was parsed, overridden by `options`.
+    settings: BTreeMap<String, String>,
+}
+
+impl Bucket {
+    pub fn new(provider: Provider, name: &str, options: &StorageOptions) -> Result<Self> {
+        let mut given = BTreeMap::new();
+        for (name, value) in options.iter() {
+            let known = |provider: Provider| provider.setting(name);
+            if let Some(name) = known(provider) {
+                given.insert(name, value.to_owned());
+            } else if [Provider::S3, Provider::Gcs, Provider::Azure]
+                .into_iter()
+                .all(|provider| known(provider).is_none())
+            {
+                return Err(Error::Argument(format!(
+                    "storage_options has the unknown key {name:?}; use object_store's names, \
+                     such as access_key_id, secret_access_key, endpoint and region"
+                )));
+            }
+        }
+        let mut settings: BTreeMap<String, String> = std::env::vars_os()
+            .filter_map(|(name, value)| {
+                let name = name.to_str()?;
+                name.starts_with(provider.variable_prefix()).then_some(())?;
+                Some((provider.setting(name)?, value.into_string().ok()?))
+            })
+            .collect();
+        // These variables would otherwise spoil or outrank what the caller gave.
+        for (option, variable) in [
+            ("aws_access_key_id", "aws_session_token"),
+            ("aws_endpoint", "aws_endpoint_url_s3"),
+        ] {
+            if given.contains_key(option) {
+                settings.remove(variable);
+            }
+        }
+        settings.extend(given);
+        let scheme = match provider {
+            Provider::S3 => "s3",
+            Provider::Gcs => "gs",
+            Provider::Azure if name.contains('@') => "abfss",
+            Provider::Azure => "az",
+        };
+        let mut bucket = Self {
+            provider,
+            url: format!("{scheme}://{name}"),
+            options: options.clone(),
+            settings,
+        };
+        if bucket.endpoint().is_some_and(|e| e.starts_with("http://")) {
+            let allow_http = bucket.settings.entry("allow_http".into());
+            allow_http.or_insert_with(|| "true".into());
+        }
+        Ok(bucket)
+    }
+
+    fn endpoint(&self) -> Option<&str> {
+        let names = [
+            "aws_endpoint_url_s3",
+            "aws_endpoint",
+            "azure_storage_endpoint",
+            "google_base_url",
+        ];
+        let mut values = names.iter().filter_map(|name| self.settings.get(*name));
+        values.next().map(String::as_str)
+    }
+
+    /// The bucket and the server that it is on.
+    pub fn identity(&self) -> String {
+        let server = match self.endpoint().map(url::Url::parse) {
+            Some(Ok(endpoint)) => super::http::identity(&endpoint),
+            _ => String::new(),
+        };
+        let account = self.settings.get("azure_storage_account_name");
+        format!(
+            "{server}{}|{}",
+            account.map_or("", String::as_str),
+            self.url
+        )
+    }
+
+    /// `text` without this bucket's credentials.
+    pub fn quote(&self, text: &str) -> String {
+        let secret = |name: &str| {
+            ["key", "secret", "token", "sas", "proxy_url"]
+                .iter()
+                .any(|word| name.contains(word))
+        };
+        let values = self.settings.iter().filter(|(name, _)| secret(name));
+        let endpoint = self.endpoint().and_then(|text| url::Url::parse(text).ok());
+        let password = endpoint.as_ref().and_then(url::Url::password);
+        secrets::quote(text, values.map(|(_, v)| v.as_str()).chain(password))
+    }
+
+    /// This process's client for the bucket.
+    pub fn client(&self) -> Result<Client> {
+        let clients = CLIENTS.get(|| Ok(Mutex::default()))?;
+        let mut clients = clients.lock();
+        if let Some(client) = clients.get(self) {
+            return Ok(client.clone());
+        }
+        let store = self.connect().map_err(|error| {
+            Error::Argument(format!(
+                "cannot use {}: {}; check storage_options and the {}* environment variables",
+                self.url,
+                self.quote(&error.to_string()),
+                self.provider.variable_prefix()
+            ))
+        })?;
+        if clients.len() == MAX_CLIENTS {
+            clients.clear();
+        }
+        let client = Client {
+            store,
+            retrier: Retrier::default(),
+        };
+        clients.insert(self.clone(), client.clone());
+        Ok(client)
+    }
+
+    fn connect(&self) -> object_store::Result<Arc<dyn Store>> {
+        install_tls();
+        let no_retries = RetryConfig {
+            max_retries: 0,
+            ..RetryConfig::default()
+        };
+        // The default allows 30 s for a whole request, too little for a part on a slow line.
+        let timeouts = ClientOptions::new()
+            .with_timeout(Duration::from_secs(300))
+            .with_read_timeout(Duration::from_secs(60));
+        macro_rules! build {
+            ($builder:ty) => {{
+                let mut builder = <$builder>::new()
+                    .with_url(&self.url)
+                    .with_retry(no_retries)
+                    .with_client_options(timeouts)
+                    .with_http_connector(Connector(self.provider));
+                for (name, value) in &self.settings {
+                    builder = builder.with_config(name.parse()?, value);
+                }
+                Arc::new(builder.build()?)
+            }};
+        }
+        Ok(match self.provider {
+            Provider::S3 => build!(AmazonS3Builder),
+            Provider::Gcs => build!(GoogleCloudStorageBuilder),
+            Provider::Azure => build!(MicrosoftAzureBuilder),
+        })
+    }
+}
+
+/// Parts go through [`MultipartStore`], as only there can a failed part be sent again.
+pub(super) trait Store: ObjectStore + MultipartStore {}
+impl<T: ObjectStore + MultipartStore> Store for T {}
+
+#[derive(Clone)]
+pub(super) struct Client {
+    pub store: Arc<dyn Store>,
+    pub retrier: Retrier,
+}
+
+/// An answer that a retry may cure. object_store would drop its headers.
+#[derive(Debug)]
+pub(super) struct Busy {
+    status: StatusCode,
+    pub retry_after: Option<Duration>,
+}
+
+impl fmt::Display for Busy {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "the server answered {}", self.status)
+    }
+}
+
+impl std::error::Error for Busy {}
+
+#[derive(Debug)]
+struct Connector(Provider);
+
+impl HttpConnector for Connector {
+    fn connect(&self, options: &ClientOptions) -> object_store::Result<HttpClient> {
+        let client = ReqwestConnector::default().connect(options)?;
+        Ok(HttpClient::new(Service(self.0, client)))
+    }
+}
+
+/// Turns transient answers into [`Busy`] errors.
+#[derive(Debug)]
+struct Service(Provider, HttpClient);
+
+#[async_trait]
+impl HttpService for Service {
+    async fn call(&self, request: HttpRequest) -> Result<HttpResponse, HttpError> {
+        // S3 answers 409 to a conditional write that overlaps another, and 412 if the key exists.
+        let may_overlap = self.0 == Provider::S3 && request.headers().contains_key(IF_NONE_MATCH);
+        let response = self.1.execute(request).await?;
+        let status = response.status();
+        if transient::is_transient(status) || (may_overlap && status == StatusCode::CONFLICT) {
+            let busy = Busy {
+                status,
+                retry_after: transient::retry_after(response.headers()),
+            };
+            return Err(HttpError::new(HttpErrorKind::Request, busy));
+        }
+        Ok(response)
+    }
+}

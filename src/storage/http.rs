@@ -1,0 +1,309 @@
+//! A blocking HTTP client for one URL and its credentials.
+
+use std::collections::{BTreeMap, HashMap};
+use std::fmt;
+use std::io::{self, Read};
+use std::time::Duration;
+
+use base64::Engine;
+use bytes::{Buf, Bytes};
+use http::header::{AUTHORIZATION, CONTENT_TYPE};
+use http::{HeaderMap, HeaderName, HeaderValue};
+use parking_lot::Mutex;
+use percent_encoding::percent_decode_str;
+use serde::{Deserialize, Serialize};
+use url::Url;
+
+use super::runtime::wait;
+use super::{install_tls, secrets, transient};
+use crate::job::PerProcess;
+use crate::{Error, Job, Result};
+
+/// Enough of a refusal to name its cause.
+const MAX_REFUSAL_BYTES: u64 = 4096;
+
+/// Clients by their trusted certificates, which is all that they differ in.
+static CLIENTS: PerProcess<Mutex<HashMap<Option<String>, reqwest::Client>>> = PerProcess::new();
+
+/// How a client proves who it is.
+#[derive(Clone, Serialize, Deserialize)]
+pub enum Auth {
+    /// A user name and a password.
+    Basic(String, String),
+    /// A token.
+    Bearer(String),
+}
+
+/// A URL to post to. It displays without credentials or query; its serde form holds both.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Endpoint {
+    url: String,
+    name: String,
+    identity: String,
+    headers: BTreeMap<String, String>,
+    secrets: Vec<String>,
+    timeout: Duration,
+    ca_pem: Option<String>,
+}
+
+/// Host, port and path, with the spellings of loopback made one.
+pub(super) fn identity(url: &Url) -> String {
+    let host = match url.host_str().unwrap_or_default().trim_end_matches('.') {
+        "127.0.0.1" | "[::1]" | "0.0.0.0" => "localhost",
+        host => host,
+    };
+    let port = url.port().map(|port| format!(":{port}"));
+    let parts = url.path().split('/').filter(|part| !part.is_empty());
+    let path: String = parts.flat_map(|part| ["/", part]).collect();
+    format!("{host}{}{path}", port.unwrap_or_default())
+}
+
+fn decoded(text: &str) -> String {
+    percent_decode_str(text).decode_utf8_lossy().into_owned()
+}
+
+impl Endpoint {
+    /// Checks the settings. A URL without a path gets `default_path`, and its user and password
+    /// count as basic authentication. `timeout` bounds each wait for the server. `ca_pem` holds
+    /// the certificates to trust in place of the system's.
+    pub fn new(
+        url: &str,
+        default_path: &str,
+        auth: Option<Auth>,
+        headers: BTreeMap<String, String>,
+        timeout: Duration,
+        ca_pem: Option<String>,
+    ) -> Result<Self> {
+        let parsed = Url::parse(url.trim()).ok();
+        let Some(mut url) = parsed.filter(|url| matches!(url.scheme(), "http" | "https")) else {
+            return Err(Error::Argument(format!(
+                "the URL is not valid; write it as http://host:9090{default_path}, with special \
+                 characters in a password percent-encoded"
+            )));
+        };
+        if url.path().contains('@') || url.fragment().is_some() {
+            return Err(Error::Argument(
+                "the URL has a misplaced @ or #; percent-encode special characters in a password"
+                    .into(),
+            ));
+        }
+        if url.path() == "/" {
+            url.set_path(default_path);
+        }
+        let in_url = (!url.username().is_empty() || url.password().is_some()).then(|| {
+            Auth::Basic(
+                decoded(url.username()),
+                decoded(url.password().unwrap_or_default()),
+            )
+        });
+        let mut headers: BTreeMap<String, String> = (headers.into_iter())
+            .map(|(name, value)| (name.to_ascii_lowercase(), value))
+            .collect();
+        let mut secrets: Vec<String> = headers.values().cloned().collect();
+        secrets.extend(url.query_pairs().map(|(_, value)| value.into_owned()));
+        secrets.retain(|secret| secret.len() >= 4);
+        for auth in auth.into_iter().chain(in_url) {
+            let (scheme, token) = match auth {
+                Auth::Bearer(token) => ("Bearer", token.trim().to_owned()),
+                Auth::Basic(user, password) => {
+                    let pair = format!("{user}:{password}");
+                    secrets.push(password);
+                    ("Basic", base64::prelude::BASE64_STANDARD.encode(pair))
+                }
+            };
+            if (headers.insert(AUTHORIZATION.to_string(), format!("{scheme} {token}"))).is_some() {
+                return Err(Error::Argument(
+                    "more than one kind of authentication is given; keep one".into(),
+                ));
+            }
+            secrets.push(token);
+        }
+        let origin = url.origin().ascii_serialization();
+        let name = format!("{origin}{}", url.path());
+        let endpoint = Self {
+            url: format!("{origin}{}", &url[url::Position::BeforePath..]),
+            name,
+            identity: identity(&url),
+            headers,
+            secrets,
+            timeout,
+            ca_pem,
+        };
+        endpoint.header_map(&[])?;
+        Ok(endpoint)
+    }
+
+    /// Text that is equal for two spellings of one URL, and differs between tenants of one server.
+    pub fn identity(&self) -> String {
+        let tenant = ["x-scope-orgid", "thanos-tenant"]
+            .iter()
+            .find_map(|name| self.headers.get(*name));
+        match tenant {
+            Some(tenant) => {
+                let digest = blake3::hash(tenant.as_bytes()).to_hex();
+                format!("{}#{}", self.identity, &digest[..8])
+            }
+            None => self.identity.clone(),
+        }
+    }
+
+    /// `text`, which came from the server, without this endpoint's credentials.
+    pub fn quote(&self, text: &str) -> String {
+        secrets::quote(text, self.secrets.iter().map(String::as_str))
+    }
+
+    fn header_map(&self, protocol: &[(&str, &str)]) -> Result<HeaderMap> {
+        let given = (self.headers.iter()).map(|(name, value)| (name.as_str(), value.as_str()));
+        let mut map = HeaderMap::new();
+        for (name, value) in given.chain(protocol.iter().copied()) {
+            let name = HeaderName::try_from(name).map_err(|_| {
+                Error::Argument("a header name has a space, colon or other such character".into())
+            })?;
+            let mut value = HeaderValue::try_from(value).map_err(|_| {
+                Error::Argument(format!(
+                    "the value of the header {name} has a line break or control character"
+                ))
+            })?;
+            value.set_sensitive(true);
+            map.insert(name, value);
+        }
+        Ok(map)
+    }
+
+    fn client(&self) -> Result<reqwest::Client> {
+        let clients = CLIENTS.get(|| Ok(Mutex::default()))?;
+        let mut clients = clients.lock();
+        if let Some(client) = clients.get(&self.ca_pem) {
+            return Ok(client.clone());
+        }
+        install_tls();
+        // A redirect would carry the extra headers to another host, or turn a POST into a GET.
+        let mut builder = reqwest::Client::builder()
+            .user_agent(concat!("sortsplit/", env!("CARGO_PKG_VERSION")))
+            .retry(reqwest::retry::never())
+            .redirect(reqwest::redirect::Policy::none());
+        if let Some(pem) = &self.ca_pem {
+            let certificates = reqwest::Certificate::from_pem_bundle(pem.as_bytes()).ok();
+            let certificates = certificates.filter(|all| !all.is_empty()).ok_or_else(|| {
+                Error::Argument("ca_file holds no certificate in PEM form".into())
+            })?;
+            builder = builder.tls_certs_only(certificates);
+        }
+        let client = builder.build().map_err(|error| self.broken(&error))?;
+        clients.insert(self.ca_pem.clone(), client.clone());
+        Ok(client)
+    }
+
+    /// Posts once; the caller retries. Answers that a retry may cure, and broken connections, are
+    /// [`Error::Transient`]. Every other answer is returned, whatever its status.
+    pub fn post(&self, protocol: &[(&str, &str)], body: Bytes, job: &Job) -> Result<Answer> {
+        let request = self.client()?.post(&self.url);
+        let request = request.headers(self.header_map(protocol)?).body(body);
+        let response = self.in_time(async { request.send().await }, job)?;
+        let mut answer = Answer {
+            endpoint: self.clone(),
+            response,
+            chunk: Bytes::new(),
+            job: job.clone(),
+        };
+        if transient::is_transient(answer.response.status()) {
+            return Err(Error::Transient {
+                retry_after: transient::retry_after(answer.response.headers()),
+                message: answer.refusal(),
+            });
+        }
+        Ok(answer)
+    }
+
+    fn in_time<T>(&self, step: impl Future<Output = reqwest::Result<T>>, job: &Job) -> Result<T> {
+        let timed = async {
+            match tokio::time::timeout(self.timeout, step).await {
+                Ok(result) => result.map_err(|error| self.broken(&error.without_url())),
+                Err(_) => Err(Error::Transient {
+                    message: format!("{self} did not answer within {:?}", self.timeout),
+                    retry_after: None,
+                }),
+            }
+        };
+        wait(timed, job)
+    }
+
+    fn broken(&self, error: &reqwest::Error) -> Error {
+        let cause = self.quote(&transient::root_cause(error));
+        if transient::is_tls_failure(error) || error.is_builder() {
+            return Error::Remote(format!(
+                "no trusted TLS connection to {self}: {cause}; for a private authority, give its \
+                 certificate as ca_file"
+            ));
+        }
+        Error::Transient {
+            message: format!("cannot reach {self}: {cause}"),
+            retry_after: None,
+        }
+    }
+}
+
+impl fmt::Display for Endpoint {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.name)
+    }
+}
+
+impl fmt::Debug for Endpoint {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}
+
+/// A server's answer. Reading it gives the body as it arrives.
+pub struct Answer {
+    endpoint: Endpoint,
+    response: reqwest::Response,
+    chunk: Bytes,
+    job: Job,
+}
+
+impl Answer {
+    /// The HTTP status.
+    pub fn status(&self) -> http::StatusCode {
+        self.response.status()
+    }
+
+    /// The `Content-Type`, or nothing.
+    pub fn content_type(&self) -> &str {
+        let value = self.response.headers().get(CONTENT_TYPE);
+        value.and_then(|v| v.to_str().ok()).unwrap_or_default()
+    }
+
+    /// A message with the status and the start of the body.
+    pub fn refusal(&mut self) -> String {
+        let mut body = Vec::new();
+        // The status alone is still worth reporting if the body breaks off.
+        let _ = self.take(MAX_REFUSAL_BYTES).read_to_end(&mut body);
+        let reason = self.endpoint.quote(&String::from_utf8_lossy(&body));
+        let advice = match self.status().as_u16() {
+            300..=399 => "; redirects are not followed, so give the final URL",
+            401 | 403 => "; check the credentials",
+            404 | 405 => "; check the URL's path",
+            _ => "",
+        };
+        let colon = if reason.is_empty() { "" } else { ": " };
+        let (endpoint, status) = (&self.endpoint, self.status());
+        format!("{endpoint} answered {status}{colon}{reason}{advice}")
+    }
+}
+
+impl Read for Answer {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        while self.chunk.is_empty() {
+            let next = self.endpoint.in_time(self.response.chunk(), &self.job);
+            match next.map_err(io::Error::other)? {
+                Some(chunk) => self.chunk = chunk,
+                None => return Ok(0),
+            }
+        }
+        let count = buffer.len().min(self.chunk.len());
+        self.chunk.copy_to_slice(&mut buffer[..count]);
+        Ok(count)
+    }
+}

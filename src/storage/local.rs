@@ -1,0 +1,155 @@
+//! Durable, all-or-nothing files in local folders.
+
+use std::fs::{self, File};
+use std::io::{self, BufWriter};
+use std::path::{Path, PathBuf};
+
+use tempfile::NamedTempFile;
+
+use super::upload::already_exists;
+use crate::{Error, Result};
+
+const BUFFER_BYTES: usize = 256 << 10;
+/// Leaves room for the rest of a temporary name within the usual limit of 255 bytes.
+const MAX_KEPT_NAME_BYTES: usize = 200;
+
+/// Names the action and the path in an I/O error.
+pub(super) fn failed<'a>(verb: &'a str, path: &'a Path) -> impl Fn(io::Error) -> Error + 'a {
+    move |error| match error.kind() {
+        io::ErrorKind::AlreadyExists if verb == "write" => already_exists(&path.display()),
+        _ => Error::io(format!("cannot {verb} {}", path.display()), error),
+    }
+}
+
+fn folder_of(path: &Path) -> &Path {
+    path.parent().unwrap_or(path)
+}
+
+/// Makes the folder's entries survive a power cut. Windows has no such call.
+pub(super) fn sync_folder(folder: &Path) -> Result<()> {
+    if cfg!(unix) {
+        match File::open(folder).and_then(|folder| folder.sync_all()) {
+            // Some network and FUSE file systems cannot sync a folder.
+            Err(error)
+                if matches!(
+                    error.kind(),
+                    io::ErrorKind::InvalidInput | io::ErrorKind::Unsupported
+                ) => {}
+            result => result.map_err(failed("sync", folder))?,
+        }
+    }
+    Ok(())
+}
+
+pub(super) fn create_folder(folder: &Path) -> Result<()> {
+    let missing = folder.ancestors().take_while(|f| !f.is_dir()).count();
+    if missing > 0 {
+        fs::create_dir_all(folder).map_err(|error| {
+            let folder = folder.display();
+            Error::Storage(format!("cannot create the folder {folder}: {error}"))
+        })?;
+    }
+    let mut changed = folder.ancestors().skip(1).take(missing);
+    changed.try_for_each(sync_folder)
+}
+
+pub(super) fn rename(from: &Path, to: &Path) -> Result<()> {
+    create_folder(folder_of(to))?;
+    fs::rename(from, to).map_err(failed("move", from))?;
+    sync_folder(folder_of(to))
+}
+
+/// Makes a hard link. False if the file system cannot, as between two disks.
+pub(super) fn link(from: &Path, to: &Path) -> Result<bool> {
+    create_folder(folder_of(to))?;
+    match fs::hard_link(from, to) {
+        Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {
+            Err(already_exists(&to.display()))
+        }
+        result => Ok(result.is_ok()),
+    }
+}
+
+/// The path without links and `..`, as far as it exists.
+pub(super) fn resolve(path: &Path) -> PathBuf {
+    let resolved = path.ancestors().find_map(|known| {
+        let mut real = known.canonicalize().ok()?;
+        real.extend(path.strip_prefix(known).ok()?);
+        Some(real)
+    });
+    resolved.unwrap_or_else(|| path.to_owned())
+}
+
+/// Fills `buffer` from `offset`, whatever other threads do with the file.
+pub(super) fn read_at(file: &File, mut buffer: &mut [u8], mut offset: u64) -> io::Result<()> {
+    while !buffer.is_empty() {
+        #[cfg(unix)]
+        let read = std::os::unix::fs::FileExt::read_at(file, buffer, offset);
+        #[cfg(windows)]
+        let read = std::os::windows::fs::FileExt::seek_read(file, buffer, offset);
+        match read {
+            Ok(0) => return Err(io::ErrorKind::UnexpectedEof.into()),
+            Ok(count) => {
+                buffer = &mut buffer[count..];
+                offset += count as u64;
+            }
+            Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
+            Err(error) => return Err(error),
+        }
+    }
+    Ok(())
+}
+
+/// A file under the name `.<final name>.<random>.tmp`, which no `*.parquet` pattern matches.
+pub(super) struct LocalUpload {
+    pub file: BufWriter<NamedTempFile>,
+    pub path: PathBuf,
+    overwrite: bool,
+    pub sync_folder: bool,
+}
+
+impl LocalUpload {
+    pub fn new(path: &Path, scratch: Option<&Path>, overwrite: bool) -> Result<Self> {
+        if path.is_dir() {
+            return Err(Error::Argument(format!(
+                "{} is a folder; give the name of a file",
+                path.display()
+            )));
+        }
+        let scratch = scratch.unwrap_or(folder_of(path));
+        create_folder(folder_of(path))?;
+        create_folder(scratch)?;
+        let name = path.file_name().unwrap_or_default().to_string_lossy();
+        let prefix = format!(
+            ".{}.",
+            &name[..name.floor_char_boundary(MAX_KEPT_NAME_BYTES)]
+        );
+        // Opened by hand, as tempfile's own files ignore the umask and are private.
+        let file = tempfile::Builder::new()
+            .prefix(&prefix)
+            .suffix(".tmp")
+            .make_in(scratch, |name| File::create_new(name))
+            .map_err(failed("create", path))?;
+        Ok(Self {
+            file: BufWriter::with_capacity(BUFFER_BYTES, file),
+            path: path.to_owned(),
+            overwrite,
+            sync_folder: true,
+        })
+    }
+
+    pub fn commit(self) -> Result<()> {
+        let failed = failed("write", &self.path);
+        let file = self.file.into_inner().map_err(|e| failed(e.into_error()))?;
+        file.as_file().sync_all().map_err(&failed)?;
+        let renamed = match self.overwrite {
+            true => file.persist(&self.path),
+            false => file.persist_noclobber(&self.path),
+        };
+        renamed.map_err(|failure| failed(failure.error))?;
+        if self.sync_folder {
+            sync_folder(folder_of(&self.path))?;
+        }
+        Ok(())
+    }
+}

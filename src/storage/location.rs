@@ -1,0 +1,405 @@
+//! The name of a file or folder, local or in a bucket, and what can be done with it.
+
+use std::fmt;
+use std::fs;
+use std::io::{ErrorKind, Write};
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, LazyLock};
+use std::time::SystemTime;
+
+use bytes::Bytes;
+use object_store::ObjectMeta;
+
+use super::bucket::{Bucket, Provider};
+use super::cloud::Key;
+use super::local::{self, LocalUpload, failed};
+use super::multipart::CloudUpload;
+use super::runtime::wait;
+use super::upload::{Target, already_exists};
+use super::{Object, StorageOptions, Upload};
+use crate::{Error, Job, Result};
+
+const COPY_BYTES: u64 = 8 << 20;
+
+/// A file or folder. It displays as an absolute path or a URL, never with credentials.
+#[derive(Clone)]
+pub struct Location {
+    pub(super) place: Place,
+    trailing_slash: bool,
+}
+
+#[derive(Clone)]
+pub(super) enum Place {
+    Local(PathBuf),
+    Cloud(Key),
+}
+
+/// A file that exists.
+#[derive(Clone, Debug)]
+pub struct Entry {
+    /// Where it is.
+    pub location: Location,
+    /// Its path below the listed folder, with `/` between the parts.
+    pub name: String,
+    /// Its length in bytes.
+    pub size: u64,
+    /// When it was last written.
+    pub modified: SystemTime,
+    /// An object store's ETag.
+    pub version: Option<String>,
+}
+
+impl Location {
+    /// Reads a path, or a `file`, `s3`, `gs`, `az` or `abfss` URL. Keys are taken literally.
+    pub fn parse(text: &str, options: &StorageOptions) -> Result<Self> {
+        let refuse = |why: String| Err(Error::Argument(why));
+        if text.is_empty() {
+            return refuse("the location is empty; give a path or a URL".into());
+        }
+        let is_scheme = |s: &str| {
+            s.len() > 1 && (s.chars()).all(|c| c.is_ascii_alphanumeric() || "+-".contains(c))
+        };
+        let Some((scheme, rest)) = text.split_once("://").filter(|(s, _)| is_scheme(s)) else {
+            return Ok(match (text.strip_prefix("~/"), std::env::home_dir()) {
+                (Some(rest), Some(home)) => Self::local(home.join(rest)),
+                _ => Self::local(text),
+            });
+        };
+        let scheme = scheme.to_ascii_lowercase();
+        if scheme == "file" {
+            let path = url::Url::parse(text).ok();
+            return match path.and_then(|url| url.to_file_path().ok()) {
+                Some(path) => Ok(Self::local(path)),
+                None => refuse("a file:// URL must hold an absolute path: file:///data/x".into()),
+            };
+        }
+        // From here on the text may hold a credential, so messages do not repeat it.
+        let Some(provider) = Provider::of_scheme(&scheme) else {
+            return refuse(format!(
+                "{scheme}:// locations are not supported; use a path, s3://, gs:// or az://"
+            ));
+        };
+        let (bucket, name) = rest.split_once('/').unwrap_or((rest, ""));
+        let has_user = bucket.contains('@') && provider != Provider::Azure;
+        let has_signature = ["?sig=", "&sig=", "-Signature="]
+            .iter()
+            .any(|s| rest.contains(s));
+        if bucket.is_empty() || bucket.contains(':') || has_user || has_signature {
+            return refuse(format!(
+                "write the location as {scheme}://bucket/key; credentials and the endpoint go in \
+                 storage_options or the environment"
+            ));
+        }
+        let root = Self::at(Place::Cloud(Key {
+            bucket: Arc::new(Bucket::new(provider, bucket, options)?),
+            name: String::new(),
+        }));
+        Ok(root.join(name))
+    }
+
+    /// A local path, made absolute now so that it outlives a change of the working folder.
+    pub fn local(path: impl Into<PathBuf>) -> Self {
+        let path: PathBuf = path.into();
+        let trailing_slash = path.to_string_lossy().ends_with(std::path::is_separator);
+        let path = std::path::absolute(&path).unwrap_or(path);
+        Self {
+            place: Place::Local(path.components().collect()),
+            trailing_slash,
+        }
+    }
+
+    fn at(place: Place) -> Self {
+        Self {
+            place,
+            trailing_slash: false,
+        }
+    }
+
+    /// The location below this one. `name` may have several parts, with `/` between them.
+    pub fn join(&self, name: &str) -> Self {
+        let parts = name.split('/').filter(|part| !part.is_empty());
+        let place = match &self.place {
+            Place::Local(path) => {
+                let mut path = path.clone();
+                path.extend(parts);
+                Place::Local(path)
+            }
+            Place::Cloud(key) => {
+                let base = Some(key.name.as_str()).filter(|base| !base.is_empty());
+                Place::Cloud(Key {
+                    bucket: key.bucket.clone(),
+                    name: base.into_iter().chain(parts).collect::<Vec<_>>().join("/"),
+                })
+            }
+        };
+        Self {
+            place,
+            trailing_slash: name.ends_with('/'),
+        }
+    }
+
+    /// The folder above, unless this is a root or a bucket.
+    pub fn parent(&self) -> Option<Self> {
+        Some(Self::at(match &self.place {
+            Place::Local(path) => Place::Local(path.parent()?.to_owned()),
+            Place::Cloud(key) if key.name.is_empty() => return None,
+            Place::Cloud(key) => Place::Cloud(Key {
+                bucket: key.bucket.clone(),
+                name: key.name.rsplit_once('/').unwrap_or_default().0.to_owned(),
+            }),
+        }))
+    }
+
+    /// The last part of the name.
+    pub fn file_name(&self) -> &str {
+        let name = match &self.place {
+            Place::Local(path) => path.file_name().and_then(|name| name.to_str()),
+            Place::Cloud(key) => key.name.rsplit('/').next(),
+        };
+        name.unwrap_or_default()
+    }
+
+    /// The path, if this is local.
+    pub fn local_path(&self) -> Option<&Path> {
+        match &self.place {
+            Place::Local(path) => Some(path),
+            Place::Cloud(_) => None,
+        }
+    }
+
+    /// The options that a bucket's location was parsed with; none for a local one.
+    pub fn options(&self) -> &StorageOptions {
+        static NONE: LazyLock<StorageOptions> = LazyLock::new(StorageOptions::default);
+        match &self.place {
+            Place::Local(_) => &NONE,
+            Place::Cloud(key) => &key.bucket.options,
+        }
+    }
+
+    /// Whether this is a local folder, a bucket, or was written with a trailing slash.
+    pub fn is_folder(&self) -> bool {
+        self.trailing_slash
+            || match &self.place {
+                Place::Local(path) => path.is_dir(),
+                Place::Cloud(key) => key.name.is_empty(),
+            }
+    }
+
+    /// Text that is equal for two spellings of one place.
+    pub fn identity(&self) -> String {
+        match &self.place {
+            Place::Local(path) => local::resolve(path).display().to_string(),
+            Place::Cloud(key) => format!("{}/{}", key.bucket.identity(), key.name),
+        }
+    }
+
+    /// Opens the file for reading.
+    pub fn open(&self, job: &Job) -> Result<Object> {
+        Object::open(self, None, job)
+    }
+
+    /// Opens a file of known size, which saves an object store one request.
+    pub fn open_sized(&self, size: u64, job: &Job) -> Result<Object> {
+        Object::open(self, Some(size), job)
+    }
+
+    /// The whole file.
+    pub fn read(&self, job: &Job) -> Result<Bytes> {
+        match &self.place {
+            Place::Local(path) => Ok(fs::read(path).map_err(failed("read", path))?.into()),
+            Place::Cloud(key) => wait(key.get(None, None)?, job),
+        }
+    }
+
+    /// The file's size and age; `None` if there is nothing or a folder.
+    pub fn stat(&self, job: &Job) -> Result<Option<Entry>> {
+        let name = self.file_name().to_owned();
+        match &self.place {
+            Place::Local(path) => local_entry(path, name),
+            Place::Cloud(key) => Ok(key.head(job)?.map(|meta| cloud_entry(key, meta, name))),
+        }
+    }
+
+    /// Whether there is a file.
+    pub fn exists(&self, job: &Job) -> Result<bool> {
+        Ok(self.stat(job)?.is_some())
+    }
+
+    /// The files below this folder at any depth, by name. A missing folder has none.
+    pub fn list(&self, job: &Job) -> Result<Vec<Entry>> {
+        let mut entries = Vec::new();
+        match &self.place {
+            Place::Local(folder) => {
+                for found in walkdir::WalkDir::new(folder)
+                    .min_depth(1)
+                    .follow_links(true)
+                {
+                    job.check()?;
+                    let path = match found {
+                        Ok(found) => found.into_path(),
+                        Err(error) => match error.io_error().map(std::io::Error::kind) {
+                            // A link back to a folder above, or a file deleted meanwhile.
+                            None | Some(ErrorKind::NotFound) => continue,
+                            Some(_) => return Err(failed("list", folder)(error.into())),
+                        },
+                    };
+                    let below = path.strip_prefix(folder).unwrap_or(&path);
+                    let parts: Vec<_> = below.iter().map(|part| part.to_string_lossy()).collect();
+                    entries.extend(local_entry(&path, parts.join("/"))?);
+                }
+            }
+            Place::Cloud(key) => {
+                for meta in key.list(job)? {
+                    let below = meta.location.as_ref().strip_prefix(&key.name);
+                    let name = below.unwrap_or_default().trim_start_matches('/').to_owned();
+                    // Consoles mark a folder with an empty object of its name.
+                    if !name.is_empty() {
+                        entries.push(cloud_entry(key, meta, name));
+                    }
+                }
+            }
+        }
+        entries.sort_unstable_by(|a, b| a.name.cmp(&b.name));
+        Ok(entries)
+    }
+
+    /// Starts writing the file, and makes missing folders. Without `overwrite`, an existing file
+    /// is [`Error::AlreadyExists`], both now and at the commit.
+    pub fn create(&self, overwrite: bool, job: &Job) -> Result<Upload> {
+        self.start_upload(None, overwrite, job)
+    }
+
+    /// As [`create`](Self::create), with the unfinished file in the folder `scratch`, which must
+    /// be on the same file system.
+    pub fn create_via(&self, scratch: &Self, overwrite: bool, job: &Job) -> Result<Upload> {
+        self.start_upload(Some(scratch), overwrite, job)
+    }
+
+    fn start_upload(&self, scratch: Option<&Self>, overwrite: bool, job: &Job) -> Result<Upload> {
+        if !overwrite && self.exists(job)? {
+            return Err(already_exists(self));
+        }
+        let scratch = scratch.and_then(Self::local_path);
+        Ok(Upload(match &self.place {
+            Place::Local(path) => Target::Local(LocalUpload::new(path, scratch, overwrite)?),
+            Place::Cloud(key) => Target::Cloud(CloudUpload::new(key.clone(), overwrite, job)),
+        }))
+    }
+
+    /// Writes a small file at once. Of several writers without `overwrite`, exactly one succeeds.
+    pub fn put(&self, bytes: Bytes, overwrite: bool, job: &Job) -> Result<()> {
+        self.put_from(None, bytes, overwrite, job)
+    }
+
+    /// As [`put`](Self::put), with the unfinished file in the folder `scratch`.
+    pub fn put_via(&self, scratch: &Self, bytes: Bytes, overwrite: bool, job: &Job) -> Result<()> {
+        self.put_from(Some(scratch), bytes, overwrite, job)
+    }
+
+    fn put_from(&self, via: Option<&Self>, bytes: Bytes, overwrite: bool, job: &Job) -> Result<()> {
+        if let Place::Cloud(key) = &self.place {
+            return key.put(bytes, overwrite, job);
+        }
+        let mut upload = self.start_upload(via, overwrite, job)?;
+        upload.write_all(&bytes)?;
+        upload.commit()
+    }
+
+    /// Deletes the file, if there is one.
+    pub fn delete(&self, job: &Job) -> Result<()> {
+        match &self.place {
+            Place::Local(path) => match fs::remove_file(path) {
+                Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
+                result => result.map_err(failed("delete", path)),
+            },
+            Place::Cloud(key) => key.delete(job),
+        }
+    }
+
+    /// Makes the folder and those above it. Buckets need none.
+    pub fn create_folder(&self) -> Result<()> {
+        self.local_path().map_or(Ok(()), local::create_folder)
+    }
+
+    /// Makes the folder's entries durable.
+    pub fn sync_folder(&self) -> Result<()> {
+        self.local_path().map_or(Ok(()), local::sync_folder)
+    }
+
+    /// Moves the file over `to`. Only a local move is atomic.
+    pub fn rename(&self, to: &Self, job: &Job) -> Result<()> {
+        if let (Some(from), Some(to)) = (self.local_path(), to.local_path()) {
+            return local::rename(from, to);
+        }
+        self.open(job)?.copy_into(to.create(true, job)?, job)?;
+        self.delete(job)
+    }
+
+    /// Makes `to`, which must not exist, a hard link to this file, or else a copy.
+    pub fn link_or_copy(&self, to: &Self, job: &Job) -> Result<()> {
+        match (self.local_path(), to.local_path()) {
+            (Some(from), Some(to)) if local::link(from, to)? => Ok(()),
+            _ => self.copy(to, None, job),
+        }
+    }
+
+    /// Copies the file to `to`, which must not exist, in any store.
+    pub fn copy(&self, to: &Self, scratch: Option<&Self>, job: &Job) -> Result<()> {
+        (self.open(job)?).copy_into(to.start_upload(scratch, false, job)?, job)
+    }
+}
+
+impl Object {
+    /// Writes the whole file to `upload`, and commits that.
+    pub fn copy_into(&self, mut upload: Upload, job: &Job) -> Result<()> {
+        for start in (0..self.size()).step_by(COPY_BYTES as usize) {
+            job.check()?;
+            upload.write_all(&self.read(start..self.size().min(start + COPY_BYTES))?)?;
+        }
+        upload.commit()
+    }
+}
+
+fn local_entry(path: &Path, name: String) -> Result<Option<Entry>> {
+    match path.metadata() {
+        Ok(metadata) if metadata.is_file() => Ok(Some(Entry {
+            location: Location::at(Place::Local(path.to_owned())),
+            name,
+            size: metadata.len(),
+            modified: metadata.modified().map_err(failed("find", path))?,
+            version: None,
+        })),
+        Err(error) if !matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => {
+            Err(failed("find", path)(error))
+        }
+        _ => Ok(None),
+    }
+}
+
+fn cloud_entry(near: &Key, meta: ObjectMeta, name: String) -> Entry {
+    Entry {
+        location: Location::at(Place::Cloud(Key {
+            bucket: near.bucket.clone(),
+            name: meta.location.into(),
+        })),
+        name,
+        size: meta.size,
+        modified: meta.last_modified.into(),
+        version: meta.e_tag,
+    }
+}
+
+impl fmt::Display for Location {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.place {
+            Place::Local(path) => path.display().fmt(f),
+            Place::Cloud(key) => key.fmt(f),
+        }
+    }
+}
+
+impl fmt::Debug for Location {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}
