@@ -1,1 +1,34 @@
-//! Pruned reads.
+//! Pruned reads of splits, and of any other Parquet file.
+//!
+//! A [`Query`] is judged against ever finer summaries: the split's metadata, each row group's
+//! statistics and bloom filters, then the page index. Only the pages that no summary settles are
+//! decoded to test their rows, and only the pages with a passing row are fetched for the result.
+
+mod chunk;
+mod condition;
+mod decoder;
+mod file;
+mod footer;
+mod group;
+pub mod json;
+pub mod labels;
+mod matcher;
+mod page_index;
+mod pattern;
+mod plan;
+mod query;
+mod scan;
+mod selector;
+mod statistics;
+mod stats;
+mod time;
+mod verdict;
+
+pub use file::ParquetFile;
+pub use matcher::{METRIC_LABEL, Matcher, Op};
+pub use plan::{ReadOptions, Strings};
+pub use query::{Query, Skip};
+pub use scan::Scan;
+pub use selector::Selector;
+pub use stats::ReadStats;
+pub use time::Time;

@@ -1,0 +1,108 @@
+//! One part of a query, bound to a file's columns.
+
+use std::ops::Range;
+
+use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, RecordBatch};
+use arrow::buffer::BooleanBuffer;
+use arrow::compute::cast;
+use arrow::datatypes::{DataType, Int32Type};
+
+use super::labels::{Homes, Kind, label_values};
+use super::matcher::Matcher;
+use super::verdict::{Summary, Verdict};
+use crate::Result;
+use crate::schema::time;
+
+/// A test that every returned row passes.
+#[derive(Debug)]
+pub(super) enum Condition {
+    Label { matcher: Matcher, homes: Homes },
+    Time { column: usize, ticks: Range<i128> },
+}
+
+impl Condition {
+    /// The column whose statistics count.
+    pub fn column(&self) -> Option<usize> {
+        match self {
+            Self::Label { homes, .. } => homes.column,
+            Self::Time { column, .. } => Some(*column),
+        }
+    }
+
+    /// The columns that [`Self::test`] needs.
+    pub fn columns(&self) -> Vec<usize> {
+        match self {
+            Self::Label { homes, .. } => homes.columns().collect(),
+            Self::Time { column, .. } => vec![*column],
+        }
+    }
+
+    pub fn judge(&self, summary: &Summary) -> Verdict {
+        match self {
+            Self::Label { matcher, homes } => summary.judge_label(matcher, !homes.maps.is_empty()),
+            Self::Time { ticks, .. } => summary.judge_time(ticks),
+        }
+    }
+
+    /// Which rows pass. `batch` has just [`Self::columns`], or just [`Self::column`] if no map
+    /// can matter.
+    pub fn test(&self, batch: &RecordBatch) -> Result<BooleanArray> {
+        let passes = match self {
+            Self::Label { matcher, homes }
+                if homes.column.is_some() && batch.num_columns() == 1 =>
+            {
+                test_column(matcher, batch.column(0))?
+            }
+            Self::Label { matcher, .. } => {
+                test_column(matcher, &label_values(batch, matcher.label())?)?
+            }
+            Self::Time { ticks, .. } => {
+                let times = time::ticks(batch.column(0))?;
+                let values = times.values();
+                let within = BooleanBuffer::collect_bool(values.len(), |row| {
+                    ticks.contains(&values[row].into())
+                });
+                match times.nulls() {
+                    Some(nulls) => &within & nulls.inner(),
+                    None => within,
+                }
+            }
+        };
+        Ok(BooleanArray::new(passes, None))
+    }
+}
+
+fn test_column(matcher: &Matcher, column: &ArrayRef) -> Result<BooleanBuffer> {
+    let null_passes = matcher.matches(b"");
+    if let Some(dictionary) = column.as_dictionary_opt::<Int32Type>()
+        && dictionary.values().len() <= column.len()
+    {
+        let entries = test_column(matcher, dictionary.values())?;
+        let entries: Vec<bool> = entries.iter().collect();
+        let keys = dictionary.keys().values();
+        // A null row's key is arbitrary.
+        let passes = BooleanBuffer::collect_bool(keys.len(), |row| {
+            entries.get(keys[row] as usize) == Some(&true)
+        });
+        return Ok(match dictionary.nulls() {
+            Some(nulls) if null_passes => &passes | &!nulls.inner(),
+            Some(nulls) => &passes & nulls.inner(),
+            None => passes,
+        });
+    }
+    let texts = match Kind::of(column.data_type()) {
+        Kind::Bytes => column.clone(),
+        _ => cast(column, &DataType::LargeUtf8)?,
+    };
+    let texts = cast(&texts, &DataType::LargeBinary)?;
+    // Sorted rows repeat their value, so most need no second test.
+    let mut last = (&b""[..], null_passes);
+    let passes = texts.as_binary::<i64>().iter().map(|text| {
+        let text = text.unwrap_or_default();
+        if text != last.0 {
+            last = (text, matcher.matches(text));
+        }
+        last.1
+    });
+    Ok(passes.collect())
+}

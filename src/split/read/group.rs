@@ -1,0 +1,326 @@
+//! Finding the rows of one row group that pass, and decoding them.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use parquet::arrow::arrow_reader::RowSelection;
+use parquet::bloom_filter::Sbbf;
+use parquet::file::metadata::RowGroupMetaData;
+
+use super::chunk::Chunk;
+use super::condition::Condition;
+use super::decoder::{Decoder, Source};
+use super::file::ParquetFile;
+use super::matcher::Op;
+use super::page_index;
+use super::plan::{Plan, Projection};
+use super::statistics::ColumnStatistics;
+use super::stats::ReadStats;
+use super::verdict::{Bounds, Summary, Verdict};
+use crate::{Job, Result};
+
+const BATCH_ROWS: usize = 65_536;
+const BATCH_BYTES: u64 = 64 << 20;
+/// How much of a remote row group is requested at once, ahead of the decoder.
+const PREFETCH_BYTES: u64 = 16 << 20;
+
+/// A row group, narrowed to the rows that pass.
+pub(super) struct Group {
+    file: ParquetFile,
+    index: usize,
+    rows: usize,
+    /// By leaf.
+    chunks: BTreeMap<usize, Arc<Chunk>>,
+    /// `None` is every row.
+    selection: Option<RowSelection>,
+    batch_rows: usize,
+    stats: ReadStats,
+}
+
+type JudgedPage = (Range<usize>, Verdict);
+
+/// A condition that the row group's statistics left open.
+struct Open<'a> {
+    condition: &'a Condition,
+    statistics: Option<ColumnStatistics>,
+    columns: Vec<usize>,
+}
+
+impl Group {
+    /// With `count_pages`, offset indexes are read even where no page can be skipped.
+    pub fn select(plan: &Plan, index: usize, count_pages: bool, job: &Job) -> Result<Self> {
+        job.check()?;
+        let rows = plan.file.parquet().row_group(index).num_rows() as usize;
+        let mut group = Self {
+            file: plan.file.clone(),
+            index,
+            rows,
+            chunks: BTreeMap::new(),
+            selection: Some(RowSelection::default()),
+            batch_rows: BATCH_ROWS,
+            stats: ReadStats {
+                row_groups: 1,
+                ..ReadStats::default()
+            },
+        };
+        match group.open_conditions(plan)? {
+            Some(open) => group.narrow(plan, &open, count_pages, job)?,
+            None => group.stats.row_groups_skipped = 1,
+        }
+        group.stats.rows_returned = group.selected_rows() as u64;
+        Ok(group)
+    }
+
+    fn metadata(&self) -> &RowGroupMetaData {
+        self.file.parquet().row_group(self.index)
+    }
+
+    pub fn selected_rows(&self) -> usize {
+        (self.selection.as_ref()).map_or(self.rows, RowSelection::row_count)
+    }
+
+    pub fn stats(&self) -> ReadStats {
+        let mut stats = self.stats;
+        self.chunks
+            .values()
+            .for_each(|chunk| stats += chunk.stats());
+        stats
+    }
+
+    /// `None` if some condition rules out every row.
+    fn open_conditions<'a>(&mut self, plan: &'a Plan) -> Result<Option<Vec<Open<'a>>>> {
+        let mut open = Vec::new();
+        for condition in &plan.conditions {
+            let statistics = condition.column();
+            let statistics = statistics.map(|column| ColumnStatistics::of(&self.file, column));
+            let summary = match statistics {
+                Some(statistics) => statistics.of_group(self.metadata()),
+                None => Summary {
+                    bounds: Bounds::Unknown,
+                    nulls: Some(self.rows as u64),
+                    rows: self.rows as u64,
+                },
+            };
+            let columns = match summary.nulls {
+                Some(0) => condition.column().into_iter().collect(),
+                _ => condition.columns(),
+            };
+            match condition.judge(&summary) {
+                Verdict::NoRow => return Ok(None),
+                Verdict::EveryRow => {}
+                Verdict::Unknown => open.push(Open {
+                    condition,
+                    statistics,
+                    columns,
+                }),
+            }
+        }
+        for open in &open {
+            if self.misses_bloom_filter(open)? {
+                return Ok(None);
+            }
+        }
+        Ok((self.rows > 0).then_some(open))
+    }
+
+    fn misses_bloom_filter(&mut self, open: &Open) -> Result<bool> {
+        let (Condition::Label { matcher, .. }, Some(statistics), [_]) =
+            (open.condition, open.statistics, &open.columns[..])
+        else {
+            return Ok(false);
+        };
+        let chunk = self.metadata().column(statistics.leaf);
+        let range = (chunk.bloom_filter_offset().zip(chunk.bloom_filter_length()))
+            .filter(|(_, length)| i64::from(*length) < chunk.compressed_size())
+            .and_then(|(offset, length)| page_index::range(offset, length));
+        let is_text = chunk.column_type() == parquet::basic::Type::BYTE_ARRAY;
+        if !is_text || matcher.op() != Op::Equal || matcher.value().is_empty() {
+            return Ok(false);
+        }
+        match self.fetch(vec![range])?.pop().flatten() {
+            Some(bytes) => Ok(!Sbbf::from_bytes(&bytes)?.check(matcher.value().as_bytes())),
+            None => Ok(false),
+        }
+    }
+
+    /// Fetches and counts the ranges that are there, in one request.
+    fn fetch(&mut self, ranges: Vec<Option<Range<u64>>>) -> Result<Vec<Option<Bytes>>> {
+        let present: Vec<_> = ranges.iter().flatten().cloned().collect();
+        self.stats.bytes_read += present.iter().map(|r| r.end - r.start).sum::<u64>();
+        let mut fetched = self.file.fetch(&present)?.into_iter();
+        let each = ranges.into_iter();
+        Ok(each
+            .map(|range| range.and_then(|_| fetched.next()))
+            .collect())
+    }
+
+    fn narrow(&mut self, plan: &Plan, open: &[Open], count_pages: bool, job: &Job) -> Result<()> {
+        let tested = open.iter().flat_map(|open| &open.columns);
+        let columns: Vec<_> = tested.chain(&plan.columns).copied().collect();
+        self.open_chunks(&columns, count_pages || !open.is_empty())?;
+        self.batch_rows = self.rows_per_batch(plan.batch_rows);
+        self.stats.rows_examined = self.rows as u64;
+        self.selection = None;
+        if open.is_empty() {
+            return Ok(());
+        }
+
+        let pages = self.judge_pages(open)?;
+        let rows_where = |pages: &[JudgedPage], wanted: &[Verdict]| {
+            let kept = pages.iter().filter(|(_, verdict)| wanted.contains(verdict));
+            RowSelection::from_consecutive_ranges(kept.map(|(rows, _)| rows.clone()), self.rows)
+        };
+        let mut left =
+            RowSelection::from_consecutive_ranges(Some(0..self.rows).into_iter(), self.rows);
+        for pages in &pages {
+            left = left.intersection(&rows_where(pages, &[Verdict::Unknown, Verdict::EveryRow]));
+        }
+        let rows_examined = left.row_count() as u64;
+        for (open, pages) in open.iter().zip(&pages) {
+            let unsure = left.intersection(&rows_where(pages, &[Verdict::Unknown]));
+            if unsure.selects_any() {
+                let passing = self.test_rows(plan, open, &unsure, job)?;
+                let sure = left.intersection(&rows_where(pages, &[Verdict::EveryRow]));
+                left = sure.union(&passing);
+            }
+        }
+        self.stats.rows_examined = rows_examined;
+        self.selection = Some(left).filter(|left| left.row_count() < self.rows);
+        Ok(())
+    }
+
+    fn open_chunks(&mut self, columns: &[usize], with_index: bool) -> Result<()> {
+        let mut leaves: Vec<_> = columns.iter().flat_map(|&c| self.file.leaves(c)).collect();
+        leaves.sort_unstable();
+        leaves.dedup();
+        let ranges = leaves.iter().map(|&leaf| {
+            let chunk = self.metadata().column(leaf);
+            // Other writers have been known to cut a list's pages inside a row.
+            let is_safe = chunk.column_descr().max_rep_level() == 0 || self.file.split().is_some();
+            page_index::offset_index_range(chunk).filter(|_| with_index && is_safe)
+        });
+        let indexes = self.fetch(ranges.collect())?;
+        for (leaf, index) in leaves.into_iter().zip(indexes) {
+            let chunk = Chunk::new(&self.file, self.metadata().column(leaf), self.rows, index)?;
+            self.chunks.insert(leaf, Arc::new(chunk));
+        }
+        Ok(())
+    }
+
+    fn rows_per_batch(&self, most: Option<usize>) -> usize {
+        let sizes = self.chunks.keys().map(|&leaf| {
+            let chunk = self.metadata().column(leaf);
+            let expanded = chunk.unencoded_byte_array_data_bytes().unwrap_or(0);
+            chunk.uncompressed_size().max(expanded).max(0) as u64
+        });
+        let row_bytes = sizes.fold(0, u64::saturating_add) / self.rows as u64;
+        let fitting = (BATCH_BYTES / row_bytes.max(1)) as usize;
+        fitting.min(most.unwrap_or(BATCH_ROWS)).max(1)
+    }
+
+    /// For each condition, its verdict on each page of its column.
+    fn judge_pages(&mut self, open: &[Open]) -> Result<Vec<Vec<JudgedPage>>> {
+        let pages: Vec<_> = (open.iter())
+            .map(|open| {
+                let statistics = open.statistics?;
+                let rows = self.chunks[&statistics.leaf].page_rows()?;
+                (rows.len() > 1).then_some((statistics, rows))
+            })
+            .collect();
+        let ranges = pages.iter().map(|pages| {
+            page_index::column_index_range(self.metadata().column(pages.as_ref()?.0.leaf))
+        });
+        let indexes = self.fetch(ranges.collect())?;
+        let mut verdicts = Vec::new();
+        for ((open, pages), bytes) in open.iter().zip(pages).zip(indexes) {
+            let mut judged = vec![(0..self.rows, Verdict::Unknown)];
+            if let Some(((statistics, pages), bytes)) = pages.zip(bytes)
+                && let chunk = self.metadata().column(statistics.leaf)
+                && let Some(index) = page_index::decode_statistics(chunk, bytes, pages.len())?
+            {
+                let judge = |(at, rows): (usize, Range<usize>)| {
+                    let summary = statistics.of_page(&index, at, rows.len() as u64);
+                    (rows, open.condition.judge(&summary))
+                };
+                judged = pages.into_iter().enumerate().map(judge).collect();
+            }
+            verdicts.push(judged);
+        }
+        Ok(verdicts)
+    }
+
+    fn test_rows(
+        &self,
+        plan: &Plan,
+        open: &Open,
+        rows: &RowSelection,
+        job: &Job,
+    ) -> Result<RowSelection> {
+        let projection = Projection::new(&self.file, &plan.tested_fields, open.columns.clone())?;
+        self.prefetch(self.want(&projection.columns, Some(rows)))?;
+        let mut decoder = self.decoder_of(&projection, Some(rows))?;
+        let mut passes = Vec::new();
+        while let Some(batch) = decoder.next_batch()? {
+            job.check()?;
+            passes.push(open.condition.test(&batch)?);
+        }
+        Ok(rows.and_then(&RowSelection::from_filters(&passes)))
+    }
+
+    /// Counts the pages that the result needs from `columns`, and fetches them if that saves requests.
+    pub fn prepare(&self, columns: &[usize], fetch: bool) -> Result<()> {
+        if self.selected_rows() == 0 {
+            return Ok(());
+        }
+        let missing = self.want(columns, self.selection.as_ref());
+        if fetch {
+            self.prefetch(missing)
+        } else {
+            Ok(())
+        }
+    }
+
+    fn want(&self, columns: &[usize], rows: Option<&RowSelection>) -> Vec<(&Chunk, Range<u64>)> {
+        let leaves = columns.iter().flat_map(|&column| self.file.leaves(column));
+        let chunks = leaves.map(|leaf| self.chunks[&leaf].as_ref());
+        let ranges = chunks.flat_map(|chunk| chunk.want(rows).into_iter().map(move |r| (chunk, r)));
+        ranges.collect()
+    }
+
+    fn prefetch(&self, mut missing: Vec<(&Chunk, Range<u64>)>) -> Result<()> {
+        if !self.file.is_remote() {
+            return Ok(());
+        }
+        let mut budget = PREFETCH_BYTES;
+        missing.retain(|(_, range)| {
+            let left = budget.checked_sub(range.end - range.start);
+            budget = left.unwrap_or(budget);
+            left.is_some()
+        });
+        let ranges: Vec<_> = missing.iter().map(|(_, range)| range.clone()).collect();
+        for ((chunk, range), bytes) in missing.iter().zip(self.file.fetch(&ranges)?) {
+            chunk.hold(range.start, bytes);
+        }
+        Ok(())
+    }
+
+    /// Decodes the passing rows. Decoders of one group cut their batches alike.
+    pub fn decoder(&self, projection: &Projection) -> Result<Decoder> {
+        self.decoder_of(projection, self.selection.as_ref())
+    }
+
+    fn decoder_of(&self, projection: &Projection, rows: Option<&RowSelection>) -> Result<Decoder> {
+        let leaves = projection.columns.iter().flat_map(|&c| self.file.leaves(c));
+        let source = Source {
+            file: &self.file,
+            group: self.metadata(),
+            chunks: leaves
+                .map(|leaf| (leaf, self.chunks[&leaf].clone()))
+                .collect(),
+            selection: rows,
+        };
+        Decoder::new(source, &projection.levels, self.batch_rows)
+    }
+}

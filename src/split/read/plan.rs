@@ -1,0 +1,247 @@
+//! A query and a choice of columns, bound to one file.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, RecordBatch, RecordBatchOptions};
+use arrow::datatypes::{DataType, Fields, Schema, SchemaRef};
+use parquet::arrow::{FieldLevels, ProjectionMask, parquet_to_arrow_field_levels};
+use parquet::basic::Encoding;
+
+use super::condition::Condition;
+use super::file::ParquetFile;
+use super::labels::Homes;
+use super::query::Query;
+use super::statistics::ColumnStatistics;
+use super::stats::ReadStats;
+use super::verdict::Bounds;
+use crate::schema::time::{self, TimeUnit};
+use crate::schema::{no_such_column, types};
+use crate::{Error, Result};
+
+/// The Arrow type of string columns that are not nested.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Strings {
+    /// What the file declares.
+    #[default]
+    Declared,
+    /// `Dictionary(Int32, Utf8)`.
+    Dictionary,
+    /// `Dictionary(Int32, Utf8)` where the file stores a dictionary, else `Utf8`. The fastest.
+    Stored,
+}
+
+/// How to read.
+#[derive(Clone, Debug, Default)]
+pub struct ReadOptions {
+    /// The columns to return, in this order; all by default.
+    pub columns: Option<Vec<String>>,
+    /// The type of string columns.
+    pub strings: Strings,
+    /// The most rows in a batch. Wide rows make batches shorter.
+    pub batch_rows: Option<usize>,
+    /// The row groups to consider; all by default.
+    pub row_groups: Option<Range<usize>>,
+    /// The time column, where the file does not say and it is not found by itself.
+    pub time_column: Option<String>,
+    /// The unit of an integer time column.
+    pub time_unit: Option<TimeUnit>,
+}
+
+/// Columns that one decoder reads together.
+pub(super) struct Projection {
+    /// In file order, as the decoder returns them.
+    pub columns: Vec<usize>,
+    pub levels: FieldLevels,
+}
+
+impl Projection {
+    pub fn new(file: &ParquetFile, fields: &Fields, mut columns: Vec<usize>) -> Result<Self> {
+        columns.sort_unstable();
+        let schema = file.parquet().file_metadata().schema_descr();
+        let mask = ProjectionMask::roots(schema, columns.iter().copied());
+        Ok(Self {
+            levels: parquet_to_arrow_field_levels(schema, mask, Some(fields))?,
+            columns,
+        })
+    }
+}
+
+pub(super) struct Plan {
+    pub file: ParquetFile,
+    pub conditions: Vec<Condition>,
+    /// Every column, in the type that is cheapest to test.
+    pub tested_fields: Fields,
+    /// Every column, in the type to return.
+    pub fields: Fields,
+    /// The columns to return, in file order.
+    pub columns: Vec<usize>,
+    pub schema: SchemaRef,
+    /// For each column of `schema`, its place in `columns`.
+    order: Vec<usize>,
+    pub row_groups: Range<usize>,
+    pub batch_rows: Option<usize>,
+    /// What is known before any row group is looked at.
+    pub stats: ReadStats,
+}
+
+impl Plan {
+    pub fn new(file: &ParquetFile, query: &Query, options: &ReadOptions) -> Result<Self> {
+        let declared = file.schema();
+        let conditions = conditions(file, query, options)?;
+        let chosen = chosen_columns(&declared, options.columns.as_deref())?;
+        let mut columns = chosen.clone();
+        columns.sort_unstable();
+        let fields = retyped(file, options.strings);
+        let returned: Fields = chosen.iter().map(|&at| fields[at].clone()).collect();
+
+        // The metadata speaks of the time column that the split was written with.
+        let is_own_time = options.time_column.is_none() && options.time_unit.is_none();
+        let is_skipped = file.split().is_some_and(|split| {
+            is_own_time && query.misses_time(split) || query.skips_by_labels(split).is_some()
+        });
+        let available = match is_skipped {
+            true => 0,
+            false => file.parquet().num_row_groups(),
+        };
+        let wanted = options.row_groups.clone().unwrap_or(0..available);
+        Ok(Self {
+            file: file.clone(),
+            tested_fields: match conditions.is_empty() {
+                true => Fields::empty(),
+                false => retyped(file, Strings::Stored),
+            },
+            conditions,
+            fields,
+            schema: Arc::new(Schema::new_with_metadata(
+                returned,
+                declared.metadata().clone(),
+            )),
+            order: (chosen.iter())
+                .map(|column| columns.partition_point(|other| other < column))
+                .collect(),
+            columns,
+            row_groups: wanted.start..wanted.end.min(available),
+            batch_rows: options.batch_rows,
+            stats: ReadStats {
+                splits: 1,
+                splits_skipped: is_skipped.into(),
+                rows: file.num_rows(),
+                size_bytes: file.size_bytes(),
+                bytes_read: file.footer_bytes(),
+                ..ReadStats::default()
+            },
+        })
+    }
+
+    /// A batch of the result, from [`Self::columns`].
+    pub fn batch(&self, columns: &[ArrayRef], rows: usize) -> Result<RecordBatch> {
+        Ok(RecordBatch::try_new_with_options(
+            self.schema.clone(),
+            self.order.iter().map(|&at| columns[at].clone()).collect(),
+            &RecordBatchOptions::new().with_row_count(Some(rows)),
+        )?)
+    }
+}
+
+fn chosen_columns(schema: &Schema, names: Option<&[String]>) -> Result<Vec<usize>> {
+    let Some(names) = names else {
+        return Ok((0..schema.fields().len()).collect());
+    };
+    let mut chosen = Vec::new();
+    for name in names {
+        let (column, _) =
+            (schema.fields().find(name)).ok_or_else(|| no_such_column("columns", name, schema))?;
+        if chosen.contains(&column) {
+            return Err(Error::Argument(format!(
+                "columns names \"{name}\" twice; name it once"
+            )));
+        }
+        chosen.push(column);
+    }
+    Ok(chosen)
+}
+
+fn retyped(file: &ParquetFile, strings: Strings) -> Fields {
+    let schema = file.schema();
+    let fields = schema.fields().iter().enumerate().map(|(column, field)| {
+        let data_type = match strings {
+            _ if !types::is_string(field.data_type()) => return field.clone(),
+            Strings::Declared => return field.clone(),
+            Strings::Stored if !has_dictionaries(file, column) => DataType::Utf8,
+            _ => DataType::Dictionary(Box::new(DataType::Int32), Box::new(DataType::Utf8)),
+        };
+        Arc::new(field.as_ref().clone().with_data_type(data_type))
+    });
+    fields.collect()
+}
+
+/// Whether every data page of a column refers to a dictionary, as far as the footer tells.
+fn has_dictionaries(file: &ParquetFile, column: usize) -> bool {
+    const BY_DICTIONARY: [Encoding; 2] = [Encoding::RLE_DICTIONARY, Encoding::PLAIN_DICTIONARY];
+    file.parquet().row_groups().iter().all(|group| {
+        let chunk = group.column(file.leaves(column).start);
+        match chunk.page_encoding_stats_mask() {
+            Some(of_pages) => of_pages.encodings().all(|e| BY_DICTIONARY.contains(&e)),
+            None => chunk.encodings().any(|e| BY_DICTIONARY.contains(&e)),
+        }
+    })
+}
+
+/// Labels come first: they are cheaper to test, and on sorted rows they leave fewer times to test.
+fn conditions(file: &ParquetFile, query: &Query, options: &ReadOptions) -> Result<Vec<Condition>> {
+    let mut conditions = Vec::new();
+    for matcher in query.selector.matchers() {
+        conditions.push(Condition::Label {
+            homes: Homes::of(matcher.label(), &file.schema())?,
+            matcher: matcher.clone(),
+        });
+    }
+    if query.has_time_range() {
+        conditions.push(time_condition(file, query, options)?);
+    }
+    Ok(conditions)
+}
+
+fn time_condition(file: &ParquetFile, query: &Query, options: &ReadOptions) -> Result<Condition> {
+    let (schema, name) = (file.schema(), file.name());
+    let recorded = file.split().and_then(|split| split.time.as_ref());
+    let given = (options.time_column.as_deref()).or(recorded.map(|time| time.column.as_str()));
+    let column = time::find_column(&schema, given)?.ok_or_else(|| {
+        Error::Argument(format!(
+            "start and end need a time column, and {name} has none; name one with time_column="
+        ))
+    })?;
+    let field = schema.field(column);
+    if !time::has_ticks(field.data_type()) && !field.data_type().is_null() {
+        return Err(Error::Argument(format!(
+            "the time column \"{}\" of {name} has type {}; start and end need timestamps, dates \
+             or integers, so name another with time_column=",
+            field.name(),
+            field.data_type()
+        )));
+    }
+    let recorded = recorded.filter(|time| &time.column == field.name());
+    let given = options.time_unit.or(recorded.and_then(|time| time.unit));
+    let unit = time::unit_of(field, given, tick_range(file, column));
+    let has_times = !field.data_type().is_null() && file.num_rows() > 0;
+    let ticks = query.ticks(unit).or((!has_times).then_some(0..0));
+    let ticks = ticks.ok_or_else(|| {
+        Error::Argument(format!(
+            "the time column \"{}\" of {name} holds integers of unknown unit; give time_unit=, \
+             or start and end as numbers",
+            field.name()
+        ))
+    })?;
+    Ok(Condition::Time { column, ticks })
+}
+
+fn tick_range(file: &ParquetFile, column: usize) -> Option<(i64, i64)> {
+    let statistics = ColumnStatistics::of(file, column);
+    let groups = file.parquet().row_groups().iter();
+    let ranges = groups.filter_map(|group| match statistics.of_group(group).bounds {
+        Bounds::Integer(min, max) => Some((min.try_into().ok()?, max.try_into().ok()?)),
+        _ => None,
+    });
+    ranges.reduce(|(a, b), (min, max)| (i64::min(a, min), i64::max(b, max)))
+}

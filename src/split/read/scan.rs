@@ -1,0 +1,176 @@
+//! The three ways to run a query on a file: as a stream, all at once, or only to count.
+
+use std::ops::Range;
+
+use arrow::array::RecordBatch;
+use arrow::datatypes::SchemaRef;
+use rayon::prelude::*;
+
+use super::decoder::Decoder;
+use super::file::ParquetFile;
+use super::group::Group;
+use super::plan::{Plan, Projection, ReadOptions};
+use super::query::Query;
+use super::stats::ReadStats;
+use crate::{Job, Result, Table};
+
+/// The most decoders for one row group. Making one costs time for every column of the file.
+const MAX_DECODERS: usize = 32;
+
+impl ParquetFile {
+    /// Streams the rows that pass, in file order, on the calling thread and in bounded memory.
+    pub fn scan(&self, query: &Query, options: &ReadOptions, job: &Job) -> Result<Scan> {
+        let plan = Plan::new(self, query, options)?;
+        Ok(Scan {
+            projection: self
+                .decoding(|| Projection::new(self, &plan.fields, plan.columns.clone()))?,
+            row_groups: plan.row_groups.clone(),
+            current: None,
+            stats: plan.stats,
+            job: job.clone(),
+            plan,
+        })
+    }
+
+    /// Reads the rows that pass, in file order, decoding row groups and columns in parallel.
+    pub fn read(
+        &self,
+        query: &Query,
+        options: &ReadOptions,
+        job: &Job,
+    ) -> Result<(Table, ReadStats)> {
+        let plan = Plan::new(self, query, options)?;
+        let mut table = Table::new(plan.schema.clone(), Vec::new());
+        let mut stats = plan.stats;
+        if plan.row_groups.is_empty() {
+            return Ok((table, stats));
+        }
+        let groups: Vec<_> = self.decoding(|| {
+            let mut bundles: Vec<_> = (plan.columns)
+                .chunks(plan.columns.len().div_ceil(MAX_DECODERS).max(1))
+                .collect();
+            // Without columns, one decoder still counts the rows.
+            bundles.resize(bundles.len().max(1), &[]);
+            let projections: Vec<_> = (bundles.into_iter())
+                .map(|columns| Projection::new(self, &plan.fields, columns.to_vec()))
+                .collect::<Result<_>>()?;
+            let indexes = plan.row_groups.clone().into_par_iter();
+            job.parallel(|| {
+                indexes
+                    .map(|at| read_group(&plan, &projections, at, job))
+                    .collect()
+            })
+        })?;
+        for (batches, of_group) in groups {
+            table.batches.extend(batches);
+            stats += of_group;
+        }
+        Ok((table, stats))
+    }
+
+    /// What a read would fetch and return. Only the columns that the query tests are decoded.
+    pub fn measure(&self, query: &Query, options: &ReadOptions, job: &Job) -> Result<ReadStats> {
+        let plan = Plan::new(self, query, options)?;
+        self.decoding(|| {
+            let mut stats = plan.stats;
+            for index in plan.row_groups.clone() {
+                let group = Group::select(&plan, index, true, job)?;
+                group.prepare(&plan.columns, false)?;
+                stats += group.stats();
+            }
+            Ok(stats)
+        })
+    }
+}
+
+fn read_group(
+    plan: &Plan,
+    projections: &[Projection],
+    index: usize,
+    job: &Job,
+) -> Result<(Vec<RecordBatch>, ReadStats)> {
+    let group = Group::select(plan, index, false, job)?;
+    if group.selected_rows() == 0 {
+        return Ok((Vec::new(), group.stats()));
+    }
+    group.prepare(&plan.columns, true)?;
+    let decode = |projection| {
+        let mut decoder = group.decoder(projection)?;
+        let mut batches = Vec::new();
+        while let Some(batch) = decoder.next_batch()? {
+            job.check()?;
+            batches.push(batch);
+        }
+        Ok(batches)
+    };
+    let parts: Vec<_> = (projections.par_iter().with_max_len(1))
+        .map(decode)
+        .collect::<Result<_>>()?;
+    let batches = parts[0].iter().enumerate().map(|(at, first)| {
+        let columns = parts.iter().flat_map(|part| part[at].columns());
+        plan.batch(&columns.cloned().collect::<Vec<_>>(), first.num_rows())
+    });
+    Ok((batches.collect::<Result<_>>()?, group.stats()))
+}
+
+/// The batches of a pruned read. None is empty, and none follows an error.
+pub struct Scan {
+    plan: Plan,
+    projection: Projection,
+    row_groups: Range<usize>,
+    current: Option<(Group, Decoder)>,
+    stats: ReadStats,
+    job: Job,
+}
+
+impl Scan {
+    /// The schema of every batch.
+    pub fn schema(&self) -> SchemaRef {
+        self.plan.schema.clone()
+    }
+
+    /// The counts up to and including the row group that is being read.
+    pub fn stats(&self) -> ReadStats {
+        let mut stats = self.stats;
+        if let Some((group, _)) = &self.current {
+            stats += group.stats();
+        }
+        stats
+    }
+
+    fn advance(&mut self) -> Result<Option<RecordBatch>> {
+        loop {
+            self.job.check()?;
+            if let Some((_, decoder)) = &mut self.current
+                && let Some(batch) = decoder.next_batch()?
+            {
+                return self.plan.batch(batch.columns(), batch.num_rows()).map(Some);
+            }
+            self.stats = self.stats();
+            self.current = None;
+            let Some(index) = self.row_groups.next() else {
+                return Ok(None);
+            };
+            let group = Group::select(&self.plan, index, false, &self.job)?;
+            if group.selected_rows() == 0 {
+                self.stats += group.stats();
+            } else {
+                group.prepare(&self.plan.columns, true)?;
+                let decoder = group.decoder(&self.projection)?;
+                self.current = Some((group, decoder));
+            }
+        }
+    }
+}
+
+impl Iterator for Scan {
+    type Item = Result<RecordBatch>;
+
+    fn next(&mut self) -> Option<Self::Item> {
+        let next = self.plan.file.clone().decoding(|| self.advance());
+        if next.is_err() {
+            (self.row_groups, self.current) = (0..0, None);
+        }
+        next.transpose()
+    }
+}
