@@ -1,3 +1,160 @@
-"""source."""
+"""Reading any telemetry export."""
 
-__all__: list[str] = []
+import difflib
+import json
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from datetime import datetime
+from typing import Any, Literal, TypeAlias, TypedDict, Unpack, cast
+
+import pyarrow as pa
+
+from sortsplit import _core
+from sortsplit._options import PathLike, StorageOptions, path_text, storage_json
+from sortsplit._schema import SortSchema, TimeUnit, names
+from sortsplit.errors import ArgumentError
+
+__all__ = ["ReadingOptions", "read_source"]
+
+Format: TypeAlias = Literal[
+    "parquet", "arrow", "csv", "tsv", "jsonl", "openmetrics", "prometheus", "dump", "otlp"
+]
+ColumnType: TypeAlias = Literal["string", "int64", "float64", "bool", "timestamp"]
+DateOrder: TypeAlias = Literal["dmy", "mdy", "ymd"]
+OnError: TypeAlias = Literal["fail", "skip"]
+Sources: TypeAlias = PathLike | Iterable[PathLike]
+
+_REJECTS = "sortsplit-rejects"
+_LISTS = ("column_names", "drop", "unpivot", "keep")
+
+
+class ReadingOptions(TypedDict, total=False):
+    """How files are read. Column names match whatever their letter case and spacing."""
+
+    format: Format | None
+    """The format of every file. By default each file's content tells."""
+    encoding: str | None
+    """The encoding of text without a byte-order mark. UTF-8 by default."""
+    delimiter: str | None
+    decimal: Literal[".", ","] | None
+    header_line: int | None
+    """The line, counted from 1, that names a CSV file's columns."""
+    column_names: Sequence[str] | None
+    """The columns of a CSV file that has no header."""
+    time_column: str | None
+    time_unit: TimeUnit | None
+    """The unit of times that are given as numbers."""
+    time_zone: str | None
+    """The zone of times that name none. UTC by default."""
+    date_order: DateOrder | None
+    """How to read a date such as 01/02/2024."""
+    default_time: datetime | str | int | None
+    """The time of exposition samples that have none."""
+    rename: Mapping[str, str] | None
+    """New names by old name."""
+    types: Mapping[str, ColumnType | pa.DataType | type] | None
+    drop: Sequence[str] | None
+    unpivot: Sequence[str] | None
+    """Columns, or patterns with ``*``, that each hold one metric."""
+    keep: Sequence[str] | None
+    """Columns that stay tags though a pattern in ``unpivot`` matches them."""
+    on_error: OnError | None
+    """``"skip"`` counts bad records and saves them in ``rejects``."""
+    rejects: PathLike | None
+
+
+def is_source(data: object) -> bool:
+    """Whether ``data`` names files, rather than holding rows."""
+    if isinstance(data, list | tuple):
+        return bool(data) and all(isinstance(item, str | os.PathLike) for item in data)
+    return isinstance(data, str | os.PathLike)
+
+
+def listed(sources: Any) -> list[Any]:
+    """One source or several, as a list that is not empty."""
+    several = isinstance(sources, list | tuple | set | frozenset) or hasattr(sources, "__next__")
+    found = list(sources) if several else [sources]
+    if not found:
+        raise ArgumentError("no source was given; give a file, a folder, a glob or a URL")
+    return found
+
+
+def _type_name(given: object) -> str:
+    if isinstance(given, pa.TimestampType) or given is datetime:
+        return "timestamp"
+    return given.__name__ if isinstance(given, type) else str(given).lower()
+
+
+def reading_json(
+    reading: ReadingOptions,
+    storage_options: StorageOptions | None,
+    schema: SortSchema | str | None = None,
+    rejects: str = _REJECTS,
+) -> str:
+    """The core's ``ReadOptions``. ``rejects`` is the default of that option."""
+    given: dict[str, Any] = {}
+    for name, value in reading.items():
+        if name not in ReadingOptions.__annotations__:
+            close = difflib.get_close_matches(name, ReadingOptions.__annotations__, 1)
+            advice = f"did you mean {close[0]}=?" if close else "see sortsplit.ReadingOptions"
+            raise ArgumentError(f"there is no option {name}=; {advice}")
+        if value is not None:
+            given[name] = _plain(name, value)
+    if given.get("on_error") == "skip":
+        given.setdefault("rejects", rejects)
+    if given.get("format") == "tsv":
+        given.setdefault("delimiter", "\t")
+    if schema is not None:
+        parsed = SortSchema(schema)
+        given["spellings"] = [c.name for c in parsed.sort_columns + parsed.metadata_columns]
+    text = json.dumps({**given, "storage": json.loads(storage_json(storage_options))}, default=repr)
+    _core.check_reading(text)
+    return text
+
+
+def _plain(name: str, value: Any) -> Any:
+    """An option's value as the core takes it."""
+    if name in ("rename", "types") and not isinstance(value, Mapping):
+        raise ArgumentError(f"{name}={value!r} is not a dict; give one by column name")
+    match name:
+        case "types":
+            value = {column: _type_name(given) for column, given in value.items()}
+        case "rename":
+            value = dict(value)
+        case "rejects":
+            return path_text(value)
+        case "default_time":
+            return value.isoformat() if isinstance(value, datetime) else str(value)
+        case "delimiter" if value in ("tab", "\\t"):
+            return "\t"
+        case _ if name in _LISTS:
+            value = names(value)
+    _core.check_option(name, json.dumps(value, default=repr))
+    return value
+
+
+def read_source(
+    source: Sources,
+    *,
+    schema: SortSchema | str | None = None,
+    dictionaries: bool = False,
+    storage_options: StorageOptions | None = None,
+    **reading: Unpack[ReadingOptions],
+) -> pa.RecordBatchReader:
+    """Stream files of any input format as Arrow batches, under the union of their columns.
+
+    Args:
+        source: Files, folders, globs or object-store URLs, gzip or zstd compressed too.
+        schema: Headers of text files take the spelling of its columns.
+        dictionaries: Give text columns as dictionaries, which ``write_split`` sorts fastest.
+        storage_options: Settings of the object store, beside its environment variables.
+        reading: See :class:`ReadingOptions`.
+
+    Raises:
+        SourceError: A record cannot be read; the message gives file, line and cause. It may
+            also come while the stream is being read.
+    """
+    if hasattr(source, "__arrow_c_stream__"):
+        return pa.RecordBatchReader.from_stream(cast(Any, source))
+    paths = [path_text(path) for path in listed(source)]
+    return _core.read_source(paths, reading_json(reading, storage_options, schema), dictionaries)

@@ -1,7 +1,77 @@
-//! Bindings: source.
+//! Bindings: input formats.
 
+use std::sync::Arc;
+
+use arrow::array::RecordBatch;
+use arrow::datatypes::{DataType, FieldRef, Schema};
 use pyo3::prelude::*;
 
-pub fn register(_m: &Bound<'_, PyModule>) -> PyResult<()> {
-    Ok(())
+use super::batches::to_reader;
+use super::call::Call;
+use super::convert::Json;
+use crate::Error;
+use crate::schema::types::is_string;
+use crate::source::{self, ReadOptions, Reading};
+
+/// Rows per batch of plain strings, whose text must stay within 32-bit offsets.
+const PLAIN_ROWS: usize = 1 << 16;
+
+#[pyfunction]
+fn read_source(
+    py: Python<'_>,
+    sources: Vec<String>,
+    options: Json<ReadOptions>,
+    dictionaries: bool,
+) -> PyResult<Bound<'_, PyAny>> {
+    let call = Call::new();
+    let reader = call.run(py, |job| source::read(&sources, &options.0, job))?;
+    if dictionaries {
+        return to_reader(py, call, reader.schema(), reader);
+    }
+    let plain = |field: &FieldRef| match field.data_type() {
+        text if is_string(text) => Arc::new(field.as_ref().clone().with_data_type(DataType::Utf8)),
+        _ => Arc::clone(field),
+    };
+    let schema = Arc::new(Schema::new(
+        reader
+            .schema()
+            .fields()
+            .iter()
+            .map(plain)
+            .collect::<Vec<_>>(),
+    ));
+    let slices = |batch: RecordBatch| {
+        let starts = (0..batch.num_rows()).step_by(PLAIN_ROWS);
+        starts
+            .map(|start| Ok(batch.slice(start, PLAIN_ROWS.min(batch.num_rows() - start))))
+            .collect()
+    };
+    let target = Arc::clone(&schema);
+    let batches = reader.flat_map(move |batch| batch.map_or_else(|error| vec![Err(error)], slices));
+    to_reader(
+        py,
+        call,
+        schema,
+        batches.map(move |batch| source::conform(&batch?, &target)),
+    )
+}
+
+#[pyfunction]
+fn check_reading(options: Json<ReadOptions>) -> PyResult<()> {
+    Ok(Reading::new(&options.0, &[]).map(drop)?)
+}
+
+/// Checks one option alone, so that the message can name it.
+#[pyfunction]
+fn check_option(name: &str, value: Json<serde_json::Value>) -> PyResult<()> {
+    let options = serde_json::from_value::<ReadOptions>(serde_json::json!({name: value.0}));
+    Ok(options
+        .map(drop)
+        .map_err(|error| Error::Argument(format!("{name}={}: {error}", value.0)))?)
+}
+
+pub fn register(m: &Bound<'_, PyModule>) -> PyResult<()> {
+    m.add_function(wrap_pyfunction!(read_source, m)?)?;
+    m.add_function(wrap_pyfunction!(check_option, m)?)?;
+    m.add_function(wrap_pyfunction!(check_reading, m)?)
 }

@@ -1,3 +1,25 @@
-//! Input formats.
+//! Input formats: any telemetry export as a stream of Arrow batches.
+//!
+//! [`list`] finds the files, a [`FileReader`] reads one of them, and [`read`] joins several under
+//! one schema. Text columns are dictionaries throughout, which is what the sorter is fastest on.
 
+mod cells;
+mod columnar;
+mod columns;
+mod dictionary;
+mod file;
+mod files;
+mod format;
+mod options;
+mod rejects;
 pub mod remote;
+mod reshape;
+pub mod tags;
+mod text;
+mod union;
+
+pub use file::{FileReader, Reading};
+pub use files::{SourceFile, list};
+pub use options::{ColumnType, DateOrder, Format, OnError, ReadOptions};
+pub use text::exposition::parse_exposition;
+pub use union::{Reader, conform, read};

@@ -1,5 +1,74 @@
-"""Commands."""
+"""The options of every command that reads files."""
+
+import functools
+from typing import Any, get_args
 
 import click
 
+from sortsplit._schema import TimeUnit
+from sortsplit._source import ColumnType, DateOrder, Format, OnError, ReadingOptions
+from sortsplit.cli.options import Command, pairs, together
+
 COMMANDS: list[click.Command] = []
+
+
+def _column_list(flag: str, text: str) -> Any:
+    def split(ctx: click.Context, param: click.Parameter, given: tuple[str, ...]) -> list[str]:
+        return [name.strip() for part in given for name in part.split(",")]
+
+    return click.option(flag, multiple=True, metavar="A,B,...", callback=split, help=text)
+
+
+def reading_options(command: Command) -> Command:
+    """Passes ``reading``: the keywords of ``read_source`` whose flags were given."""
+
+    @together(
+        click.option("--format", type=click.Choice(get_args(Format)), help="[default: by content]"),
+        click.option("--encoding", help="The encoding of text files. [default: UTF-8]"),
+        click.option("--delimiter", help="What separates CSV cells: a character, or 'tab'."),
+        click.option("--decimal", type=click.Choice([".", ","]), help="The decimal mark."),
+        click.option(
+            "--header-line", type=click.IntRange(1), help="The line that names the CSV columns."
+        ),
+        _column_list("--column-names", "The columns of a CSV file that has no header."),
+        click.option("--time-column", help="The time column, if it is not found by itself."),
+        click.option(
+            "--time-unit", type=click.Choice(get_args(TimeUnit)), help="The unit of epoch numbers."
+        ),
+        click.option("--time-zone", help="The zone of times that name none. [default: UTC]"),
+        click.option(
+            "--date-order", type=click.Choice(get_args(DateOrder)), help="How to read 01/02/2024."
+        ),
+        click.option("--default-time", help="The time of exposition samples that have none."),
+        click.option(
+            "--rename",
+            multiple=True,
+            metavar="OLD=NEW",
+            callback=pairs,
+            help="Rename a column. Repeatable.",
+        ),
+        click.option(
+            "--type",
+            "types",
+            multiple=True,
+            metavar="COLUMN=TYPE",
+            callback=pairs,
+            help=f"A column's type: {', '.join(get_args(ColumnType))}. Repeatable.",
+        ),
+        _column_list("--drop", "Columns to leave out."),
+        _column_list("--unpivot", "Columns, or patterns with *, that each hold one metric."),
+        _column_list("--keep", "Columns that stay tags though an --unpivot pattern matches."),
+        click.option(
+            "--on-error",
+            type=click.Choice(get_args(OnError)),
+            help="Whether a bad record fails its file, or is saved aside. [default: fail]",
+        ),
+        click.option("--rejects", metavar="FOLDER", help="Where skipped records are saved."),
+    )
+    @functools.wraps(command)
+    def collect(*args: Any, **given: Any) -> Any:
+        flags = {name: given.pop(name) for name in ReadingOptions.__annotations__}
+        reading = {name: value for name, value in flags.items() if value not in (None, [], {})}
+        return command(*args, reading=reading, **given)
+
+    return collect

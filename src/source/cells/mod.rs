@@ -1,0 +1,210 @@
+//! Text as people write it, turned into numbers, booleans and instants.
+
+mod number;
+mod time;
+
+use std::sync::Arc;
+
+use arrow::array::{
+    ArrayRef, BooleanArray, Float64Array, Int64Array, TimestampMillisecondArray,
+    TimestampNanosecondArray,
+};
+use arrow::buffer::{Buffer, NullBuffer, ScalarBuffer};
+
+pub(super) use number::{Numbers, exact_float};
+pub(super) use time::{Times, epoch_nanos};
+
+/// How spreadsheets and data frames write a missing number or time.
+const MISSING: [&str; 8] = ["na", "n/a", "#n/a", "<na>", "null", "none", "nat", "\\n"];
+const SHOWN_CHARS: usize = 60;
+
+/// Why a record cannot be read.
+#[derive(Debug)]
+pub(super) struct Fault {
+    pub cause: String,
+    /// False where the file as a whole is in doubt, so that skipping records would mislead.
+    pub skippable: bool,
+}
+
+impl Fault {
+    pub fn fatal(cause: String) -> Self {
+        Self {
+            cause,
+            skippable: false,
+        }
+    }
+
+    pub fn in_column(self, name: &str) -> Self {
+        Self {
+            cause: format!("column {}: {}", shown(name), self.cause),
+            ..self
+        }
+    }
+}
+
+impl From<String> for Fault {
+    fn from(cause: String) -> Self {
+        Self {
+            cause,
+            skippable: true,
+        }
+    }
+}
+
+impl From<&str> for Fault {
+    fn from(cause: &str) -> Self {
+        cause.to_owned().into()
+    }
+}
+
+/// The start of a text, quoted for a message.
+pub(super) fn shown(text: &str) -> String {
+    match text.char_indices().nth(SHOWN_CHARS) {
+        Some((end, _)) => format!("{:?}...", &text[..end]),
+        None => format!("{text:?}"),
+    }
+}
+
+/// What a column that is not text holds.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Kind {
+    /// A sample's value: a double that holds integers exactly.
+    Value,
+    Float,
+    Integer,
+    Boolean,
+    Nanos,
+    Millis,
+}
+
+/// How one file writes numbers and times.
+#[derive(Clone)]
+pub(super) struct Notation {
+    pub numbers: Numbers,
+    pub times: Times,
+}
+
+/// A column of fixed-size values. Rows that are never set are null.
+pub(super) struct Cells {
+    kind: Kind,
+    /// Doubles are kept as their bits, so that NaN payloads survive.
+    bits: Vec<i64>,
+    valid: Vec<bool>,
+    /// The rows of one scrape share their time.
+    last_time: (String, i64),
+}
+
+impl Cells {
+    pub fn new(kind: Kind) -> Self {
+        Self {
+            kind,
+            bits: Vec::new(),
+            valid: Vec::new(),
+            last_time: (String::new(), 0),
+        }
+    }
+
+    /// Whether a cell's text could stand in a column of numbers.
+    pub fn may_be_number(text: &str, notation: &Notation) -> bool {
+        Self::new(Kind::Float)
+            .read(0, text, notation)
+            .err()
+            .is_none_or(|fault| !fault.skippable)
+    }
+
+    /// One past the last row that was set.
+    pub fn len(&self) -> usize {
+        self.bits.len()
+    }
+
+    pub fn resize(&mut self, rows: usize) {
+        self.bits.resize(rows, 0);
+        self.valid.resize(rows, false);
+    }
+
+    /// Forgets the rows from `rows` on.
+    pub fn truncate(&mut self, rows: usize) {
+        self.resize(rows.min(self.len()));
+    }
+
+    #[inline]
+    pub fn set(&mut self, row: usize, bits: i64) {
+        if row != self.len() {
+            self.resize(row);
+        }
+        self.bits.push(bits);
+        self.valid.push(true);
+    }
+
+    #[inline]
+    pub fn set_float(&mut self, row: usize, value: f64) {
+        self.set(row, value.to_bits() as i64);
+    }
+
+    /// Sets a row from a cell's text, which has no spaces around it.
+    #[inline]
+    pub fn read(&mut self, row: usize, text: &str, notation: &Notation) -> Result<(), Fault> {
+        if text.is_empty() {
+            return Ok(());
+        }
+        match self.parse(text, notation) {
+            Ok(bits) => self.set(row, bits),
+            Err(_) if MISSING.iter().any(|word| word.eq_ignore_ascii_case(text)) => {}
+            Err(fault) => return Err(fault),
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn parse(&mut self, text: &str, notation: &Notation) -> Result<i64, Fault> {
+        match self.kind {
+            Kind::Value | Kind::Float => Ok(notation
+                .numbers
+                .float(text, self.kind == Kind::Value)?
+                .to_bits() as i64),
+            Kind::Integer => notation.numbers.integer(text),
+            Kind::Boolean => match text.to_ascii_lowercase().as_str() {
+                "true" | "t" | "yes" | "y" | "1" => Ok(1),
+                "false" | "f" | "no" | "n" | "0" => Ok(0),
+                _ => Err(format!("{} is neither true nor false", shown(text)).into()),
+            },
+            Kind::Nanos | Kind::Millis => {
+                if self.last_time.0 != text {
+                    self.last_time.1 = notation.times.nanos(text)?;
+                    text.clone_into(&mut self.last_time.0);
+                }
+                Ok(if self.kind == Kind::Nanos {
+                    self.last_time.1
+                } else {
+                    self.last_time.1.div_euclid(1_000_000)
+                })
+            }
+        }
+    }
+
+    pub fn finish(mut self, rows: usize) -> ArrayRef {
+        self.resize(rows);
+        self.bits.shrink_to_fit();
+        let nulls = self
+            .valid
+            .contains(&false)
+            .then(|| NullBuffer::from(self.valid));
+        match self.kind {
+            Kind::Value | Kind::Float => Arc::new(Float64Array::new(
+                ScalarBuffer::new(Buffer::from_vec(self.bits), 0, rows),
+                nulls,
+            )),
+            Kind::Integer => Arc::new(Int64Array::new(self.bits.into(), nulls)),
+            Kind::Boolean => Arc::new(BooleanArray::new(
+                self.bits.iter().map(|&bit| bit != 0).collect(),
+                nulls,
+            )),
+            Kind::Nanos => Arc::new(
+                TimestampNanosecondArray::new(self.bits.into(), nulls).with_timezone("UTC"),
+            ),
+            Kind::Millis => Arc::new(
+                TimestampMillisecondArray::new(self.bits.into(), nulls).with_timezone("UTC"),
+            ),
+        }
+    }
+}

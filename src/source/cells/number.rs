@@ -1,0 +1,144 @@
+//! Numbers with either decimal mark, and with or without grouped thousands.
+
+use super::{Fault, shown};
+
+/// Every integer up to here is a double.
+const EXACT: f64 = (1_u64 << 53) as f64;
+
+/// An integer as a double, unless that would round it.
+pub fn exact_float(integer: i128) -> Result<f64, Fault> {
+    let float = integer as f64;
+    if float as i128 == integer {
+        return Ok(float);
+    }
+    Err(format!("a float64 value cannot hold the integer {integer} exactly; to round it, give the column the type float64 in types=").into())
+}
+
+/// How a file writes numbers.
+#[derive(Clone, Copy, Default)]
+pub struct Numbers {
+    /// The decimal mark, where it is known.
+    pub mark: Option<char>,
+    /// Whether 1.234 may well mean 1234 here.
+    pub wary: bool,
+}
+
+fn is_group(digits: &str) -> bool {
+    digits.len() == 3 && digits.bytes().all(|byte| byte.is_ascii_digit())
+}
+
+fn is_first_group(text: &str) -> bool {
+    let digits = text.trim_start_matches(['+', '-']);
+    (1..=3).contains(&digits.len()) && !digits.starts_with('0')
+}
+
+/// The decimal mark that a number's own text proves.
+fn evident_mark(text: &str) -> Option<char> {
+    let at = text.rfind(['.', ','])?;
+    let (last, other) = if text.as_bytes()[at] == b'.' {
+        ('.', ',')
+    } else {
+        (',', '.')
+    };
+    let (before, after) = (&text[..at], &text[at + 1..]);
+    if before.contains(last) {
+        return Some(other);
+    }
+    (before.contains(other) || !is_group(after) || !is_first_group(before)).then_some(last)
+}
+
+impl Numbers {
+    /// Learns the decimal mark from some of the file's numbers, if they agree on one.
+    pub fn settle<'a>(&mut self, sample: impl Iterator<Item = &'a str>) {
+        let is_number = |text: &&str| {
+            Self::default()
+                .plain(text)
+                .is_ok_and(|plain| plain.parse::<f64>().is_ok())
+        };
+        let mut marks = sample.filter(is_number).filter_map(evident_mark);
+        if self.mark.is_none()
+            && let Some(first) = marks.next()
+        {
+            self.mark = marks.all(|mark| mark == first).then_some(first);
+            self.wary = true;
+        }
+    }
+
+    /// `text` with a decimal point and no grouping.
+    fn plain(&self, text: &str) -> Result<String, Fault> {
+        let signed = text.replace('\u{2212}', "-");
+        let mark = match self.mark.or_else(|| evident_mark(&signed)) {
+            Some(mark) => mark,
+            None if text.contains(',') || (self.wary && text.contains('.')) => {
+                return Err(Fault::fatal(format!(
+                    "{} may have a decimal mark or grouped thousands; give decimal=\",\" or decimal=\".\" (--decimal)",
+                    shown(text)
+                )));
+            }
+            None => '.',
+        };
+        let (whole, fraction) = signed
+            .split_once(mark)
+            .map_or((&*signed, None), |(whole, rest)| (whole, Some(rest)));
+        let groups: Vec<_> = whole
+            .split(['.', ',', '\'', '\u{2019}', ' ', '\u{a0}', '\u{202f}'])
+            .collect();
+        if groups.len() > 1
+            && !(is_first_group(groups[0]) && groups[1..].iter().all(|group| is_group(group)))
+        {
+            return Err(self.not_a_number(text));
+        }
+        Ok(groups.concat() + &fraction.map_or(String::new(), |fraction| format!(".{fraction}")))
+    }
+
+    fn not_a_number(&self, text: &str) -> Fault {
+        let mark = self
+            .mark
+            .filter(|_| text.contains(['.', ',']))
+            .map(|mark| format!(" with the decimal mark \"{mark}\""));
+        format!(
+            "{} is not a number{}",
+            shown(text),
+            mark.unwrap_or_default()
+        )
+        .into()
+    }
+
+    /// A double. With `exact`, an integer that would be rounded is refused.
+    #[inline]
+    pub fn float(&self, text: &str, exact: bool) -> Result<f64, Fault> {
+        let point_is_decimal = self.mark.map_or(!self.wary, |mark| mark == '.');
+        match fast_float2::parse::<f64, _>(text) {
+            Ok(value) if value.abs() < EXACT && (point_is_decimal || !text.contains('.')) => {
+                Ok(value)
+            }
+            _ => self.unusual_float(text, exact),
+        }
+    }
+
+    fn unusual_float(&self, text: &str, exact: bool) -> Result<f64, Fault> {
+        let plain = self.plain(text)?;
+        let value: f64 = fast_float2::parse(&plain).map_err(|_| self.not_a_number(text))?;
+        if value.is_infinite() && plain.contains(|digit: char| digit.is_ascii_digit()) {
+            return Err(format!("{} is too large for a float64", shown(text)).into());
+        }
+        match plain.parse() {
+            Ok(integer) if exact && integer != 0 => exact_float(integer),
+            _ => Ok(value),
+        }
+    }
+
+    /// An integer; 3.0 is one.
+    pub fn integer(&self, text: &str) -> Result<i64, Fault> {
+        text.parse().or_else(|_| {
+            let plain = self.plain(text)?;
+            let whole = plain
+                .split_once('.')
+                .filter(|(_, rest)| rest.bytes().all(|digit| digit == b'0'));
+            let whole = whole.map_or(&*plain, |(whole, _)| whole);
+            whole
+                .parse()
+                .map_err(|_| format!("{} is not a 64-bit integer", shown(text)).into())
+        })
+    }
+}

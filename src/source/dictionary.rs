@@ -1,0 +1,128 @@
+//! Distinct texts, numbered in order of first sight.
+
+use std::hash::{BuildHasher, Hasher};
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, DictionaryArray, Int32Array, StringArray};
+use arrow::buffer::{BooleanBuffer, NullBuffer, OffsetBuffer};
+use arrow::datatypes::DataType;
+use foldhash::fast::RandomState;
+use hashbrown::HashTable;
+
+use crate::Result;
+
+/// The code of a row that has no text.
+pub(super) const NULL: i32 = -1;
+
+/// The type of every text column that a source gives.
+pub(super) fn text_type() -> DataType {
+    DataType::Dictionary(Box::new(DataType::Int32), Box::new(DataType::Utf8))
+}
+
+/// A column with one text, or null, in every row.
+pub(super) fn constant(text: Option<&str>, rows: usize) -> Result<ArrayRef> {
+    let mut dictionary = Dictionary::default();
+    let code = text.map_or(NULL, |text| dictionary.code(text));
+    dictionary.into_column(vec![code; rows])
+}
+
+/// The texts of one block, which is far smaller than the 2 GiB that the offsets can address.
+pub(super) struct Dictionary {
+    bytes: Vec<u8>,
+    offsets: Vec<i32>,
+    codes: HashTable<i32>,
+    hasher: RandomState,
+    last: i32,
+}
+
+impl Default for Dictionary {
+    fn default() -> Self {
+        Self {
+            bytes: Vec::new(),
+            offsets: vec![0],
+            codes: HashTable::new(),
+            hasher: RandomState::default(),
+            last: NULL,
+        }
+    }
+}
+
+#[inline]
+fn entry<'a>(bytes: &'a [u8], offsets: &[i32], code: i32) -> &'a [u8] {
+    &bytes[offsets[code as usize] as usize..offsets[code as usize + 1] as usize]
+}
+
+#[inline]
+fn hash(hasher: &RandomState, bytes: &[u8]) -> u64 {
+    let mut state = hasher.build_hasher();
+    state.write(bytes);
+    state.finish()
+}
+
+impl Dictionary {
+    pub fn len(&self) -> usize {
+        self.offsets.len() - 1
+    }
+
+    #[inline]
+    pub fn get(&self, code: i32) -> &[u8] {
+        entry(&self.bytes, &self.offsets, code)
+    }
+
+    #[inline]
+    pub fn find(&self, text: &str) -> Option<i32> {
+        let text = text.as_bytes();
+        self.codes
+            .find(hash(&self.hasher, text), |&code| self.get(code) == text)
+            .copied()
+    }
+
+    /// The code of `text`; the next free one if it is new. Telemetry comes in runs, so the last
+    /// answer is tried first.
+    #[inline]
+    pub fn code(&mut self, text: &str) -> i32 {
+        if self.last == NULL || self.get(self.last) != text.as_bytes() {
+            self.last = self.find(text).unwrap_or_else(|| self.insert(text));
+        }
+        self.last
+    }
+
+    #[inline(never)]
+    fn insert(&mut self, text: &str) -> i32 {
+        let code = self.len() as i32;
+        let Self {
+            bytes,
+            offsets,
+            codes,
+            hasher,
+            ..
+        } = self;
+        bytes.extend_from_slice(text.as_bytes());
+        offsets.push(bytes.len() as i32);
+        codes.insert_unique(hash(hasher, text.as_bytes()), code, |&code| {
+            hash(hasher, entry(bytes, offsets, code))
+        });
+        code
+    }
+
+    /// The column whose rows have these codes.
+    pub fn into_column(mut self, mut codes: Vec<i32>) -> Result<ArrayRef> {
+        let nulls = codes.contains(&NULL).then(|| {
+            let valid = BooleanBuffer::collect_bool(codes.len(), |row| codes[row] != NULL);
+            codes.iter_mut().for_each(|code| *code = (*code).max(0));
+            NullBuffer::new(valid)
+        });
+        codes.shrink_to_fit();
+        self.bytes.shrink_to_fit();
+        self.offsets.shrink_to_fit();
+        let values = StringArray::try_new(
+            OffsetBuffer::new(self.offsets.into()),
+            self.bytes.into(),
+            None,
+        )?;
+        Ok(Arc::new(DictionaryArray::try_new(
+            Int32Array::new(codes.into(), nulls),
+            Arc::new(values),
+        )?))
+    }
+}

@@ -1,0 +1,246 @@
+//! From paths, folders, globs and URLs to files.
+
+use std::collections::HashSet;
+use std::time::UNIX_EPOCH;
+
+use globset::{GlobBuilder, GlobMatcher};
+use percent_encoding::percent_decode_str;
+use serde::{Deserialize, Serialize};
+
+use super::rejects;
+use crate::storage::{Entry, Location, StorageOptions};
+use crate::{Error, Job, Result};
+
+const WILDCARDS: [char; 4] = ['*', '?', '[', '{'];
+/// Endings of files that lie beside data, or that are still being written.
+const NOT_DATA: [&str; 12] = [
+    ".crc",
+    ".md5",
+    ".sha1",
+    ".sha256",
+    ".md",
+    ".html",
+    ".pdf",
+    ".png",
+    ".ipynb",
+    ".tmp",
+    ".part",
+    ".crdownload",
+];
+const HIVE_NULL: &str = "__HIVE_DEFAULT_PARTITION__";
+
+/// A file as it was when it was listed.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct SourceFile {
+    /// Its absolute path or URL.
+    pub path: String,
+    /// Its length in bytes.
+    pub size_bytes: u64,
+    /// Text that changes whenever the file is written.
+    pub version: String,
+}
+
+impl From<&Entry> for SourceFile {
+    fn from(entry: &Entry) -> Self {
+        let modified = entry
+            .modified
+            .duration_since(UNIX_EPOCH)
+            .unwrap_or_default()
+            .as_nanos();
+        let mark = entry
+            .version
+            .clone()
+            .or_else(|| inode_change(&entry.location))
+            .unwrap_or_default();
+        Self {
+            path: entry.location.to_string(),
+            size_bytes: entry.size,
+            version: format!("{}-{modified}-{mark}", entry.size),
+        }
+    }
+}
+
+/// Copying tools restore a file's time of modification, but cannot set this one.
+#[cfg(unix)]
+fn inode_change(location: &Location) -> Option<String> {
+    use std::os::unix::fs::MetadataExt;
+    let metadata = location.local_path()?.metadata().ok()?;
+    Some(format!("{}.{}", metadata.ctime(), metadata.ctime_nsec()))
+}
+
+#[cfg(not(unix))]
+fn inode_change(_location: &Location) -> Option<String> {
+    None
+}
+
+impl SourceFile {
+    /// The values of the `key=value` folders above the file; the innermost wins.
+    pub fn hive(&self) -> Vec<(String, Option<String>)> {
+        let decode = |text: &str| percent_decode_str(text).decode_utf8_lossy().into_owned();
+        let mut values: Vec<(String, Option<String>)> = Vec::new();
+        for (key, value) in self
+            .path
+            .rsplit(std::path::is_separator)
+            .skip(1)
+            .filter_map(|folder| folder.split_once('='))
+        {
+            let key = decode(key);
+            if !key.is_empty() && values.iter().all(|(inner, _)| *inner != key) {
+                values.insert(
+                    0,
+                    (
+                        key,
+                        (!matches!(value, "" | HIVE_NULL)).then(|| decode(value)),
+                    ),
+                );
+            }
+        }
+        values
+    }
+}
+
+fn is_hidden(part: &str) -> bool {
+    part.starts_with(['.', '_']) && !part.contains('=') || part.starts_with("~$")
+}
+
+struct Search<'a> {
+    found: Vec<Entry>,
+    job: &'a Job,
+}
+
+impl Search<'_> {
+    /// Adds a file that a folder or a pattern turned up, unless it is not data.
+    fn add(&mut self, entry: Entry) {
+        let name = entry.name.to_ascii_lowercase();
+        if name.split('/').any(is_hidden)
+            || name.ends_with(rejects::SUFFIX)
+            || name.ends_with("$folder$")
+        {
+            return;
+        }
+        match NOT_DATA.iter().find(|ending| name.ends_with(*ending)) {
+            Some(ending) => self.job.warn(format!(
+                "files that end in {ending} were passed over; name one to read it"
+            )),
+            None => self.found.push(entry),
+        }
+    }
+
+    fn folder(&mut self, folder: &Location) -> Result<()> {
+        folder
+            .list(self.job)?
+            .into_iter()
+            .for_each(|entry| self.add(entry));
+        Ok(())
+    }
+
+    /// Adds what `pattern` matches below `base`; a folder that matches brings its files.
+    fn glob(&mut self, base: &Location, pattern: &str) -> Result<()> {
+        self.job.check()?;
+        let (first, rest) = pattern.split_once('/').unwrap_or((pattern, ""));
+        // Going level by level spares the folders that cannot match.
+        let Some(path) = base.local_path().filter(|_| !first.contains("**")) else {
+            let matcher = matcher(pattern)?;
+            for entry in base.list(self.job)? {
+                let folders = entry
+                    .name
+                    .match_indices('/')
+                    .map(|(end, _)| &entry.name[..end]);
+                if folders
+                    .chain([&*entry.name])
+                    .any(|name| matcher.is_match(name))
+                {
+                    self.add(entry);
+                }
+            }
+            return Ok(());
+        };
+        if !path.is_dir() {
+            return Ok(());
+        }
+        let matcher = matcher(first)?;
+        let children = path
+            .read_dir()
+            .and_then(|children| children.map(|child| Ok(child?.file_name())).collect());
+        let mut children: Vec<_> = children.map_err(|error| Error::io(base, error))?;
+        children.sort();
+        for name in children.into_iter().filter(|name| {
+            matcher.is_match(name) && (name == first || !is_hidden(&name.to_string_lossy()))
+        }) {
+            let child = Location::local(path.join(name));
+            match child.stat(self.job)? {
+                Some(entry) if rest.is_empty() => self.add(entry),
+                Some(_) => {}
+                None if rest.is_empty() => self.folder(&child)?,
+                None => self.glob(&child, rest)?,
+            }
+        }
+        Ok(())
+    }
+
+    fn source(&mut self, text: &str, storage: &StorageOptions) -> Result<()> {
+        let location = Location::parse(text, storage)?;
+        let before = self.found.len();
+        // Windows refuses to look up a name with a wildcard.
+        let literal = match location.is_folder() {
+            true => None,
+            false => location.stat(self.job).or_else(|error| {
+                if text.contains(WILDCARDS) && location.local_path().is_some() {
+                    Ok(None)
+                } else {
+                    Err(error)
+                }
+            })?,
+        };
+        match (literal, text.find(WILDCARDS)) {
+            (Some(entry), _) => self.found.push(entry),
+            (None, Some(_)) if !location.local_path().is_some_and(|path| path.is_dir()) => {
+                let (mut base, mut parts) = (location.clone(), Vec::new());
+                while base.to_string().contains(WILDCARDS)
+                    && !base.local_path().is_some_and(|path| path.is_dir())
+                {
+                    parts.insert(0, base.file_name().to_owned());
+                    base = base.parent().ok_or_else(|| {
+                        Error::Argument(format!("{location}: a bucket's name cannot be a pattern"))
+                    })?;
+                }
+                self.glob(&base, &parts.join("/"))?;
+            }
+            (None, _) => self.folder(&location)?,
+        }
+        if self.found.len() == before {
+            return Err(Error::NotFound(format!(
+                "{location} is no file, and no data file lies in it or matches it"
+            )));
+        }
+        Ok(())
+    }
+}
+
+fn matcher(pattern: &str) -> Result<GlobMatcher> {
+    let glob = GlobBuilder::new(pattern).literal_separator(true).build();
+    Ok(glob
+        .map_err(|error| Error::Argument(error.to_string()))?
+        .compile_matcher())
+}
+
+/// The files that `sources` name, each once: in the order given, and by name within a folder.
+/// Folders and patterns leave out hidden files and markers such as `_SUCCESS`.
+pub fn list(sources: &[String], storage: &StorageOptions, job: &Job) -> Result<Vec<SourceFile>> {
+    let mut search = Search {
+        found: Vec::new(),
+        job,
+    };
+    sources
+        .iter()
+        .try_for_each(|source| search.source(source, storage))?;
+    let mut seen = HashSet::new();
+    let files = search
+        .found
+        .iter()
+        .map(|entry| (entry.location.identity(), SourceFile::from(entry)));
+    Ok(files
+        .filter(|(place, file)| seen.insert((place.clone(), file.hive())))
+        .map(|(_, file)| file)
+        .collect())
+}

@@ -1,0 +1,235 @@
+//! From a file's columns to batches: names, types, Hive values and unpivoting.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, RecordBatchOptions};
+use arrow::compute::{
+    CastOptions, cast, cast_with_options, filter_record_batch, is_not_null, kernels::cmp,
+};
+use arrow::datatypes::{self, DataType, Field, Schema};
+
+use super::ColumnType;
+use super::cells::{Cells, Kind, shown};
+use super::columns::{Column, MAX_COLUMNS, Plan, Role, fold};
+use super::dictionary::{constant, text_type};
+use crate::schema::time::ticks;
+use crate::schema::{names, types};
+use crate::{Error, Result};
+
+/// Columns whose names and types are final.
+pub(super) type Resolved = Vec<(Field, ArrayRef, bool)>;
+
+/// Casts, and refuses to round an integer or to lose a value.
+pub(super) fn cast_exactly(array: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
+    let strict = CastOptions {
+        safe: false,
+        ..CastOptions::default()
+    };
+    let from = types::value_type(array.data_type());
+    if array.data_type() == to {
+        return Ok(Arc::clone(array));
+    }
+    if *to == text_type() && !types::is_string(from) {
+        return Ok(cast(
+            &cast_with_options(array, &DataType::Utf8, &strict)?,
+            to,
+        )?);
+    }
+    let result = cast_with_options(array, to, &strict)?;
+    if (from.is_integer() && to.is_floating())
+        || (from.is_numeric() && !from.is_integer() && to.is_integer())
+    {
+        let (plain, back) = (cast(array, from)?, cast(&result, from)?);
+        if let Some(row) = cmp::distinct(&plain, &back)?.values().set_indices().next() {
+            let value = arrow::util::display::array_value_to_string(&plain, row)?;
+            return Err(Error::Source(format!(
+                "{to} cannot hold {value} exactly; give the column a type in types="
+            )));
+        }
+    }
+    Ok(result)
+}
+
+/// Parses a column of text. `first_row` counts from 0.
+fn parse(array: &ArrayRef, kind: Kind, plan: &Plan, first_row: u64) -> Result<ArrayRef> {
+    let text = cast(array, &DataType::Utf8View)?;
+    let mut cells = Cells::new(kind);
+    for (row, text) in text.as_string_view().iter().enumerate() {
+        cells
+            .read(row, text.unwrap_or_default().trim(), &plan.notation)
+            .map_err(|fault| {
+                Error::Source(format!(
+                    "row {}: {}",
+                    first_row + row as u64 + 1,
+                    fault.cause
+                ))
+            })?;
+    }
+    Ok(cells.finish(array.len()))
+}
+
+fn to_time(array: &ArrayRef, plan: &Plan, required: bool, first_row: u64) -> Result<ArrayRef> {
+    let times = &plan.notation.times;
+    let utc = |unit: datatypes::TimeUnit| DataType::Timestamp(unit, Some("UTC".into()));
+    match (
+        types::value_type(array.data_type()),
+        times.unit,
+        &times.zone,
+    ) {
+        (DataType::Timestamp(unit, None), _, Some(zone)) => {
+            let name = zone.iana_name().map(str::to_owned).or_else(|| {
+                let minutes = zone.to_fixed_offset().ok()?.seconds() / 60;
+                Some(format!(
+                    "{}{:02}:{:02}",
+                    if minutes < 0 { '-' } else { '+' },
+                    minutes.abs() / 60,
+                    minutes.abs() % 60
+                ))
+            });
+            cast_exactly(
+                &cast_exactly(array, &DataType::Timestamp(*unit, name.map(Into::into)))?,
+                &utc(*unit),
+            )
+        }
+        (integer, Some(unit), _) if integer.is_integer() && required => {
+            Ok(cast(&ticks(array)?, &utc(unit.into()))?)
+        }
+        (other, ..) if (other.is_floating() || required) && other.is_numeric() => {
+            parse(array, Kind::Nanos, plan, first_row)
+        }
+        _ => Ok(Arc::clone(array)),
+    }
+}
+
+/// Gives a column of a typed file the type that its role asks for. Types that the user did not
+/// mention stay as they are, save that text never serves as a time or a value.
+fn convert(
+    raw: &str,
+    array: &ArrayRef,
+    column: &Column,
+    plan: &Plan,
+    first_row: u64,
+) -> Result<ArrayRef> {
+    let given = plan.given_type(raw);
+    match column.role {
+        Role::Typed(Kind::Value) if !column.is_metric && !plan.has_time() => Ok(Arc::clone(array)),
+        Role::Typed(kind) if types::is_string(array.data_type()) => {
+            parse(array, kind, plan, first_row)
+        }
+        Role::Typed(Kind::Nanos) => {
+            let has_unit =
+                plan.notation.times.unit.is_some() && column.name != names::TIMESTAMP_SECS;
+            to_time(
+                array,
+                plan,
+                given == Some(ColumnType::Timestamp) || has_unit,
+                first_row,
+            )
+        }
+        Role::Typed(Kind::Value) if column.is_metric => cast_exactly(array, &DataType::Float64),
+        Role::Typed(Kind::Float) => Ok(cast(array, &DataType::Float64)?),
+        Role::Typed(Kind::Integer) if given.is_some() => cast_exactly(array, &DataType::Int64),
+        Role::Typed(Kind::Boolean) => cast_exactly(array, &DataType::Boolean),
+        Role::Verbatim => cast_exactly(array, &text_type()),
+        _ => Ok(Arc::clone(array)),
+    }
+}
+
+/// Applies the options to columns that come with their own names and types.
+pub(super) fn resolve(
+    columns: Vec<(Field, ArrayRef)>,
+    plan: &Plan,
+    first_row: u64,
+) -> Result<Resolved> {
+    let mut resolved = Resolved::new();
+    for (field, array) in columns {
+        let column = plan.column(field.name(), false, field.data_type().is_numeric());
+        if column.role != Role::Dropped {
+            let array = convert(field.name(), &array, &column, plan, first_row)
+                .map_err(|error| error.context(format!("column {}", shown(field.name()))))?;
+            let field = if array.data_type() == field.data_type() {
+                field
+            } else {
+                field_of(field.name(), &array)
+            };
+            resolved.push((field.with_name(column.name), array, column.is_metric));
+        }
+    }
+    Ok(resolved)
+}
+
+pub(super) fn field_of(name: &str, array: &ArrayRef) -> Field {
+    Field::new(name, array.data_type().clone(), true)
+}
+
+fn batch(columns: Resolved, rows: usize) -> Result<RecordBatch> {
+    if columns.len() > MAX_COLUMNS {
+        return Err(Error::Limit(format!(
+            "it has {} columns, and the limit is {MAX_COLUMNS}",
+            columns.len()
+        )));
+    }
+    let mut seen = HashSet::new();
+    if let Some((field, ..)) = columns
+        .iter()
+        .find(|(field, ..)| !seen.insert(field.name()))
+    {
+        return Err(Error::Source(format!(
+            "two columns are named {}; use rename= or drop= on one",
+            shown(field.name())
+        )));
+    }
+    let (fields, arrays): (Vec<_>, _) = columns
+        .into_iter()
+        .map(|(field, array, _)| (field, array))
+        .unzip();
+    let options = RecordBatchOptions::new().with_row_count(Some(rows));
+    Ok(RecordBatch::try_new_with_options(
+        Arc::new(Schema::new(fields)),
+        arrays,
+        &options,
+    )?)
+}
+
+/// Adds the Hive values that the file itself lacks, and unpivots: one batch per metric, which
+/// share their tag arrays. An empty cell is no point.
+pub(super) fn batches(
+    mut columns: Resolved,
+    rows: usize,
+    hive: &[(String, Option<String>)],
+    plan: &Plan,
+) -> Result<Vec<RecordBatch>> {
+    for (key, value) in hive {
+        let array = constant(value.as_deref(), rows)?;
+        let mut column = resolve(vec![(field_of(key, &array), array)], plan, 0)?;
+        column.retain(|(new, ..)| {
+            columns
+                .iter()
+                .all(|(field, ..)| fold(field.name()) != fold(new.name()))
+        });
+        columns.extend(column);
+    }
+    if !plan.unpivots() {
+        return Ok(vec![batch(columns, rows)?]);
+    }
+    let (metrics, tags): (Resolved, Resolved) =
+        columns.into_iter().partition(|(.., is_metric)| *is_metric);
+    if metrics.is_empty() && rows > 0 {
+        return Err(Error::Source(
+            "unpivot matches none of its numeric columns".to_owned(),
+        ));
+    }
+    let points = metrics.into_iter().map(|(field, values, _)| {
+        let (name, values) = (
+            constant(Some(field.name()), rows)?,
+            cast_exactly(&values, &DataType::Float64)?,
+        );
+        let present = is_not_null(&values)?;
+        let mut columns = vec![(field_of(names::METRIC_NAME, &name), name, false)];
+        columns.extend(tags.iter().cloned());
+        columns.push((field_of(names::VALUE, &values), values, false));
+        Ok(filter_record_batch(&batch(columns, rows)?, &present)?)
+    });
+    points.collect()
+}

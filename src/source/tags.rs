@@ -1,0 +1,207 @@
+//! Sets of tags, stored once each, and their expansion into dictionary columns.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, MapBuilder, MapFieldNames, StringBuilder};
+use parking_lot::Mutex;
+
+use super::dictionary::{Dictionary, NULL};
+use crate::Result;
+use crate::schema::names;
+
+/// How many tag keys get a column, beside those that are asked for by name.
+const KEY_COLUMNS: usize = 256;
+const LEADING: [&str; 3] = [names::METRIC_NAME, names::METRIC_TYPE, names::METRIC_UNIT];
+
+/// Columns by name.
+pub type Columns = Vec<(String, ArrayRef)>;
+
+/// Which tag keys have a column: first come, first served. The rest live in the `attributes` map.
+/// Clones share their decisions.
+#[derive(Clone)]
+pub struct Homes(Arc<Mutex<HashSet<String>>>, usize);
+
+impl Homes {
+    /// Gives each of `wanted` a column, and leaves room for 256 more less the `taken` ones.
+    pub fn new(wanted: impl IntoIterator<Item = String>, taken: &[String]) -> Self {
+        let mut columns: HashSet<_> = wanted
+            .into_iter()
+            .chain(LEADING.map(String::from))
+            .collect();
+        let limit = columns.len() + KEY_COLUMNS;
+        columns.extend(taken.iter().cloned());
+        Self(Arc::new(Mutex::new(columns)), limit)
+    }
+
+    /// For each key of `tags`, whether it has a column.
+    pub fn settle(&self, tags: &TagSets) -> Vec<bool> {
+        let mut columns = self.0.lock();
+        let has_column = |key: &Key| {
+            columns.contains(&key.name)
+                || (columns.len() < self.1 && columns.insert(key.name.clone()))
+        };
+        tags.keys.iter().map(has_column).collect()
+    }
+}
+
+pub(super) fn string_map() -> MapBuilder<StringBuilder, StringBuilder> {
+    let names = MapFieldNames {
+        entry: "entries".into(),
+        key: "key".into(),
+        value: "value".into(),
+    };
+    MapBuilder::new(Some(names), StringBuilder::new(), StringBuilder::new())
+}
+
+struct Key {
+    name: String,
+    values: Dictionary,
+    /// Where in `entries` this key was last put.
+    slot: usize,
+}
+
+/// A key and a value, as numbers that one [`TagSets`] gave out.
+#[derive(Clone, Copy)]
+pub struct Tag {
+    key: u32,
+    value: i32,
+}
+
+/// Sets of tags, built one after another.
+#[derive(Default)]
+pub struct TagSets {
+    names: Dictionary,
+    keys: Vec<Key>,
+    entries: Vec<Tag>,
+    ends: Vec<usize>,
+}
+
+impl TagSets {
+    /// The number of the key whose column is `name`.
+    pub fn key(&mut self, name: &str) -> u32 {
+        let key = self.names.code(name) as usize;
+        if key == self.keys.len() {
+            self.keys.push(Key {
+                name: name.to_owned(),
+                values: Dictionary::default(),
+                slot: usize::MAX,
+            });
+        }
+        key as u32
+    }
+
+    /// A tag that can be put in many sets.
+    #[inline]
+    pub fn tag(&mut self, key: u32, value: &str) -> Tag {
+        Tag {
+            key,
+            value: self.keys[key as usize].values.code(value),
+        }
+    }
+
+    fn start(&self) -> usize {
+        self.ends.last().copied().unwrap_or(0)
+    }
+
+    /// Whether the open set has this key.
+    #[inline]
+    pub fn has(&self, key: u32) -> bool {
+        let slot = self.keys[key as usize].slot;
+        slot >= self.start() && self.entries.get(slot).is_some_and(|tag| tag.key == key)
+    }
+
+    /// Puts a tag in the open set. False if it replaced one of the same key.
+    #[inline]
+    pub fn put(&mut self, tag: Tag) -> bool {
+        let is_new = !self.has(tag.key);
+        let slot = &mut self.keys[tag.key as usize].slot;
+        if is_new {
+            *slot = self.entries.len();
+            self.entries.push(tag);
+        } else {
+            self.entries[*slot] = tag;
+        }
+        is_new
+    }
+
+    /// [`TagSets::tag`], then [`TagSets::put`].
+    #[inline]
+    pub fn push(&mut self, key: u32, value: &str) -> bool {
+        let tag = self.tag(key, value);
+        self.put(tag)
+    }
+
+    /// Closes the open set and returns its number.
+    pub fn end_set(&mut self) -> u32 {
+        self.ends.push(self.entries.len());
+        self.ends.len() as u32 - 1
+    }
+
+    /// Empties the open set.
+    pub fn abandon_set(&mut self) {
+        self.entries.truncate(self.start());
+    }
+
+    fn set(&self, set: usize) -> &[Tag] {
+        &self.entries[set.checked_sub(1).map_or(0, |before| self.ends[before])..self.ends[set]]
+    }
+
+    /// The columns of rows that have the sets `rows`. `has_column` comes from [`Homes::settle`].
+    pub fn into_columns(self, rows: &[u32], has_column: &[bool]) -> Result<Columns> {
+        let mut by_set = vec![Vec::new(); self.keys.len()];
+        let mut overflows = false;
+        for set in 0..self.ends.len() {
+            for tag in self.set(set) {
+                let codes = &mut by_set[tag.key as usize];
+                if !has_column[tag.key as usize] {
+                    overflows = true;
+                    continue;
+                }
+                if codes.is_empty() {
+                    codes.resize(self.ends.len(), NULL);
+                }
+                codes[set] = tag.value;
+            }
+        }
+        let overflow = overflows
+            .then(|| self.overflow(rows, has_column))
+            .transpose()?;
+        let mut columns = Columns::new();
+        for (key, codes) in self
+            .keys
+            .into_iter()
+            .zip(by_set)
+            .filter(|(_, codes)| !codes.is_empty())
+        {
+            let codes = rows.iter().map(|&set| codes[set as usize]).collect();
+            columns.push((key.name, key.values.into_column(codes)?));
+        }
+        columns.sort_by_key(|(name, _)| {
+            LEADING
+                .iter()
+                .position(|leading| leading == name)
+                .unwrap_or(LEADING.len())
+        });
+        columns.extend(overflow.map(|map| (names::ATTRIBUTES.to_owned(), map)));
+        Ok(columns)
+    }
+
+    fn overflow(&self, rows: &[u32], has_column: &[bool]) -> Result<ArrayRef> {
+        let mut map = string_map();
+        for &set in rows {
+            for tag in self
+                .set(set as usize)
+                .iter()
+                .filter(|tag| !has_column[tag.key as usize])
+            {
+                let key = &self.keys[tag.key as usize];
+                map.keys().append_value(&key.name);
+                map.values()
+                    .append_value(String::from_utf8_lossy(key.values.get(tag.value)));
+            }
+            map.append(true)?;
+        }
+        Ok(Arc::new(map.finish()))
+    }
+}

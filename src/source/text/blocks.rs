@@ -1,0 +1,123 @@
+//! A stream of text, cut into blocks of whole lines.
+
+use std::io::Read;
+
+use memchr::{memchr, memchr_iter, memrchr};
+
+use crate::{Error, Result};
+
+/// Small, since files are opened just to see their columns.
+const HEAD_BYTES: usize = 1 << 20;
+pub const BLOCK_BYTES: usize = 4 << 20;
+/// The longest line or record, after decompression.
+pub const MAX_RECORD_BYTES: usize = 64 << 20;
+
+pub fn too_long(line: u64) -> Error {
+    Error::Limit(format!(
+        "line {line}: the record that starts here is over the limit of {} MiB; close its quote or bracket, or write one record per line",
+        MAX_RECORD_BYTES >> 20
+    ))
+}
+
+pub fn count_lines(text: &[u8]) -> u64 {
+    memchr_iter(b'\n', text).count() as u64
+}
+
+#[derive(Default)]
+pub struct Block {
+    pub text: String,
+    /// The number of its first line, from 1.
+    pub line: u64,
+    pub is_last: bool,
+    /// Lines that are not UTF-8, with their numbers. In `text` they are blank.
+    pub undecodable: Vec<(u64, Vec<u8>)>,
+}
+
+impl Block {
+    /// Drops the first `bytes` of the text.
+    pub fn advance(&mut self, bytes: usize) {
+        self.line += count_lines(&self.text.as_bytes()[..bytes]);
+        self.text.drain(..bytes);
+    }
+
+    fn decode(bytes: Vec<u8>, line: u64, is_last: bool) -> Self {
+        let mut undecodable = Vec::new();
+        let text = String::from_utf8(bytes).unwrap_or_else(|error| {
+            let lines = error
+                .as_bytes()
+                .split_inclusive(|&byte| byte == b'\n')
+                .zip(line..);
+            let decoded = lines.map(|(bytes, line)| {
+                str::from_utf8(bytes).unwrap_or_else(|_| {
+                    undecodable.push((line, bytes.trim_ascii_end().to_vec()));
+                    "\n"
+                })
+            });
+            decoded.collect()
+        });
+        Self {
+            text,
+            line,
+            is_last,
+            undecodable,
+        }
+    }
+}
+
+pub struct Blocks {
+    input: Box<dyn Read + Send>,
+    /// The start of a line that the last block did not finish.
+    rest: Vec<u8>,
+    line: u64,
+    size: usize,
+    ended: bool,
+}
+
+impl Blocks {
+    pub fn new(input: Box<dyn Read + Send>) -> Self {
+        Self {
+            input,
+            rest: Vec::new(),
+            line: 1,
+            size: HEAD_BYTES,
+            ended: false,
+        }
+    }
+
+    /// The next block. There is always a last one, which may be empty.
+    pub fn next(&mut self) -> Result<Option<Block>> {
+        if self.ended {
+            return Ok(None);
+        }
+        let mut bytes = std::mem::take(&mut self.rest);
+        let end = loop {
+            let start = bytes.len();
+            bytes.reserve(self.size);
+            self.ended = (&mut self.input)
+                .take(self.size as u64)
+                .read_to_end(&mut bytes)?
+                < self.size;
+            let fresh = &mut bytes[start..];
+            // Spreadsheets on a Mac still end lines with a carriage return alone.
+            if memchr(b'\n', fresh).is_none() && memchr(b'\r', fresh).is_some() {
+                fresh
+                    .iter_mut()
+                    .filter(|byte| **byte == b'\r')
+                    .for_each(|byte| *byte = b'\n');
+            }
+            if start + memchr(b'\n', fresh).unwrap_or(fresh.len()) > MAX_RECORD_BYTES {
+                return Err(too_long(self.line));
+            }
+            match memrchr(b'\n', fresh) {
+                _ if self.ended => break bytes.len(),
+                Some(at) => break start + at + 1,
+                None => {}
+            }
+        };
+        self.rest = bytes.split_off(end);
+        self.size = BLOCK_BYTES;
+        let line = self.line;
+        self.line += count_lines(&bytes);
+        Ok(Some(Block::decode(bytes, line, self.ended)))
+    }
+}

@@ -1,0 +1,145 @@
+//! Records and cells of separated values. A broken quote is reported, never read past.
+
+use std::borrow::Cow;
+
+/// A cell without its quotes.
+pub struct Cell<'a> {
+    pub text: Cow<'a, str>,
+    pub quoted: bool,
+}
+
+impl Cell<'_> {
+    /// The text without the spaces around it.
+    #[inline]
+    pub fn trimmed(&self) -> &str {
+        let is_solid = |byte: Option<&u8>| byte.is_some_and(u8::is_ascii_graphic);
+        let bytes = self.text.as_bytes();
+        if is_solid(bytes.first()) && is_solid(bytes.last()) {
+            &self.text
+        } else {
+            self.text.trim()
+        }
+    }
+}
+
+/// Why a record cannot be split.
+pub enum Broken {
+    /// The text ends inside a quote.
+    Unclosed,
+    /// More follows a closing quote in its cell.
+    AfterQuote,
+    /// There are more cells than a file may have columns.
+    TooWide,
+}
+
+/// The first `a` or `b` from `at` on, else the length. Cells are too short for `memchr`'s set-up
+/// to pay, so this tests eight bytes at a time in a register.
+#[inline]
+fn find(bytes: &[u8], mut at: usize, a: u8, b: u8) -> usize {
+    const ONES: u64 = u64::from_le_bytes([1; 8]);
+    let zero_bytes = |word: u64| word.wrapping_sub(ONES) & !word & (ONES << 7);
+    while let Some(chunk) = bytes[at..].first_chunk() {
+        let word = u64::from_le_bytes(*chunk);
+        let hits =
+            zero_bytes(word ^ (ONES * u64::from(a))) | zero_bytes(word ^ (ONES * u64::from(b)));
+        if hits != 0 {
+            return at + hits.trailing_zeros() as usize / 8;
+        }
+        at += 8;
+    }
+    bytes[at..]
+        .iter()
+        .position(|&byte| byte == a || byte == b)
+        .map_or(bytes.len(), |found| at + found)
+}
+
+/// Splits text at an ASCII delimiter.
+#[derive(Clone, Copy)]
+pub struct Splitter<'a> {
+    pub text: &'a str,
+    pub delimiter: u8,
+    pub is_last: bool,
+}
+
+impl<'a> Splitter<'a> {
+    /// Fills `cells` with the record at `at`, and returns where the next one starts.
+    #[inline]
+    pub fn record(&self, mut at: usize, cells: &mut Vec<Cell<'a>>) -> Result<usize, Broken> {
+        let bytes = self.text.as_bytes();
+        cells.clear();
+        while cells.len() <= crate::source::columns::MAX_COLUMNS {
+            let mut first = at;
+            while bytes.get(first) == Some(&b' ') && self.delimiter != b' ' {
+                first += 1;
+            }
+            let (cell, end) = match bytes.get(first) {
+                Some(b'"') => match self.quoted(first + 1) {
+                    // Many writers of tab-separated text never quote, so a quote may be content.
+                    Err(Broken::AfterQuote) if self.delimiter == b'\t' => self.bare(at),
+                    Err(_) if self.delimiter == b'\t' && self.is_last => self.bare(at),
+                    other => other?,
+                },
+                _ => self.bare(at),
+            };
+            cells.push(cell);
+            if bytes.get(end) != Some(&self.delimiter) {
+                return Ok(bytes.len().min(end + 1));
+            }
+            at = end + 1;
+        }
+        Err(Broken::TooWide)
+    }
+
+    #[inline]
+    fn bare(&self, at: usize) -> (Cell<'a>, usize) {
+        let end = find(self.text.as_bytes(), at, self.delimiter, b'\n');
+        (
+            Cell {
+                text: self.text[at..end].into(),
+                quoted: false,
+            },
+            end,
+        )
+    }
+
+    #[inline]
+    fn quoted(&self, start: usize) -> Result<(Cell<'a>, usize), Broken> {
+        let bytes = self.text.as_bytes();
+        let (mut close, mut doubled) = (find(bytes, start, b'"', b'"'), false);
+        while bytes.get(close + 1) == Some(&b'"') {
+            (close, doubled) = (find(bytes, close + 2, b'"', b'"'), true);
+        }
+        if close == bytes.len() {
+            return Err(Broken::Unclosed);
+        }
+        let mut end = close + 1;
+        while let Some(&byte) = bytes
+            .get(end)
+            .filter(|&&byte| byte != self.delimiter && byte != b'\n')
+        {
+            if !byte.is_ascii_whitespace() {
+                return Err(Broken::AfterQuote);
+            }
+            end += 1;
+        }
+        let text = &self.text[start..close];
+        Ok((
+            Cell {
+                text: if doubled {
+                    text.replace("\"\"", "\"").into()
+                } else {
+                    text.into()
+                },
+                quoted: true,
+            },
+            end,
+        ))
+    }
+
+    /// Where the line after the one at `at` starts.
+    pub fn next_line(&self, at: usize) -> usize {
+        self.text[at..]
+            .find('\n')
+            .map_or(self.text.len(), |end| at + end + 1)
+    }
+}

@@ -1,0 +1,234 @@
+//! JSON Lines. Nested objects become columns with dotted names; arrays stay JSON text.
+
+pub mod records;
+
+use serde_json::value::RawValue;
+
+use self::records::{Members, Text, cause, each, first};
+use super::blocks::Block;
+use super::rows::Rows;
+use super::{Faults, Parsed, Parser};
+use crate::Result;
+use crate::schema::names;
+use crate::series::column_of_label;
+use crate::source::cells::{Cells, Fault, Notation, Numbers, shown};
+use crate::source::columns::{MAX_COLUMNS, Plan, Role, fold};
+use crate::source::dictionary::Dictionary;
+
+/// How deep objects may nest.
+const MAX_DEPTH: usize = 32;
+/// Top-level objects whose members are tags under their own names.
+const TAG_OBJECTS: [&str; 3] = ["labels", "tags", names::ATTRIBUTES];
+/// How much of a file is searched for the name of its time.
+const SAMPLE_BYTES: usize = 64 << 10;
+
+pub struct JsonLines {
+    plan: Plan,
+    /// For numbers outside quotes, which always have a decimal point.
+    strict: Notation,
+}
+
+impl JsonLines {
+    pub fn new(head: &Block, plan: &mut Plan) -> Self {
+        let (mut seen, mut budget) = (Vec::new(), SAMPLE_BYTES);
+        each(&head.text, true, &mut Faults::new(false), |text| {
+            let (Members(members), length) = first(text)?;
+            seen.extend(members.into_iter().map(|(key, value)| {
+                (key.0.into_owned(), value.get().trim_matches('"').to_owned())
+            }));
+            budget = budget.saturating_sub(length);
+            Ok((
+                length,
+                if budget == 0 {
+                    Err("enough".into())
+                } else {
+                    Ok(())
+                },
+            ))
+        });
+        plan.choose_time(
+            &seen.iter().map(|(key, _)| &**key).collect::<Vec<_>>(),
+            None,
+        );
+        let mut plan = plan.clone();
+        let times: Vec<_> = seen
+            .iter()
+            .filter(|(key, _)| plan.is_time(key))
+            .map(|(_, text)| &**text)
+            .collect();
+        plan.notation.times.settle(times.into_iter());
+        let strict = Notation {
+            numbers: Numbers {
+                mark: Some('.'),
+                wary: false,
+            },
+            ..plan.notation.clone()
+        };
+        Self { plan, strict }
+    }
+}
+
+#[derive(Clone, Copy)]
+enum Slot {
+    Tag(u32),
+    Typed(usize),
+    Dropped,
+}
+
+struct Objects<'a> {
+    parser: &'a JsonLines,
+    rows: Rows,
+    /// Each key's path, and where its values go.
+    paths: Dictionary,
+    slots: Vec<Slot>,
+}
+
+impl Objects<'_> {
+    /// Where a key's values go. Its first value tells whether a pattern may unpivot it.
+    fn slot(&mut self, path: &str, first_value: &str) -> Result<Slot, Fault> {
+        if let Some(index) = self.paths.find(path) {
+            return Ok(self.slots[index as usize]);
+        }
+        let plan = &self.parser.plan;
+        let column = plan.column(
+            path,
+            true,
+            Cells::may_be_number(first_value.trim_matches('"'), &plan.notation),
+        );
+        let slot = match column.role {
+            Role::Typed(kind) => Slot::Typed(self.rows.column(&column.name, kind)),
+            Role::Dropped => Slot::Dropped,
+            Role::Plain | Role::Verbatim => Slot::Tag(self.rows.tags.key(&column.name)),
+        };
+        if matches!(slot, Slot::Typed(MAX_COLUMNS..)) {
+            return Err(Fault::fatal(format!(
+                "there are more columns than the limit of {MAX_COLUMNS}"
+            )));
+        }
+        self.paths.code(path);
+        self.slots.push(slot);
+        Ok(slot)
+    }
+
+    fn is_set(&mut self, slot: Slot) -> bool {
+        match slot {
+            Slot::Tag(key) => self.rows.tags.has(key),
+            Slot::Typed(column) => self.rows.len() < self.rows.cells(column).len(),
+            Slot::Dropped => false,
+        }
+    }
+
+    fn member(&mut self, path: &str, value: &RawValue, depth: usize) -> Result<(), Fault> {
+        let raw = value.get();
+        if raw == "null" {
+            return Ok(());
+        }
+        let slot = self.slot(path, raw)?;
+        if matches!(slot, Slot::Dropped) {
+            return Ok(());
+        }
+        if raw.starts_with('{') && self.parser.plan.given_type(path).is_none() {
+            if depth == MAX_DEPTH {
+                return Err(format!("objects nest deeper than the limit of {MAX_DEPTH}").into());
+            }
+            return members(raw)?.iter().try_for_each(|(key, value)| {
+                self.member(&format!("{path}.{}", key.0), value, depth + 1)
+            });
+        }
+        if self.is_set(slot) {
+            return Err(format!("the key {} appears twice", shown(path)).into());
+        }
+        let unescaped: Text;
+        let (text, notation) = match raw
+            .strip_prefix('"')
+            .and_then(|rest| rest.strip_suffix('"'))
+        {
+            Some(text) if !text.contains('\\') => (text, &self.parser.plan.notation),
+            Some(_) => {
+                unescaped = serde_json::from_str(raw)
+                    .map_err(|error| Fault::from(cause(&error)).in_column(path))?;
+                (&*unescaped.0, &self.parser.plan.notation)
+            }
+            None => (raw, &self.parser.strict),
+        };
+        let row = self.rows.len();
+        match slot {
+            Slot::Tag(_)
+                if raw.starts_with(|c: char| c.is_ascii_digit())
+                    && depth == 1
+                    && self.parser.plan.is_metric_named(path) =>
+            {
+                return Err(Fault::fatal(format!(
+                    "{} holds both text and numbers; name it in keep= or in unpivot=",
+                    shown(path)
+                )));
+            }
+            Slot::Tag(key) => drop(self.rows.tags.push(key, text)),
+            Slot::Typed(column) => self
+                .rows
+                .cells(column)
+                .read(row, text.trim(), notation)
+                .map_err(|fault| fault.in_column(path))?,
+            Slot::Dropped => {}
+        }
+        Ok(())
+    }
+
+    fn object(&mut self, object: &[(Text, &RawValue)]) -> Result<(), Fault> {
+        let holds_tags = |key: &Text, value: &RawValue| {
+            value.get().starts_with('{') && TAG_OBJECTS.contains(&&*fold(&key.0))
+        };
+        for (key, value) in object.iter().filter(|(key, value)| !holds_tags(key, value)) {
+            self.member(key.0.trim(), value, 1)?;
+        }
+        for (outer, value) in object.iter().filter(|(key, value)| holds_tags(key, value)) {
+            if matches!(self.slot(&outer.0, value.get())?, Slot::Dropped) {
+                continue;
+            }
+            for (key, value) in members(value.get())? {
+                let name = column_of_label(&key.0);
+                let slot = self.slot(&name, "a tag")?;
+                let is_taken = self.is_set(slot);
+                self.member(
+                    &if is_taken {
+                        format!("{}.{}", outer.0, key.0).into()
+                    } else {
+                        name
+                    },
+                    value,
+                    2,
+                )?;
+            }
+        }
+        let set = self.rows.tags.end_set();
+        self.rows.end_row(set);
+        Ok(())
+    }
+}
+
+fn members(object: &str) -> Result<Vec<(Text<'_>, &RawValue)>, Fault> {
+    serde_json::from_str(object)
+        .map(|Members(members)| members)
+        .map_err(|error| cause(&error).into())
+}
+
+impl Parser for JsonLines {
+    fn parse(&self, text: &str, is_last: bool, faults: &mut Faults) -> Result<Parsed> {
+        let mut objects = Objects {
+            parser: self,
+            rows: Rows::default(),
+            paths: Dictionary::default(),
+            slots: Vec::new(),
+        };
+        let unfinished = each(text, is_last, faults, |text| {
+            let (Members(object), length) = first(text)?;
+            Ok((
+                length,
+                objects
+                    .object(&object)
+                    .inspect_err(|_| objects.rows.truncate(objects.rows.len())),
+            ))
+        });
+        objects.rows.finish(unfinished)
+    }
+}

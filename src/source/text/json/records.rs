@@ -1,0 +1,143 @@
+//! A sequence of JSON objects: one a line, spread over lines, or the items of one array.
+
+use std::borrow::Cow;
+use std::fmt;
+use std::sync::LazyLock;
+
+use regex::{Captures, Regex};
+use serde::de::{Deserialize, Deserializer, MapAccess, Visitor};
+use serde_json::value::RawValue;
+
+use crate::source::cells::{Fault, shown};
+use crate::source::text::Faults;
+
+/// Python writes NaN and the infinities bare, which JSON does not allow.
+static STRING_OR_SPECIAL: LazyLock<Regex> = LazyLock::new(|| {
+    Regex::new(r#""(?:[^"\\]|\\.)*"|(-?Infinity|NaN)"#).expect("the pattern is valid")
+});
+
+/// A JSON string, borrowed unless it has escapes.
+#[derive(Default, serde::Deserialize)]
+pub struct Text<'a>(#[serde(borrow)] pub Cow<'a, str>);
+
+/// An object's members in order, with their values unparsed.
+pub struct Members<'a>(pub Vec<(Text<'a>, &'a RawValue)>);
+
+impl<'de> Deserialize<'de> for Members<'de> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        struct InOrder;
+        impl<'de> Visitor<'de> for InOrder {
+            type Value = Members<'de>;
+
+            fn expecting(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+                formatter.write_str("an object")
+            }
+
+            fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Self::Value, A::Error> {
+                let mut members = Vec::with_capacity(16);
+                while let Some(member) = map.next_entry()? {
+                    members.push(member);
+                }
+                Ok(Members(members))
+            }
+        }
+        deserializer.deserialize_map(InOrder)
+    }
+}
+
+/// The value that `text` starts with, and its length.
+pub fn first<'a, T: Deserialize<'a>>(text: &'a str) -> serde_json::Result<(T, usize)> {
+    let mut values = serde_json::Deserializer::from_str(text).into_iter();
+    let value = values.next().unwrap_or_else(|| serde_json::from_str(""))?;
+    Ok((value, values.byte_offset()))
+}
+
+/// The cause of a syntax error, without a line number that counts from the record.
+pub fn cause(error: &serde_json::Error) -> String {
+    let text = error.to_string();
+    let what: String = text
+        .rsplit_once(" at line ")
+        .map_or(&*text, |(what, _)| what)
+        .chars()
+        .take(200)
+        .collect();
+    match error.line() {
+        0 | 1 => format!("bad JSON at character {}: {what}", error.column()),
+        line => format!("bad JSON in line {line} of the record that starts here: {what}"),
+    }
+}
+
+/// What reading one record gave: its length, and whether its content was acceptable.
+pub type Outcome = serde_json::Result<(usize, Result<(), Fault>)>;
+
+/// Calls `read` with the text from each record's start on. Returns where a record starts that the
+/// text does not finish.
+pub fn each(
+    text: &str,
+    is_last: bool,
+    faults: &mut Faults,
+    mut read: impl FnMut(&str) -> Outcome,
+) -> Option<usize> {
+    let mut rest = text;
+    loop {
+        rest = rest.trim_start_matches(|c: char| {
+            c.is_whitespace() || matches!(c, ',' | '[' | ']' | '\u{feff}' | '\u{1e}')
+        });
+        if rest.is_empty() {
+            return None;
+        }
+        let start = text.len() - rest.len();
+        let line = || rest.split('\n').next().unwrap_or(rest);
+        let outcome = match rest.starts_with('{') {
+            true => read(rest),
+            false => Ok((
+                line().len(),
+                Err(format!("expected a JSON object at {}", shown(line())).into()),
+            )),
+        };
+        let (length, result) = match outcome {
+            Ok(done) => done,
+            Err(error) if error.is_eof() && !is_last => return Some(start),
+            Err(error) => retry_with_specials(rest, &error, &mut read).unwrap_or_else(|| {
+                // The later lines of a record that is spread out would pass for records themselves.
+                let skippable = !line().trim_end().ends_with(['{', '[']);
+                (
+                    line().len(),
+                    Err(Fault {
+                        cause: cause(&error),
+                        skippable,
+                    }),
+                )
+            }),
+        };
+        if let Err(fault) = result
+            && !faults.add(start..start + length, fault)
+        {
+            return None;
+        }
+        rest = &rest[length..];
+    }
+}
+
+/// Reads a record on one line again, with quotes around its bare NaN and infinities.
+fn retry_with_specials(
+    rest: &str,
+    error: &serde_json::Error,
+    read: &mut impl FnMut(&str) -> Outcome,
+) -> Option<(usize, Result<(), Fault>)> {
+    let line = rest.split('\n').next().filter(|_| error.line() == 1)?;
+    let quote = |found: &Captures| {
+        if found.get(1).is_some() {
+            format!("\"{}\"", &found[0])
+        } else {
+            found[0].to_owned()
+        }
+    };
+    let patched = STRING_OR_SPECIAL.replace_all(line, quote);
+    let (_, length) = first::<&RawValue>(&patched).ok()?;
+    patched[length..]
+        .trim_matches([' ', ',', ']', '\r'])
+        .is_empty()
+        .then_some(())?;
+    Some((line.len(), read(&patched).ok()?.1))
+}

@@ -1,0 +1,133 @@
+//! Rows with sparse columns, which a bad record can be taken back from.
+
+use std::sync::Arc;
+
+use super::Parsed;
+use crate::Result;
+use crate::schema::names;
+use crate::source::cells::{Cells, Kind};
+use crate::source::tags::{TagSets, string_map};
+
+/// An example of what a sample measured.
+pub struct Exemplar {
+    pub labels: Vec<(String, String)>,
+    pub value: f64,
+    pub nanos: Option<i64>,
+}
+
+#[derive(Default)]
+pub struct Rows {
+    pub tags: TagSets,
+    sets: Vec<u32>,
+    typed: Vec<(String, Cells)>,
+    exemplars: Vec<(usize, Exemplar)>,
+    /// How many typed columns exist even if no row has a value.
+    required: usize,
+}
+
+impl Rows {
+    pub fn with_columns(required: &[(&str, Kind)]) -> Self {
+        let typed = required
+            .iter()
+            .map(|(name, kind)| ((*name).to_owned(), Cells::new(*kind)))
+            .collect();
+        Self {
+            typed,
+            required: required.len(),
+            ..Self::default()
+        }
+    }
+
+    /// How many rows are finished, which is also the number of the open row.
+    #[inline]
+    pub fn len(&self) -> usize {
+        self.sets.len()
+    }
+
+    /// The number of a typed column, which is added if it is new.
+    pub fn column(&mut self, name: &str, kind: Kind) -> usize {
+        self.typed
+            .iter()
+            .position(|(known, _)| known == name)
+            .unwrap_or_else(|| {
+                self.typed.push((name.to_owned(), Cells::new(kind)));
+                self.typed.len() - 1
+            })
+    }
+
+    #[inline]
+    pub fn cells(&mut self, column: usize) -> &mut Cells {
+        &mut self.typed[column].1
+    }
+
+    /// Sets a typed column of the open row.
+    #[inline]
+    pub fn set(&mut self, column: usize, bits: i64) {
+        let row = self.len();
+        self.cells(column).set(row, bits);
+    }
+
+    pub fn set_exemplar(&mut self, exemplar: Exemplar) {
+        self.exemplars.push((self.len(), exemplar));
+    }
+
+    #[inline]
+    pub fn end_row(&mut self, set: u32) {
+        self.sets.push(set);
+    }
+
+    /// Keeps the first `rows` rows.
+    pub fn truncate(&mut self, rows: usize) {
+        self.tags.abandon_set();
+        self.sets.truncate(rows);
+        self.typed
+            .iter_mut()
+            .for_each(|(_, cells)| cells.truncate(rows));
+        self.exemplars
+            .truncate(self.exemplars.partition_point(|(row, _)| *row < rows));
+    }
+
+    pub fn finish(self, unfinished: Option<usize>) -> Result<Parsed> {
+        let rows = self.len();
+        let used = self
+            .typed
+            .into_iter()
+            .enumerate()
+            .filter(|(index, (_, cells))| *index < self.required || cells.len() > 0);
+        let mut columns: Vec<_> = used
+            .map(|(_, (name, cells))| (name, cells.finish(rows)))
+            .collect();
+        if !self.exemplars.is_empty() {
+            let (mut labels, mut values, mut times) = (
+                string_map(),
+                Cells::new(Kind::Float),
+                Cells::new(Kind::Nanos),
+            );
+            let mut exemplars = self.exemplars.into_iter().peekable();
+            for row in 0..rows {
+                let found = exemplars.next_if(|(at, _)| *at == row);
+                if let Some((_, exemplar)) = &found {
+                    for (key, value) in &exemplar.labels {
+                        labels.keys().append_value(key);
+                        labels.values().append_value(value);
+                    }
+                    values.set_float(row, exemplar.value);
+                    exemplar
+                        .nanos
+                        .into_iter()
+                        .for_each(|nanos| times.set(row, nanos));
+                }
+                labels.append(found.is_some())?;
+            }
+            columns.push((names::EXEMPLAR_LABELS.to_owned(), Arc::new(labels.finish())));
+            columns.push((names::EXEMPLAR_VALUE.to_owned(), values.finish(rows)));
+            columns.push((names::EXEMPLAR_TIMESTAMP.to_owned(), times.finish(rows)));
+        }
+        Ok(Parsed {
+            rows,
+            tags: (self.tags, self.sets),
+            columns,
+            unfinished,
+        })
+    }
+}
