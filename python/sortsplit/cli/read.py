@@ -6,7 +6,7 @@ import tempfile
 from collections.abc import Iterable, Iterator
 from itertools import chain
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
 import click
 import pyarrow as pa
@@ -82,7 +82,7 @@ def emit(
         raise StorageError(f"cannot write {output}: {error.strerror or error}") from error
 
 
-def _write(reader: pa.RecordBatchReader, sink: IO[bytes], format: str, limit: int | None) -> None:
+def _write(reader: pa.RecordBatchReader, sink: Any, format: str, limit: int | None) -> None:
     import pyarrow.csv
     import pyarrow.parquet
 
@@ -106,7 +106,7 @@ def _write(reader: pa.RecordBatchReader, sink: IO[bytes], format: str, limit: in
     elif format == "parquet":
         _copy(batches, pyarrow.parquet.ParquetWriter(sink, reader.schema, compression="zstd"))
     else:
-        _copy(batches, pa.ipc.new_stream(pa.PythonFile(sink, "w"), reader.schema))
+        _copy(batches, pa.ipc.new_stream(sink, reader.schema))
 
 
 def _copy(batches: Iterable[pa.RecordBatch], writer: Any) -> None:
