@@ -6,7 +6,13 @@ from click.testing import CliRunner
 
 from sortsplit.cli import main
 
-pytest_plugins = ["services.dask", "services.postgres", "services.prometheus", "services.s3"]
+pytest_plugins = [
+    "services.dask",
+    "services.mock",
+    "services.postgres",
+    "services.prometheus",
+    "services.s3",
+]
 
 
 @pytest.fixture(scope="session")

@@ -1,7 +1,82 @@
-//! Bindings: remote.
+//! Bindings for Prometheus remote read and write. Python keeps each in its serde form.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
 
 use pyo3::prelude::*;
+use serde::Deserialize;
 
-pub fn register(_m: &Bound<'_, PyModule>) -> PyResult<()> {
-    Ok(())
+use super::batches::to_reader;
+use super::call::Call;
+use super::convert::Json;
+use super::read::query;
+use crate::Result;
+use crate::source::remote::RemoteRead;
+use crate::storage::{Auth, Endpoint};
+
+#[derive(Deserialize)]
+struct Connection {
+    url: String,
+    basic_auth: Option<(String, String)>,
+    bearer_token: Option<String>,
+    headers: BTreeMap<String, String>,
+    timeout_ms: u64,
+    ca_pem: Option<String>,
+}
+
+impl Connection {
+    fn endpoint(self, default_path: &str) -> Result<Endpoint> {
+        let basic = (self.basic_auth).map(|(user, password)| Auth::Basic(user, password));
+        let auth = basic.or(self.bearer_token.map(Auth::Bearer));
+        let timeout = Duration::from_millis(self.timeout_ms);
+        Endpoint::new(
+            &self.url,
+            default_path,
+            auth,
+            self.headers,
+            timeout,
+            self.ca_pem,
+        )
+    }
+}
+
+#[derive(Deserialize)]
+struct Scope {
+    selector: Option<String>,
+    start: Option<String>,
+    end: Option<String>,
+    slice_secs: u32,
+    skip_native_histograms: bool,
+}
+
+/// The URL without credentials, and the serde form.
+#[pyfunction]
+fn remote_read(
+    connection: Json<Connection>,
+    scope: Json<Scope>,
+) -> PyResult<(String, Json<RemoteRead>)> {
+    let (endpoint, scope) = (connection.0.endpoint("/api/v1/read")?, scope.0);
+    let (start, end) = (scope.start.as_deref(), scope.end.as_deref());
+    let query = query(scope.selector.as_deref(), start, end)?;
+    let source = RemoteRead::new(
+        endpoint,
+        &query,
+        scope.slice_secs,
+        scope.skip_native_histograms,
+    )?;
+    Ok((source.to_string(), Json(source)))
+}
+
+#[pyfunction]
+fn read_remote(py: Python<'_>, source: Json<RemoteRead>) -> PyResult<Bound<'_, PyAny>> {
+    let (call, source) = (Call::new(), source.0);
+    let fetched = call.run(py, |job| {
+        source.read(&source.slices(std::iter::empty(), job)?, job)
+    })?;
+    to_reader(py, call, fetched.schema(), fetched)
+}
+
+pub fn register(m: &Bound<'_, PyModule>) -> PyResult<()> {
+    m.add_function(wrap_pyfunction!(remote_read, m)?)?;
+    m.add_function(wrap_pyfunction!(read_remote, m)?)
 }

@@ -1,0 +1,129 @@
+//! Fetched series as batches of the metrics table.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+
+use arrow::array::{
+    Array, ArrayRef, Float64Array, RecordBatch, TimestampMillisecondArray, new_null_array,
+};
+use arrow::datatypes::{DataType, Field, Schema, SchemaRef, TimeUnit};
+
+use super::spool::{Piece, Spool};
+use crate::schema::names;
+use crate::series::column_of_label;
+use crate::source::tags::{Homes, TagSets, string_map};
+use crate::{Job, Result};
+
+const BATCH_ROWS: usize = 1 << 17;
+
+/// Batches of one schema: `metric_name`, a dictionary column per label, `timestamp` and `value`.
+pub struct Fetched {
+    spool: Spool,
+    schema: SchemaRef,
+    homes: Homes,
+    /// A piece that did not fit the last batch, and how many of its samples did.
+    carried: Option<(Piece, usize)>,
+    job: Job,
+}
+
+impl Fetched {
+    /// Looks through the labels once, to know the columns before the first batch.
+    pub(super) fn new(mut spool: Spool, job: &Job) -> Result<Self> {
+        let mut counts = BTreeMap::<String, u64>::new();
+        while let Some(piece) = spool.next(false, job)? {
+            for label in piece.labels {
+                *counts.entry(label.name).or_default() += 1;
+            }
+        }
+        spool.rewind();
+        counts.remove("__name__");
+        let mut labels: Vec<_> = counts.into_iter().collect();
+        labels.sort_by_key(|(_, count)| std::cmp::Reverse(*count));
+        let columns: Vec<_> = labels.iter().map(|(l, _)| column_of_label(l)).collect();
+        let mut keys = TagSets::default();
+        for column in &columns {
+            keys.key(column);
+        }
+        let homes = Homes::new([], &[]);
+        let has_column = homes.settle(&keys);
+        let mut tags: Vec<&str> = (columns.iter().zip(&has_column))
+            .filter_map(|(column, has)| has.then_some(column.as_ref()))
+            .collect();
+        tags.sort_unstable();
+        let text = DataType::Dictionary(DataType::Int32.into(), DataType::Utf8.into());
+        let mut fields: Vec<Field> = ([names::METRIC_NAME].into_iter().chain(tags))
+            .map(|name| Field::new(name, text.clone(), true))
+            .collect();
+        if has_column.contains(&false) {
+            let map = string_map().finish().data_type().clone();
+            fields.push(Field::new(names::ATTRIBUTES, map, true));
+        }
+        let time = DataType::Timestamp(TimeUnit::Millisecond, Some("UTC".into()));
+        fields.push(Field::new(names::TIMESTAMP, time, true));
+        fields.push(Field::new(names::VALUE, DataType::Float64, true));
+        Ok(Self {
+            spool,
+            schema: Arc::new(Schema::new(fields)),
+            homes,
+            carried: None,
+            job: job.clone(),
+        })
+    }
+
+    /// The schema of every batch.
+    pub fn schema(&self) -> SchemaRef {
+        self.schema.clone()
+    }
+
+    /// How many bytes the server sent.
+    pub fn size_bytes(&self) -> u64 {
+        self.spool.size_bytes()
+    }
+
+    fn next_batch(&mut self) -> Result<Option<RecordBatch>> {
+        let mut tags = TagSets::default();
+        let (mut sets, mut times, mut values) = (Vec::new(), Vec::new(), Vec::new());
+        while sets.len() < BATCH_ROWS {
+            let (piece, used) = match self.carried.take() {
+                Some(carried) => carried,
+                None => match self.spool.next(true, &self.job)? {
+                    Some(piece) => (piece, 0),
+                    None => break,
+                },
+            };
+            let end = piece.samples.len().min(used + BATCH_ROWS - sets.len());
+            for label in &piece.labels {
+                let key = tags.key(&column_of_label(&label.name));
+                tags.push(key, &label.value);
+            }
+            let samples = &piece.samples[used..end];
+            sets.extend(std::iter::repeat_n(tags.end_set(), samples.len()));
+            times.extend(samples.iter().map(|sample| sample.timestamp_ms));
+            values.extend(samples.iter().map(|s| f64::from_bits(s.value_bits)));
+            self.carried = (end < piece.samples.len()).then_some((piece, end));
+        }
+        if sets.is_empty() {
+            return Ok(None);
+        }
+        let has_column = self.homes.settle(&tags);
+        let mut columns: HashMap<String, ArrayRef> =
+            tags.into_columns(&sets, &has_column)?.into_iter().collect();
+        let times = TimestampMillisecondArray::from(times).with_timezone("UTC");
+        columns.insert(names::TIMESTAMP.into(), Arc::new(times));
+        columns.insert(names::VALUE.into(), Arc::new(Float64Array::from(values)));
+        let columns = self.schema.fields().iter().map(|field| {
+            (columns.remove(field.name()))
+                .unwrap_or_else(|| new_null_array(field.data_type(), sets.len()))
+        });
+        let columns = columns.collect();
+        Ok(Some(RecordBatch::try_new(self.schema(), columns)?))
+    }
+}
+
+impl Iterator for Fetched {
+    type Item = Result<RecordBatch>;
+
+    fn next(&mut self) -> Option<Self::Item> {
+        self.next_batch().transpose()
+    }
+}

@@ -1,0 +1,117 @@
+//! The messages of Prometheus remote read and remote write 1.0, as far as they are used here.
+
+use bytes::Bytes;
+use prost::Message;
+
+/// The headers of a request with a snappy-compressed message.
+pub const BODY_HEADERS: [(&str, &str); 2] = [
+    ("content-type", "application/x-protobuf"),
+    ("content-encoding", "snappy"),
+];
+
+/// A request's body.
+pub fn compress(message: &[u8]) -> crate::Result<Bytes> {
+    let compressed = snap::raw::Encoder::new().compress_vec(message);
+    Ok(compressed.map_err(std::io::Error::from)?.into())
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct Label {
+    #[prost(string, tag = "1")]
+    pub name: String,
+    #[prost(string, tag = "2")]
+    pub value: String,
+}
+
+/// The value is a `double` on the wire. As bits, -0.0 is not mistaken for the default and left out.
+#[derive(Clone, Copy, PartialEq, Message)]
+pub struct Sample {
+    #[prost(fixed64, tag = "1")]
+    pub value_bits: u64,
+    #[prost(int64, tag = "2")]
+    pub timestamp_ms: i64,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct Exemplar {
+    #[prost(message, repeated, tag = "1")]
+    pub labels: Vec<Label>,
+    #[prost(fixed64, tag = "2")]
+    pub value_bits: u64,
+    #[prost(int64, tag = "3")]
+    pub timestamp_ms: i64,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct TimeSeries {
+    #[prost(message, repeated, tag = "1")]
+    pub labels: Vec<Label>,
+    #[prost(message, repeated, tag = "2")]
+    pub samples: Vec<Sample>,
+    #[prost(message, repeated, tag = "3")]
+    pub exemplars: Vec<Exemplar>,
+    /// Native histograms, which are only noticed.
+    #[prost(bytes = "bytes", repeated, tag = "4")]
+    pub histograms: Vec<Bytes>,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct LabelMatcher {
+    /// 0 to 3 for `=`, `!=`, `=~` and `!~`.
+    #[prost(int32, tag = "1")]
+    pub kind: i32,
+    #[prost(string, tag = "2")]
+    pub name: String,
+    #[prost(string, tag = "3")]
+    pub value: String,
+}
+
+/// Both ends are inclusive.
+#[derive(Clone, PartialEq, Message)]
+pub struct ReadQuery {
+    #[prost(int64, tag = "1")]
+    pub first_ms: i64,
+    #[prost(int64, tag = "2")]
+    pub last_ms: i64,
+    #[prost(message, repeated, tag = "3")]
+    pub matchers: Vec<LabelMatcher>,
+}
+
+pub const STREAMED_XOR_CHUNKS: i32 = 1;
+pub const SAMPLES: i32 = 0;
+
+#[derive(Clone, PartialEq, Message)]
+pub struct ReadRequest {
+    #[prost(message, repeated, tag = "1")]
+    pub queries: Vec<ReadQuery>,
+    /// Most wanted first.
+    #[prost(int32, repeated, tag = "2")]
+    pub accepted_response_types: Vec<i32>,
+}
+
+/// Any message whose field 1 repeats a message, left undecoded: `ReadResponse` (results),
+/// `QueryResult` (series) and `ChunkedReadResponse` (chunked series).
+#[derive(Clone, PartialEq, Message)]
+pub struct Envelope {
+    #[prost(bytes = "bytes", repeated, tag = "1")]
+    pub items: Vec<Bytes>,
+}
+
+pub const XOR_ENCODING: i32 = 1;
+pub const HISTOGRAM_ENCODINGS: [i32; 2] = [2, 3];
+
+#[derive(Clone, PartialEq, Message)]
+pub struct Chunk {
+    #[prost(int32, tag = "3")]
+    pub encoding: i32,
+    #[prost(bytes = "bytes", tag = "4")]
+    pub data: Bytes,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct ChunkedSeries {
+    #[prost(message, repeated, tag = "1")]
+    pub labels: Vec<Label>,
+    #[prost(message, repeated, tag = "2")]
+    pub chunks: Vec<Chunk>,
+}
