@@ -20,4 +20,4 @@ mod table;
 
 pub use error::{Error, Result};
 pub use job::Job;
-pub use table::Table;
+pub use table::{MemoryCount, Table};

@@ -58,17 +58,7 @@ pub struct Binding {
 impl SortSpec {
     /// Finds the schema's columns among `table`'s.
     pub fn bind(&self, table: &Schema) -> Result<Binding> {
-        let mut seen = HashSet::new();
-        if let Some(field) = table
-            .fields()
-            .iter()
-            .find(|field| !seen.insert(field.name()))
-        {
-            return Err(Error::Data(format!(
-                "the table has two columns named \"{}\"; rename or drop one",
-                field.name()
-            )));
-        }
+        check_unique_names(table)?;
         let time_column = time::find_column(table, self.time_column.as_deref())?;
         let unnamed_time =
             time_column.filter(|&index| !self.schema.contains(table.field(index).name()));
@@ -127,6 +117,22 @@ impl SortSpec {
         } else {
             hints
         }
+    }
+}
+
+/// Refuses a table that has two columns of one name.
+pub fn check_unique_names(table: &Schema) -> Result<()> {
+    let mut seen = HashSet::new();
+    match table
+        .fields()
+        .iter()
+        .find(|field| !seen.insert(field.name()))
+    {
+        Some(field) => Err(Error::Data(format!(
+            "the table has two columns named \"{}\"; rename or drop one",
+            field.name()
+        ))),
+        None => Ok(()),
     }
 }
 

@@ -1,11 +1,11 @@
 //! A table's time column, and its unit.
 
 use arrow::array::{Array, AsArray, Int64Array};
-use arrow::compute::{CastOptions, cast, cast_with_options};
+use arrow::compute::{cast, cast_with_options};
 use arrow::datatypes::{self, DataType, Field, Schema};
 use serde::{Deserialize, Serialize};
 
-use super::types::value_type;
+use super::types::{STRICT, value_type};
 use super::{names, no_such_column};
 use crate::{Error, Result};
 
@@ -145,17 +145,21 @@ pub fn unit_of(
     }
 }
 
+/// The error for integer times that [`unit_of`] cannot place.
+pub fn unknown_unit(column: &str, min: i64, max: i64) -> Error {
+    Error::Data(format!(
+        "column \"{column}\" holds integers from {min} to {max}, whose unit is not clear; give time_unit=\"s\", \"ms\", \"us\" or \"ns\""
+    ))
+}
+
 /// A time column as integers since 1970 UTC. Dates give milliseconds.
 pub fn ticks(array: &dyn Array) -> Result<Int64Array> {
     let plain = match value_type(array.data_type()) {
         DataType::Date32 => cast(array, &DataType::Date64)?,
         values => cast(array, values)?,
     };
-    let strict = CastOptions {
-        safe: false,
-        ..CastOptions::default()
-    };
-    Ok(cast_with_options(&plain, &DataType::Int64, &strict)?
+
+    Ok(cast_with_options(&plain, &DataType::Int64, &STRICT)?
         .as_primitive()
         .clone())
 }

@@ -2,7 +2,15 @@
 
 use std::sync::Arc;
 
+use arrow::compute::CastOptions;
 use arrow::datatypes::{DataType, Field, FieldRef, TimeUnit};
+use arrow::util::display::FormatOptions;
+
+/// Makes a cast fail on a value that does not fit, where Arrow's default would make it null.
+pub const STRICT: CastOptions<'static> = CastOptions {
+    safe: false,
+    format_options: FormatOptions::new(),
+};
 
 /// The type of the values behind a dictionary or run-end encoding.
 pub fn value_type(data_type: &DataType) -> &DataType {
@@ -34,6 +42,12 @@ pub fn is_string_map(data_type: &DataType) -> bool {
     matches!(data_type, DataType::Map(entries, _)
         if matches!(entries.data_type(), DataType::Struct(fields)
             if fields.iter().all(|field| is_string(field.data_type()))))
+}
+
+/// Whether a column's values read as a label's text: strings, integers, booleans or only nulls.
+pub fn is_label(data_type: &DataType) -> bool {
+    let values = value_type(data_type);
+    is_string(values) || values.is_integer() || matches!(values, DataType::Boolean | DataType::Null)
 }
 
 /// Whether a column's values have an order, so that a sort schema may name it.

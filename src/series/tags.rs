@@ -17,14 +17,13 @@ const UNHASHED: [&str; 5] = [
 ];
 const ESCAPE: &str = "label.";
 
-pub(super) fn is_unhashed(name: &str) -> bool {
-    UNHASHED.contains(&name)
+pub(super) fn is_unhashed(name: &[u8]) -> bool {
+    UNHASHED.iter().any(|unhashed| unhashed.as_bytes() == name)
 }
 
 /// Whether a column of this name says something other than a tag.
 fn is_reserved(name: &str) -> bool {
-    is_unhashed(name)
-        || names::is_exemplar(name)
+    is_unhashed(name.as_bytes()) || names::is_exemplar(name)
         || [names::METRIC_NAME, names::METRIC_TYPE, names::TIMESERIES_ID, names::SORTED_SERIES].contains(&name)
         // pandas stores an unnamed index so.
         || name.starts_with("__index_level_")
@@ -94,16 +93,12 @@ pub fn tag_columns(
     given: Option<&[String]>,
 ) -> Result<Vec<usize>> {
     let is_text = |data_type| types::is_string(data_type) || types::is_string_map(data_type);
-    let is_label = |data_type| {
-        let values = types::value_type(data_type);
-        values.is_integer() || matches!(values, DataType::Boolean | DataType::Null)
-    };
     for name in given.unwrap_or_default() {
         let (_, field) = table
             .fields()
             .find(name)
             .ok_or_else(|| no_such_column("tags", name, table))?;
-        if !is_text(field.data_type()) && !is_label(field.data_type()) {
+        if !is_text(field.data_type()) && !types::is_label(field.data_type()) {
             return Err(Error::Argument(format!(
                 "tags names \"{name}\", of type {}; a tag is a string, an integer, a boolean or a map of strings, so cast it",
                 field.data_type()
@@ -117,7 +112,7 @@ pub fn tag_columns(
             _ if name == names::METRIC_NAME || name == names::METRIC_TYPE => false,
             Some(given) => given.contains(name) && !names::is_exemplar(name),
             None if is_reserved(name) || time_column == Some(*index) => false,
-            None => is_text(data_type) || (has_value && is_label(data_type)),
+            None => is_text(data_type) || (has_value && types::is_label(data_type)),
         }
     });
     Ok(tags.map(|(index, _)| index).collect())

@@ -1,0 +1,392 @@
+//! One chunk of a column as bytes, whatever its Arrow encoding.
+
+use std::hash::{BuildHasher, Hasher};
+use std::ops::{BitOr, BitXor, Sub};
+use std::sync::{Arc, OnceLock};
+
+use arrow::array::{Array, ArrayRef, AsArray, BinaryViewArray, downcast_run_array};
+use arrow::buffer::{Buffer, NullBuffer, ScalarBuffer};
+use arrow::compute::cast;
+use arrow::datatypes::{ArrowNativeType, DataType};
+use arrow::util::bit_chunk_iterator::BitChunks;
+
+use crate::{Error, Result};
+
+const NULL_HASH: u64 = 0x5851_f42d_4c95_7f2d;
+/// A view holds a string of up to this many bytes itself.
+const INLINE_VIEW_BYTES: u32 = 12;
+
+enum Layout {
+    Offsets(ScalarBuffer<i32>, Buffer),
+    LargeOffsets(ScalarBuffer<i64>, Buffer),
+    Views(BinaryViewArray),
+    /// Values of this many bytes each.
+    Fixed(usize, Buffer),
+    /// Keys of this many bytes each, into a dictionary.
+    Keys(usize, Buffer, Arc<Cells>),
+    /// Offsets into keys and values.
+    Map(ScalarBuffer<i32>, Box<[Cells; 2]>),
+    Null,
+}
+
+/// The values of an array of a flat type, or of maps of strings. Nothing is copied.
+pub struct Cells {
+    layout: Layout,
+    nulls: Option<NullBuffer>,
+    len: usize,
+    /// Each value's hash, where these cells are a dictionary.
+    hashes: OnceLock<Vec<u64>>,
+}
+
+/// The dictionary of the chunk before. Chunks that share one compare by their keys alone.
+#[derive(Default)]
+pub struct LastDictionary(Option<(ArrayRef, Arc<Cells>)>);
+
+impl LastDictionary {
+    fn share(&mut self, values: &ArrayRef) -> Result<Arc<Cells>> {
+        if let Some((last, cells)) = &self.0
+            && (last.to_data().ptr_eq(&values.to_data()) || last == values)
+        {
+            return Ok(Arc::clone(cells));
+        }
+        let cells = Arc::new(Cells::new(values, &mut Self::default())?);
+        self.0 = Some((Arc::clone(values), Arc::clone(&cells)));
+        Ok(cells)
+    }
+}
+
+impl Cells {
+    /// Wraps an array. Booleans become bytes, and runs become dictionary keys.
+    pub fn new(array: &dyn Array, last: &mut LastDictionary) -> Result<Self> {
+        let fixed = |array: &dyn Array, width: usize| {
+            let data = array.to_data();
+            data.buffers()[0].slice_with_length(data.offset() * width, data.len() * width)
+        };
+        let layout = match array.data_type() {
+            DataType::Null => Layout::Null,
+            DataType::Utf8 => return Self::new(&cast(array, &DataType::Binary)?, last),
+            DataType::LargeUtf8 => return Self::new(&cast(array, &DataType::LargeBinary)?, last),
+            DataType::Boolean => return Self::new(&cast(array, &DataType::UInt8)?, last),
+            DataType::Binary => {
+                let array = array.as_binary::<i32>();
+                Layout::Offsets(array.offsets().inner().clone(), array.values().clone())
+            }
+            DataType::LargeBinary => {
+                let array = array.as_binary::<i64>();
+                Layout::LargeOffsets(array.offsets().inner().clone(), array.values().clone())
+            }
+            DataType::Utf8View => Layout::Views(array.as_string_view().clone().to_binary_view()),
+            DataType::BinaryView => Layout::Views(array.as_binary_view().clone()),
+            DataType::FixedSizeBinary(width) => {
+                Layout::Fixed(*width as usize, fixed(array, *width as usize))
+            }
+            DataType::Dictionary(keys, _) => {
+                let (array, width) = (
+                    array.as_any_dictionary(),
+                    keys.primitive_width().unwrap_or(4),
+                );
+                Layout::Keys(
+                    width,
+                    fixed(array.keys(), width),
+                    last.share(array.values())?,
+                )
+            }
+            DataType::RunEndEncoded(..) => downcast_run_array!(
+                array => {
+                    let (ends, mut keys) = (array.run_ends(), Vec::<u32>::with_capacity(array.len()));
+                    for (key, end) in ends.values().iter().enumerate().skip(ends.get_start_physical_index()) {
+                        keys.resize((end.as_usize() - ends.offset()).min(array.len()), key as u32);
+                        if keys.len() == array.len() {
+                            break;
+                        }
+                    }
+                    Layout::Keys(4, Buffer::from_vec(keys), last.share(array.values())?)
+                },
+                other => return Err(Error::Data(format!("{other} is not a valid run-end type")))
+            ),
+            DataType::Map(..) => {
+                let map = array.as_map();
+                let child = |array| Self::new(array, &mut LastDictionary::default());
+                Layout::Map(
+                    map.offsets().inner().clone(),
+                    Box::new([child(map.keys())?, child(map.values())?]),
+                )
+            }
+            other => {
+                let width = other.primitive_width().ok_or_else(|| {
+                    Error::Data(format!("values of type {other} cannot be compared"))
+                })?;
+                Layout::Fixed(width, fixed(array, width))
+            }
+        };
+        let nulls = array
+            .nulls()
+            .filter(|nulls| nulls.null_count() > 0)
+            .cloned();
+        Ok(Self {
+            layout,
+            nulls,
+            len: array.len(),
+            hashes: OnceLock::new(),
+        })
+    }
+
+    /// The value of a flat type in row `row`; numbers are little-endian.
+    #[inline(always)]
+    pub fn get(&self, row: usize) -> Option<&[u8]> {
+        match &self.layout {
+            Layout::Keys(..) if self.is_null(row) => None,
+            Layout::Keys(width, keys, values) => values.get_plain(word(keys, *width, row) as usize),
+            _ => self.get_plain(row),
+        }
+    }
+
+    #[inline(always)]
+    fn get_plain(&self, row: usize) -> Option<&[u8]> {
+        if self.is_null(row) {
+            return None;
+        }
+        match &self.layout {
+            Layout::Offsets(offsets, bytes) => {
+                Some(&bytes[offsets[row] as usize..offsets[row + 1] as usize])
+            }
+            Layout::LargeOffsets(offsets, bytes) => {
+                Some(&bytes[offsets[row] as usize..offsets[row + 1] as usize])
+            }
+            Layout::Views(views) => Some(views.value(row)),
+            Layout::Fixed(width, bytes) => Some(&bytes[row * width..][..*width]),
+            Layout::Keys(..) => self.get_nested(row),
+            Layout::Map(..) | Layout::Null => None,
+        }
+    }
+
+    /// A dictionary whose values are themselves encoded.
+    #[cold]
+    #[inline(never)]
+    fn get_nested(&self, row: usize) -> Option<&[u8]> {
+        self.get(row)
+    }
+
+    #[inline(always)]
+    fn is_null(&self, row: usize) -> bool {
+        self.nulls.as_ref().is_some_and(|nulls| nulls.is_null(row))
+    }
+
+    /// The values, where they are 8 bytes wide and none is null.
+    pub fn as_words(&self) -> Option<&[u64]> {
+        match &self.layout {
+            Layout::Fixed(8, bytes) if self.nulls.is_none() => bytemuck::try_cast_slice(bytes).ok(),
+            _ => None,
+        }
+    }
+
+    /// The entries of a map whose values are not null.
+    pub fn entries(&self, row: usize) -> impl Iterator<Item = (&[u8], &[u8])> {
+        let map = match &self.layout {
+            Layout::Map(offsets, children) if !self.is_null(row) => Some((offsets, children)),
+            _ => None,
+        };
+        map.into_iter().flat_map(move |(offsets, children)| {
+            (offsets[row] as usize..offsets[row + 1] as usize)
+                .filter_map(|entry| children[0].get(entry).zip(children[1].get(entry)))
+        })
+    }
+
+    /// Mixes the hash of each row from `start` on into `hashes`.
+    pub fn mix_hashes(&self, start: usize, hashes: &mut [u64]) {
+        let rows = hashes.iter_mut().zip(start..);
+        match &self.layout {
+            Layout::Keys(width, keys, values) => {
+                let known = values
+                    .hashes
+                    .get_or_init(|| (0..values.len).map(|key| hash(values.get(key))).collect());
+                rows.for_each(|(mixed, row)| {
+                    mix(
+                        mixed,
+                        if self.is_null(row) {
+                            NULL_HASH
+                        } else {
+                            known[word(keys, *width, row) as usize]
+                        },
+                    );
+                });
+            }
+            Layout::Map(..) => rows.for_each(|(mixed, row)| {
+                for (key, value) in self.entries(row) {
+                    mix(mixed, hash(Some(key)));
+                    mix(mixed, hash(Some(value)));
+                }
+            }),
+            _ => rows.for_each(|(mixed, row)| mix(mixed, hash(self.get_plain(row)))),
+        }
+    }
+
+    /// Whether two rows hold the same value. Nulls are equal.
+    #[inline(always)]
+    pub fn same(&self, row: usize, other: &Self, other_row: usize) -> bool {
+        if matches!(self.layout, Layout::Map(..)) {
+            return self.same_entries(row, other, other_row);
+        }
+        match (self.get(row), other.get(other_row)) {
+            (Some(left), Some(right)) => same_bytes(left, right),
+            (left, right) => left.is_none() && right.is_none(),
+        }
+    }
+
+    #[inline(never)]
+    fn same_entries(&self, row: usize, other: &Self, other_row: usize) -> bool {
+        self.same_stretch(row, other, other_row, 1)
+            || self.entries(row).eq(other.entries(other_row))
+    }
+
+    /// How many of the `count` rows from `start` on equal those of `other`, before one differs.
+    pub fn matching(&self, start: usize, other: &Self, other_start: usize, count: usize) -> usize {
+        if self.same_stretch(start, other, other_start, count) {
+            return count;
+        }
+        (0..count)
+            .find(|step| !self.same(start + step, other, other_start + step))
+            .unwrap_or(count)
+    }
+
+    /// Compares whole buffers, at the speed of memory. False does not prove a difference.
+    fn same_stretch(&self, a: usize, other: &Self, b: usize, count: usize) -> bool {
+        let same_nulls = match (&self.nulls, &other.nulls) {
+            (None, None) => true,
+            (Some(left), Some(right)) => bits(left, a, count)
+                .iter_padded()
+                .eq(bits(right, b, count).iter_padded()),
+            (Some(nulls), None) => {
+                nulls
+                    .buffer()
+                    .count_set_bits_offset(nulls.offset() + a, count)
+                    == count
+            }
+            (None, Some(nulls)) => {
+                nulls
+                    .buffer()
+                    .count_set_bits_offset(nulls.offset() + b, count)
+                    == count
+            }
+        };
+        let same_fixed = |width: usize, left: &[u8], right: &[u8]| {
+            left[a * width..][..count * width] == right[b * width..][..count * width]
+        };
+        same_nulls
+            && match (&self.layout, &other.layout) {
+                (Layout::Offsets(left, x), Layout::Offsets(right, y)) => {
+                    same_lengths(&left[a..=a + count], &right[b..=b + count], |i, j, len| {
+                        x[i..i + len] == y[j..j + len]
+                    })
+                }
+                (Layout::LargeOffsets(left, x), Layout::LargeOffsets(right, y)) => {
+                    same_lengths(&left[a..=a + count], &right[b..=b + count], |i, j, len| {
+                        x[i..i + len] == y[j..j + len]
+                    })
+                }
+                (Layout::Map(left, x), Layout::Map(right, y)) => {
+                    same_lengths(&left[a..=a + count], &right[b..=b + count], |i, j, len| {
+                        (0..2).all(|child| x[child].matching(i, &y[child], j, len) == len)
+                    })
+                }
+                (Layout::Views(left), Layout::Views(right)) => (left.views()[a..a + count]
+                    .iter()
+                    .zip(&right.views()[b..b + count])
+                    .enumerate())
+                .all(|(step, (x, y))| {
+                    if *x as u32 <= INLINE_VIEW_BYTES {
+                        x == y
+                    } else {
+                        self.is_null(a + step)
+                            || same_bytes(left.value(a + step), right.value(b + step))
+                    }
+                }),
+                (Layout::Fixed(width, left), Layout::Fixed(_, right)) => {
+                    same_fixed(*width, left, right)
+                }
+                (Layout::Keys(width, left, x), Layout::Keys(_, right, y)) => {
+                    Arc::ptr_eq(x, y) && same_fixed(*width, left, right)
+                }
+                _ => false,
+            }
+    }
+}
+
+fn bits(nulls: &NullBuffer, start: usize, count: usize) -> BitChunks<'_> {
+    BitChunks::new(nulls.validity(), nulls.offset() + start, count)
+}
+
+/// Whether two lists of offsets give the same lengths, and `same_values(start, start, length)`.
+#[inline]
+fn same_lengths<O>(
+    left: &[O],
+    right: &[O],
+    same_values: impl Fn(usize, usize, usize) -> bool,
+) -> bool
+where
+    O: ArrowNativeType + Sub<Output = O> + BitOr<Output = O> + BitXor<Output = O>,
+{
+    let shift = left[0] - right[0];
+    let differences = left
+        .iter()
+        .zip(right)
+        .fold(O::default(), |all, (x, y)| all | ((*x - *y) ^ shift));
+    differences == O::default()
+        && same_values(
+            left[0].as_usize(),
+            right[0].as_usize(),
+            (left[left.len() - 1] - left[0]).as_usize(),
+        )
+}
+
+/// Tags are short, and a call of `memcmp` would cost more than comparing their two ends.
+#[inline(always)]
+pub fn same_bytes(left: &[u8], right: &[u8]) -> bool {
+    #[inline(always)]
+    fn ends<const N: usize>(left: &[u8], right: &[u8]) -> bool {
+        (left.first_chunk::<N>() == right.first_chunk())
+            & (left.last_chunk::<N>() == right.last_chunk())
+    }
+    left.len() == right.len()
+        && match left.len() {
+            0 => true,
+            1 => left[0] == right[0],
+            2..=3 => ends::<2>(left, right),
+            4..=7 => ends::<4>(left, right),
+            8..=16 => ends::<8>(left, right),
+            17..=32 => ends::<16>(left, right),
+            _ => left == right,
+        }
+}
+
+/// The little-endian number at `index` among numbers of `width` bytes, with zeros above it.
+#[inline(always)]
+pub fn word(bytes: &[u8], width: usize, index: usize) -> u64 {
+    #[inline(always)]
+    fn read<const N: usize>(bytes: &[u8], index: usize) -> u64 {
+        let mut word = [0; 8];
+        word[..N].copy_from_slice(&bytes[index * N..][..N]);
+        u64::from_le_bytes(word)
+    }
+    match width {
+        8 => read::<8>(bytes, index),
+        4 => read::<4>(bytes, index),
+        2 => read::<2>(bytes, index),
+        _ => read::<1>(bytes, index),
+    }
+}
+
+/// A fast hash with a fixed seed. Equality is always checked as well.
+#[inline(always)]
+pub fn hash(value: Option<&[u8]>) -> u64 {
+    let Some(bytes) = value else { return NULL_HASH };
+    let mut hasher = foldhash::fast::FixedState::default().build_hasher();
+    hasher.write(bytes);
+    hasher.finish()
+}
+
+/// Folds one more value's hash into a row's.
+#[inline(always)]
+pub fn mix(mixed: &mut u64, hash: u64) {
+    *mixed = (mixed.rotate_left(26) ^ hash).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+}

@@ -1,0 +1,197 @@
+//! Rows in sorted order, without having been moved.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use arrow::buffer::ScalarBuffer;
+use arrow::datatypes::{Schema, SchemaRef};
+use rayon::prelude::*;
+
+use super::source::{Source, SourceColumn};
+use crate::schema::SortSpec;
+
+/// Neighbouring rows of one series.
+#[derive(Clone, Copy, Debug)]
+pub struct Run {
+    /// The series' number.
+    pub series: u32,
+    /// The position after the run's last row.
+    pub end: u32,
+}
+
+/// Some or all of a table's rows, in the order of a sort schema. Cloning is cheap.
+#[derive(Clone)]
+pub struct Sorted {
+    pub(super) source: Arc<Source>,
+    order: ScalarBuffer<u32>,
+    runs: Arc<Vec<Run>>,
+}
+
+/// Adds a run, or lengthens the last one.
+fn push_run(runs: &mut Vec<Run>, run: Run) {
+    match runs.last_mut() {
+        Some(last) if last.series == run.series => last.end = run.end,
+        _ => runs.push(run),
+    }
+}
+
+pub(super) fn runs_of(order: &[u32], series_of_row: &[u32]) -> Vec<Run> {
+    const STEP: usize = 1 << 16;
+    let parts = order.par_chunks(STEP).enumerate().map(|(part, rows)| {
+        let mut runs = Vec::new();
+        let numbers: Vec<u32> = rows
+            .iter()
+            .map(|&row| series_of_row[row as usize])
+            .collect();
+        (numbers.into_iter().zip((part * STEP) as u32 + 1..))
+            .for_each(|(series, end)| push_run(&mut runs, Run { series, end }));
+        runs
+    });
+    let mut runs = Vec::new();
+    parts
+        .collect::<Vec<_>>()
+        .into_iter()
+        .flatten()
+        .for_each(|run| push_run(&mut runs, run));
+    runs
+}
+
+impl Sorted {
+    pub(super) fn new(source: Arc<Source>, order: Vec<u32>, runs: Vec<Run>) -> Self {
+        Self {
+            source,
+            order: order.into(),
+            runs: Arc::new(runs),
+        }
+    }
+
+    /// How many rows there are.
+    pub fn num_rows(&self) -> usize {
+        self.order.len()
+    }
+
+    /// The input's row number at each position.
+    pub fn order(&self) -> &[u32] {
+        &self.order
+    }
+
+    /// The runs that cover [`Sorted::order`].
+    pub fn runs(&self) -> &[Run] {
+        &self.runs
+    }
+
+    /// Each run's series and length.
+    pub fn run_lengths(&self) -> impl Iterator<Item = (u32, u32)> + Clone {
+        self.runs.iter().scan(0, |start, run| {
+            Some((run.series, run.end - std::mem::replace(start, run.end)))
+        })
+    }
+
+    /// What the rows are sorted by.
+    pub fn spec(&self) -> &SortSpec {
+        &self.source.spec
+    }
+
+    /// The table's columns, then `timeseries_id` if it was computed.
+    pub fn columns(&self) -> &[SourceColumn] {
+        &self.source.columns
+    }
+
+    /// The position among [`Sorted::columns`] of each schema column that is not missing.
+    pub fn slots(&self) -> Vec<Option<usize>> {
+        self.source.slots().collect()
+    }
+
+    /// The position of the time column.
+    pub fn time_column(&self) -> Option<usize> {
+        self.source.binding.time_column
+    }
+
+    /// How many rows the input has.
+    pub fn input_rows(&self) -> usize {
+        self.source.chunking.rows()
+    }
+
+    /// How many series the input has.
+    pub fn num_series(&self) -> usize {
+        self.source.series.first_rows.len()
+    }
+
+    /// Where in a column's chunks the value of the input's row `row` is.
+    pub fn row_in(&self, column: usize, row: u32) -> u32 {
+        let computed = column >= self.source.table.schema.fields().len();
+        if computed {
+            self.source.series.of_row[row as usize]
+        } else {
+            row
+        }
+    }
+
+    /// The columns as a split stores them, with the table's metadata.
+    pub fn schema(&self) -> SchemaRef {
+        let fields: Vec<_> = self
+            .columns()
+            .iter()
+            .map(|column| Arc::clone(&column.field))
+            .collect();
+        Arc::new(Schema::new_with_metadata(
+            fields,
+            self.source.table.schema.metadata().clone(),
+        ))
+    }
+
+    /// The rows at these positions.
+    #[must_use]
+    pub fn slice(&self, range: Range<usize>) -> Self {
+        if range.len() == self.num_rows() {
+            return self.clone();
+        }
+        let (start, end) = (range.start as u32, range.end as u32);
+        let first = self.runs.partition_point(|run| run.end <= start);
+        let last = if range.is_empty() {
+            first
+        } else {
+            self.runs.partition_point(|run| run.end < end) + 1
+        };
+        let runs = self.runs[first..last].iter().map(|run| Run {
+            series: run.series,
+            end: run.end.min(end) - start,
+        });
+        Self {
+            source: Arc::clone(&self.source),
+            order: self.order.slice(range.start, range.len()),
+            runs: Arc::new(runs.collect()),
+        }
+    }
+
+    /// Deals the rows into `parts` by their number in the input, keeping their order.
+    /// A row whose part is past the last is left out.
+    pub fn partition(&self, parts: usize, part_of_row: &[u32]) -> Vec<Self> {
+        let mut dealt = vec![(Vec::new(), Vec::new()); parts];
+        let in_order: Vec<u32> = self
+            .order
+            .iter()
+            .map(|&row| part_of_row[row as usize])
+            .collect();
+        let mut start = 0;
+        for run in self.runs.iter() {
+            for same in in_order[start..run.end as usize].chunk_by(|a, b| a == b) {
+                if let Some((order, runs)) = dealt.get_mut(same[0] as usize) {
+                    order.extend_from_slice(&self.order[start..start + same.len()]);
+                    push_run(
+                        runs,
+                        Run {
+                            series: run.series,
+                            end: order.len() as u32,
+                        },
+                    );
+                }
+                start += same.len();
+            }
+        }
+        dealt
+            .into_iter()
+            .map(|(order, runs)| Self::new(Arc::clone(&self.source), order, runs))
+            .collect()
+    }
+}

@@ -1,0 +1,226 @@
+//! The table behind a permutation, prepared for reading in any order.
+
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, Int64Array};
+use arrow::compute::cast_with_options;
+use arrow::datatypes::{DataType, Field, FieldRef};
+use rayon::prelude::*;
+
+use super::coded::Coded;
+use super::plan;
+use crate::schema::{Binding, Slot, SortSpec, names, types};
+use crate::series::column::{Chunking, Column};
+use crate::series::{Identity, Series};
+use crate::{Error, Job, Result, Table};
+
+/// A column of a sorted table, in the order of the input.
+pub struct SourceColumn {
+    /// Its name and stored type.
+    pub field: FieldRef,
+    /// Its chunks: strings as they came, everything else in the stored type.
+    pub chunks: Vec<ArrayRef>,
+    /// Its values, where they are flat or make up a series.
+    pub cells: Option<Column>,
+    /// Each series' value, where the column is constant in a series.
+    pub per_series: Option<Coded>,
+}
+
+impl SourceColumn {
+    fn new(field: &Field, chunks: Vec<ArrayRef>, chunking: &Arc<Chunking>) -> Result<Self> {
+        let stored = types::stored_field(field);
+        let is_text = matches!(stored.data_type(), DataType::Utf8 | DataType::Binary);
+        let chunks = if is_text {
+            chunks
+        } else {
+            chunks
+                .iter()
+                .map(|chunk| store(chunk, stored.data_type()))
+                .collect::<Result<_>>()?
+        };
+        let has_cells =
+            types::is_sortable(stored.data_type()) || types::is_string_map(stored.data_type());
+        let cells = has_cells
+            .then(|| Column::new(stored.data_type(), chunks.iter(), chunking))
+            .transpose()?;
+        Ok(Self {
+            field: stored,
+            chunks,
+            cells,
+            per_series: None,
+        })
+    }
+
+    /// A column that is not the table's: `values` has one for each series.
+    pub fn of_series(name: &str, values: ArrayRef) -> Result<Self> {
+        let numbers: Vec<u32> = (0..values.len() as u32).collect();
+        Ok(Self {
+            field: Arc::new(Field::new(name, values.data_type().clone(), false)),
+            cells: Some(Column::single(&values)?),
+            per_series: Some(Coded {
+                codes: numbers.clone(),
+                rows: numbers,
+            }),
+            chunks: vec![values],
+        })
+    }
+
+    /// The values of a column of a flat type.
+    pub fn flat(&self) -> &Column {
+        self.cells
+            .as_ref()
+            .expect("binding admits only flat columns to a schema, and those have cells")
+    }
+}
+
+/// Casts to the stored type, and refuses to change a value.
+fn store(chunk: &ArrayRef, stored: &DataType) -> Result<ArrayRef> {
+    if chunk.data_type() == stored {
+        return Ok(Arc::clone(chunk));
+    }
+
+    let cast = cast_with_options(chunk, stored, &types::STRICT)?;
+    if *chunk.data_type() == DataType::Date64
+        && &cast_with_options(&cast, chunk.data_type(), &types::STRICT)? != chunk
+    {
+        return Err(Error::Data(
+            "a date64 has a time of day, which Parquet's dates cannot hold; cast it to a timestamp"
+                .into(),
+        ));
+    }
+    Ok(cast)
+}
+
+/// What a sort is for, which decides the columns that are handled once per series.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Purpose {
+    /// Only the order is wanted.
+    Order,
+    /// The rows will be written, so every repetitive column gains.
+    Rows,
+    /// As `Rows`, and each key but the time is constant in a series, whatever that costs.
+    RowsBySeriesKeys,
+}
+
+/// A table with its series found.
+pub struct Source {
+    pub table: Table,
+    pub spec: SortSpec,
+    pub binding: Binding,
+    pub chunking: Arc<Chunking>,
+    pub series: Series,
+    /// The table's columns, then `timeseries_id` if it is computed.
+    pub columns: Vec<SourceColumn>,
+}
+
+impl Source {
+    /// Call it inside [`Job::parallel`].
+    pub fn new(table: &Table, spec: &SortSpec, purpose: Purpose, job: &Job) -> Result<Self> {
+        let keys_only = purpose == Purpose::Order;
+        let binding = spec.bind(&table.schema)?;
+        let mut table = table.clone();
+        table.batches.retain(|batch| batch.num_rows() > 0);
+        let chunking = Chunking::of(&table)?;
+        let mut columns = (table.schema.fields().par_iter().enumerate())
+            .map(|(index, field)| {
+                SourceColumn::new(field, table.chunks(index).cloned().collect(), &chunking)
+                    .map_err(|error| error.context(format!("column \"{}\"", field.name())))
+            })
+            .collect::<Result<Vec<_>>>()?;
+
+        let identity = (binding.slots.contains(&Slot::ComputedId) || spec.tags.is_some())
+            .then(|| Identity::new(&table.schema, binding.time_column, spec.tags.as_deref()))
+            .transpose()?
+            .filter(|_| binding.slots.contains(&Slot::ComputedId));
+        let mut required = identity.as_ref().map(Identity::columns).unwrap_or_default();
+        let keys = binding.slots.iter().filter_map(|slot| match slot {
+            Slot::Column(index) => Some(*index),
+            _ => None,
+        });
+        let keys: Vec<usize> = keys.collect();
+        let riders = (0..columns.len()).filter(|index| {
+            let field = &columns[*index].field;
+            let repeats = matches!(field.data_type(), DataType::Utf8 | DataType::Binary)
+                || field.name() == names::METRIC_TYPE;
+            repeats && !keys_only && !keys.contains(index)
+        });
+        let mut candidates: Vec<usize> = (keys.iter().copied().chain(riders))
+            .filter(|index| {
+                let data_type = columns[*index].field.data_type();
+                (types::is_label(data_type) || types::is_binary(data_type))
+                    && !required.contains(index)
+                    && binding.time_column != Some(*index)
+            })
+            .collect();
+        if purpose == Purpose::RowsBySeriesKeys {
+            required.extend(candidates.extract_if(.., |index| keys.contains(index)));
+        }
+        let chosen = plan::series_columns(
+            &required,
+            &candidates,
+            |index| columns[index].flat(),
+            chunking.rows(),
+        );
+        let series = Series::of_columns(
+            &chosen
+                .iter()
+                .map(|&index| columns[index].flat())
+                .collect::<Vec<_>>(),
+            &chunking,
+            job,
+        )?;
+
+        let to_code = chosen.par_iter().filter(|&index| {
+            types::is_sortable(columns[*index].field.data_type())
+                && (!keys_only || keys.contains(index))
+        });
+        let (coded, ids) = rayon::join(
+            || {
+                to_code
+                    .map(|&index| {
+                        Ok((
+                            index,
+                            Coded::new(columns[index].flat(), &series.first_rows, job)?,
+                        ))
+                    })
+                    .collect::<Result<Vec<_>>>()
+            },
+            || {
+                identity.map(|identity| {
+                    identity.ids(
+                        &table.schema,
+                        |index| columns[index].flat(),
+                        &series.first_rows,
+                        job,
+                    )
+                })
+            },
+        );
+        for (index, coded) in coded? {
+            columns[index].per_series = Some(coded);
+        }
+        if let Some(ids) = ids {
+            columns.push(SourceColumn::of_series(
+                names::TIMESERIES_ID,
+                Arc::new(Int64Array::from(ids?)),
+            )?);
+        }
+        Ok(Self {
+            table,
+            spec: spec.clone(),
+            binding,
+            chunking,
+            series,
+            columns,
+        })
+    }
+
+    /// The position in [`Source::columns`] of each schema column that is not missing.
+    pub fn slots(&self) -> impl Iterator<Item = Option<usize>> {
+        self.binding.slots.iter().map(|slot| match slot {
+            Slot::Column(index) => Some(*index),
+            Slot::ComputedId => Some(self.table.schema.fields().len()),
+            Slot::Missing => None,
+        })
+    }
+}
