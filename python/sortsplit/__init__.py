@@ -9,6 +9,7 @@ from sortsplit._metadata import ColumnSummary, SplitMetadata
 from sortsplit._options import WriteOptions
 from sortsplit._read import *
 from sortsplit._remote import *
+from sortsplit._sample import sample_metrics
 from sortsplit._schema import LOGS, METRICS, TRACES, SchemaColumn, SortSchema
 from sortsplit._source import *
 from sortsplit._split import *

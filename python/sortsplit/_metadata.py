@@ -6,7 +6,9 @@ from datetime import UTC, datetime, timedelta
 from functools import cached_property
 from typing import Any, Generic, TypeAlias, TypeVar
 
+from sortsplit import _core
 from sortsplit._display import html_table, size_text, text_table
+from sortsplit._feedback import warn
 from sortsplit._schema import SortSchema
 
 Value: TypeAlias = str | int | float | bool | None
@@ -108,6 +110,16 @@ class SplitMetadata:
         """Everything, in types that JSON holds."""
         fields: dict[str, Any] = json.loads(self._json)
         return fields
+
+    def to_quickwit(self, index_uid: str) -> dict[str, Any]:
+        """The JSON that Quickwit's metastore stages, for a split in the Quickwit layout.
+
+        ``index_uid`` is ``<index id>:<ULID>``. The split is marked immature, so it gets compacted.
+        """
+        staged: dict[str, Any] = json.loads(_core.to_quickwit(self._json, index_uid))
+        if self.path and not self.path.endswith(staged["parquet_file"]):
+            warn(f"Quickwit will look for {staged['parquet_file']}; rename {self.path} to that")
+        return staged
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, SplitMetadata) and self._fields == other._fields

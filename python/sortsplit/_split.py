@@ -1,3 +1,134 @@
 """Sorting tables, and writing them as splits."""
 
-__all__: list[str] = []
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from sortsplit import _core
+from sortsplit._arrow import Data, as_arrow
+from sortsplit._metadata import SplitMetadata
+from sortsplit._options import (
+    PathLike,
+    StorageOptions,
+    WriteOptions,
+    options_json,
+    path_text,
+    storage_json,
+)
+from sortsplit._quantities import size_bytes
+from sortsplit._schema import SortSchema, TimeUnit, names, spec_json
+
+__all__ = [
+    "Verification",
+    "read_metadata",
+    "sort",
+    "sort_indices",
+    "timeseries_id",
+    "verify",
+    "write_split",
+]
+
+
+def timeseries_id(
+    data: Data, *, tags: Iterable[str] | None = None, time_column: str | None = None
+) -> "pa.Int64Array":
+    """Each row's series hash, bit for bit as Quickwit computes it.
+
+    It covers ``metric_name``, ``metric_type`` and the tags: string columns, entries of string maps
+    and, where there is a ``value`` column, integer and boolean columns. ``tags`` replaces that
+    choice. An existing ``timeseries_id`` column is ignored.
+    """
+    return _core.timeseries_id(as_arrow(data), time_column, names(tags))
+
+
+def sort_indices(
+    data: Data,
+    schema: SortSchema | str,
+    *,
+    tags: Iterable[str] | None = None,
+    time_column: str | None = None,
+) -> NDArray[np.int64]:
+    """The row numbers in the order of ``schema``. The sort is stable, and nulls come last."""
+    return _core.sort_indices(as_arrow(data), spec_json(schema, time_column, None, tags))
+
+
+def sort(
+    data: Data,
+    schema: SortSchema | str,
+    *,
+    tags: Iterable[str] | None = None,
+    time_column: str | None = None,
+) -> pa.Table:
+    """The rows in the order of ``schema``, with ``timeseries_id`` appended if it names one."""
+    return _core.sort(as_arrow(data), spec_json(schema, time_column, None, tags))
+
+
+def write_split(
+    data: Data,
+    path: PathLike,
+    schema: SortSchema | str,
+    *,
+    options: WriteOptions | None = None,
+    overwrite: bool = False,
+    tags: Iterable[str] | None = None,
+    time_column: str | None = None,
+    time_unit: TimeUnit | None = None,
+    memory_limit: int | str = "2GiB",
+    storage_options: StorageOptions | None = None,
+) -> SplitMetadata:
+    """Sort ``data`` and write it as one Parquet file, atomically and durably.
+
+    ``path`` is a file or URL, or a folder, in which the split is named by its id. A stream that
+    does not fit ``memory_limit`` is sorted in runs on disk; a table in memory is never spilled.
+
+    Raises:
+        AlreadyExistsError: The file exists, and ``overwrite`` is false.
+        SchemaError: The schema does not parse, or names a column that has no order.
+        DataError: The table cannot be stored. No file is left, whatever the error.
+    """
+    spec = spec_json(schema, time_column, time_unit, tags)
+    place = path_text(path), storage_json(storage_options)
+    limit = size_bytes("memory_limit", memory_limit)
+    encoding = options_json(options)
+    return SplitMetadata(
+        _core.write_split(as_arrow(data), place, spec, encoding, bool(overwrite), limit)
+    )
+
+
+def read_metadata(
+    path: PathLike, *, storage_options: StorageOptions | None = None
+) -> SplitMetadata:
+    """What :func:`write_split` returned, from the footer alone. It reads Quickwit's splits too."""
+    return SplitMetadata(_core.read_metadata((path_text(path), storage_json(storage_options))))
+
+
+@dataclass(frozen=True)
+class Verification:
+    """What :func:`verify` found. It is true if the split is sound."""
+
+    path: str
+    problems: list[str]
+
+    @property
+    def ok(self) -> bool:
+        return not self.problems
+
+    def __bool__(self) -> bool:
+        return self.ok
+
+    def __str__(self) -> str:
+        return "\n  ".join([f"{self.path}: {'ok' if self.ok else 'FAILED'}", *self.problems])
+
+
+def verify(path: PathLike, *, storage_options: StorageOptions | None = None) -> Verification:
+    """Check a split's order, statistics, page index and footer against its rows.
+
+    Damage is reported in ``problems``. Only a file that cannot be fetched, or has a newer format,
+    raises.
+    """
+    text = path_text(path)
+    problems = _core.verify((text, storage_json(storage_options)))
+    return Verification(text, problems)

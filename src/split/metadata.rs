@@ -4,8 +4,12 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::Layout;
+use super::quickwit::QuickwitSummary;
+use super::read::ParquetFile;
 use crate::schema::time::TimeUnit;
 use crate::schema::{SortSchema, SortSpec};
+use crate::storage::Location;
+use crate::{Error, Job, Result};
 
 /// The version of the footer keys that this release writes, and the newest that it reads.
 pub const FORMAT_VERSION: u32 = 1;
@@ -82,6 +86,9 @@ pub struct SplitMetadata {
     pub time: Option<TimeSummary>,
     /// The `tags=` that it was written with.
     pub tags: Option<Vec<String>>,
+    /// What staging in Quickwit needs, for a split that we wrote in its layout.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub quickwit: Option<QuickwitSummary>,
     /// Every column, in file order.
     #[serde(default)]
     pub columns: Vec<ColumnSummary>,
@@ -113,4 +120,11 @@ impl SplitMetadata {
             tags: self.tags.clone(),
         }
     }
+}
+
+/// Reads a split's metadata, from its footer alone.
+pub fn read_metadata(location: &Location, job: &Job) -> Result<SplitMetadata> {
+    ParquetFile::open(location, job)?.split().cloned().ok_or_else(|| {
+        Error::Data(format!("{location} is Parquet, but not a split: another program wrote or rewrote it; sort it with write_split() or `sortsplit write`"))
+    })
 }

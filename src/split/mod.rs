@@ -1,10 +1,25 @@
 //! Splits: sorted Parquet files that describe themselves.
 
+mod bounds;
+mod encode;
+pub mod footer;
 mod layout;
+mod merge;
 mod metadata;
 mod options;
+pub mod quickwit;
 pub mod read;
+mod regex;
+mod shorten;
+mod summary;
+mod verify;
+mod write;
+mod writer;
 
-pub use layout::Layout;
-pub use metadata::{ColumnSummary, FORMAT_VERSION, SplitMetadata, TimeSummary};
+pub use layout::{Layout, conform, new_split_id, prepare};
+pub use merge::Merge;
+pub use metadata::{ColumnSummary, FORMAT_VERSION, SplitMetadata, TimeSummary, read_metadata};
 pub use options::{Codec, Effort, Encoding, WriteOptions};
+pub use verify::verify;
+pub use write::{Destination, encode};
+use writer::SplitWriter;

@@ -48,18 +48,20 @@ storage_option = click.option(
     help="A setting of the object store, beside its environment variables. Repeatable.",
 )
 
+tag_option = click.option(
+    "--tag",
+    "tags",
+    multiple=True,
+    callback=lambda ctx, param, given: list(given) or None,
+    help="A column that identifies a series, in place of the default choice. Repeatable.",
+)
+
 table_options = together(
     click.option("--time-column", help="The time column, if it is not found by itself."),
     click.option(
         "--time-unit", type=click.Choice(get_args(TimeUnit)), help="The unit of integer times."
     ),
-    click.option(
-        "--tag",
-        "tags",
-        multiple=True,
-        callback=lambda ctx, param, given: list(given) or None,
-        help="A column that identifies a series, in place of the default choice. Repeatable.",
-    ),
+    tag_option,
 )
 """Passes ``time_column``, ``time_unit`` and ``tags``."""
 

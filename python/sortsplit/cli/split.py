@@ -1,5 +1,135 @@
-"""Commands."""
+"""``write``, ``inspect``, ``verify`` and ``demo``."""
+
+from dataclasses import asdict, replace
+from typing import Any
 
 import click
+import pyarrow as pa
 
-COMMANDS: list[click.Command] = []
+from sortsplit import _split
+from sortsplit._display import size_text
+from sortsplit._metadata import SplitMetadata
+from sortsplit._options import WriteOptions
+from sortsplit._sample import sample_metrics
+from sortsplit._schema import METRICS, SortSchema
+from sortsplit._source import read_source
+from sortsplit.cli.options import (
+    SCHEMA,
+    echo_json,
+    json_option,
+    storage_option,
+    tag_option,
+    write_options,
+)
+from sortsplit.cli.source import reading_options
+from sortsplit.errors import NotFoundError, VersionError
+
+_overwrite = click.option("--overwrite", is_flag=True, help="Replace an existing file.")
+
+
+def _show(split: SplitMetadata, as_json: bool) -> None:
+    if as_json:
+        echo_json(split.to_dict())
+    else:
+        click.echo(split)
+
+
+@click.command()
+@click.argument("sources", metavar="SOURCE...", nargs=-1, required=True)
+@click.argument("destination")
+@click.option(
+    "--schema",
+    "-s",
+    type=SCHEMA,
+    default="metrics",
+    show_default=True,
+    help="A sort schema, or metrics, logs or traces.",
+)
+@_overwrite
+@click.option("--memory-limit", default="2GiB", show_default=True, help="Spill to disk past this.")
+@click.option("--window", help="The window of a Quickwit split. [default: 15m]")
+@tag_option
+@write_options
+@reading_options
+@storage_option
+@json_option
+def write(
+    sources: tuple[str, ...],
+    destination: str,
+    schema: SortSchema,
+    window: str | None,
+    options: WriteOptions | None,
+    reading: dict[str, Any],
+    as_json: bool,
+    **settings: Any,
+) -> None:
+    """Sort files, folders, globs or URLs into one split.
+
+    DESTINATION is a file or URL, or a folder, in which the split is named by its id.
+    """
+    storage = settings["storage_options"]
+    rows = read_source(
+        sources, schema=schema, dictionaries=True, storage_options=storage, **reading
+    )
+    if reading.get("time_column") in rows.schema.names:
+        settings["time_column"] = reading["time_column"]
+    if window:
+        options = replace(options or WriteOptions(), window=window)
+    settings |= {"options": options, "time_unit": reading.get("time_unit")}
+    _show(_split.write_split(rows, destination, schema, **settings), as_json)
+
+
+@click.command()
+@click.argument("path")
+@click.option("--quickwit", metavar="INDEX_UID", help="Print the JSON that Quickwit stages.")
+@storage_option
+@json_option
+def inspect(
+    path: str, quickwit: str | None, storage_options: dict[str, str], as_json: bool
+) -> None:
+    """Show a split's metadata, from its footer alone."""
+    split = _split.read_metadata(path, storage_options=storage_options)
+    if quickwit:
+        echo_json(split.to_quickwit(quickwit))
+    else:
+        _show(split, as_json)
+
+
+@click.command()
+@click.argument("paths", metavar="PATH...", nargs=-1, required=True)
+@storage_option
+@json_option
+def verify(paths: tuple[str, ...], storage_options: dict[str, str], as_json: bool) -> None:
+    """Check splits against their own bytes. Exits with 1 if any has a problem."""
+    results = []
+    for path in paths:
+        try:
+            results.append(_split.verify(path, storage_options=storage_options))
+        except (NotFoundError, VersionError) as error:
+            results.append(_split.Verification(path, [str(error)]))
+        if not as_json:
+            click.echo(results[-1])
+    if as_json:
+        echo_json([{"ok": result.ok, **asdict(result)} for result in results])
+    if not all(results):
+        raise SystemExit(1)
+
+
+@click.command()
+@click.argument("path", default="demo.parquet")
+@_overwrite
+def demo(path: str, overwrite: bool) -> None:
+    """Write made-up metrics as a split, and show its metadata and saving."""
+    import pyarrow.parquet as pq
+
+    table = sample_metrics(1_000_000)
+    split = _split.write_split(table, path, METRICS, overwrite=overwrite)
+    unsorted = pa.BufferOutputStream()
+    pq.write_table(table, unsorted, compression="zstd", compression_level=3)
+    click.echo(
+        f"{split}\n\npyarrow writes the same rows, unsorted at zstd 3, in "
+        f"{size_text(unsorted.tell())}; the split saves {1 - split.size_bytes / unsorted.tell():.0%}."
+    )
+
+
+COMMANDS: list[click.Command] = [write, inspect, verify, demo]

@@ -9,9 +9,9 @@ use bytes::Bytes;
 use parquet::arrow::{ARROW_SCHEMA_META_KEY, parquet_to_arrow_schema};
 use parquet::file::metadata::ParquetMetaData;
 
-use super::footer;
 use crate::job::catch_panic;
 use crate::split::SplitMetadata;
+use crate::split::footer;
 use crate::storage::{Location, Object};
 use crate::{Error, Job, Result};
 
@@ -25,8 +25,7 @@ struct Opened {
     parquet: ParquetMetaData,
     split: Option<SplitMetadata>,
     schema: SchemaRef,
-    /// The first leaf of each column, then the number of leaves.
-    first_leaves: Vec<usize>,
+    leaves: Vec<Range<usize>>,
     num_rows: u64,
     footer_bytes: u64,
 }
@@ -117,7 +116,7 @@ impl ParquetFile {
     }
 
     pub(super) fn leaves(&self, column: usize) -> Range<usize> {
-        self.0.first_leaves[column]..self.0.first_leaves[column + 1]
+        self.0.leaves[column].clone()
     }
 
     /// Whether a request costs enough to make batching worth its memory.
@@ -153,12 +152,6 @@ impl Opened {
         if schema.fields().len() != columns.root_schema().get_fields().len() {
             return Err(Error::Data("its schema has an empty group".into()));
         }
-        let roots: Vec<_> = (0..columns.num_columns())
-            .map(|leaf| columns.get_column_root_idx(leaf))
-            .collect();
-        let first_leaves = (0..=schema.fields().len())
-            .map(|column| roots.partition_point(|&root| root < column))
-            .collect();
 
         let num_rows = parquet.row_groups().iter().try_fold(0_u64, |sum, group| {
             let rows = u64::try_from(group.num_rows()).ok()?;
@@ -166,9 +159,9 @@ impl Opened {
         });
         Ok(Self {
             name: name.to_owned(),
-            split: None,
+            split: footer::split_metadata(&parquet, name, store.size())?,
             schema: Arc::new(schema),
-            first_leaves,
+            leaves: footer::leaves(columns),
             num_rows: num_rows.ok_or_else(|| Error::Data("its row counts are absurd".into()))?,
             footer_bytes: footer_bytes.get().min(store.size()),
             store,

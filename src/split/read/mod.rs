@@ -8,7 +8,7 @@ mod chunk;
 mod condition;
 mod decoder;
 mod file;
-mod footer;
+
 mod group;
 pub mod json;
 pub mod labels;

@@ -1,0 +1,188 @@
+//! Compressing a page.
+
+use std::cell::RefCell;
+use std::io::Write;
+
+use parquet::basic::{Compression, GzipLevel, ZstdLevel};
+use zstd::zstd_safe::zstd_sys::ZSTD_EndDirective::{ZSTD_e_end, ZSTD_e_flush};
+use zstd::zstd_safe::{self, CCtx, CParameter, InBuffer, OutBuffer, ResetDirective};
+
+use crate::split::{Codec, Effort, WriteOptions};
+use crate::{Error, Result};
+
+const USUAL_LEVEL: i32 = 3;
+const ARCHIVE_LEVEL: i32 = 19;
+/// 8 MiB, the largest window that the zstd format asks every decoder to support.
+const WINDOW_LOG: u32 = 23;
+/// Below this many bytes a part does not repay a table of its own.
+const MIN_PART_BYTES: usize = 512;
+
+thread_local! {
+    static CONTEXT: RefCell<CCtx<'static>> = RefCell::new(CCtx::create());
+}
+
+/// A page before compression.
+#[derive(Default)]
+pub struct Raw {
+    pub bytes: Vec<u8>,
+    /// Where the kind of bytes changes. zstd starts a block there, with fresh entropy tables.
+    cuts: Vec<usize>,
+}
+
+impl Raw {
+    /// Ends a part.
+    pub fn cut(&mut self) {
+        if self.bytes.len() >= self.cuts.last().unwrap_or(&0) + MIN_PART_BYTES {
+            self.cuts.push(self.bytes.len());
+        }
+    }
+}
+
+/// A codec and its settings.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Compressor {
+    /// zstd at a level.
+    Zstd(i32),
+    /// zstd that looks for long matches only. It is the fastest, and the smallest on random ids,
+    /// where short chance matches cost more than they save.
+    ZstdLongMatches,
+    /// The smaller of the two above, at the level for archives.
+    ZstdSmallest,
+    Snappy,
+    Gzip(u32),
+    Lz4,
+    None,
+}
+
+impl Compressor {
+    /// What trials measure with, and small pages use.
+    pub fn usual(options: &WriteOptions) -> Self {
+        match options.compression {
+            Codec::Zstd => Self::Zstd(options.compression_level.unwrap_or(USUAL_LEVEL)),
+            Codec::Gzip => Self::Gzip(options.compression_level.unwrap_or(
+                if options.effort == Effort::Smallest {
+                    9
+                } else {
+                    6
+                },
+            ) as u32),
+            Codec::Snappy => Self::Snappy,
+            Codec::Lz4 => Self::Lz4,
+            Codec::None => Self::None,
+        }
+    }
+
+    /// What to use for pages like `sample`.
+    pub fn tuned(options: &WriteOptions, sample: &[Raw]) -> Result<Self> {
+        let usual = Self::usual(options);
+        if options.compression != Codec::Zstd || options.compression_level.is_some() {
+            return Ok(usual);
+        }
+        if options.effort == Effort::Smallest {
+            return Ok(Self::ZstdSmallest);
+        }
+        let as_small = !sample.is_empty()
+            && Self::ZstdLongMatches.measure(sample)? * 99 <= usual.measure(sample)? * 100;
+        Ok(if as_small {
+            Self::ZstdLongMatches
+        } else {
+            usual
+        })
+    }
+
+    /// How many bytes `pages` compress to.
+    pub fn measure(self, pages: &[Raw]) -> Result<usize> {
+        pages
+            .iter()
+            .map(|page| Ok(self.compress(page)?.len()))
+            .sum()
+    }
+
+    pub fn compress(self, page: &Raw) -> Result<Vec<u8>> {
+        match self {
+            Self::Zstd(level) => zstd(page, &[CParameter::CompressionLevel(level)]),
+            Self::ZstdLongMatches => zstd(
+                page,
+                &[
+                    CParameter::CompressionLevel(1),
+                    CParameter::MinMatch(7),
+                    CParameter::HashLog(17),
+                ],
+            ),
+            Self::ZstdSmallest => {
+                let (strong, long) = (
+                    Self::Zstd(ARCHIVE_LEVEL).compress(page)?,
+                    Self::ZstdLongMatches.compress(page)?,
+                );
+                Ok(if long.len() < strong.len() {
+                    long
+                } else {
+                    strong
+                })
+            }
+            Self::Snappy => snap::raw::Encoder::new()
+                .compress_vec(&page.bytes)
+                .map_err(|error| Error::Limit(error.to_string())),
+            Self::Gzip(level) => {
+                let mut encoder =
+                    flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::new(level));
+                encoder.write_all(&page.bytes)?;
+                Ok(encoder.finish()?)
+            }
+            Self::Lz4 => Ok(lz4_flex::block::compress(&page.bytes)),
+            Self::None => Ok(page.bytes.clone()),
+        }
+    }
+
+    /// The same, as the parquet crate names it.
+    pub fn parquet(self) -> Result<Compression> {
+        Ok(match self {
+            Self::Zstd(level) => Compression::ZSTD(ZstdLevel::try_new(level)?),
+            Self::ZstdLongMatches => Compression::ZSTD(ZstdLevel::try_new(1)?),
+            Self::ZstdSmallest => Compression::ZSTD(ZstdLevel::try_new(ARCHIVE_LEVEL)?),
+            Self::Snappy => Compression::SNAPPY,
+            Self::Gzip(level) => Compression::GZIP(GzipLevel::try_new(level)?),
+            Self::Lz4 => Compression::LZ4_RAW,
+            Self::None => Compression::UNCOMPRESSED,
+        })
+    }
+}
+
+/// One frame, with a checksum, so that every reader notices a damaged page.
+fn zstd(page: &Raw, settings: &[CParameter]) -> Result<Vec<u8>> {
+    let bytes = &page.bytes;
+    let mut compressed =
+        Vec::with_capacity(zstd_safe::compress_bound(bytes.len()) + 32 * page.cuts.len());
+    let written = CONTEXT.with_borrow_mut(|context| {
+        context.reset(ResetDirective::SessionAndParameters)?;
+        for &setting in settings.iter().chain(&[
+            CParameter::WindowLog(WINDOW_LOG),
+            CParameter::ChecksumFlag(true),
+        ]) {
+            context.set_parameter(setting)?;
+        }
+        context.set_pledged_src_size(Some(bytes.len() as u64))?;
+        let (mut output, mut start) = (OutBuffer::around(&mut compressed), 0);
+        for end in page
+            .cuts
+            .iter()
+            .copied()
+            .filter(|&cut| cut < bytes.len())
+            .chain([bytes.len()])
+        {
+            let mut input = InBuffer::around(&bytes[start..end]);
+            let directive = if end == bytes.len() {
+                ZSTD_e_end
+            } else {
+                ZSTD_e_flush
+            };
+            while context.compress_stream2(&mut output, &mut input, directive)? > 0 {}
+            start = end;
+        }
+        Ok(())
+    });
+    written
+        .map_err(|code| Error::Internal(format!("zstd: {}", zstd_safe::get_error_name(code))))?;
+    // The room for the worst case would otherwise stay taken until the row group is written.
+    Ok(compressed.as_slice().to_vec())
+}

@@ -1,0 +1,120 @@
+//! A column's values in sorted order, gathered for one row group.
+
+use std::ops::Range;
+
+use arrow::array::BooleanBufferBuilder;
+use arrow::buffer::BooleanBuffer;
+use rayon::prelude::*;
+
+use super::value::Value;
+use crate::series::column::{Column, Words};
+use crate::sort::{NULL, Sorted, SourceColumn};
+
+const GATHER_ROWS: usize = 1 << 15;
+
+/// The values that are not null, and which rows have one.
+pub struct Dense<V> {
+    pub values: Vec<V>,
+    valid: Option<BooleanBuffer>,
+}
+
+impl Dense<u64> {
+    pub fn of_words(words: &Words<'_>, rows: &[u32]) -> Self {
+        let mut values = vec![0; rows.len()];
+        (values
+            .par_chunks_mut(GATHER_ROWS)
+            .zip(rows.par_chunks(GATHER_ROWS)))
+        .for_each(|(values, rows)| words.gather(rows, values, |bits, _| bits));
+        Self {
+            values,
+            valid: None,
+        }
+    }
+}
+
+impl<V: Value> Dense<V> {
+    pub fn gather<'a>(
+        rows: &Sorted,
+        column: &'a SourceColumn,
+        value: impl Fn(&'a [u8]) -> V + Sync,
+    ) -> Self {
+        let cells: &Column = column.flat();
+        let (mut values, mut valid) = (
+            Vec::with_capacity(rows.num_rows()),
+            BooleanBufferBuilder::new(rows.num_rows()),
+        );
+        if let Some(coded) = &column.per_series {
+            for (series, length) in rows.run_lengths() {
+                let code = coded.codes[series as usize];
+                let found = (code != NULL)
+                    .then(|| cells.get(coded.rows[code as usize]))
+                    .flatten();
+                valid.append_n(length as usize, found.is_some());
+                values.extend(
+                    found
+                        .into_iter()
+                        .flat_map(|bytes| std::iter::repeat_n(value(bytes), length as usize)),
+                );
+            }
+        } else {
+            for rows in rows.order().chunks(64) {
+                let mut bits = 0_u64;
+                for (bit, &row) in rows.iter().enumerate() {
+                    if let Some(bytes) = cells.get(row) {
+                        values.push(value(bytes));
+                        bits |= 1 << bit;
+                    }
+                }
+                valid.append_packed_range(0..rows.len(), &bits.to_le_bytes());
+            }
+        }
+        Self {
+            valid: (values.len() < rows.num_rows()).then(|| valid.finish()),
+            values,
+        }
+    }
+
+    pub fn rows(&self) -> usize {
+        self.valid
+            .as_ref()
+            .map_or(self.values.len(), BooleanBuffer::len)
+    }
+
+    /// How many of these rows are not null.
+    pub fn count(&self, rows: &Range<usize>) -> usize {
+        self.valid.as_ref().map_or(rows.len(), |valid| {
+            valid.inner().count_set_bits_offset(rows.start, rows.len())
+        })
+    }
+
+    /// Whether these rows have a value, as `(0 or 1, length)` runs.
+    pub fn levels(&self, rows: &Range<usize>) -> Vec<(u32, u32)> {
+        let Some(valid) = &self.valid else {
+            return vec![(1, rows.len() as u32)];
+        };
+        let (mut runs, mut done) = (Vec::new(), 0);
+        for (start, end) in valid.slice(rows.start, rows.len()).set_slices() {
+            runs.extend([(0, (start - done) as u32), (1, (end - start) as u32)]);
+            done = end;
+        }
+        runs.push((0, (rows.len() - done) as u32));
+        runs.retain(|run| run.1 > 0);
+        runs
+    }
+
+    /// Every row: a value as a run of one, and nulls as runs.
+    pub fn runs(&self) -> impl Iterator<Item = (Option<V>, u32)> {
+        let mut rest = &self.values[..];
+        self.levels(&(0..self.rows()))
+            .into_iter()
+            .flat_map(move |(level, length)| {
+                let values = rest
+                    .split_off(..(level * length) as usize)
+                    .unwrap_or_default();
+                values
+                    .iter()
+                    .map(|&value| (Some(value), 1))
+                    .chain((level == 0).then_some((None, length)))
+            })
+    }
+}

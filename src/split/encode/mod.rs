@@ -1,0 +1,158 @@
+//! Encoding one column of one row group.
+//!
+//! Strings and numbers are encoded here, straight from the unsorted input: a tag costs one step per
+//! series rather than per row, and pages compress in parallel. The parquet crate keeps its encoders
+//! private and feeds them row by row; it writes all other types, the page headers and the footer.
+
+mod bits;
+mod choose;
+mod chunk;
+mod codec;
+mod dense;
+mod dictionary;
+mod general;
+mod pages;
+mod value;
+
+use std::io::Write;
+
+use arrow::datatypes::{DataType, Field, FieldRef, Schema};
+use bytes::Bytes;
+use parquet::arrow::arrow_writer::ArrowColumnChunk;
+use parquet::column::writer::ColumnCloseResult;
+use parquet::file::writer::SerializedRowGroupWriter;
+use parquet::schema::types::ColumnDescPtr;
+
+use super::{Encoding, WriteOptions};
+use crate::schema::{names, no_such_column, types};
+use crate::series::column::Kind;
+use crate::sort::{Sorted, SourceColumn};
+use crate::{Error, Job, Result};
+use dense::Dense;
+
+/// An encoded column chunk.
+pub enum Chunk {
+    Flat(Bytes, ColumnCloseResult),
+    General(ArrowColumnChunk),
+}
+
+impl Chunk {
+    pub fn append_to<W: Write + Send>(
+        self,
+        group: &mut SerializedRowGroupWriter<'_, W>,
+    ) -> Result<()> {
+        Ok(match self {
+            Self::Flat(bytes, close) => group.append_column(&bytes, close),
+            Self::General(chunk) => chunk.append_to_row_group(group),
+        }?)
+    }
+}
+
+/// One column of one row group, to be encoded.
+pub struct Task<'a> {
+    pub rows: &'a Sorted,
+    pub column: &'a SourceColumn,
+    /// The column's position among those of `rows`; none for one that the layout adds.
+    pub position: Option<usize>,
+    /// How the file declares it.
+    pub field: &'a FieldRef,
+    pub leaves: &'a [ColumnDescPtr],
+    pub is_key: bool,
+    /// The usual rows of a page.
+    pub page_rows: usize,
+    pub options: &'a WriteOptions,
+    pub job: &'a Job,
+}
+
+/// Whether a type is one that we encode ourselves.
+fn is_flat(data_type: &DataType) -> bool {
+    match types::value_type(data_type) {
+        DataType::Utf8 | DataType::Binary | DataType::Float32 | DataType::Float64 => true,
+        DataType::Interval(_) => false,
+        other => other.is_integer() || other.is_temporal(),
+    }
+}
+
+impl Task<'_> {
+    /// One chunk per leaf.
+    pub fn run(&self) -> Result<Vec<Chunk>> {
+        self.job.check()?;
+        if let Some(position) = self.position.filter(|_| !is_flat(self.field.data_type())) {
+            return self.general_chunks(position);
+        }
+        let (rows, column) = (self.rows, self.column);
+        let chunk = match column.flat().kind {
+            Kind::Bytes => match self.run_pages(|bytes| bytes)? {
+                Some(pages) => self.chunk(pages),
+                None => self.chunk(self.dense_pages(Dense::gather(rows, column, |bytes| bytes))?),
+            },
+            Kind::Number(number) => match self.run_pages(|bytes| number.bits(bytes))? {
+                Some(pages) => self.chunk(pages),
+                None => self.chunk(
+                    self.dense_pages(
+                        match column
+                            .flat()
+                            .words()
+                            .filter(|_| column.per_series.is_none())
+                        {
+                            Some(words) => Dense::of_words(&words, rows.order()),
+                            None => Dense::gather(rows, column, |bytes| number.bits(bytes)),
+                        },
+                    )?,
+                ),
+            },
+        };
+        Ok(vec![chunk?])
+    }
+
+    fn fixed(&self) -> Option<Encoding> {
+        self.options.encodings.get(self.field.name()).copied()
+    }
+
+    fn has_bloom_filter(&self) -> bool {
+        self.options.bloom_filters.contains(self.field.name())
+    }
+
+    /// Its values are sorted and share long prefixes, which a dictionary cannot use.
+    fn is_sorted_series(&self) -> bool {
+        self.field.name() == names::SORTED_SERIES
+    }
+}
+
+/// Refuses per-column options that name no column of `schema`, or do not fit its type.
+pub fn check_options(schema: &Schema, options: &WriteOptions) -> Result<()> {
+    let field = |argument, name: &String| -> Result<&Field> {
+        schema
+            .field_with_name(name)
+            .map_err(|_| no_such_column(argument, name, schema))
+    };
+    for (name, encoding) in &options.encodings {
+        let data_type = types::value_type(field("encodings", name)?.data_type());
+        let fitting: &[Encoding] = match data_type {
+            DataType::Utf8 | DataType::Binary => &[Encoding::Delta, Encoding::DeltaLength],
+            DataType::Float32 | DataType::Float64 => &[Encoding::ByteStreamSplit],
+            other if is_flat(other) => &[Encoding::Delta, Encoding::ByteStreamSplit],
+            _ => &[],
+        };
+        let fitting = [&[Encoding::Plain, Encoding::Dictionary], fitting].concat();
+        if !fitting.contains(encoding) {
+            return Err(Error::Argument(format!(
+                "column \"{name}\", of type {data_type}, cannot have the encoding {}; use one of {}",
+                serde_json::json!(encoding),
+                serde_json::json!(fitting)
+            )));
+        }
+    }
+    for name in &options.bloom_filters {
+        let data_type = field("bloom_filters", name)?.data_type();
+        if data_type.is_floating()
+            || types::value_type(data_type).is_nested()
+            || *data_type == DataType::Boolean
+        {
+            return Err(Error::Argument(format!(
+                "column \"{name}\", of type {data_type}, cannot have a bloom filter, as readers would miss rows or gain nothing; leave it out"
+            )));
+        }
+    }
+    Ok(())
+}

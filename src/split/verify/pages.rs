@@ -1,0 +1,248 @@
+//! Checks one column chunk: its pages, its statistics and its page index.
+
+use std::sync::Arc;
+
+use arrow::array::{Array, ArrayRef, UInt64Array};
+use arrow::datatypes::Schema;
+use bytes::Bytes;
+use parquet::arrow::arrow_reader::statistics::StatisticsConverter;
+use parquet::column::page::PageReader;
+use parquet::file::metadata::{ColumnChunkMetaData, ParquetMetaData};
+use parquet::file::page_index::column_index::ColumnIndexMetaData;
+use parquet::file::page_index::offset_index::PageLocation;
+use parquet::file::serialized_reader::SerializedPageReader;
+
+use crate::schema::types;
+use crate::series::column::{Column, Kind, Number};
+use crate::split::footer;
+use crate::split::read::{ParquetFile, Query, ReadOptions, Strings};
+use crate::{Job, Result};
+
+/// What some rows hold, as order keys.
+#[derive(Clone, Default)]
+struct Found {
+    extremes: Option<(Vec<u8>, Vec<u8>)>,
+    nulls: u64,
+}
+
+impl Found {
+    fn add(&mut self, key: Option<&[u8]>) {
+        match (key, &mut self.extremes) {
+            (None, _) => self.nulls += 1,
+            (Some(key), None) => self.extremes = Some((key.to_vec(), key.to_vec())),
+            (Some(key), Some((min, _))) if key < &min[..] => *min = key.to_vec(),
+            (Some(key), Some((_, max))) if key > &max[..] => *max = key.to_vec(),
+            _ => {}
+        }
+    }
+}
+
+pub fn check(
+    file: &ParquetFile,
+    indexed: &ParquetMetaData,
+    bytes: &Bytes,
+    group: usize,
+    column: usize,
+    job: &Job,
+) -> Result<Vec<String>> {
+    let leaves = footer::leaves(indexed.file_metadata().schema_descr())[column].clone();
+    let (metadata, field) = (
+        indexed.row_group(group),
+        types::stored_field(file.schema().field(column)),
+    );
+    let rows = metadata.num_rows() as usize;
+    let mut problems = Vec::new();
+    let mut locations: &[PageLocation] = &[];
+    for leaf in leaves.clone() {
+        locations = indexed
+            .offset_index()
+            .and_then(|index| index.get(group)?.get(leaf))
+            .map_or(&[], |index| index.page_locations());
+        problems.extend(check_locations(
+            bytes,
+            metadata.column(leaf),
+            rows,
+            locations,
+        )?);
+    }
+    if !problems.is_empty() {
+        locations = &[];
+    }
+
+    let options = ReadOptions {
+        columns: Some(vec![field.name().clone()]),
+        strings: Strings::Stored,
+        row_groups: Some(group..group + 1),
+        ..ReadOptions::default()
+    };
+    let has_order = types::is_sortable(field.data_type()) && !field.data_type().is_null();
+    let (mut pages, mut page, mut done) = (vec![Found::default(); locations.len().max(1)], 0, 0);
+    for batch in file.scan(&Query::default(), &options, job)? {
+        let batch = batch?;
+        let values = has_order
+            .then(|| Column::single(batch.column(0)))
+            .transpose()?;
+        for (values, row) in values
+            .iter()
+            .flat_map(|values| (0..batch.num_rows()).map(move |row| (values, row)))
+        {
+            while locations
+                .get(page + 1)
+                .is_some_and(|next| next.first_row_index as usize <= done + row)
+            {
+                page += 1;
+            }
+            match (values.kind, values.get(row as u32)) {
+                (Kind::Number(number), Some(value)) => {
+                    pages[page].add(Some(&number.key(number.bits(value)).to_be_bytes()))
+                }
+                (_, value) => pages[page].add(value),
+            }
+        }
+        done += batch.num_rows();
+    }
+    if done != rows {
+        problems.push(format!("it has {done} rows, and the footer says {rows}"));
+    }
+    if !has_order {
+        return Ok(problems);
+    }
+
+    let mut whole = Found {
+        nulls: pages.iter().map(|page| page.nulls).sum(),
+        extremes: None,
+    };
+    pages
+        .iter()
+        .flat_map(|page| &page.extremes)
+        .flat_map(|(min, max)| [min, max])
+        .for_each(|key| whole.add(Some(key)));
+    let has_nan = field.data_type().is_floating()
+        && whole
+            .extremes
+            .as_ref()
+            .is_some_and(|(_, max)| max[..] == [0xff; 8]);
+    let schema = Schema::new([Arc::clone(&field)]);
+    let stated = StatisticsConverter::from_column_index(
+        leaves.start,
+        schema.field(0),
+        indexed.file_metadata().schema_descr(),
+    )?
+    .with_missing_null_counts_as_zero(false);
+    let (mins, maxes, nulls) = (
+        stated.row_group_mins([metadata])?,
+        stated.row_group_maxes([metadata])?,
+        stated.row_group_null_counts([metadata])?,
+    );
+    problems.extend(compare(&[whole], &mins, &maxes, &nulls, |_| {
+        "its statistics".into()
+    })?);
+
+    let indexes = indexed.column_index().zip(indexed.offset_index());
+    match indexes
+        .filter(|(columns, _)| !matches!(columns[group][leaves.start], ColumnIndexMetaData::NONE))
+    {
+        None if !has_nan => problems.push("it has no column index".into()),
+        Some((columns, offsets)) if !locations.is_empty() => {
+            let (mins, maxes) = (
+                stated.data_page_mins(columns, offsets, [&group])?,
+                stated.data_page_maxes(columns, offsets, [&group])?,
+            );
+            let nulls = stated.data_page_null_counts(columns, offsets, [&group])?;
+            problems.extend(compare(&pages, &mins, &maxes, &nulls, |page| {
+                format!("the column index of page {page}")
+            })?);
+        }
+        _ => {}
+    }
+    Ok(problems)
+}
+
+/// Whether the offset index leads to every page, and counts their rows rightly.
+fn check_locations(
+    bytes: &Bytes,
+    chunk: &ColumnChunkMetaData,
+    rows: usize,
+    locations: &[PageLocation],
+) -> Result<Option<String>> {
+    if locations.is_empty() {
+        return Ok((rows > 0).then(|| "it has no offset index".into()));
+    }
+    let (start, length) = chunk.byte_range();
+    let ends = locations
+        .iter()
+        .map(|page| page.offset.saturating_add(page.compressed_page_size.into()));
+    let starts = locations
+        .iter()
+        .map(|page| page.offset)
+        .chain([(start + length) as i64]);
+    if !std::iter::once(chunk.data_page_offset())
+        .chain(ends)
+        .eq(starts)
+    {
+        return Ok(Some("the offset index does not lead to its pages".into()));
+    }
+    let mut reader = SerializedPageReader::new(
+        Arc::new(bytes.clone()),
+        chunk,
+        rows,
+        Some(locations.to_vec()),
+    )?;
+    let mut first_rows = vec![0];
+    while let Some(page) = reader.get_next_page()? {
+        first_rows.extend(
+            page.is_data_page()
+                .then_some(first_rows[first_rows.len() - 1] + i64::from(page.num_values())),
+        );
+    }
+    // In a repeated column a page's header counts values, not rows.
+    let agrees = chunk.column_descr().max_rep_level() > 0
+        || locations
+            .iter()
+            .map(|page| page.first_row_index)
+            .chain([rows as i64])
+            .eq(first_rows);
+    Ok((!agrees).then(|| "the offset index has wrong row numbers".into()))
+}
+
+fn compare(
+    found: &[Found],
+    mins: &ArrayRef,
+    maxes: &ArrayRef,
+    nulls: &UInt64Array,
+    name: impl Fn(usize) -> String,
+) -> Result<Vec<String>> {
+    if [mins.len(), maxes.len(), nulls.len()] != [found.len(); 3] {
+        return Ok(vec![format!(
+            "the column index has {} pages, and the offset index {}",
+            mins.len(),
+            found.len()
+        )]);
+    }
+    let (mins, maxes) = (Column::single(mins)?, Column::single(maxes)?);
+    let mut problems = Vec::new();
+    for (at, found) in found.iter().enumerate() {
+        if nulls.is_null(at) || nulls.value(at) != found.nulls {
+            problems.push(format!(
+                "wrong or missing null count in {}: there are {}",
+                name(at),
+                found.nulls
+            ));
+        }
+        let Some((min, max)) = &found.extremes else {
+            continue;
+        };
+        let (low, high) = (mins.order_key(at as u32), maxes.order_key(at as u32));
+        if matches!(mins.kind, Kind::Number(Number::Float(_))) && max[..] == [0xff; 8] {
+            problems.extend(low.or(high).map(|_| {
+                format!(
+                    "there are bounds in {} although it holds NaN, which misleads readers",
+                    name(at)
+                )
+            }));
+        } else if low.is_none_or(|low| low > *min) || high.is_none_or(|high| high < *max) {
+            problems.push(format!("wrong or missing bounds in {}", name(at)));
+        }
+    }
+    Ok(problems)
+}

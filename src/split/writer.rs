@@ -1,0 +1,263 @@
+//! The one writer: sorted rows in, a Parquet file with our footer out.
+
+use std::io::Write;
+use std::ops::Range;
+use std::sync::Arc;
+
+use arrow::datatypes::{DataType, FieldRef, Schema};
+use parquet::arrow::{ArrowSchemaConverter, add_encoded_arrow_schema_to_metadata};
+use parquet::file::metadata::KeyValue;
+use parquet::file::properties::WriterProperties;
+use parquet::file::writer::SerializedFileWriter;
+use parquet::schema::types::SchemaDescriptor;
+use rayon::prelude::*;
+
+use super::encode::{self, Chunk, Task};
+use super::summary::Summary;
+use super::{Effort, Layout, SplitMetadata, WriteOptions, footer, quickwit};
+use crate::sort::Sorted;
+use crate::{Error, Job, Result};
+
+const ROW_GROUP_ROWS: usize = 1 << 20;
+const ARCHIVE_ROW_GROUP_ROWS: usize = 1 << 23;
+const ARCHIVE_PAGE_ROWS: usize = 1 << 20;
+/// Smaller pages compress badly; larger ones make a selective read fetch too much.
+const PAGE_ROWS: Range<usize> = 1 << 16..1 << 17;
+/// Parquet counts a file's row groups in 16 bits.
+const MAX_ROW_GROUPS: usize = i16::MAX as usize;
+
+/// A column of the file: how it is declared, and its position among the sorted columns, unless the
+/// layout adds it.
+pub(super) type FileColumn = (FieldRef, Option<usize>);
+
+/// Writes a split from one or more pieces, each sorted and following the one before.
+pub(super) struct SplitWriter<'a> {
+    file: SerializedFileWriter<&'a mut (dyn Write + Send)>,
+    plan: Plan,
+    summary: Summary,
+    quickwit: Option<quickwit::Collector>,
+    split_id: String,
+}
+
+struct Plan {
+    schema: Schema,
+    parquet: SchemaDescriptor,
+    columns: Vec<FileColumn>,
+    options: WriteOptions,
+    page_rows: usize,
+}
+
+/// The most rows in a row group.
+pub(super) fn row_group_rows(options: &WriteOptions) -> usize {
+    options
+        .row_group_rows
+        .unwrap_or(match (options.layout, options.effort) {
+            (Layout::Quickwit, _) => usize::MAX,
+            (_, Effort::Default) => ROW_GROUP_ROWS,
+            (_, Effort::Smallest) => ARCHIVE_ROW_GROUP_ROWS,
+        })
+}
+
+impl<'a> SplitWriter<'a> {
+    /// Starts a file for about `total_rows` rows with the columns and order of `like`.
+    pub fn new(
+        like: &Sorted,
+        total_rows: usize,
+        sink: &'a mut (dyn Write + Send),
+        split_id: String,
+        options: &WriteOptions,
+    ) -> Result<Self> {
+        options.validate()?;
+        let stored = like.schema();
+        let columns: Vec<FileColumn> = match options.layout {
+            Layout::Default => stored
+                .fields()
+                .iter()
+                .cloned()
+                .zip((0..).map(Some))
+                .collect(),
+            Layout::Quickwit => quickwit::columns(like),
+        };
+        if columns.is_empty() {
+            return Err(Error::Data(
+                "the table has no columns, and Parquet needs at least one".into(),
+            ));
+        }
+        if let Some((field, _)) = columns
+            .iter()
+            .find(|(field, _)| !is_storable(field.data_type()))
+        {
+            return Err(Error::Data(format!(
+                "column \"{}\" has type {}, which Parquet cannot hold; cast or drop it",
+                field.name(),
+                field.data_type()
+            )));
+        }
+        let mut metadata = stored.metadata().clone();
+        metadata.retain(|key, _| !footer::is_split_key(key));
+        let mut keys: Vec<KeyValue> = metadata
+            .iter()
+            .map(|(key, value)| KeyValue::new(key.clone(), value.clone()))
+            .collect();
+        keys.sort_by(|a, b| a.key.cmp(&b.key));
+        let schema = Schema::new_with_metadata(
+            columns
+                .iter()
+                .map(|column| Arc::clone(&column.0))
+                .collect::<Vec<_>>(),
+            metadata,
+        );
+        encode::check_options(&schema, options)?;
+        let parquet = ArrowSchemaConverter::new().convert(&schema)?;
+
+        let summary = Summary::new(like);
+        let sorting =
+            footer::sorting_columns(&summary.metadata(String::new(), options.layout), &parquet);
+        let mut properties = WriterProperties::builder()
+            .set_created_by(footer::CREATED_BY.into())
+            .set_key_value_metadata(Some(keys))
+            .set_sorting_columns(Some(sorting).filter(|sorting| !sorting.is_empty()))
+            .build();
+        add_encoded_arrow_schema_to_metadata(&schema, &mut properties);
+        let page_rows = options.page_rows.unwrap_or(match options.effort {
+            Effort::Default => (total_rows / 48).clamp(PAGE_ROWS.start, PAGE_ROWS.end),
+            Effort::Smallest => ARCHIVE_PAGE_ROWS,
+        });
+        Ok(Self {
+            file: SerializedFileWriter::new(sink, parquet.root_schema_ptr(), Arc::new(properties))?,
+            plan: Plan {
+                schema,
+                parquet,
+                columns,
+                options: options.clone(),
+                page_rows,
+            },
+            summary,
+            quickwit: (options.layout == Layout::Quickwit).then(quickwit::Collector::default),
+            split_id,
+        })
+    }
+
+    /// Writes the next rows as one or more row groups of even size.
+    pub fn write(&mut self, rows: &Sorted, job: &Job) -> Result<()> {
+        let Self {
+            file,
+            plan,
+            summary,
+            quickwit,
+            ..
+        } = self;
+        let total = rows.num_rows();
+        let groups = total.div_ceil(row_group_rows(&plan.options));
+        if file.flushed_row_groups().len() + groups > MAX_ROW_GROUPS {
+            return Err(Error::Limit(format!(
+                "the file would have over {MAX_ROW_GROUPS} row groups; raise row_group_rows"
+            )));
+        }
+        let group_rows = plan
+            .options
+            .row_group_rows
+            .unwrap_or(total.div_ceil(groups.max(1)).max(1));
+        if let Some(quickwit) = quickwit {
+            quickwit.add(rows)?;
+        }
+        let mut append = |chunks: Vec<Chunk>| {
+            let mut group = file.next_row_group()?;
+            chunks
+                .into_iter()
+                .try_for_each(|chunk| chunk.append_to(&mut group))?;
+            Ok::<_, Error>(group.close().map(drop)?)
+        };
+        job.parallel(|| {
+            // While a row group is encoded, the one before is written; first, the summary is made.
+            let mut encoded = None;
+            for start in (0..total).step_by(group_rows) {
+                let group = rows.slice(start..total.min(start.saturating_add(group_rows)));
+                let before = encoded.take();
+                let (chunks, written) = rayon::join(
+                    || plan.encode(&group, job),
+                    || before.map_or_else(|| summary.add(rows, job), &mut append),
+                );
+                written?;
+                encoded = Some(chunks?);
+            }
+            encoded.map_or(Ok(()), &mut append)
+        })
+    }
+
+    /// Writes the footer. The metadata has no path yet.
+    pub fn finish(mut self) -> Result<SplitMetadata> {
+        let mut split = self
+            .summary
+            .metadata(self.split_id, self.plan.options.layout);
+        let mut keys = self
+            .quickwit
+            .map(|quickwit| quickwit.finish(&mut split, &self.plan.options))
+            .transpose()?
+            .unwrap_or_default();
+        keys.extend(footer::keys(&split));
+        keys.into_iter()
+            .for_each(|key| self.file.append_key_value_metadata(key));
+        let parquet = self.file.finish()?;
+        Ok(SplitMetadata {
+            size_bytes: self.file.bytes_written() as u64,
+            columns: footer::columns(&parquet, &self.plan.schema),
+            ..split
+        })
+    }
+}
+
+impl Plan {
+    fn encode(&self, rows: &Sorted, job: &Job) -> Result<Vec<Chunk>> {
+        let keys = &rows.slots()[..rows.spec().schema.sort_columns().len()];
+        let chunks = self
+            .columns
+            .par_iter()
+            .zip(footer::leaves(&self.parquet))
+            .with_max_len(1)
+            .map(|((field, position), leaves)| {
+                let added;
+                let column = match position {
+                    Some(position) => &rows.columns()[*position],
+                    None => {
+                        added = quickwit::sorted_series(rows)?;
+                        &added
+                    }
+                };
+                let task = Task {
+                    rows,
+                    column,
+                    position: *position,
+                    field,
+                    leaves: &self.parquet.columns()[leaves],
+                    is_key: position.is_some() && keys.contains(position),
+                    page_rows: self.page_rows,
+                    options: &self.options,
+                    job,
+                };
+                task.run()
+                    .map_err(|error| error.context(format!("column \"{}\"", field.name())))
+            });
+        Ok(chunks
+            .collect::<Result<Vec<_>>>()?
+            .into_iter()
+            .flatten()
+            .collect())
+    }
+}
+
+fn is_storable(data_type: &DataType) -> bool {
+    match data_type {
+        DataType::Union(..) | DataType::Interval(arrow::datatypes::IntervalUnit::MonthDayNano) => {
+            false
+        }
+        DataType::Struct(fields) => {
+            !fields.is_empty() && fields.iter().all(|field| is_storable(field.data_type()))
+        }
+        DataType::List(item)
+        | DataType::LargeList(item)
+        | DataType::FixedSizeList(item, _)
+        | DataType::Map(item, _) => is_storable(item.data_type()),
+        _ => true,
+    }
+}
