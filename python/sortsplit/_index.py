@@ -1,3 +1,470 @@
-"""index."""
+"""Indexes: splits under a metastore."""
 
-__all__: list[str] = []
+import json
+from collections.abc import Iterable
+from datetime import UTC, datetime, timedelta
+from typing import TYPE_CHECKING, Any, Literal, Self, TypeAlias
+
+import numpy as np
+import pyarrow as pa
+
+from sortsplit import _core
+from sortsplit._appender import Appender
+from sortsplit._arrow import Data
+from sortsplit._display import html_table, size_text, text_table
+from sortsplit._feedback import warn
+from sortsplit._index_reports import Collected, Compaction, Explanation, SchemaChange
+from sortsplit._metadata import SplitMetadata
+from sortsplit._options import (
+    PathLike,
+    StorageOptions,
+    WriteOptions,
+    options_from,
+    options_json,
+    path_text,
+    storage_json,
+)
+from sortsplit._quantities import duration_secs, size_bytes
+from sortsplit._read import Time, query_fields, time_text
+from sortsplit._schema import SortSchema, TimeUnit, names, spec_json
+from sortsplit._series import Exemplar, ExemplarSeries, Series, SeriesSet
+from sortsplit.errors import ArgumentError
+
+if TYPE_CHECKING:
+    import pyarrow.dataset
+
+__all__ = [
+    "Appender",
+    "Collected",
+    "Compaction",
+    "Exemplar",
+    "ExemplarSeries",
+    "Explanation",
+    "Index",
+    "SchemaChange",
+    "Series",
+    "SeriesSet",
+]
+
+Duplicates: TypeAlias = Literal["keep", "drop", "error"]
+Duration: TypeAlias = timedelta | int | str
+
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_TARGET_SPLIT_BYTES = 128 << 20
+
+
+class Index:
+    """Splits in a folder or bucket, and a metastore that says which are live.
+
+    Any number of threads and processes may append, read and compact at once. An index can be
+    pickled; the pickle holds the credentials that it was opened with.
+    """
+
+    _inner: _core.Index
+
+    def __init__(self) -> None:
+        raise ArgumentError("use Index.create() or Index.open()")
+
+    @staticmethod
+    def _wrap(inner: _core.Index) -> "Index":
+        index = object.__new__(Index)
+        index._inner = inner
+        return index
+
+    @staticmethod
+    def create(
+        location: PathLike,
+        schema: SortSchema | str,
+        *,
+        window: Duration | None = "auto",
+        metastore: PathLike | None = None,
+        options: WriteOptions | None = None,
+        storage_options: StorageOptions | None = None,
+        exist_ok: bool = False,
+        time_column: str | None = None,
+        time_unit: TimeUnit | None = None,
+        tags: Iterable[str] | None = None,
+        duplicates: Duplicates = "keep",
+        max_age: Duration | None = None,
+        target_split_size: int | str = _TARGET_SPLIT_BYTES,
+    ) -> "Index":
+        """Create an index.
+
+        Args:
+            location: A folder, or an object-store URL.
+            schema: The order of new splits. Unlike the other settings, it can be changed.
+            window: No split crosses a window. Any duration that divides a day, or None. By default
+                ``"1d"``, and ``"15m"`` in the Quickwit layout.
+            metastore: A ``postgresql://`` URL or a SQLite file. By default a SQLite file in
+                ``location``, which must then be local.
+            options: How splits are written.
+            storage_options: Settings of the object store.
+            exist_ok: Open the index if there is one. Its settings stay as they are.
+            time_column: The time column, if it is not found by itself.
+            time_unit: The unit of integer times, if their size does not show it.
+            tags: The columns and map keys that identify a series, in place of the default choice.
+            duplicates: ``"drop"`` removes exact repeats within a commit and at compaction.
+                ``"error"`` refuses a commit that gives a series two values at one time.
+            max_age: Refuse rows that are older than this.
+            target_split_size: Appends cut splits to this size, and compaction merges up to it.
+        """
+        window_secs = None
+        if window == "auto":
+            window_secs = _core.Index.default_window_secs(options_json(options))
+        elif window is not None:
+            window_secs = duration_secs("window", window)
+        if duplicates not in ("keep", "drop", "error"):
+            raise ArgumentError(f'duplicates={duplicates!r} is not "keep", "drop" or "error"')
+        settings = {
+            **json.loads(spec_json(schema, time_column, time_unit, tags)),
+            "window_secs": window_secs,
+            "options": json.loads(options_json(options)),
+            "duplicates": duplicates,
+            "max_age_secs": None if max_age is None else duration_secs("max_age", max_age),
+            "target_split_bytes": size_bytes("target_split_size", target_split_size),
+        }
+        address = _address(location, metastore, storage_options)
+        index = Index._wrap(_core.Index.create(address, json.dumps(settings), bool(exist_ok)))
+        if exist_ok:
+            index._warn_of_other(settings | ({"window_secs": ...} if window == "auto" else {}))
+        return index
+
+    @staticmethod
+    def open(
+        location: PathLike,
+        *,
+        metastore: PathLike | None = None,
+        storage_options: StorageOptions | None = None,
+    ) -> "Index":
+        """Open an index, with the ``metastore`` that it was created with."""
+        return Index._wrap(_core.Index.open(_address(location, metastore, storage_options)))
+
+    @staticmethod
+    def rebuild(
+        location: PathLike,
+        *,
+        metastore: PathLike | None = None,
+        storage_options: StorageOptions | None = None,
+    ) -> "Index":
+        """Fill a new or lost metastore from the index's log and footers, and open the index."""
+        return Index._wrap(_core.Index.rebuild(_address(location, metastore, storage_options)))
+
+    @property
+    def location(self) -> str:
+        """The index's absolute path or URL."""
+        return self._inner.location
+
+    @property
+    def uid(self) -> str:
+        """An id that stays the same when the index is moved or rebuilt."""
+        return self._inner.uid
+
+    @property
+    def schema(self) -> SortSchema:
+        """The order of new splits."""
+        return SortSchema(self._settings()["schema"])
+
+    @property
+    def window(self) -> timedelta | None:
+        """The length of the windows."""
+        secs = self._settings()["window_secs"]
+        return None if secs is None else timedelta(seconds=secs)
+
+    @property
+    def options(self) -> WriteOptions:
+        """How splits are written."""
+        return options_from(self._settings()["options"])
+
+    def set_schema(self, schema: SortSchema | str) -> None:
+        """Change the order of new splits, also those of open appenders. Old splits keep theirs."""
+        self._inner.set_schema(str(SortSchema(schema)))
+
+    def schema_history(self) -> list[SchemaChange]:
+        """Every schema that the index has had, oldest first."""
+        return [
+            SchemaChange(
+                SortSchema(change["schema"]),
+                change["commit"],
+                _EPOCH + timedelta(milliseconds=change["time_ms"]),
+            )
+            for change in json.loads(self._inner.schema_history())
+        ]
+
+    def append(
+        self,
+        data: Data,
+        *,
+        batch_id: str | int | None = None,
+        memory_limit: int | str | None = None,
+        time_unit: TimeUnit | None = None,
+    ) -> list[SplitMetadata]:
+        """Store a table or a stream in one commit, and return the new splits.
+
+        The arguments are those of :meth:`appender`. A repeated batch returns no splits.
+        """
+        with self.appender(
+            batch_id=batch_id, memory_limit=memory_limit, time_unit=time_unit
+        ) as appender:
+            appender.append(data)
+        return appender.splits
+
+    def appender(
+        self,
+        *,
+        batch_id: str | int | None = None,
+        memory_limit: int | str | None = None,
+        time_unit: TimeUnit | None = None,
+    ) -> Appender:
+        """Begin a commit of several tables or streams.
+
+        Args:
+            batch_id: Makes the commit safe to repeat: the same rows under the same id are stored
+                once, and other rows under it raise :class:`ConflictError`.
+            memory_limit: Buffered rows are written before they need more than this. 1 GiB by default.
+            time_unit: The unit of these rows' integer times, in place of the index's.
+        """
+        if not isinstance(batch_id, str | int | None):
+            raise ArgumentError(f"batch_id={batch_id!r} is neither text nor an integer")
+        limit = None if memory_limit is None else size_bytes("memory_limit", memory_limit)
+        batch = None if batch_id is None else str(batch_id)
+        unit = None if time_unit is None else str(time_unit)
+        return Appender(self._inner.appender(batch, limit, unit))
+
+    def splits(
+        self, selector: str | None = None, *, start: Time | None = None, end: Time | None = None
+    ) -> list[SplitMetadata]:
+        """The live splits that may hold matching rows, oldest commit first. No file is opened.
+
+        ``selector`` is a Prometheus series selector. ``start`` is inclusive and ``end`` exclusive.
+        """
+        return [SplitMetadata(text) for text in self._inner.splits(_request(selector, start, end))]
+
+    def scan(
+        self,
+        selector: str | None = None,
+        *,
+        start: Time | None = None,
+        end: Time | None = None,
+        columns: Iterable[str] | None = None,
+    ) -> pa.RecordBatchReader:
+        """Stream the matching rows, split by split, as the index is at this call."""
+        return self._inner.scan(_request(selector, start, end), names(columns))
+
+    def explain(
+        self,
+        selector: str | None = None,
+        *,
+        start: Time | None = None,
+        end: Time | None = None,
+        columns: Iterable[str] | None = None,
+    ) -> Explanation:
+        """What :meth:`scan` would skip at each level, and what it would read."""
+        counts = self._inner.explain(_request(selector, start, end), names(columns))
+        return Explanation(**json.loads(counts))
+
+    def select(
+        self, selector: str | None = None, *, start: Time | None = None, end: Time | None = None
+    ) -> SeriesSet:
+        """The matching series in label order, merged across splits and schemas."""
+        return SeriesSet(self._inner.select(_request(selector, start, end)))
+
+    def exemplars(
+        self, selector: str | None = None, *, start: Time | None = None, end: Time | None = None
+    ) -> list[ExemplarSeries]:
+        """The exemplars of the matching rows, by series in label order."""
+        return [
+            ExemplarSeries(
+                labels, [Exemplar(own, value, np.datetime64(ns, "ns")) for own, value, ns in found]
+            )
+            for labels, found in self._inner.exemplars(_request(selector, start, end))
+        ]
+
+    def label_names(
+        self, selector: str | None = None, *, start: Time | None = None, end: Time | None = None
+    ) -> list[str]:
+        """The labels that matching rows have, sorted. The metric's name is ``__name__``."""
+        return self._inner.label_names(_request(selector, start, end))
+
+    def label_values(
+        self,
+        name: str,
+        selector: str | None = None,
+        *,
+        start: Time | None = None,
+        end: Time | None = None,
+    ) -> list[str]:
+        """The values that matching rows have for a label, sorted."""
+        return self._inner.label_values(name, _request(selector, start, end))
+
+    def start_time(self) -> datetime | None:
+        """The earliest time of any row, rounded down to microseconds. None if there is none."""
+        nanos = self._inner.start_time_nanos()
+        try:
+            return None if nanos is None else _EPOCH + timedelta(microseconds=nanos // 1000)
+        except OverflowError:
+            return (datetime.min if nanos and nanos < 0 else datetime.max).replace(tzinfo=UTC)
+
+    def to_pyarrow_dataset(
+        self, selector: str | None = None, *, start: Time | None = None, end: Time | None = None
+    ) -> "pyarrow.dataset.Dataset":
+        """The live files under one schema, for DuckDB, Polars and pyarrow.
+
+        The arguments leave out whole files, as :meth:`splits` does. They filter no rows.
+        """
+        # Importing pyarrow.dataset takes longer than most queries.
+        from sortsplit._dataset import dataset_of
+
+        return dataset_of(self._inner, _request(selector, start, end))
+
+    def export(
+        self,
+        folder: PathLike,
+        *,
+        overwrite: bool = False,
+        storage_options: StorageOptions | None = None,
+    ) -> list[SplitMetadata]:
+        """Link or copy exactly the live splits into a folder, and return them with their new paths.
+
+        The folder may hold nothing else. ``overwrite`` deletes the splits of an earlier export that
+        are no longer live. ``storage_options`` are the index's own by default.
+        """
+        storage = None if storage_options is None else storage_json(storage_options)
+        exported = self._inner.export(path_text(folder), storage, bool(overwrite))
+        return [SplitMetadata(text) for text in exported]
+
+    def compact(
+        self, *, target_split_size: int | str | None = None, full: bool = False
+    ) -> Compaction:
+        """Merge splits of the same schema and window, up to the target size.
+
+        A large split is left alone until there is half as much to add to it, unless ``full``.
+        Replaced files stay on disk until :meth:`gc`.
+        """
+        size = target_split_size
+        target = None if size is None else size_bytes("target_split_size", size)
+        return Compaction(**json.loads(self._inner.compact(target, bool(full))))
+
+    def expire(self, before: Time) -> list[SplitMetadata]:
+        """Drop the windows that end at or before this time, and return their splits.
+
+        Their files stay on disk until :meth:`gc`.
+        """
+        text = time_text(before)
+        if text is None:
+            raise ArgumentError("before is None; give a time")
+        return [SplitMetadata(split) for split in self._inner.expire(text)]
+
+    def gc(self, grace: Duration = "1h") -> Collected:
+        """Delete the files that were replaced, expired or abandoned at least ``grace`` ago.
+
+        A read that takes longer than ``grace`` may fail. A living writer's files are never deleted.
+        """
+        return Collected(**json.loads(self._inner.gc(duration_secs("grace", grace))))
+
+    def describe(self) -> dict[str, Any]:
+        """The settings, columns, schema history and totals, in types that JSON holds."""
+        state = json.loads(self._inner.state())
+        _, files = self._inner.files(_request(None, None, None))
+        return {
+            "location": self.location,
+            "uid": self.uid,
+            "metastore": self._inner.metastore_name,
+            "last_commit": state["last_commit"],
+            "num_splits": len(files),
+            "num_rows": sum(rows for _, _, rows in files),
+            "size_bytes": sum(size for _, size, _ in files),
+            **state["settings"],
+            "time": state["columns"]["time"],
+            "columns": [
+                {key: column[key] for key in ("name", "type", "tag")}
+                for column in state["columns"]["columns"]
+            ],
+            "schema_history": [
+                {"schema": str(c.schema), "commit": c.commit, "time": c.time.isoformat()}
+                for c in self.schema_history()
+            ],
+        }
+
+    def close(self) -> None:
+        """Close idle connections to the metastore. A later call opens new ones."""
+        self._inner.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_exception: object) -> None:
+        self.close()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _reopen, (self._inner.address(), *self._inner.owes())
+
+    def __repr__(self) -> str:
+        return f"Index({self.location!r})"
+
+    def _repr_html_(self) -> str:
+        return "".join(html_table(rows, header) for header, rows in self._tables())
+
+    def _summary(self) -> str:
+        return "\n\n".join(text_table(rows, header) for header, rows in self._tables() if rows)
+
+    def _tables(self) -> list[tuple[tuple[str, ...], list[tuple[object, ...]]]]:
+        about = self.describe()
+        facts: list[tuple[object, ...]] = [
+            ("location", about["location"]),
+            ("metastore", about["metastore"]),
+            ("sort schema", about["schema"]),
+            ("window", self.window or "none"),
+            ("duplicates", about["duplicates"]),
+            ("splits", f"{about['num_splits']:,}"),
+            ("rows", f"{about['num_rows']:,}"),
+            ("size", size_text(about["size_bytes"])),
+        ]
+        time = about["time"] and about["time"]["name"]
+        columns: list[tuple[object, ...]] = [
+            (c["name"], c["type"], "tag" if c["tag"] else "time" if c["name"] == time else "")
+            for c in about["columns"]
+        ]
+        history: list[tuple[object, ...]] = [
+            (c["commit"], c["time"], c["schema"]) for c in about["schema_history"]
+        ]
+        return [
+            ((), facts),
+            (("column", "type", "role"), columns),
+            (("commit", "since", "sort schema"), history),
+        ]
+
+    def _settings(self) -> dict[str, Any]:
+        settings: dict[str, Any] = json.loads(self._inner.state())["settings"]
+        return settings
+
+    def _warn_of_other(self, asked: dict[str, Any]) -> None:
+        """Warn of settings that were asked for, and that an existing index does not have."""
+        defaults = {"duplicates": "keep", "target_split_bytes": _TARGET_SPLIT_BYTES, "options": {}}
+        for name, kept in self._settings().items():
+            wanted = asked[name]
+            if name == "tags" and wanted:
+                wanted = sorted(set(wanted))
+            if name == "options" and wanted:
+                wanted = wanted | {"window_secs": kept["window_secs"]}
+            is_default = wanted is ... or (name != "window_secs" and wanted == defaults.get(name))
+            if not is_default and wanted != kept:
+                way = "call set_schema() to change it" if name == "schema" else "it cannot change"
+                warn(f"the index exists, and keeps {name}={kept!r} instead of {wanted!r}; {way}")
+
+
+def _address(location: PathLike, metastore: PathLike | None, storage: StorageOptions | None) -> str:
+    return json.dumps(
+        {
+            "location": path_text(location),
+            "metastore": None if metastore is None else path_text(metastore),
+            "storage": json.loads(storage_json(storage)),
+        }
+    )
+
+
+def _request(selector: str | None, start: Time | None, end: Time | None) -> str:
+    return json.dumps(query_fields(selector, start, end))
+
+
+def _reopen(address: str, owed_to: list[str], skips_repeats: bool) -> Index:
+    return Index._wrap(_core.Index.open(address).owing(owed_to, skips_repeats))

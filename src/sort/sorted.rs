@@ -112,6 +112,11 @@ impl Sorted {
         self.source.chunking.rows()
     }
 
+    /// The series of the input's rows.
+    pub fn series(&self) -> &crate::series::Series {
+        &self.source.series
+    }
+
     /// How many series the input has.
     pub fn num_series(&self) -> usize {
         self.source.series.first_rows.len()

@@ -1,5 +1,234 @@
-"""Commands."""
+"""``sortsplit index``: creating, querying and looking after an index."""
+
+import functools
+from collections.abc import Callable
+from typing import Any, get_args
 
 import click
 
-COMMANDS: list[click.Command] = []
+from sortsplit._display import size_text, text_table
+from sortsplit._index import Duplicates, Index
+from sortsplit._index_reports import Collected, Compaction, Explanation
+from sortsplit._metadata import SplitMetadata
+from sortsplit._schema import SortSchema
+from sortsplit.cli.options import (
+    SCHEMA,
+    Command,
+    echo_json,
+    json_option,
+    storage_option,
+    table_options,
+    together,
+    write_options,
+)
+from sortsplit.cli.read import emit, output_options, query_options
+from sortsplit.errors import ArgumentError
+
+metastore_option = click.option(
+    "--metastore",
+    envvar="SORTSPLIT_METASTORE",
+    show_envvar=True,
+    help="A postgresql:// URL or a SQLite file. [default: a SQLite file in the index]",
+)
+_place = together(click.argument("location"), metastore_option, storage_option)
+_target_option = click.option("--target-split-size", help="Such as 64MiB.")
+
+
+def _opened(command: Callable[..., None]) -> Command:
+    """Takes LOCATION and its options, and passes the open index."""
+
+    @_place
+    @functools.wraps(command)
+    def run(location: str, metastore: str | None, storage_options: Any, **given: Any) -> None:
+        with Index.open(location, metastore=metastore, storage_options=storage_options) as opened:
+            command(opened, **given)
+
+    return run
+
+
+def _report(report: Collected | Compaction | Explanation, as_json: bool) -> None:
+    if as_json:
+        echo_json(report.to_dict())
+    else:
+        click.echo(report)
+
+
+def _total(verb: str, splits: list[SplitMetadata], as_json: bool) -> None:
+    if as_json:
+        echo_json([split.to_dict() for split in splits])
+        return
+    rows, size = sum(s.num_rows for s in splits), sum(s.size_bytes for s in splits)
+    click.echo(f"{verb} {len(splits):,} splits ({rows:,} rows, {size_text(size)})")
+
+
+def _show(opened: Index, as_json: bool) -> None:
+    if as_json:
+        echo_json(opened.describe())
+    else:
+        click.echo(opened._summary())
+
+
+@click.group()
+def index() -> None:
+    """Create, query and look after an index. Load one with `sortsplit backfill`."""
+
+
+@index.command()
+@_place
+@click.option("--schema", type=SCHEMA, required=True, help="A sort schema, or a preset's name.")
+@click.option("--window", help="A duration that divides a day, or none. [default: 1d]")
+@click.option("--duplicates", type=click.Choice(get_args(Duplicates)), help="[default: keep]")
+@click.option("--max-age", help="Refuse rows older than this, such as 30d.")
+@_target_option
+@click.option("--exist-ok", is_flag=True, help="Succeed if the index is there already.")
+@table_options
+@json_option
+@write_options
+def create(location: str, schema: SortSchema, as_json: bool, **settings: Any) -> None:
+    """Create an index at LOCATION, a folder or an object-store URL."""
+    given = {name: value for name, value in settings.items() if value is not None}
+    if given.get("window", "").lower() == "none":
+        given["window"] = None
+    with Index.create(location, schema, **given) as created:
+        _show(created, as_json)
+
+
+@index.command()
+@_opened
+@json_option
+def show(opened: Index, as_json: bool) -> None:
+    """Print an index's settings, totals, columns and schema history."""
+    _show(opened, as_json)
+
+
+@index.command("set-schema")
+@_opened
+@click.argument("schema", type=SCHEMA)
+def set_schema(opened: Index, schema: SortSchema) -> None:
+    """Change the order of new splits. Old splits keep theirs."""
+    opened.set_schema(schema)
+    click.echo(f"new splits are sorted by {schema}")
+
+
+@index.command()
+@_opened
+@click.argument("selector", required=False)
+@click.option("--start", help="The earliest time, inclusive: ISO 8601 or an epoch number.")
+@click.option("--end", help="The latest time, exclusive.")
+@json_option
+@click.option("--quickwit", is_flag=True, help="Print the JSON that Quickwit's metastore stages.")
+@click.option("--index-uid", help="Quickwit's `<index id>:<ULID>`, for --quickwit.")
+def splits(
+    opened: Index,
+    selector: str | None,
+    as_json: bool,
+    quickwit: bool,
+    index_uid: str | None,
+    **times: Any,
+) -> None:
+    """List the live splits that may hold rows of SELECTOR."""
+    if index_uid and not quickwit:
+        raise ArgumentError("--index-uid is only for --quickwit")
+    found = opened.splits(selector, **times)
+    if quickwit:
+        uid = index_uid or f"metrics-sortsplit:{opened.uid}"
+        echo_json([split.to_quickwit(uid) for split in found])
+    elif as_json:
+        echo_json([split.to_dict() for split in found])
+    else:
+        rows = [
+            (
+                split.split_id,
+                f"{split.num_rows:,}",
+                size_text(split.size_bytes),
+                *(f"{time:%Y-%m-%d %H:%M:%S}" for time in split.time_range or ()),
+                *(() if split.time_range else ("", "")),
+                split.sort_schema,
+            )
+            for split in found
+        ]
+        click.echo(text_table(rows, ("split", "rows", "size", "first", "last", "sort schema")))
+
+
+@index.command()
+@_opened
+@click.argument("selector", required=False)
+@query_options
+@output_options
+@click.option("--explain", is_flag=True, help="Print what would be skipped and read, not the rows.")
+@json_option
+def query(
+    opened: Index,
+    selector: str | None,
+    start: str | None,
+    end: str | None,
+    columns: list[str] | None,
+    explain: bool,
+    as_json: bool,
+    **output: Any,
+) -> None:
+    """Print or save the rows that SELECTOR picks.
+
+    \b
+    sortsplit index query metrics/ 'cpu{host=~"web-.*"}' --start 2024-05-01 -o cpu.csv
+    """
+    if explain:
+        if output["output"] or output["format"] or output["limit"] is not None:
+            raise ArgumentError("--explain gives no rows; leave out --output, --format and --limit")
+        _report(opened.explain(selector, start=start, end=end, columns=columns), as_json)
+        return
+    if as_json:
+        if output["format"] not in (None, "jsonl"):
+            raise ArgumentError(f"--json and --format {output['format']} disagree; give one")
+        output["format"] = "jsonl"
+    emit(opened.scan(selector, start=start, end=end, columns=columns), **output)
+
+
+@index.command()
+@_opened
+@click.argument("folder")
+@click.option("--overwrite", is_flag=True, help="Delete an earlier export's outdated splits.")
+@json_option
+def export(opened: Index, folder: str, overwrite: bool, as_json: bool) -> None:
+    """Link or copy exactly the live splits into FOLDER."""
+    _total("exported", opened.export(folder, overwrite=overwrite), as_json)
+
+
+@index.command()
+@_opened
+@_target_option
+@click.option("--full", is_flag=True, help="Rewrite large splits even to add small ones.")
+@json_option
+def compact(opened: Index, target_split_size: str | None, full: bool, as_json: bool) -> None:
+    """Merge splits of the same schema and window."""
+    _report(opened.compact(target_split_size=target_split_size, full=full), as_json)
+
+
+@index.command()
+@_opened
+@click.option("--before", required=True, help="ISO 8601 or an epoch number.")
+@json_option
+def expire(opened: Index, before: str, as_json: bool) -> None:
+    """Drop the windows that end at or before a time."""
+    _total("expired", opened.expire(before), as_json)
+
+
+@index.command()
+@_opened
+@click.option("--grace", default="1h", show_default=True, help="Longer than any read takes.")
+@json_option
+def gc(opened: Index, grace: str, as_json: bool) -> None:
+    """Delete replaced, expired and abandoned files."""
+    _report(opened.gc(grace), as_json)
+
+
+@index.command()
+@_place
+@json_option
+def rebuild(location: str, as_json: bool, **place: Any) -> None:
+    """Fill a new or lost metastore from the index's log and footers."""
+    with Index.rebuild(location, **place) as rebuilt:
+        _show(rebuilt, as_json)
+
+
+COMMANDS: list[click.Command] = [index]

@@ -1,0 +1,131 @@
+//! Leases: how a writer shows gc that it is alive, and cleans up after itself.
+
+use std::collections::HashSet;
+
+use parking_lot::Mutex;
+
+use super::commit::new_id;
+use super::metastore::HeldLease;
+use super::{Collected, Index};
+use crate::{Job, Result};
+
+/// While it lives, gc spares the splits staged under it, by any process. Dropping it deletes those
+/// that were not published. It is a lock of the operating system or the database, so it ends with
+/// its process however that dies.
+pub struct Lease {
+    index: Index,
+    id: String,
+    process_id: u32,
+    held: Mutex<Option<HeldLease>>,
+}
+
+impl Lease {
+    /// What workers pass as [`super::AppendOptions::lease`].
+    pub fn id(&self) -> &str {
+        &self.id
+    }
+
+    fn clean_up(&self) -> Result<()> {
+        let job = Job::new(None);
+        let left = self.index.write(&job, |transaction| {
+            transaction.drop_claim(&self.id)?;
+            let unpublished = transaction.unpublished_splits()?.into_iter();
+            let own = unpublished.filter(|split| split.lease_id == self.id);
+            Ok(own.map(|split| split.split_id).collect::<Vec<_>>())
+        })?;
+        self.index.discard_splits(&left, &self.id, &job)
+    }
+}
+
+impl Drop for Lease {
+    fn drop(&mut self) {
+        let Some(held) = self.held.get_mut().take() else {
+            return;
+        };
+        if self.process_id == std::process::id() {
+            // What cannot be deleted now is left to gc.
+            let _ = self.clean_up();
+            self.index.shared.metastore.release_lease(&self.id, held);
+        } else {
+            held.disown();
+        }
+    }
+}
+
+impl Index {
+    /// Takes a new lease.
+    pub fn lease(&self, job: &Job) -> Result<Lease> {
+        let id = new_id();
+        Ok(Lease {
+            held: Mutex::new(Some(self.shared.metastore.hold_lease(&id, job)?)),
+            index: self.clone(),
+            id,
+            process_id: std::process::id(),
+        })
+    }
+
+    /// Records splits that are about to be written.
+    pub(super) fn stage_splits(
+        &self,
+        split_ids: &[String],
+        lease_id: &str,
+        job: &Job,
+    ) -> Result<()> {
+        self.write(job, |transaction| {
+            split_ids
+                .iter()
+                .try_for_each(|id| transaction.stage(id, lease_id).map(drop))
+        })
+    }
+
+    /// Deletes those of a lease's splits that have not been published.
+    pub(super) fn discard_splits(
+        &self,
+        split_ids: &[String],
+        lease_id: &str,
+        job: &Job,
+    ) -> Result<()> {
+        if split_ids.is_empty() {
+            return Ok(());
+        }
+        let abandoned = self.write(job, |transaction| {
+            let mut abandoned = Vec::new();
+            for split_id in split_ids {
+                if transaction.abandon(split_id, lease_id, lease_id)? {
+                    abandoned.push(split_id.clone());
+                }
+            }
+            Ok(abandoned)
+        })?;
+        self.delete_splits(&abandoned, job).map(drop)
+    }
+
+    /// Deletes the files of abandoned or removed splits, half-written ones too, and then their rows.
+    pub(super) fn delete_splits(&self, split_ids: &[String], job: &Job) -> Result<Collected> {
+        const ROWS_PER_TRANSACTION: usize = 500;
+        let mut collected = Collected::default();
+        let wanted: HashSet<_> = split_ids.iter().map(String::as_str).collect();
+        for (name, entry) in self.temporary_files(job)? {
+            if name
+                .strip_suffix(".parquet")
+                .is_some_and(|id| wanted.contains(id))
+            {
+                collected.delete(&entry, job)?;
+            }
+        }
+        for (done, ids) in split_ids.chunks(ROWS_PER_TRANSACTION).enumerate() {
+            for (position, split_id) in ids.iter().enumerate() {
+                job.check()?;
+                let done = (done * ROWS_PER_TRANSACTION + position) as u64;
+                job.progress("deleting", "splits", done, Some(split_ids.len() as u64));
+                if let Some(entry) = self.split_location(split_id).stat(job)? {
+                    collected.delete(&entry, job)?;
+                }
+            }
+            self.write(job, |transaction| {
+                ids.iter().try_for_each(|id| transaction.forget_deleted(id))
+            })?;
+        }
+        Ok(collected)
+    }
+}

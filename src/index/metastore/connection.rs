@@ -1,0 +1,95 @@
+//! What the metastore needs of a database. Everything above this is written once, in SQL that
+//! SQLite and PostgreSQL both accept, with `BIGINT` and `TEXT` as the only types.
+
+use crate::{Error, Result};
+
+/// A statement's parameter, `$1` onwards.
+#[derive(Clone, Copy)]
+pub enum Param<'a> {
+    Int(Option<i64>),
+    Text(Option<&'a str>),
+}
+
+impl From<i64> for Param<'_> {
+    fn from(value: i64) -> Self {
+        Self::Int(Some(value))
+    }
+}
+
+impl From<u64> for Param<'_> {
+    fn from(value: u64) -> Self {
+        Self::Int(Some(i64::try_from(value).unwrap_or(i64::MAX)))
+    }
+}
+
+impl<'a> From<&'a str> for Param<'a> {
+    fn from(value: &'a str) -> Self {
+        Self::Text(Some(value))
+    }
+}
+
+impl<'a> From<&'a String> for Param<'a> {
+    fn from(value: &'a String) -> Self {
+        Self::Text(Some(value))
+    }
+}
+
+/// One row of a result.
+pub trait Row {
+    fn nullable_int(&self, column: usize) -> Result<Option<i64>>;
+    fn text(&self, column: usize) -> Result<&str>;
+
+    fn count(&self, column: usize) -> Result<u64> {
+        self.nullable_int(column)?
+            .and_then(|value| u64::try_from(value).ok())
+            .ok_or_else(|| Error::Corrupt("the metastore holds a null or negative count".into()))
+    }
+}
+
+/// What a transaction may do.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Access {
+    /// Sees one snapshot and blocks nobody.
+    Read,
+    /// Sees what earlier writers committed, once it has locked the index's row.
+    Write,
+}
+
+/// An open connection. A lock that is held by another is `Error::Conflict`; a connection that is
+/// lost is `Error::Transient`.
+pub trait Connection: Send {
+    fn begin(&mut self, access: Access) -> Result<()>;
+
+    /// Runs statements that have no parameters.
+    fn script(&mut self, sql: &str) -> Result<()>;
+
+    /// Returns the number of rows changed.
+    fn execute(&mut self, sql: &'static str, params: &[Param]) -> Result<u64>;
+
+    fn query(
+        &mut self,
+        sql: &'static str,
+        params: &[Param],
+        each: &mut dyn FnMut(&dyn Row) -> Result<()>,
+    ) -> Result<()>;
+
+    /// Whether the table of versions exists.
+    fn has_tables(&mut self) -> Result<bool>;
+
+    /// Keeps other migrations out until the current write transaction ends.
+    fn lock_tables(&mut self) -> Result<()>;
+
+    /// Keeps other writers of one index out until the current write transaction ends.
+    fn lock_index(&mut self, index_uid: &str) -> Result<()>;
+
+    /// Takes a lock that lasts until `release_lease`, or until this process or connection dies.
+    fn hold_lease(&mut self, lease_id: &str) -> Result<()>;
+
+    fn release_lease(&mut self, lease_id: &str) -> Result<()>;
+
+    /// Whether another connection holds the lease. Only valid inside a write transaction.
+    fn lease_is_held(&mut self, lease_id: &str) -> Result<bool>;
+
+    /// Lets go of a connection inherited through `fork` without disturbing the parent's use of it.
+    fn disown(self: Box<Self>);
+}

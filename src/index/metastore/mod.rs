@@ -1,0 +1,225 @@
+//! The metastore: an index's state in SQLite or PostgreSQL.
+
+mod connection;
+mod migrations;
+mod pool;
+mod postgres;
+mod splits;
+mod sqlite;
+mod tls;
+mod transaction;
+
+use std::fmt;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+pub(super) use connection::Access;
+use connection::Connection;
+use pool::Pool;
+pub(super) use transaction::{Transaction, from_json, to_json};
+
+use crate::storage::{Location, Retrier, Retry};
+use crate::{Error, Job, Result};
+
+const DEFAULT_FILE_NAME: &str = "metastore.sqlite";
+/// Transactions take milliseconds, so a lock held this long belongs to a process that hangs.
+const LOCK_PATIENCE: Duration = Duration::from_secs(600);
+const LOCK_POLL: Duration = Duration::from_millis(5);
+
+enum Database {
+    Sqlite(PathBuf),
+    Postgres(Box<postgres::Server>),
+}
+
+/// A database that holds any number of indexes.
+pub(super) struct Metastore {
+    database: Database,
+    pool: Pool,
+    retrier: Retrier,
+}
+
+impl Metastore {
+    /// `address` is a PostgreSQL URL or a SQLite file; by default the file beside a local index.
+    pub fn new(location: &Location, address: Option<&str>) -> Result<Self> {
+        let file = |path: &str| match std::path::absolute(path) {
+            Ok(path) => Ok(Database::Sqlite(path)),
+            Err(error) => Err(Error::io("metastore", error)),
+        };
+        let database = match address.map(|text| (text, text.split_once("://"))) {
+            Some((url, Some(("postgresql" | "postgres", _)))) => {
+                Database::Postgres(Box::new(postgres::Server::parse(url)?))
+            }
+            Some((_, Some(("sqlite", path)))) => file(path)?,
+            // The last condition keeps libpq's `host=... password=...` from becoming a file's name.
+            Some((path, None)) if !path.is_empty() && !looks_like_keywords(path) => file(path)?,
+            Some(_) => {
+                return Err(Error::Argument(
+                    "metastore is neither a postgresql:// URL nor the path of a SQLite file".into(),
+                ));
+            }
+            None => match location.local_path() {
+                Some(folder) => Database::Sqlite(folder.join(DEFAULT_FILE_NAME)),
+                None => {
+                    return Err(Error::Argument(format!(
+                        "{location} is not a local folder, so its index needs metastore=: a \
+                         postgresql:// URL, or the path of a SQLite file"
+                    )));
+                }
+            },
+        };
+        Ok(Self {
+            database,
+            pool: Pool::new(),
+            retrier: Retrier::new(Retry {
+                attempts: 7,
+                base: Duration::from_millis(100),
+                cap: Duration::from_secs(2),
+                ..Retry::default()
+            }),
+        })
+    }
+
+    /// The file, if this is SQLite.
+    pub fn file(&self) -> Option<&Path> {
+        match &self.database {
+            Database::Sqlite(path) => Some(path),
+            Database::Postgres(_) => None,
+        }
+    }
+
+    /// Brings the tables up to date. Without `create`, a database that has none is `NotFound`.
+    pub fn prepare(&self, create: bool, job: &Job) -> Result<()> {
+        let name = self.to_string();
+        self.session(create, job, |connection| {
+            let version = migrations::version(connection, &name)?;
+            if version == 0 && !create {
+                return Err(Error::NotFound(format!("the metastore {name} is empty")));
+            }
+            if !migrations::is_current(version) {
+                connection.begin(Access::Write)?;
+                connection.lock_tables()?;
+                migrations::migrate(connection, &name)?;
+                connection.script("COMMIT")?;
+            }
+            Ok(())
+        })
+    }
+
+    /// Runs `work` in a transaction on one index. After a lost connection it is run again, even if
+    /// the loss hid that it had been committed, so it has to be idempotent.
+    pub fn transact<T>(
+        &self,
+        index_uid: &str,
+        access: Access,
+        job: &Job,
+        mut work: impl FnMut(&mut Transaction) -> Result<T>,
+    ) -> Result<T> {
+        self.session(false, job, |connection| {
+            connection.begin(access)?;
+            if access == Access::Write {
+                connection.lock_index(index_uid)?;
+            }
+            let outcome = work(&mut Transaction {
+                connection,
+                index_uid,
+            });
+            // The work's own refusals must not be taken for a busy database.
+            match outcome {
+                Err(error) if error.is_transient() => return Err(error),
+                Err(_) => connection.script("ROLLBACK").unwrap_or_default(),
+                Ok(_) => connection.script("COMMIT")?,
+            }
+            Ok(outcome)
+        })?
+    }
+
+    /// Shows other processes that `lease_id` is alive, for as long as the result is kept.
+    pub fn hold_lease(&self, lease_id: &str, job: &Job) -> Result<HeldLease> {
+        self.patiently(job, || {
+            let mut connection = self.connection(false)?;
+            connection.hold_lease(lease_id)?;
+            Ok(HeldLease(connection))
+        })
+    }
+
+    pub fn release_lease(&self, lease_id: &str, mut held: HeldLease) {
+        // On failure the connection is closed, which releases the lease as well.
+        if held.0.release_lease(lease_id).is_ok() {
+            self.pool.put(held.0);
+        }
+    }
+
+    /// Closes the idle connections. Later calls open new ones.
+    pub fn disconnect(&self) {
+        self.pool.clear();
+    }
+
+    /// A connection is kept only after success; closing it rolls back whatever was begun.
+    fn session<T>(
+        &self,
+        create: bool,
+        job: &Job,
+        mut work: impl FnMut(&mut dyn Connection) -> Result<T>,
+    ) -> Result<T> {
+        self.patiently(job, || {
+            let mut connection = self.connection(create)?;
+            let value = work(connection.as_mut())?;
+            self.pool.put(connection);
+            Ok(value)
+        })
+    }
+
+    /// Waits for locks, and retries lost connections.
+    fn patiently<T>(&self, job: &Job, mut attempt: impl FnMut() -> Result<T>) -> Result<T> {
+        let started = Instant::now();
+        self.retrier.run(job, || {
+            loop {
+                match attempt() {
+                    Err(Error::Conflict(_)) if started.elapsed() < LOCK_PATIENCE => {
+                        job.sleep(LOCK_POLL)?;
+                    }
+                    Err(error) if error.is_transient() => {
+                        // The idle connections went the same way.
+                        self.pool.clear();
+                        return Err(error);
+                    }
+                    outcome => return outcome,
+                }
+            }
+        })
+    }
+
+    fn connection(&self, create: bool) -> Result<Box<dyn Connection>> {
+        Ok(match (self.pool.take(), &self.database) {
+            (Some(idle), _) => idle,
+            (None, Database::Sqlite(path)) => Box::new(sqlite::Sqlite::connect(path, create)?),
+            (None, Database::Postgres(server)) => Box::new(server.connect()?),
+        })
+    }
+}
+
+fn looks_like_keywords(text: &str) -> bool {
+    let mut words = text
+        .split_whitespace()
+        .filter_map(|word| word.split_once('='));
+    words.any(|(key, _)| ["host", "dbname", "user", "password"].contains(&key))
+}
+
+impl fmt::Display for Metastore {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.database {
+            Database::Sqlite(path) => path.display().fmt(f),
+            Database::Postgres(server) => f.write_str(&server.name),
+        }
+    }
+}
+
+/// The connection that holds a lease.
+pub(super) struct HeldLease(Box<dyn Connection>);
+
+impl HeldLease {
+    /// For a forked child, which must leave the lease to its parent.
+    pub fn disown(self) {
+        self.0.disown();
+    }
+}

@@ -1,0 +1,199 @@
+//! The SQLite driver. Leases are file locks in a folder beside the database.
+
+use std::fs::{self, File, TryLockError};
+use std::io::ErrorKind;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use rusqlite::config::DbConfig;
+use rusqlite::types::Assign;
+use rusqlite::{ErrorCode, OpenFlags, ToSql, params_from_iter};
+
+use super::connection::{Access, Connection, Param, Row};
+use crate::{Error, Result};
+
+/// Short, since the caller waits again after looking for Ctrl-C.
+const BUSY_TIMEOUT: Duration = Duration::from_millis(100);
+
+pub struct Sqlite {
+    connection: rusqlite::Connection,
+    path: PathBuf,
+    lease: Option<File>,
+}
+
+impl Sqlite {
+    pub fn connect(path: &Path, create: bool) -> Result<Self> {
+        let mut flags = OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_NO_MUTEX;
+        if create {
+            flags |= OpenFlags::SQLITE_OPEN_CREATE;
+            if let Some(folder) = path.parent() {
+                fs::create_dir_all(folder).map_err(|error| Error::io(folder.display(), error))?;
+            }
+        } else if !path.exists() {
+            return Err(Error::NotFound(format!(
+                "the metastore {} does not exist",
+                path.display()
+            )));
+        }
+        let open = || {
+            let connection = rusqlite::Connection::open_with_flags(path, flags)?;
+            connection.busy_timeout(BUSY_TIMEOUT)?;
+            connection.set_prepared_statement_cache_capacity(64);
+            // A power cut may then cost the last transactions, but never the file. No acknowledged
+            // commit is lost: its log record is synced, and is replayed when the index is opened.
+            connection.execute_batch("PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL")?;
+            Ok(connection)
+        };
+        Ok(Self {
+            connection: open().map_err(|error| classify(path, error))?,
+            path: path.to_owned(),
+            lease: None,
+        })
+    }
+
+    fn statement(&self, sql: &str) -> rusqlite::Result<rusqlite::CachedStatement<'_>> {
+        // SQLite numbers `$n` by first appearance, and `?n` by n.
+        self.connection.prepare_cached(&sql.replace('$', "?"))
+    }
+
+    fn lease_folder(&self) -> PathBuf {
+        let mut name = self.path.clone().into_os_string();
+        name.push("-leases");
+        name.into()
+    }
+}
+
+fn classify(path: &Path, error: rusqlite::Error) -> Error {
+    let path = path.display();
+    match error.sqlite_error_code() {
+        Some(ErrorCode::DatabaseBusy | ErrorCode::DatabaseLocked) => {
+            Error::Conflict(format!("the metastore {path} is locked by another process"))
+        }
+        Some(ErrorCode::DatabaseCorrupt | ErrorCode::NotADatabase) => Error::Corrupt(format!(
+            "the metastore {path} is damaged ({error}); move it away and rebuild the index"
+        )),
+        Some(ErrorCode::DiskFull) => Error::Storage(format!(
+            "cannot write the metastore {path}: no space left on its disk"
+        )),
+        _ => Error::Metastore(format!("the metastore {path} failed: {error}")),
+    }
+}
+
+impl ToSql for Param<'_> {
+    fn to_sql(&self, slot: Assign) -> rusqlite::Result<()> {
+        match self {
+            Param::Int(value) => value.to_sql(slot),
+            Param::Text(text) => text.to_sql(slot),
+        }
+    }
+}
+
+fn misshapen(error: impl std::fmt::Display) -> Error {
+    Error::Corrupt(format!("the metastore holds an unexpected value: {error}"))
+}
+
+impl Row for rusqlite::Row<'_> {
+    fn nullable_int(&self, column: usize) -> Result<Option<i64>> {
+        self.get(column).map_err(misshapen)
+    }
+
+    fn text(&self, column: usize) -> Result<&str> {
+        let value = self.get_ref(column).map_err(misshapen)?;
+        value.as_str().map_err(misshapen)
+    }
+}
+
+impl Connection for Sqlite {
+    fn begin(&mut self, access: Access) -> Result<()> {
+        self.script(match access {
+            Access::Read => "BEGIN",
+            Access::Write => "BEGIN IMMEDIATE",
+        })
+    }
+
+    fn script(&mut self, sql: &str) -> Result<()> {
+        let done = self.connection.execute_batch(sql);
+        done.map_err(|error| classify(&self.path, error))
+    }
+
+    fn execute(&mut self, sql: &'static str, params: &[Param]) -> Result<u64> {
+        self.statement(sql)
+            .and_then(|mut statement| statement.execute(params_from_iter(params)))
+            .map(|changed| changed as u64)
+            .map_err(|error| classify(&self.path, error))
+    }
+
+    fn query(
+        &mut self,
+        sql: &'static str,
+        params: &[Param],
+        each: &mut dyn FnMut(&dyn Row) -> Result<()>,
+    ) -> Result<()> {
+        let failed = |error| classify(&self.path, error);
+        let mut statement = self.statement(sql).map_err(failed)?;
+        let mut rows = statement.query(params_from_iter(params)).map_err(failed)?;
+        while let Some(row) = rows.next().map_err(failed)? {
+            each(row)?;
+        }
+        Ok(())
+    }
+
+    fn has_tables(&mut self) -> Result<bool> {
+        self.statement("SELECT 1 FROM sqlite_master WHERE name = 'sortsplit_version'")
+            .and_then(|mut statement| statement.exists([]))
+            .map_err(|error| classify(&self.path, error))
+    }
+
+    // BEGIN IMMEDIATE has locked the whole database.
+    fn lock_tables(&mut self) -> Result<()> {
+        Ok(())
+    }
+
+    fn lock_index(&mut self, _index_uid: &str) -> Result<()> {
+        Ok(())
+    }
+
+    fn hold_lease(&mut self, lease_id: &str) -> Result<()> {
+        let folder = self.lease_folder();
+        let hold = || {
+            fs::create_dir_all(&folder)?;
+            let file = File::create(folder.join(lease_id))?;
+            file.lock()?;
+            Ok(file)
+        };
+        self.lease = Some(hold().map_err(|error| Error::io(folder.display(), error))?);
+        Ok(())
+    }
+
+    fn release_lease(&mut self, lease_id: &str) -> Result<()> {
+        self.lease = None;
+        let path = self.lease_folder().join(lease_id);
+        fs::remove_file(&path).map_err(|error| Error::io(path.display(), error))
+    }
+
+    fn lease_is_held(&mut self, lease_id: &str) -> Result<bool> {
+        let path = self.lease_folder().join(lease_id);
+        let failed = |error| Error::io(path.display(), error);
+        let file = match File::open(&path) {
+            Err(error) if error.kind() == ErrorKind::NotFound => return Ok(false),
+            opened => opened.map_err(failed)?,
+        };
+        match file.try_lock_shared() {
+            Err(TryLockError::WouldBlock) => Ok(true),
+            Err(TryLockError::Error(error)) => Err(failed(error)),
+            Ok(()) => {
+                drop(file);
+                // Its holder died. Should the file stay, it is found unlocked again.
+                let _ = fs::remove_file(&path);
+                Ok(false)
+            }
+        }
+    }
+
+    // SQLite tracks file locks per process, and a child inherits that record but not the locks. So
+    // it must close what it inherited before it connects, and leave the parent's WAL alone.
+    fn disown(self: Box<Self>) {
+        let no_checkpoint = DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE;
+        let _ = self.connection.set_db_config(no_checkpoint, true);
+    }
+}

@@ -1,0 +1,247 @@
+//! Passing splits between indexes: what one owes its destinations, and what another adopts.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::commit::{Mark, MarkKind, Operation};
+use super::metastore::from_json;
+use super::publish::add_staged;
+use super::{Index, Staged, window};
+use crate::split::SplitMetadata;
+use crate::{Error, Job, Result};
+
+/// How far a split has come on its way to a destination.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum DeliveryState {
+    /// Still to be sent.
+    Pending,
+    /// Acknowledged. Only this state lets gc delete the split's file.
+    Delivered,
+    /// Refused, and kept so that it can be sent again.
+    Rejected,
+}
+
+impl DeliveryState {
+    pub(super) fn name(self) -> &'static str {
+        ["pending", "delivered", "rejected"][self as usize]
+    }
+}
+
+/// One split for one destination.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Delivery {
+    /// The destination's name.
+    pub destination: String,
+    /// The split.
+    pub split_id: String,
+    /// Its rows.
+    pub num_rows: u64,
+    /// The commit that published it.
+    pub commit: u64,
+    /// The start of its window.
+    pub window_start_secs: Option<i64>,
+    /// How far it has come.
+    pub state: DeliveryState,
+    /// Whatever the sender wants to remember.
+    pub note: Value,
+}
+
+impl Index {
+    /// A handle whose appends also record, in their commit, that each new split is owed to each
+    /// destination. With `skips_repeats`, rows without a batch id that were committed before are
+    /// not stored again.
+    #[must_use]
+    pub fn owing(&self, destinations: Vec<String>, skips_repeats: bool) -> Self {
+        Self {
+            shared: self.shared.clone(),
+            owed_to: destinations,
+            skips_repeats,
+        }
+    }
+
+    /// The destinations of this handle.
+    pub fn owed_to(&self) -> &[String] {
+        &self.owed_to
+    }
+
+    /// Whether this handle leaves out rows that were committed before.
+    pub fn skips_repeats(&self) -> bool {
+        self.skips_repeats
+    }
+
+    /// The deliveries in these states, to one destination or to all, oldest commit first.
+    pub fn deliveries(
+        &self,
+        destination: Option<&str>,
+        states: &[DeliveryState],
+        job: &Job,
+    ) -> Result<Vec<Delivery>> {
+        let found: Vec<_> = self.read(job, |t| {
+            states.iter().map(|state| t.deliveries(*state)).collect()
+        })?;
+        let mut found: Vec<Delivery> = found.into_iter().flatten().collect();
+        found.retain(|delivery| destination.is_none_or(|name| name == delivery.destination));
+        found.sort_by_cached_key(|d| (d.commit, d.window_start_secs, d.split_id.clone()));
+        Ok(found)
+    }
+
+    /// Stores the state and note of deliveries. One that is delivered stays so, as its file may be gone.
+    pub fn settle(&self, deliveries: &[Delivery], job: &Job) -> Result<()> {
+        self.commit(Operation::Settle, &[], job, |transaction, _, commit| {
+            for delivery in deliveries {
+                if transaction.is_owed(delivery)? {
+                    commit.deliveries.push(delivery.clone());
+                }
+            }
+            Ok(!commit.deliveries.is_empty())
+        })?;
+        Ok(())
+    }
+
+    /// A split that is live or owed.
+    pub fn split(&self, split_id: &str, job: &Job) -> Result<SplitMetadata> {
+        match self.read(job, |transaction| transaction.split(split_id))? {
+            Some(text) => Ok(self.with_path(from_json(&text)?)),
+            None => Err(Error::NotFound(format!(
+                "the index at {} has no split {split_id}",
+                self.location()
+            ))),
+        }
+    }
+
+    /// The rows of every split that was ever adopted, by its id.
+    pub fn adopted(&self, job: &Job) -> Result<BTreeMap<String, u64>> {
+        let marks = self.read(job, |transaction| transaction.marks(MarkKind::Adopted))?;
+        let rows = |mark: Mark| (mark.key, mark.value.as_u64().unwrap_or_default());
+        Ok(marks.into_iter().map(rows).collect())
+    }
+
+    /// Takes over splits of another index under their ids, in one commit, and returns how many
+    /// were new. A split is never adopted twice, even after it was compacted or expired here.
+    pub fn adopt(&self, from: &Self, split_ids: &[String], job: &Job) -> Result<u64> {
+        let lease = self.lease(job)?;
+        let wanted = self.stage_adoption(split_ids, lease.id(), job)?;
+        let state = self.state(job)?;
+        let splits: Vec<_> = wanted
+            .iter()
+            .map(|id| from.split(id, job))
+            .collect::<Result<_>>()?;
+        let mut columns = from.state(job)?.columns;
+        columns.retain(|name| {
+            splits
+                .iter()
+                .any(|s| s.columns.iter().any(|c| c.name == name))
+        });
+        if !splits.is_empty() {
+            state
+                .columns
+                .clone()
+                .absorb(&columns)
+                .map_err(|e| Error::Schema(e.to_string()))?;
+        }
+        for split in &splits {
+            self.check_fit(split, &state.settings)?;
+            let target = self.split_location(&split.split_id);
+            // The row is ours, so a file there is what an earlier attempt left.
+            target.delete(job)?;
+            let source = from.split_location(&split.split_id);
+            source.copy(&target, Some(&self.scratch()), job)?;
+        }
+        let staged = Staged {
+            splits,
+            columns,
+            ..Staged::default()
+        };
+        self.commit(
+            Operation::Adopt,
+            &staged.splits,
+            job,
+            |transaction, state, commit| {
+                if staged.splits.is_empty() {
+                    return Ok(false);
+                }
+                let mark =
+                    |s: &SplitMetadata| Mark::new(MarkKind::Adopted, &s.split_id, s.num_rows);
+                commit.marks = staged.splits.iter().map(mark).collect();
+                add_staged(transaction, &state, commit, &staged)?;
+                Ok(true)
+            },
+        )?;
+        Ok(wanted.len() as u64)
+    }
+
+    /// Stages the splits that are new here, once no other process is busy with any of them.
+    fn stage_adoption(
+        &self,
+        split_ids: &[String],
+        lease_id: &str,
+        job: &Job,
+    ) -> Result<Vec<String>> {
+        const POLL: std::time::Duration = std::time::Duration::from_millis(20);
+        loop {
+            let staged = self.write(job, |transaction| {
+                for other in transaction.unpublished_splits()? {
+                    if other.lease_id != lease_id
+                        && split_ids.contains(&other.split_id)
+                        && transaction.lease_is_alive(&other.lease_id)?
+                    {
+                        return Ok(None);
+                    }
+                }
+                let mut wanted = Vec::new();
+                for split_id in split_ids {
+                    if transaction.mark(MarkKind::Adopted, split_id)?.is_none()
+                        && !wanted.contains(split_id)
+                        && transaction.stage(split_id, lease_id)?
+                    {
+                        wanted.push(split_id.clone());
+                    }
+                }
+                Ok(Some(wanted))
+            })?;
+            match staged {
+                Some(wanted) => return Ok(wanted),
+                None => job.sleep(POLL)?,
+            }
+        }
+    }
+
+    fn check_fit(&self, split: &SplitMetadata, settings: &super::Settings) -> Result<()> {
+        let (id, here) = (&split.split_id, self.location());
+        if split.layout != settings.options.layout {
+            return Err(Error::Schema(format!(
+                "split {id} has another layout than the index at {here}; give both indexes the same"
+            )));
+        }
+        let Some(length) = settings.window_secs.map(u64::cast_signed) else {
+            return Ok(());
+        };
+        let crosses = window::time_range_secs(split).is_some_and(|(min, max)| {
+            min.div_euclid(length) != max.div_euclid(length) || window::has_null_times(split)
+        });
+        if crosses {
+            return Err(Error::Schema(format!(
+                "split {id} does not lie in one {length}-second window of the index at {here}; \
+                 give both indexes the same window"
+            )));
+        }
+        Ok(())
+    }
+
+    /// The live splits whose file is gone or has another size.
+    pub fn missing_files(&self, job: &Job) -> Result<Vec<SplitMetadata>> {
+        let snapshot = self.snapshot(&Default::default(), job)?;
+        let files = self.location().join("data").list(job)?;
+        let sizes: BTreeMap<_, _> = files
+            .iter()
+            .map(|file| (file.name.as_str(), file.size))
+            .collect();
+        let missing = snapshot.splits.iter().filter(|split| {
+            sizes.get(format!("{}.parquet", split.split_id).as_str()) != Some(&split.size_bytes)
+        });
+        Ok(missing.map(|split| SplitMetadata::clone(split)).collect())
+    }
+}

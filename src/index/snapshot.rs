@@ -1,0 +1,195 @@
+//! The live splits at one commit, and planning a query from their metadata alone.
+
+use std::collections::HashSet;
+use std::ops::RangeInclusive;
+use std::sync::Arc;
+
+use rayon::prelude::*;
+
+use super::commit::Operation;
+use super::metastore::from_json;
+use super::window::floor_secs;
+use super::{Index, State};
+use crate::split::SplitMetadata;
+use crate::split::read::{ParquetFile, Query, Time, labels};
+use crate::{Error, Job, Result};
+
+/// Fewer splits than this are not worth a hand-over to the thread pool.
+const MIN_PARALLEL_SPLITS: usize = 256;
+
+/// An index at one commit.
+pub struct Snapshot {
+    /// Its settings and columns.
+    pub state: State,
+    /// The live splits that a query cannot rule out, oldest commit first.
+    pub splits: Vec<Arc<SplitMetadata>>,
+}
+
+/// The parsed splits of the last snapshot. Later ones fetch only what changed.
+#[derive(Clone)]
+pub(super) struct Cached {
+    commit: u64,
+    /// The time range that they were fetched for, if they are not all there are.
+    secs: Option<RangeInclusive<i64>>,
+    splits: Arc<Vec<Arc<SplitMetadata>>>,
+}
+
+/// Maps `items` in order, in the thread pool if they are many.
+fn map_all<T: Sync, U: Send>(
+    items: &[T],
+    job: &Job,
+    map: impl Fn(&T) -> Result<U> + Sync,
+) -> Result<Vec<U>> {
+    match items.len() < MIN_PARALLEL_SPLITS {
+        true => items.iter().map(map).collect(),
+        false => job.parallel(|| {
+            items
+                .par_iter()
+                .map(|item| job.check().and_then(|()| map(item)))
+                .collect()
+        }),
+    }
+}
+
+impl Index {
+    /// The splits that may hold rows of `query`, pruned by time, bounds and regexes. No file is opened.
+    pub fn snapshot(&self, query: &Query, job: &Job) -> Result<Snapshot> {
+        let (state, live) = self.live_splits(query, job)?;
+        check_query(query, &state, job)?;
+        let kept = map_all(&live, job, |split| {
+            Ok(query.skips(split).is_none().then(|| split.clone()))
+        })?;
+        Ok(Snapshot {
+            state,
+            splits: kept.into_iter().flatten().collect(),
+        })
+    }
+
+    /// The live splits, or at least those in the query's time range.
+    fn live_splits(
+        &self,
+        query: &Query,
+        job: &Job,
+    ) -> Result<(State, Arc<Vec<Arc<SplitMetadata>>>)> {
+        // Never waited for: a thread that held it during a fork would hold it for good.
+        let cached = self.shared.cache.try_lock().and_then(|cache| cache.clone());
+        let (state, base, secs, added, removed) = self.read(job, |transaction| {
+            let state = transaction.state()?;
+            let wanted = secs_of(query, &state);
+            let usable = cached.clone().filter(|cached| {
+                cached.commit <= state.last_commit && covers(cached.secs.as_ref(), wanted.as_ref())
+            });
+            let Some(Cached {
+                commit,
+                secs,
+                splits,
+            }) = usable
+            else {
+                // One question may be all there is. A second range is a sign of more to come.
+                let secs = wanted.filter(|_| cached.is_none());
+                let all = transaction.live_splits(0, secs.as_ref())?;
+                return Ok((state, Arc::default(), secs, all, HashSet::new()));
+            };
+            if commit == state.last_commit {
+                return Ok((state, splits, secs, Vec::new(), HashSet::new()));
+            }
+            let added = transaction.live_splits(commit, secs.as_ref())?;
+            let removals = transaction.commits(commit, [Operation::Compact, Operation::Expire])?;
+            let removed = removals
+                .into_iter()
+                .flat_map(|commit| commit.removed)
+                .collect();
+            Ok((state, splits, secs, added, removed))
+        })?;
+        let mut splits = base;
+        if !added.is_empty() || !removed.is_empty() {
+            let data = self.location().join("data").to_string();
+            let separator = if self.location().local_path().is_some() {
+                std::path::MAIN_SEPARATOR
+            } else {
+                '/'
+            };
+            let parse = |text: &String| {
+                let mut split: SplitMetadata = from_json(text)?;
+                split.path = format!("{data}{separator}{}.parquet", split.split_id);
+                Ok(Arc::new(split))
+            };
+            let kept = splits
+                .iter()
+                .filter(|split| removed.is_empty() || !removed.contains(&split.split_id));
+            splits = Arc::new(kept.cloned().chain(map_all(&added, job, parse)?).collect());
+        }
+        if let Some(mut cache) = self.shared.cache.try_lock() {
+            *cache = Some(Cached {
+                commit: state.last_commit,
+                secs,
+                splits: splits.clone(),
+            });
+        }
+        Ok((state, splits))
+    }
+
+    /// The earliest time of any row, in nanoseconds since 1970.
+    pub fn start_time(&self, job: &Job) -> Result<Option<i128>> {
+        let (_, live) = self.live_splits(&Query::default(), job)?;
+        Ok(live
+            .iter()
+            .filter_map(|split| split.time_range_nanos())
+            .map(|(min, _)| min)
+            .min())
+    }
+
+    pub(super) fn with_path(&self, mut split: SplitMetadata) -> SplitMetadata {
+        split.path = self.split_location(&split.split_id).to_string();
+        split
+    }
+
+    pub(super) fn open_split(&self, split: &SplitMetadata, job: &Job) -> Result<ParquetFile> {
+        let location = self.split_location(&split.split_id);
+        let opened = location.open_sized(split.size_bytes, job);
+        match opened.and_then(|object| ParquetFile::from_object(object, location.to_string())) {
+            Err(Error::NotFound(_)) => Err(Error::NotFound(format!(
+                "the split {location} is gone: it was deleted by hand, or by gc after this read \
+                 began; read again, and give gc a grace period longer than any read"
+            ))),
+            file => file,
+        }
+    }
+}
+
+/// Refuses a query that cannot apply to the index's columns, and warns of likely mistakes.
+pub(super) fn check_query(query: &Query, state: &State, job: &Job) -> Result<()> {
+    if state.columns.columns.is_empty() {
+        return Ok(());
+    }
+    if query.has_time_range() && state.columns.time.is_none() {
+        return Err(Error::Argument(
+            "start and end need a time column, and this index has none; create it with time_column=".into(),
+        ));
+    }
+    let mut stored = state.columns.clone();
+    stored.columns.retain(|column| !column.only_nulls);
+    for (sentence, is_mistake) in labels::absent_labels(&query.selector, &stored.schema())? {
+        if is_mistake {
+            job.warn(sentence);
+        }
+    }
+    Ok(())
+}
+
+fn secs_of(query: &Query, state: &State) -> Option<RangeInclusive<i64>> {
+    let unit = state
+        .columns
+        .time
+        .as_ref()
+        .filter(|_| query.has_time_range())?
+        .unit;
+    let secs = |time: Option<Time>, open| time.map_or(open, |time| floor_secs(time.nanos(unit)));
+    Some(secs(query.start, i64::MIN)..=secs(query.end, i64::MAX))
+}
+
+fn covers(held: Option<&RangeInclusive<i64>>, wanted: Option<&RangeInclusive<i64>>) -> bool {
+    held.is_none_or(|held| {
+        wanted.is_some_and(|w| held.start() <= w.start() && w.end() <= held.end())
+    })
+}

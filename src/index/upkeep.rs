@@ -1,0 +1,204 @@
+//! Expiry, garbage collection and export.
+
+use std::collections::HashSet;
+use std::time::{Duration, SystemTime};
+
+use serde::Serialize;
+
+use super::commit::{Operation, now_ms};
+use super::metastore::from_json;
+use super::publish::ids_of;
+use super::window::{self, NANOS_PER_SEC};
+use super::{Index, log};
+use crate::split::SplitMetadata;
+use crate::split::read::{Query, Time};
+use crate::storage::{Entry, Location};
+use crate::{Error, Job, Result};
+
+/// What gc deleted.
+#[derive(Clone, Copy, Debug, Default, Serialize)]
+pub struct Collected {
+    /// How many files.
+    pub files_deleted: u64,
+    /// Their size.
+    pub bytes_deleted: u64,
+}
+
+impl Collected {
+    pub(super) fn delete(&mut self, file: &Entry, job: &Job) -> Result<()> {
+        file.location.delete(job)?;
+        self.files_deleted += 1;
+        self.bytes_deleted += file.size;
+        Ok(())
+    }
+}
+
+impl Index {
+    /// Drops the windows that end no later than `before`, and returns their splits. Without windows,
+    /// it drops the splits that lie wholly before it. Rows without a time never expire.
+    pub fn expire(&self, before: Time, job: &Job) -> Result<Vec<SplitMetadata>> {
+        let mut expired = Vec::new();
+        self.commit(Operation::Expire, &[], job, |transaction, state, commit| {
+            expired.clear();
+            let query = Query {
+                end: Some(before),
+                ..Query::default()
+            };
+            super::snapshot::check_query(&query, &state, job)?;
+            let Some(time) = &state.columns.time else {
+                return Ok(false);
+            };
+            let before = before.nanos(time.unit);
+            let window_nanos = state
+                .settings
+                .window_secs
+                .map(|secs| i128::from(secs) * NANOS_PER_SEC);
+            let before = before - window_nanos.map_or(0, |length| before.rem_euclid(length));
+            for text in
+                transaction.live_splits(0, Some(&(i64::MIN..=window::floor_secs(before))))?
+            {
+                let split: SplitMetadata = from_json(&text)?;
+                if split
+                    .time_range_nanos()
+                    .is_some_and(|(_, max)| max < before)
+                    && !window::has_null_times(&split)
+                {
+                    expired.push(self.with_path(split));
+                }
+            }
+            commit.removed = ids_of(&expired);
+            Ok(!expired.is_empty())
+        })?;
+        Ok(expired)
+    }
+
+    /// Deletes the files that were replaced or expired at least `grace` ago, unless they are owed,
+    /// and those that a writer began that long ago and died over. It also mends gaps in the log.
+    pub fn gc(&self, grace: Duration, job: &Job) -> Result<Collected> {
+        self.catch_up(job)?;
+        let lease = self.lease(job)?;
+        let until_ms = now_ms().saturating_sub(grace.as_millis().try_into().unwrap_or(i64::MAX));
+        let (doomed, last_commit) = self.write(job, |transaction| {
+            transaction.claims()?;
+            let mut doomed = transaction.removed_splits(until_ms)?;
+            for split in transaction.unpublished_splits()? {
+                let is_ours = split.lease_id == lease.id();
+                if split.since_ms <= until_ms
+                    && (is_ours || !transaction.lease_is_alive(&split.lease_id)?)
+                    && transaction.abandon(&split.split_id, &split.lease_id, lease.id())?
+                {
+                    doomed.push(split.split_id);
+                }
+            }
+            Ok((doomed, transaction.last_commit()?))
+        })?;
+        // Were the metastore lost now, the log must not list a deleted file as live.
+        let logged = self.logged_numbers(job)?;
+        for number in (1..=last_commit).filter(|number| !logged.contains(number)) {
+            self.write_record(number, job)?;
+        }
+        let mut collected = self.delete_splits(&doomed, job)?;
+        for (name, file) in self.temporary_files(job)? {
+            let is_old = SystemTime::now()
+                .duration_since(file.modified)
+                .unwrap_or_default()
+                >= grace;
+            if is_old && log::record_number(&name).is_some_and(|number| number <= last_commit) {
+                collected.delete(&file, job)?;
+            }
+        }
+        Ok(collected)
+    }
+
+    /// The files that are being written or were left half-written, each with the name it was to get.
+    pub(super) fn temporary_files(&self, job: &Job) -> Result<Vec<(String, Entry)>> {
+        if self.location().local_path().is_none() {
+            return Ok(Vec::new());
+        }
+        let named = self.scratch().list(job)?.into_iter().filter_map(|file| {
+            let (name, _random) = file
+                .name
+                .strip_prefix('.')?
+                .strip_suffix(".tmp")?
+                .rsplit_once('.')?;
+            Some((name.to_owned(), file))
+        });
+        Ok(named.collect())
+    }
+
+    /// Links or copies the live splits into a folder that then holds nothing else, and returns them
+    /// with their new paths. With `overwrite`, it deletes what an earlier export left there.
+    pub fn export(
+        &self,
+        folder: &Location,
+        overwrite: bool,
+        job: &Job,
+    ) -> Result<Vec<SplitMetadata>> {
+        let own = self.location();
+        let mut around = std::iter::successors(Some(folder.clone()), Location::parent);
+        if around.any(|place| place.identity() == own.identity()) {
+            return Err(Error::Argument(format!(
+                "{folder} is inside the index; export to a folder of its own"
+            )));
+        }
+        let name_of = |split_id: &str| format!("{split_id}.parquet");
+        let splits = self.snapshot(&Query::default(), job)?.splits;
+        let live: HashSet<_> = splits
+            .iter()
+            .map(|split| (name_of(&split.split_id), split.size_bytes))
+            .collect();
+        let (present, others): (Vec<_>, Vec<_>) = folder
+            .list(job)?
+            .into_iter()
+            .partition(|file| live.contains(&(file.name.clone(), file.size)));
+        if let Some(first) = others.first() {
+            let removals = self.read(job, |t| {
+                t.commits(0, [Operation::Compact, Operation::Expire])
+            })?;
+            let former: HashSet<_> = removals
+                .iter()
+                .flat_map(|commit| &commit.removed)
+                .map(|id| name_of(id))
+                .collect();
+            if let Some(file) = others.iter().find(|file| !former.contains(&file.name)) {
+                return Err(Error::AlreadyExists(format!(
+                    "{folder} holds {}, which is no split of this index; export to an empty folder",
+                    file.name
+                )));
+            }
+            if !overwrite {
+                return Err(Error::AlreadyExists(format!(
+                    "{folder} holds {} from an earlier export, which is no longer live; export to \
+                     an empty folder, or pass overwrite=True to delete such files",
+                    first.name
+                )));
+            }
+            others
+                .iter()
+                .try_for_each(|file| file.location.delete(job))?;
+        }
+        folder.create_folder()?;
+        let present: HashSet<_> = present.into_iter().map(|file| file.name).collect();
+        let mut exported = Vec::new();
+        for split in &splits {
+            job.check()?;
+            job.progress(
+                "exporting",
+                "splits",
+                exported.len() as u64,
+                Some(splits.len() as u64),
+            );
+            let name = name_of(&split.split_id);
+            let target = folder.join(&name);
+            if !present.contains(&name) {
+                self.split_location(&split.split_id)
+                    .link_or_copy(&target, job)?;
+            }
+            exported.push(SplitMetadata {
+                path: target.to_string(),
+                ..SplitMetadata::clone(split)
+            });
+        }
+        Ok(exported)
+    }
+}

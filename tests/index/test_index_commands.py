@@ -1,0 +1,47 @@
+import json
+
+import pyarrow.parquet as pq
+from points import DAY, points
+
+import sortsplit as ss
+
+
+def test_the_life_of_an_index(cli, folder, metastore, new_metastore, tmp_path, monkeypatch):
+    monkeypatch.setenv("SORTSPLIT_METASTORE", metastore)
+
+    def run(command, *words):
+        result = cli("index", command, folder, *words)
+        assert result.exit_code == 0, result.output
+        return json.loads(result.stdout) if "--json" in words else result.stdout
+
+    made = run(
+        "create", "--schema", "metrics", "--window", "1h", "--compression", "snappy", "--json"
+    )
+    assert (made["window_secs"], made["options"]["compression"]) == (3600, "snappy")
+    index = ss.Index.open(folder, metastore=metastore)
+    index.append(points([1, DAY], host="a"))
+    index.append(points([2], host="b"))
+
+    assert len(run("splits", '{host="a"}', "--json")) == 2
+    assert "2023-12-10 00:00:00" in run("splits", "--start", "2023-12-10")
+    assert run("query", '{host="b"}', "-c", "value", "--format", "csv").split() == ['"value"', "2"]
+    assert run("query", '{host="b"}', "--explain", "--json")["splits_skipped"] == 2
+    run("query", "-o", tmp_path / "rows.parquet")
+    assert pq.read_table(tmp_path / "rows.parquet").num_rows == 3
+
+    assert "merged 2 splits" in run("compact")
+    run("set-schema", "host|timestamp/V2")
+    assert "host|timestamp/V2" in run("show")
+    assert "exported 2 splits (3 rows" in run("export", tmp_path / "out")
+    assert "expired 1 splits (2 rows" in run("expire", "--before", "2023-12-10")
+    assert run("gc", "--grace", "0", "--json")["files_deleted"] == 3
+    assert run("rebuild", "--metastore", new_metastore(), "--json")["num_rows"] == 1
+
+
+def test_failures_have_a_message_and_an_exit_code(cli, folder):
+    missing = cli("index", "show", folder)
+    assert (missing.exit_code, "no index at" in missing.stderr) == (1, True)
+    window = cli("index", "create", folder, "--schema", "logs", "--window", "7h")
+    assert (window.exit_code, "does not divide a day" in window.stderr) == (2, True)
+    assert cli("index", "create", folder, "--schema", "logs", "--window", "none").exit_code == 0
+    assert ss.Index.open(folder).window is None

@@ -1,0 +1,230 @@
+"""Kills, full disks, lost databases and many processes. SORTSPLIT_TEST_KILLS sets the number of kills."""
+
+import contextlib
+import json
+import multiprocessing
+import os
+import random
+import shutil
+import socket
+import socketserver
+import subprocess
+import sys
+import threading
+import time
+from concurrent.futures import ProcessPoolExecutor
+
+import pytest
+import workers
+from points import files, live_files, stored
+from workers import batch, whole_batches
+
+import sortsplit as ss
+
+
+@pytest.fixture(scope="module")
+def processes():
+    if "forkserver" not in multiprocessing.get_all_start_methods():
+        return multiprocessing.get_context("spawn")
+    context = multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload(["sortsplit", "pandas"])
+    return context
+
+
+def collect_all(index):
+    """PostgreSQL notices a dead client a moment later."""
+    deadline = time.monotonic() + 30
+    while index.gc(0) and files(index) != live_files(index):
+        assert time.monotonic() < deadline
+
+
+def test_kills_lose_and_double_nothing(index, folder, new_metastore, processes):
+    rng = random.Random(0)
+    expected = set()
+    for kill in range(int(os.environ.get("SORTSPLIT_TEST_KILLS", "15"))):
+        ours, theirs = processes.Pipe(duplex=False)
+        operation = ["append", "compact", "gc"][kill % 3]
+        arguments = (index, operation, kill * 1000, theirs)
+        process = processes.Process(target=workers.work_until_killed, args=arguments)
+        process.start()
+        theirs.close()
+        acknowledged = list(iter(ours.recv, "ready"))
+        time.sleep(rng.uniform(0, 0.01 if operation == "gc" else 0.04))
+        assert process.is_alive()
+        process.kill()
+        process.join()
+        with contextlib.suppress(EOFError, BrokenPipeError):
+            while True:
+                acknowledged.append(ours.recv())
+
+        expected.update(acknowledged)
+        in_flight = acknowledged[-1] + 1
+        assert whole_batches(index) - {in_flight} == expected
+        index.append(batch(in_flight), batch_id=in_flight)
+        expected.add(in_flight)
+        assert whole_batches(index) == expected
+
+    collect_all(index)
+    assert all(ss.verify(path).ok for path in files(index))
+    assert whole_batches(ss.Index.rebuild(folder, metastore=new_metastore())) == expected
+
+
+def test_appenders_compactors_and_a_reader_at_once(index, tmp_path, processes):
+    stop = tmp_path / "stop"
+    with ProcessPoolExecutor(6, mp_context=processes) as pool:
+        try:
+            compactors = [pool.submit(workers.compact_until, index, stop) for _ in range(2)]
+            # Every batch is sent by two processes.
+            halves = [range(0, 20), range(20, 40)] * 2
+            appenders = [pool.submit(workers.append_all, index, half) for half in halves]
+            seen = set()
+            while not all(appender.done() for appender in appenders):
+                earlier, seen = seen, whole_batches(index)
+                assert earlier <= seen
+                # A process sends its batches in order, so a snapshot has no gaps.
+                assert all(n - 1 in seen for n in seen - {0, 20})
+        finally:
+            stop.touch()
+        assert sum(appender.result() for appender in appenders) == 40
+        assert sum(compactor.result() for compactor in compactors) > 0
+    assert whole_batches(index) == set(range(40))
+    collect_all(index)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs a safe fork")
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_a_forked_child_appends_and_leaves_its_parents_work_alone(index):
+    index.append(batch(0))
+    held = [index.appender()]
+    held[0].append(batch(1))
+    held[0].flush()
+    fork = multiprocessing.get_context("fork")
+    connected, parent_closed = fork.Event(), fork.Event()
+
+    def child():
+        held.clear()
+        index.gc(0)
+        connected.set()
+        parent_closed.wait()
+        index.append(batch(2))
+
+    process = fork.Process(target=child)
+    process.start()
+    assert connected.wait(60)
+    held[0].commit()
+    index.close()
+    parent_closed.set()
+    process.join()
+    assert process.exitcode == 0
+    assert whole_batches(index) == {0, 1, 2}
+
+
+def test_a_full_disk_loses_and_doubles_nothing(tmp_path):
+    # A small file system in a mount namespace that ends with the process.
+    mounted = [
+        "unshare",
+        "-rm",
+        "sh",
+        "-c",
+        'mount -t tmpfs -o size=12m none "$0" && "$@"',
+        tmp_path,
+    ]
+    if not shutil.which("unshare") or subprocess.run([*mounted, "true"]).returncode:
+        pytest.skip("this user cannot mount a small file system")
+    done = subprocess.run(
+        [*mounted, sys.executable, workers.__file__, tmp_path], capture_output=True, text=True
+    )
+    assert done.returncode == 0, done.stderr
+    outcome = json.loads(done.stdout)
+    assert 0 < outcome["acknowledged"] < 60
+    for failing in (".parquet", "metastore"):
+        assert any(failing in error for error in outcome["errors"])
+
+
+class Relay(socketserver.ThreadingTCPServer):
+    """Stands between the index and PostgreSQL, and cuts a connection at a chosen COMMIT."""
+
+    daemon_threads = True
+
+    def __init__(self, port):
+        super().__init__(("127.0.0.1", 0), None)
+        self.port, self.commits_left, self.delivers, self.stays_down = port, -1, False, False
+
+    def finish_request(self, client, _address):
+        if self.stays_down and self.commits_left == 0:
+            return
+        with socket.create_connection(("127.0.0.1", self.port)) as server:
+            for end in (client, server):
+                end.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            threading.Thread(target=self._answer, args=(server, client), daemon=True).start()
+            while request := client.recv(65536):
+                is_cut = b"COMMIT\0" in request and self.commits_left == 1
+                self.commits_left -= b"COMMIT\0" in request and self.commits_left > 0
+                if is_cut:
+                    client.shutdown(socket.SHUT_RDWR)
+                if self.delivers or not is_cut:
+                    server.sendall(request)
+            with contextlib.suppress(OSError):
+                server.shutdown(socket.SHUT_WR)
+
+    @staticmethod
+    def _answer(server, client):
+        with contextlib.suppress(OSError):
+            while answer := server.recv(65536):
+                client.sendall(answer)
+
+
+@pytest.fixture
+def relayed(postgres, folder):
+    with Relay(postgres.port) as relay:
+        threading.Thread(target=relay.serve_forever, args=(0.01,), daemon=True).start()
+        url = postgres.new_metastore(relay.server_address[1]) + "&sslmode=disable"
+        with ss.Index.create(folder, ss.METRICS, metastore=url) as index:
+            index.append(batch(0))
+            yield relay, index
+        relay.shutdown()
+
+
+@pytest.mark.parametrize("delivers", [False, True])
+def test_a_connection_lost_at_any_commit_stores_the_rows_once(relayed, delivers):
+    relay, index = relayed
+    n = 0
+    while relay.commits_left <= 0:
+        n += 1
+        relay.commits_left, relay.delivers = n, delivers
+        assert len(index.append(batch(n))) == 2
+    relay.commits_left = -1
+    assert n > 3
+    assert whole_batches(index) == set(range(n + 1))
+    collect_all(index)
+
+
+def test_a_database_that_stays_away_mid_commit_leaves_the_files(relayed):
+    relay, index = relayed
+    appender = index.appender(batch_id="b")
+    appender.append(batch(1))
+    appender.flush()
+    # The first transaction of a commit only reads.
+    relay.commits_left, relay.delivers, relay.stays_down = 2, True, True
+    with pytest.raises(ss.UnavailableError, match="may have been stored"):
+        appender.commit()
+    relay.stays_down = False
+    assert index.append(batch(1), batch_id="b") == []
+    assert whole_batches(index) == {0, 1}
+
+
+def test_an_appender_outlives_a_crash_of_the_database(postgres, folder):
+    index = ss.Index.create(folder, ss.METRICS, metastore=postgres.new_metastore())
+    survivor, victim = index.appender(), index.appender()
+    for n, appender in enumerate((survivor, victim)):
+        appender.append(batch(n))
+        appender.flush()
+    postgres.stop()
+    postgres.start()
+    survivor.commit()
+    # Its lease died with the database, so only the grace period protects it.
+    assert index.gc().files_deleted == 0
+    assert index.gc(0).files_deleted == 2
+    with pytest.raises(ss.ConflictError, match="append again"):
+        victim.commit()
+    assert len(stored(index)) == 3

@@ -1,0 +1,87 @@
+"""What other processes do to an index. Batch ``n`` is three rows of value ``n``, in two windows."""
+
+import itertools
+import json
+import os
+import sys
+from collections import Counter
+
+from points import DAY, points
+
+import sortsplit as ss
+
+
+def batch(n):
+    return points([n % DAY, DAY + n % DAY, DAY + n % DAY], values=[n] * 3, host=["a", "a", "b"])
+
+
+def whole_batches(index):
+    """The batches that one scan shows. It fails on one that is partial or doubled."""
+    values = index.scan(columns=["value"]).read_all()["value"].to_pylist()
+    counts = Counter(map(int, values))
+    assert set(counts.values()) <= {3}, counts
+    return set(counts)
+
+
+def work_until_killed(index, operation, first, pipe):
+    """Sends each acknowledged batch. Upkeep gets fresh work before it says "ready"."""
+    numbers = itertools.count(first)
+
+    def append():
+        n = next(numbers)
+        index.append(batch(n), batch_id=n)
+        pipe.send(n)
+
+    append()
+    if operation == "gc":
+        index.compact()
+    pipe.send("ready")
+    while True:
+        if operation == "compact":
+            index.compact()
+        if operation == "gc":
+            index.gc(0)
+        append()
+
+
+def append_all(index, numbers):
+    return sum(bool(index.append(batch(n), batch_id=n)) for n in numbers)
+
+
+def compact_until(index, stop):
+    merged = 0
+    while not os.path.exists(stop):
+        merged += index.compact().splits_merged
+        index.gc("10m")
+    return merged
+
+
+def fill_the_disk(folder):
+    """Appends and compacts with ever more free space, and prints what happened."""
+    index = ss.Index.create(os.path.join(folder, "index"), ss.METRICS)
+    ballast = os.path.join(folder, "ballast")
+    acknowledged, errors = set(), []
+    for n in range(60):
+        space = os.statvfs(folder)
+        with open(ballast, "wb") as file:
+            file.write(bytes(max(0, space.f_bavail * space.f_frsize - n * 4096)))
+        try:
+            index.append(batch(n), batch_id=n)
+            acknowledged.add(n)
+            index.compact()
+        except ss.SortsplitError as error:
+            errors.append(str(error))
+        os.remove(ballast)
+        assert acknowledged <= whole_batches(index)
+        index.append(batch(n), batch_id=n)
+        assert whole_batches(index) == set(range(n + 1))
+        index.gc(0)
+        assert len(os.listdir(os.path.join(index.location, "data"))) == len(index.splits())
+        # Closing empties SQLite's write-ahead log, so that the next commit needs space for it.
+        if n % 2:
+            index.close()
+    json.dump({"acknowledged": len(acknowledged), "errors": errors}, sys.stdout)
+
+
+if __name__ == "__main__":
+    fill_the_disk(sys.argv[1])
