@@ -16,7 +16,8 @@ def dataset_of(index: _core.Index, request: str) -> ds.Dataset:
     schema, files = index.files(request)
     sizes = {path: size for path, size, _ in files}
     # pyarrow's own stores would need the credentials again, in other words.
-    store = fs.LocalFileSystem() if index.is_local else fs.PyFileSystem(_Splits(index, sizes))
+    handler: Any = None if index.is_local else _Splits(index, sizes)
+    store = fs.PyFileSystem(handler) if handler else fs.LocalFileSystem()
     parquet = ds.ParquetFileFormat()
     paths = [path if index.is_local else PurePosixPath(path).name for path in sizes]
     return ds.FileSystemDataset.from_paths(paths, schema=schema, format=parquet, filesystem=store)

@@ -220,7 +220,7 @@ class Index:
         Args:
             batch_id: Makes the commit safe to repeat: the same rows under the same id are stored
                 once, and other rows under it raise :class:`ConflictError`.
-            memory_limit: Buffered rows are written before they need more than this. 1 GiB by default.
+            memory_limit: Rows are written before they need more than this; 1 GiB by default.
             time_unit: The unit of these rows' integer times, in place of the index's.
         """
         if not isinstance(batch_id, str | int | None):

@@ -39,7 +39,7 @@ class Explanation(ReadStats):
 
 @dataclass(frozen=True)
 class Compaction:
-    """What :meth:`Index.compact` did. A split that it wrote and merged again counts on both sides."""
+    """What :meth:`Index.compact` did. A split that it wrote and merged again counts twice."""
 
     splits_merged: int
     splits_written: int

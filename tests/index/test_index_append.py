@@ -40,9 +40,10 @@ def test_flushed_rows_are_invisible_until_the_commit(index):
 
 
 def test_an_exception_rolls_back_files_and_pinned_types(index):
-    with pytest.raises(KeyError), index.appender() as appender:
-        appender.append(points([1], code=200))
-        appender.flush()
+    appender = index.appender()
+    appender.append(points([1], code=200))
+    appender.flush()
+    with pytest.raises(KeyError), appender:
         raise KeyError
     assert files(index) == set()
     index.append(points([1], code="ok"))
@@ -235,11 +236,13 @@ def test_exact_repeats_can_be_dropped(create, flush):
 @pytest.mark.parametrize("flush", [False, True])
 def test_two_values_at_one_time_can_be_refused(create, flush):
     index = create(duplicates="error")
-    with pytest.raises(ss.DuplicateSampleError), index.appender() as appender:
-        appender.append(points([1, 2], host="a"))
-        if flush:
-            appender.flush()
-        appender.append(points([2], values=[9.0], host="a"))
+    appender = index.appender()
+    appender.append(points([1, 2], host="a"))
+    if flush:
+        appender.flush()
+    appender.append(points([2], values=[9.0], host="a"))
+    with pytest.raises(ss.DuplicateSampleError):
+        appender.commit()
     assert files(index) == set()
     index.append(points([2, 2], values=[2.0, 9.0], host=["a", "b"]))
     index.append(points([2], values=[3.0], host="a"))

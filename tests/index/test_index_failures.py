@@ -1,4 +1,7 @@
-"""Kills, full disks, lost databases and many processes. SORTSPLIT_TEST_KILLS sets the number of kills."""
+"""Kills, full disks, lost databases and many processes.
+
+SORTSPLIT_TEST_KILLS sets the number of kills on each database.
+"""
 
 import contextlib
 import json
