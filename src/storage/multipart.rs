@@ -1,6 +1,6 @@
 //! Uploads to an object store: one request when small, else parts sent while more is written.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -31,8 +31,11 @@ pub(super) struct CloudUpload {
     job: Job,
     buffer: Vec<u8>,
     size_bytes: u64,
+    failed: bool,
     id: Option<MultipartId>,
-    parts: Vec<JoinHandle<Result<PartId>>>,
+    /// The parts in order: first those known to be stored, then the others.
+    stored: Vec<PartId>,
+    sending: VecDeque<JoinHandle<Result<PartId>>>,
 }
 
 impl CloudUpload {
@@ -43,14 +46,17 @@ impl CloudUpload {
             job: job.clone(),
             buffer: Vec::new(),
             size_bytes: 0,
+            failed: false,
             id: None,
-            parts: Vec::new(),
+            stored: Vec::new(),
+            sending: VecDeque::new(),
         }
     }
 
     /// Takes as much of `bytes` as fits the current part.
     pub fn write(&mut self, bytes: &[u8]) -> Result<usize> {
         if self.buffer.len() == PART_BYTES {
+            self.collect(false)?;
             self.send_part()?;
         }
         let taken = bytes.len().min(PART_BYTES - self.buffer.len());
@@ -74,16 +80,36 @@ impl CloudUpload {
             .clone();
         let slot = wait(async { Ok(slots.acquire_owned().await) }, &self.job)?;
         let part = Bytes::from(std::mem::take(&mut self.buffer));
-        let (upload, number) = (id.clone(), self.parts.len());
+        let (upload, number) = (id.clone(), self.stored.len() + self.sending.len());
         let send = self.key.request("write", move |to| {
             let (id, part) = (upload.clone(), part.clone().into());
             async move { to.store.put_part(&to.path, &id, number, part).await }
         })?;
-        self.parts.push(handle()?.spawn(async move {
+        self.sending.push_back(handle()?.spawn(async move {
             let _slot = slot;
             send.await
         }));
         Ok(id)
+    }
+
+    /// Takes the outcome of the parts that have one, so that a failure ends the writing early.
+    fn collect(&mut self, wait_for_all: bool) -> Result<()> {
+        if self.failed {
+            let key = &self.key;
+            return Err(Error::Storage(format!(
+                "cannot write {key}: a part was lost"
+            )));
+        }
+        while let Some(part) = self.sending.front_mut()
+            && (wait_for_all || part.is_finished())
+        {
+            let sent = async { part.await.map_err(|e| Error::Internal(e.to_string()))? };
+            let outcome = wait(sent, &self.job);
+            self.failed |= outcome.is_err();
+            self.stored.push(outcome?);
+            self.sending.pop_front();
+        }
+        Ok(())
     }
 
     pub fn commit(mut self) -> Result<()> {
@@ -91,12 +117,10 @@ impl CloudUpload {
             let bytes = std::mem::take(&mut self.buffer).into();
             return self.key.put(bytes, self.overwrite, &self.job);
         }
+        self.collect(false)?;
         let id = self.send_part()?;
-        let mut parts = Vec::new();
-        for part in &mut self.parts {
-            let sent = async { part.await.map_err(|e| Error::Internal(e.to_string()))? };
-            parts.push(wait(sent, &self.job)?);
-        }
+        self.collect(true)?;
+        let parts = std::mem::take(&mut self.stored);
         // object_store has no conditional completion, so look as late as possible.
         if !self.overwrite && self.key.head(&self.job)?.is_some() {
             return Err(already_exists(&self.key));
@@ -128,7 +152,7 @@ impl CloudUpload {
 impl Drop for CloudUpload {
     /// Frees the parts of an unfinished upload, with one short try: the store may be what failed.
     fn drop(&mut self) {
-        self.parts.iter().for_each(JoinHandle::abort);
+        self.sending.iter().for_each(JoinHandle::abort);
         let Some(id) = self.id.take() else { return };
         let abort = move |to: Attempt| {
             let id = id.clone();
