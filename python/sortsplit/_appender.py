@@ -1,6 +1,5 @@
 """Adding rows to an index, all at once or not at all."""
 
-from collections.abc import Callable
 from types import TracebackType
 from typing import Self
 
@@ -21,14 +20,11 @@ class Appender:
     """The exact repeats that the commit left out, under ``duplicates="drop"``."""
     repeated: bool
     """Whether the commit stored nothing, because its batch had been committed before."""
-    on_commit: Callable[[], None] | None
-    """Called after the commit."""
 
     def __init__(self, inner: _core.Appender) -> None:
         self._inner = inner
         self._is_open = True
         self.splits, self.duplicates_dropped, self.repeated = [], 0, False
-        self.on_commit = None
 
     def append(self, data: Data) -> None:
         """Add a table or a stream. Its columns may differ from those added before."""
@@ -43,8 +39,6 @@ class Appender:
         self._is_open = False
         splits, self.duplicates_dropped, self.repeated = self._inner.commit()
         self.splits = [SplitMetadata(text) for text in splits]
-        if self.on_commit:
-            self.on_commit()
         return self.splits
 
     def rollback(self) -> None:

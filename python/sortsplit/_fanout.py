@@ -1,3 +1,211 @@
-"""fanout."""
+"""An index whose new rows also go to other destinations."""
 
-__all__: list[str] = []
+import atexit
+import contextlib
+import functools
+import json
+import numbers
+import os
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any, Literal, TypeAlias, get_args
+
+from sortsplit import _core
+from sortsplit._accounts import Account, DeliveryReport
+from sortsplit._appender import Appender
+from sortsplit._feedback import warn
+from sortsplit._index import Index
+from sortsplit._metadata import SplitMetadata
+from sortsplit._options import PathLike, StorageOptions, path_text, storage_json
+from sortsplit._read import Time, query_fields
+from sortsplit._remote import RemoteRead, RemoteWrite, receiver_from_url
+from sortsplit._schema import TimeUnit
+from sortsplit._series import SeriesSet
+from sortsplit.errors import ArgumentError
+
+__all__ = ["Account", "DeliveryReport", "Fanout", "Retry"]
+
+Delivery: TypeAlias = Literal["independent", "joined"]
+Secondary: TypeAlias = Index | RemoteRead | RemoteWrite | PathLike
+
+_EXIT_PATIENCE_SECS = 30
+
+
+@dataclass(frozen=True, kw_only=True)
+class Retry:
+    """When a delivery's request is tried again. Only transient failures are."""
+
+    attempts: int = 6
+    """Tries per request, the first included."""
+    base_secs: float = 0.2
+    """Retry ``n``, from 0, waits a random time up to ``base_secs * 2**n``."""
+    cap_secs: float = 20
+    """The longest of those waits."""
+    budget_ratio: float = 0.1
+    """The retries that each first try earns for its destination."""
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.attempts, int) or not 1 <= self.attempts <= 1000:
+            raise ArgumentError(f"attempts={self.attempts!r}; give a whole number from 1 to 1000")
+        for name, most in (("base_secs", 3600), ("cap_secs", 3600), ("budget_ratio", 10)):
+            value = getattr(self, name)
+            if not isinstance(value, numbers.Real) or not 0 <= float(value) <= most:
+                raise ArgumentError(f"{name}={value!r}; give a number from 0 to {most}")
+
+
+class Fanout(Index):
+    """The index ``primary``, with what is appended through it also delivered to ``secondaries``.
+
+    ``select()`` merges all that can be read. Everything else acts on the primary alone. The end of
+    a ``with`` block calls :meth:`sync`, and warns of what is left.
+
+    Args:
+        primary: It commits first, records what the others are owed, and is authoritative.
+        secondaries: Indexes, ``RemoteWrite`` receivers and ``RemoteRead`` servers. A path or
+            object-store URL names an index, which is created like the primary if there is none;
+            add ``#metastore=URL`` if it has one. An ``http(s)://`` URL names a receiver.
+        delivery: ``"independent"`` delivers in the background. With ``"joined"`` an append returns
+            once every destination has acknowledged, and is safe to repeat if it raises.
+        retry: The retry policy of deliveries.
+        storage_options: For secondaries that are given as object-store URLs.
+    """
+
+    def __init__(
+        self,
+        primary: Index,
+        secondaries: Iterable[Secondary] | Secondary,
+        *,
+        delivery: Delivery = "independent",
+        retry: Retry | None = None,
+        storage_options: StorageOptions | None = None,
+    ) -> None:
+        if not isinstance(primary, Index) or isinstance(primary, Fanout):
+            raise ArgumentError(f"the primary is a {type(primary).__name__}; pass an Index")
+        if delivery not in get_args(Delivery):
+            raise ArgumentError(f'delivery={delivery!r} is not "independent" or "joined"')
+        if not isinstance(retry, Retry | None):
+            raise ArgumentError(f"retry is a {type(retry).__name__}; pass a Retry")
+        if isinstance(secondaries, str) or not isinstance(secondaries, Iterable):
+            secondaries = [secondaries]
+        self._primary, self._secondaries = primary, [*secondaries]
+        self._options = {"delivery": delivery, "retry": retry, "storage_options": storage_options}
+        retry = retry or Retry()
+        waits_us = round(retry.base_secs * 1e6), round(retry.cap_secs * 1e6)
+        self._fanout = _core.Fanout(
+            primary._inner,
+            [_described(secondary, storage_options) for secondary in self._secondaries],
+            json.dumps(delivery),
+            (retry.attempts, *waits_us, retry.budget_ratio),
+        )
+        self._inner = primary._inner.owing(*self._fanout.owes())
+
+    @property
+    def primary(self) -> Index:
+        """The primary. What is appended to it directly goes nowhere else."""
+        return self._primary
+
+    def appender(
+        self,
+        *,
+        batch_id: str | int | None = None,
+        memory_limit: int | str | None = None,
+        time_unit: TimeUnit | None = None,
+    ) -> Appender:
+        """As :meth:`Index.appender`. The commit is then delivered."""
+        inner = super().appender(batch_id=batch_id, memory_limit=memory_limit, time_unit=time_unit)
+        return _Appender(inner._inner, self._fanout)
+
+    def select(
+        self, selector: str | None = None, *, start: Time | None = None, end: Time | None = None
+    ) -> SeriesSet:
+        """The matching series of the primary and the secondaries, with each sample once.
+
+        A secondary that fails is left out whole, and named in the result's ``warnings``.
+        """
+        return SeriesSet(self._fanout.select(json.dumps(query_fields(selector, start, end))))
+
+    def status(self) -> DeliveryReport:
+        """Where each destination stands, by the primary's records alone."""
+        return DeliveryReport._from_core(self._fanout.status())
+
+    def sync(self, *, resend: bool = False) -> DeliveryReport:
+        """Deliver all that is pending, and with ``resend`` also what was rejected.
+
+        A destination that fails does not raise: look at the report, or call its ``check()``.
+        """
+        return DeliveryReport._from_core(self._fanout.sync(bool(resend)))
+
+    def reconcile(self) -> DeliveryReport:
+        """As :meth:`status`, checked against what each secondary index really holds."""
+        return DeliveryReport._from_core(self._fanout.reconcile())
+
+    def discard(self, destination: str) -> int:
+        """Give up the pending and rejected rows of a destination, and return how many they were.
+
+        ``destination`` is its name in a report. The rows stay in the primary.
+        """
+        return self._fanout.discard(path_text(destination))
+
+    @contextlib.contextmanager
+    def _loading(self) -> Iterator[None]:
+        """While a backfill commits in any order, indexes follow it and remote writes wait."""
+        try:
+            self._fanout.set_loading(True)
+            yield
+        finally:
+            self._fanout.set_loading(False)
+
+    def _owing(self) -> Index:
+        """The primary, recording debts for its commits but delivering nothing: for workers."""
+        return Index._wrap(self._inner)
+
+    def __exit__(self, *exception: object) -> None:
+        if exception[0] is None and not (report := self.sync()).complete:
+            warn(f"some rows are not delivered:\n{report}")
+        self.close()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        reopen: Any = Fanout
+        return functools.partial(reopen, **self._options), (self._primary, self._secondaries)
+
+    def __repr__(self) -> str:
+        readers = [s for s in self._secondaries if isinstance(s, RemoteRead)]
+        return f"Fanout({self._primary!r}, {[*self._fanout.owes()[0], *readers]!r})"
+
+    def _repr_html_(self) -> str:
+        return super()._repr_html_() + self.status()._repr_html_()
+
+
+class _Appender(Appender):
+    def __init__(self, inner: _core.Appender, fanout: _core.Fanout) -> None:
+        super().__init__(inner)
+        self._fanout = fanout
+
+    def commit(self) -> list[SplitMetadata]:
+        splits = super().commit()
+        self._fanout.committed(None if self.repeated else [split.split_id for split in splits])
+        return splits
+
+
+def _described(secondary: Secondary, storage_options: StorageOptions | None) -> _core.Index | str:
+    if isinstance(secondary, str):
+        secondary = receiver_from_url(secondary) or secondary
+    if isinstance(secondary, RemoteRead | RemoteWrite):
+        kind = "read" if isinstance(secondary, RemoteRead) else "write"
+        return json.dumps({kind: json.loads(secondary._spec())})
+    if isinstance(secondary, str | os.PathLike):
+        location, _, metastore = path_text(secondary).partition("#metastore=")
+        storage = json.loads(storage_json(storage_options))
+        return json.dumps({"place": [location, metastore or None, storage]})
+    if isinstance(secondary, Index) and not isinstance(secondary, Fanout):
+        return secondary._inner
+    raise ArgumentError(
+        f"a {type(secondary).__name__} cannot be a secondary; pass an Index, a RemoteWrite, a "
+        "RemoteRead, a path or a URL"
+    )
+
+
+@atexit.register
+def _finish_deliveries() -> None:
+    if not _core.wait_for_couriers(_EXIT_PATIENCE_SECS):
+        warn("exiting with deliveries under way; they stay owed until sync() is called")

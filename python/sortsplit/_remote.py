@@ -16,7 +16,7 @@ from sortsplit._quantities import duration_secs
 from sortsplit._read import Time, query_fields
 from sortsplit.errors import ArgumentError
 
-__all__ = ["RemoteRead"]
+__all__ = ["RemoteRead", "RemoteWrite"]
 
 SCHEME_PREFIX = "prometheus+"
 _MAX_TIMEOUT_SECS = 86_400
@@ -75,6 +75,50 @@ class RemoteRead:
     def __repr__(self) -> str:
         given = "".join(f", {key}={value!r}" for key, value in self._scope.items() if value)
         return f"RemoteRead({self._url!r}{given})"
+
+
+class RemoteWrite:
+    """A receiver of Prometheus remote writes, as a secondary of a ``Fanout``.
+
+    A request holds at most ``max_samples``. Characters that Prometheus 2 does not allow in metric
+    and label names are sent as ``_``, unless ``utf8_names`` is set. The other options are as for
+    ``RemoteRead``.
+    """
+
+    def __init__(
+        self,
+        url: str,
+        *,
+        max_samples: int = 10_000,
+        utf8_names: bool = False,
+        basic_auth: tuple[str, str] | None = None,
+        bearer_token: str | None = None,
+        headers: Mapping[str, str] | None = None,
+        timeout: timedelta | float | str = 30,
+        ca_file: PathLike | None = None,
+    ) -> None:
+        if not isinstance(max_samples, int) or not 0 < max_samples < 2**31:
+            raise ArgumentError(f"max_samples={max_samples!r}; give a whole number from 1")
+        connection = _connection(url, basic_auth, bearer_token, headers, timeout, ca_file)
+        self._url, self._name, self._json = _core.remote_write(
+            connection, max_samples, bool(utf8_names)
+        )
+
+    @property
+    def url(self) -> str:
+        """The URL, without credentials or query."""
+        return self._url
+
+    @property
+    def name(self) -> str:
+        """What reports and the primary's metastore call this destination."""
+        return self._name
+
+    def _spec(self) -> str:
+        return self._json
+
+    def __repr__(self) -> str:
+        return f"RemoteWrite({self._url!r})"
 
 
 def _connection(
@@ -160,3 +204,10 @@ def source_from_url(
         return text
     own: dict[str, Callable[[str], object]] = {"slice": str, "skip_native_histograms": _flag}
     return _from_url(RemoteRead, text, own, selector=selector, start=start, end=end)
+
+
+def receiver_from_url(text: str) -> RemoteWrite | None:
+    """The receiver that an ``http(s)://`` or ``prometheus+http(s)://`` destination names."""
+    if not text.lower().startswith((SCHEME_PREFIX, "http://", "https://")):
+        return None
+    return _from_url(RemoteWrite, text, {"max_samples": int, "utf8_names": _flag})

@@ -44,7 +44,7 @@ use metastore::{Access, Metastore, Transaction, to_json};
 pub use outbox::{Delivery, DeliveryState};
 pub use publish::{Checkpoint, Committed, Staged};
 pub use scan::{Explanation, IndexScan};
-pub use series_set::{Exemplar, ExemplarSeries, Labels, Series, SeriesSet};
+pub use series_set::{Exemplar, ExemplarSeries, Labels, Series, SeriesSet, labels_text};
 pub use settings::{Settings, State};
 pub use snapshot::Snapshot;
 pub use upkeep::Collected;

@@ -179,7 +179,7 @@ fn join(mut parts: Vec<(Series, usize)>) -> (Series, Vec<i64>) {
 }
 
 /// Labels as a selector spells them.
-pub(super) fn labels_text(labels: &Labels) -> String {
+pub fn labels_text(labels: &Labels) -> String {
     let pairs: Vec<_> = labels
         .iter()
         .map(|(name, value)| format!("{name}={value:?}"))

@@ -11,6 +11,7 @@ use super::call::Call;
 use super::convert::Json;
 use super::read::query;
 use crate::Result;
+use crate::delivery::remote_write::RemoteWrite;
 use crate::source::remote::RemoteRead;
 use crate::storage::{Auth, Endpoint};
 
@@ -76,7 +77,24 @@ fn read_remote(py: Python<'_>, source: Json<RemoteRead>) -> PyResult<Bound<'_, P
     to_reader(py, call, fetched.schema(), fetched)
 }
 
+/// The URL without credentials, the destination's name, and the serde form.
+#[pyfunction]
+fn remote_write(
+    connection: Json<Connection>,
+    max_samples: usize,
+    utf8_names: bool,
+) -> PyResult<(String, String, Json<RemoteWrite>)> {
+    let receiver = RemoteWrite {
+        endpoint: connection.0.endpoint("/api/v1/write")?,
+        max_samples,
+        utf8_names,
+    };
+    let (url, name) = (receiver.endpoint.to_string(), receiver.to_string());
+    Ok((url, name, Json(receiver)))
+}
+
 pub fn register(m: &Bound<'_, PyModule>) -> PyResult<()> {
     m.add_function(wrap_pyfunction!(remote_read, m)?)?;
-    m.add_function(wrap_pyfunction!(read_remote, m)?)
+    m.add_function(wrap_pyfunction!(read_remote, m)?)?;
+    m.add_function(wrap_pyfunction!(remote_write, m)?)
 }

@@ -1,5 +1,107 @@
-"""Commands."""
+"""``sortsplit sync`` and ``reconcile``, and the ``--also`` option."""
+
+from collections.abc import Mapping, Sequence
 
 import click
 
-COMMANDS: list[click.Command] = []
+from sortsplit._fanout import DeliveryReport, Fanout
+from sortsplit._feedback import warn
+from sortsplit._index import Index
+from sortsplit._remote import SCHEME_PREFIX
+from sortsplit.cli.index import metastore_option
+from sortsplit.cli.options import echo_json, json_option, storage_option, together
+
+also_option = click.option(
+    "--also",
+    multiple=True,
+    metavar="URL",
+    help="A secondary destination: an index's path or URL (add #metastore=URL if it has one), or "
+    "the http(s) URL of a remote write receiver. Repeatable.",
+)
+
+_fanout_options = together(
+    click.argument("location", metavar="INDEX"),
+    metastore_option,
+    storage_option,
+    also_option,
+    json_option,
+)
+
+
+def fanout_of(
+    index: Index, also: Sequence[str], storage_options: Mapping[str, str] | None = None
+) -> Index:
+    """The index, fanned out to the ``--also`` destinations if there are any."""
+    return Fanout(index, also, storage_options=storage_options) if also else index
+
+
+def _reopen(
+    location: str, metastore: str | None, storage_options: dict[str, str], also: Sequence[str]
+) -> Fanout:
+    """Without ``--also``, the destinations are those that their stored names suffice for."""
+    primary = Index.open(location, metastore=metastore, storage_options=storage_options)
+    secondaries = [*also]
+    for account in () if also else Fanout(primary, []).status():
+        name = account.destination
+        if "#" not in name if name.startswith(SCHEME_PREFIX) else "://" not in name:
+            secondaries.append(name)
+        else:
+            warn(f"{name} needs settings that are not stored, so it is only counted; give --also")
+    return Fanout(primary, secondaries, storage_options=storage_options)
+
+
+def _finish(report: DeliveryReport, as_json: bool) -> None:
+    if as_json:
+        echo_json(report.to_dict())
+    else:
+        click.echo(report)
+    if not report.ok:
+        click.get_current_context().exit(1)
+
+
+@click.command()
+@_fanout_options
+@click.option("--resend", is_flag=True, help="Also send rejected rows again.")
+@click.option(
+    "--discard",
+    multiple=True,
+    metavar="NAME",
+    help="Give up what this destination is still owed. Repeatable.",
+)
+def sync(
+    location: str,
+    metastore: str | None,
+    storage_options: dict[str, str],
+    also: tuple[str, ...],
+    as_json: bool,
+    resend: bool,
+    discard: tuple[str, ...],
+) -> None:
+    """Deliver what INDEX owes its secondaries.
+
+    Give --also for destinations that need credentials or options, as those are never stored.
+    Exits with 1 if rows stay pending or rejected.
+    """
+    fanout = _reopen(location, metastore, storage_options, also)
+    for name in discard:
+        fanout.discard(name)
+    _finish(fanout.sync(resend=resend), as_json)
+
+
+@click.command()
+@_fanout_options
+def reconcile(
+    location: str,
+    metastore: str | None,
+    storage_options: dict[str, str],
+    also: tuple[str, ...],
+    as_json: bool,
+) -> None:
+    """Count the rows of each destination of INDEX, and check what secondary indexes hold.
+
+    Exits with 1 if rows are pending or rejected, or if the two sides disagree.
+    """
+    _finish(_reopen(location, metastore, storage_options, also).reconcile(), as_json)
+
+
+COMMANDS: list[click.Command] = [sync, reconcile]

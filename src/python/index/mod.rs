@@ -37,14 +37,14 @@ struct Address {
 
 /// A query, as `sortsplit._read.query_fields` gives it.
 #[derive(Deserialize)]
-struct Request {
+pub struct Request {
     selector: Option<String>,
     start: Option<String>,
     end: Option<String>,
 }
 
 impl Request {
-    fn query(&self) -> Result<Query> {
+    pub fn query(&self) -> Result<Query> {
         super::read::query(
             self.selector.as_deref(),
             self.start.as_deref(),

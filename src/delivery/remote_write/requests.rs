@@ -1,0 +1,159 @@
+//! Packing series into bounded requests.
+
+use std::collections::HashMap;
+use std::ops::Range;
+
+use prost::encoding::{WireType, encode_key, encode_varint, message};
+
+use super::{RemoteWrite, labels};
+use crate::index::{ExemplarSeries, SeriesSet, labels_text};
+use crate::source::remote::proto::{Exemplar, Sample};
+use crate::{Job, Result};
+
+/// Prometheus takes samples up to an hour older than its newest.
+const STEP_MS: i64 = 30 * 60 * 1000;
+/// Before compression. A request closes once it is this large.
+const MAX_REQUEST_BYTES: usize = 1 << 20;
+const MAX_SAMPLE_BYTES: usize = 22;
+
+/// A series in the form that is sent.
+pub(super) struct Outgoing {
+    labels: Vec<u8>,
+    times_ms: Vec<i64>,
+    values: Vec<f64>,
+    /// By time. Each travels with the first sample that is not earlier, or else with the last.
+    exemplars: Vec<Exemplar>,
+}
+
+fn millis(nanos: i128) -> i64 {
+    nanos.div_euclid(1_000_000) as i64
+}
+
+/// Gives series legal labels and whole milliseconds.
+pub(super) fn prepare(
+    receiver: &RemoteWrite,
+    set: SeriesSet,
+    exemplars: Vec<ExemplarSeries>,
+    job: &Job,
+) -> Result<Vec<Outgoing>> {
+    let mut exemplars: HashMap<_, _> = (exemplars.into_iter())
+        .map(|series| (series.labels, series.exemplars))
+        .collect();
+    let mut originals = HashMap::new();
+    let mut prepared = Vec::with_capacity(set.series.len());
+    for series in set.series {
+        let encoded = labels::encode(&labels::outgoing(&series.labels, receiver.utf8_names)?);
+        let (mut times_ms, mut values) = (series.timestamps, series.values);
+        let mut kept = 0;
+        for at in 0..times_ms.len() {
+            let time_ms = millis(set.unit.to_nanos(times_ms[at]));
+            if kept > 0 && times_ms[kept - 1] == time_ms {
+                kept -= 1;
+            }
+            (times_ms[kept], values[kept]) = (time_ms, values[at]);
+            kept += 1;
+        }
+        if kept < times_ms.len() {
+            job.warn(format!(
+                "{} takes one sample per millisecond of a series; the last of each was sent",
+                receiver.endpoint
+            ));
+        }
+        times_ms.truncate(kept);
+        values.truncate(kept);
+        let own = exemplars.remove(&series.labels).unwrap_or_default();
+        let mut own = (own.into_iter())
+            .map(|exemplar| {
+                Ok(Exemplar {
+                    labels: labels::outgoing(&exemplar.labels, receiver.utf8_names)?,
+                    value_bits: exemplar.value.to_bits(),
+                    timestamp_ms: millis(exemplar.timestamp_nanos.into()),
+                })
+            })
+            .collect::<Result<Vec<_>>>()?;
+        own.sort_by_key(|exemplar| exemplar.timestamp_ms);
+        if let Some(other) = originals.get(&encoded) {
+            let (a, b) = (labels_text(other), labels_text(&series.labels));
+            return Err(labels::clash(&format!("{a} and {b} are one series")));
+        }
+        originals.insert(encoded.clone(), series.labels);
+        prepared.push(Outgoing {
+            labels: encoded,
+            times_ms,
+            values,
+            exemplars: own,
+        });
+    }
+    Ok(prepared)
+}
+
+/// Calls `visit` with runs of samples of one series, in the order of sending.
+pub(super) fn in_order(
+    series: &[Outgoing],
+    mut visit: impl FnMut(&Outgoing, Range<usize>) -> Result<()>,
+) -> Result<()> {
+    let step_of = |time_ms: &i64| time_ms.div_euclid(STEP_MS);
+    let mut runs = Vec::new();
+    for (number, one) in series.iter().enumerate() {
+        let mut start = 0;
+        while let Some(step) = one.times_ms.get(start).map(step_of) {
+            let count = one.times_ms[start..].partition_point(|time| step_of(time) == step);
+            runs.push((step, number, start..start + count));
+            start += count;
+        }
+    }
+    runs.sort_by_key(|(step, ..)| *step);
+    (runs.into_iter()).try_for_each(|(_, number, run)| visit(&series[number], run))
+}
+
+/// A `WriteRequest` being filled.
+#[derive(Default)]
+pub(super) struct Request {
+    pub message: Vec<u8>,
+    /// The positions of its samples in the order of sending.
+    pub positions: Vec<Range<u64>>,
+    samples: usize,
+    series: Vec<u8>,
+}
+
+impl Request {
+    /// How many more samples fit.
+    pub fn room(&self, max_samples: usize) -> usize {
+        let by_size = MAX_REQUEST_BYTES.saturating_sub(self.message.len()) / MAX_SAMPLE_BYTES;
+        by_size.min(max_samples.saturating_sub(self.samples))
+    }
+
+    /// Adds the samples `run`, the first of which has `position`.
+    pub fn push(&mut self, series: &Outgoing, run: Range<usize>, position: u64) {
+        self.series.clear();
+        self.series.extend_from_slice(&series.labels);
+        for at in run.clone() {
+            let sample = Sample {
+                value_bits: series.values[at].to_bits(),
+                timestamp_ms: series.times_ms[at],
+            };
+            message::encode(2, &sample, &mut self.series);
+        }
+        let before = |sample: usize| match sample {
+            0 => 0,
+            _ if sample == series.times_ms.len() => series.exemplars.len(),
+            _ => (series.exemplars)
+                .partition_point(|exemplar| exemplar.timestamp_ms <= series.times_ms[sample - 1]),
+        };
+        let exemplars = &series.exemplars[before(run.start)..before(run.end)];
+        message::encode_repeated(3, exemplars, &mut self.series);
+        encode_key(1, WireType::LengthDelimited, &mut self.message);
+        encode_varint(self.series.len() as u64, &mut self.message);
+        self.message.extend_from_slice(&self.series);
+        self.samples += run.len();
+        extend(&mut self.positions, position..position + run.len() as u64);
+    }
+}
+
+/// Adds a later range to sorted ranges.
+pub(super) fn extend(ranges: &mut Vec<Range<u64>>, range: Range<u64>) {
+    match ranges.last_mut() {
+        Some(last) if last.end == range.start => last.end = range.end,
+        _ => ranges.push(range),
+    }
+}
