@@ -24,7 +24,6 @@ DateOrder: TypeAlias = Literal["dmy", "mdy", "ymd"]
 OnError: TypeAlias = Literal["fail", "skip"]
 Sources: TypeAlias = PathLike | Iterable[PathLike]
 
-_REJECTS = "sortsplit-rejects"
 _LISTS = ("column_names", "drop", "unpivot", "keep")
 
 
@@ -44,6 +43,8 @@ class ReadingOptions(TypedDict, total=False):
     time_column: str | None
     time_unit: TimeUnit | None
     """The unit of times that are given as numbers."""
+    time_resolution: TimeUnit | None
+    """The unit to give the time column. Finer digits are cut."""
     time_zone: str | None
     """The zone of times that name none. UTC by default."""
     date_order: DateOrder | None
@@ -61,6 +62,7 @@ class ReadingOptions(TypedDict, total=False):
     on_error: OnError | None
     """``"skip"`` counts bad records and saves them in ``rejects``."""
     rejects: PathLike | None
+    """A folder; by default ``sortsplit-rejects``, or in a backfill the index's ``rejects``."""
 
 
 def is_source(data: object) -> bool:
@@ -89,9 +91,8 @@ def reading_json(
     reading: ReadingOptions,
     storage_options: StorageOptions | None,
     schema: SortSchema | str | None = None,
-    rejects: str = _REJECTS,
 ) -> str:
-    """The core's ``ReadOptions``. ``rejects`` is the default of that option."""
+    """The core's ``ReadOptions``."""
     given: dict[str, Any] = {}
     for name, value in reading.items():
         if name not in ReadingOptions.__annotations__:
@@ -100,8 +101,6 @@ def reading_json(
             raise ArgumentError(f"there is no option {name}=; {advice}")
         if value is not None:
             given[name] = _plain(name, value)
-    if given.get("on_error") == "skip":
-        given.setdefault("rejects", rejects)
     if given.get("format") == "tsv":
         given.setdefault("delimiter", "\t")
     if schema is not None:

@@ -1,6 +1,6 @@
 //! What a file's column is called and what it holds, given the user's options.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use globset::{GlobBuilder, GlobSet, GlobSetBuilder};
 use jiff::tz::TimeZone;
@@ -58,6 +58,11 @@ pub(super) fn fold(name: &str) -> String {
         .collect()
 }
 
+/// Whether a column of this name would be taken for the time of day, as `ts` or `Time` would.
+pub fn is_time_name(name: &str) -> bool {
+    TIME_NAMES.contains(&&*fold(name)) && fold(name) != "date"
+}
+
 /// What becomes of a column.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Role {
@@ -81,7 +86,10 @@ pub(super) struct Column {
 #[derive(Clone)]
 pub(super) struct Plan {
     pub notation: Notation,
+    pub resolution: Option<TimeUnit>,
     spellings: HashMap<String, String>,
+    /// Names that are right as they are, even if two of them fold alike.
+    exact: HashSet<String>,
     rename: HashMap<String, String>,
     types: HashMap<String, ColumnType>,
     drop: Vec<String>,
@@ -99,7 +107,8 @@ pub(super) struct Plan {
 }
 
 impl Plan {
-    pub fn new(options: &ReadOptions) -> Result<Self> {
+    /// Headers also take the spelling of the `existing` columns.
+    pub fn new(options: &ReadOptions, existing: &[String]) -> Result<Self> {
         let zone = options.time_zone.as_deref().map(|name| {
             jiff::fmt::temporal::DateTimeParser::new().parse_time_zone(name).map_err(|_| {
                 Error::Argument(format!("time_zone={name:?} is unknown; give a name such as \"Europe/Paris\" or an offset such as \"+01:00\""))
@@ -137,6 +146,7 @@ impl Plan {
             options
                 .time_column
                 .iter()
+                .chain(existing)
                 .chain(&options.spellings)
                 .map(String::as_str),
         );
@@ -152,6 +162,8 @@ impl Plan {
                     zone,
                 },
             },
+            resolution: options.time_resolution,
+            exact: existing.iter().chain(&options.spellings).cloned().collect(),
             spellings: spellings
                 .map(|name| (fold(name), name.to_owned()))
                 .collect(),
@@ -278,6 +290,11 @@ impl Plan {
             .is_some_and(|time| self.aliases(raw).contains(time))
     }
 
+    /// Whether the column that is finally called `name` is the time.
+    pub fn is_time_named(&self, name: &str) -> bool {
+        self.is_time(name) || self.time_name.as_deref() == Some(name)
+    }
+
     /// The type that the user gave a column.
     pub fn given_type(&self, raw: &str) -> Option<ColumnType> {
         self.aliases(raw)
@@ -301,7 +318,7 @@ impl Plan {
             self.spellings.get(&aliases[1]),
         ) {
             (Some(new), _) => new,
-            (None, Some(spelling)) if respelled => spelling,
+            (None, Some(spelling)) if respelled && !self.exact.contains(raw) => spelling,
             _ => raw,
         };
         let name = match &self.time_name {

@@ -29,6 +29,8 @@ use crate::{Error, Job, Result};
 
 /// A block's text, the next block's, and the columns in the making, in blocks.
 const BLOCK_FOOTPRINT: usize = 4;
+/// Where skipped records go unless the user says.
+const REJECTS: &str = "sortsplit-rejects";
 
 /// Checked options, and what the files of one read share.
 #[derive(Clone)]
@@ -39,7 +41,7 @@ pub struct Reading {
     encoding: Option<&'static Encoding>,
     default_nanos: Option<i64>,
     /// Where skipped records go; None where a bad record fails its file.
-    rejects: Option<Location>,
+    pub rejects: Option<Location>,
     /// About how much memory one open file may take.
     pub buffer_bytes: usize,
     /// Whether skipped records are saved, or only counted.
@@ -47,9 +49,9 @@ pub struct Reading {
 }
 
 impl Reading {
-    /// `taken` are the tag keys that have a column already.
+    /// `taken` are the columns that the destination has already.
     pub fn new(options: &ReadOptions, taken: &[String]) -> Result<Self> {
-        let plan = Plan::new(options)?;
+        let plan = Plan::new(options, taken)?;
         given_delimiter(options)?;
         let encoding = options.encoding.as_deref().map(|label| {
             let spellings = [label.to_owned(), label.replace(['-', '_'], ""), label.replace('_', "-").replace("-sig", "")];
@@ -63,18 +65,21 @@ impl Reading {
                 .nanos(text)
                 .map_err(|fault| Error::Argument(format!("default_time: {}", fault.cause)))
         });
-        let rejects =
-            match (options.on_error, &options.rejects) {
-                (OnError::Fail, None) => None,
-                (OnError::Skip, Some(folder)) => Some(Location::parse(folder, &options.storage)?),
-                _ => return Err(Error::Argument(
-                    "on_error=\"skip\" and rejects=, the folder for skipped records, go together"
-                        .to_owned(),
-                )),
-            };
+        let rejects = match (options.on_error, options.rejects.as_deref()) {
+            (OnError::Fail, None) => None,
+            (OnError::Fail, Some(_)) => {
+                return Err(Error::Argument(
+                    "rejects= needs on_error=\"skip\"".to_owned(),
+                ));
+            }
+            (OnError::Skip, folder) => Some(Location::parse(
+                folder.unwrap_or(REJECTS),
+                &options.storage,
+            )?),
+        };
         Ok(Self {
             options: Arc::new(options.clone()),
-            homes: Homes::new(plan.wanted(), taken),
+            homes: Homes::new(Plan::new(options, &[])?.wanted(), taken),
             plan: Arc::new(plan),
             // Bytes that claim to be UTF-8 are checked line by line, rather than patched.
             encoding: encoding
@@ -118,6 +123,36 @@ fn in_file<T>(path: &str, step: impl FnOnce() -> Result<T>) -> Result<T> {
         }
         other => other.context(path),
     })
+}
+
+/// Parses text in memory as a file's would be, and counts its rows. Unlike [`FileReader`] it lets a
+/// panic through, for the fuzzers.
+pub fn count_rows(bytes: &[u8], format: Option<Format>) -> Result<usize> {
+    let (reading, job) = (
+        Reading::new(
+            &ReadOptions {
+                format,
+                ..ReadOptions::default()
+            },
+            &[],
+        )?,
+        Job::default(),
+    );
+    let blocks = Blocks::new(Box::new(std::io::Cursor::new(bytes.to_vec())));
+    let mut rows = 0;
+    if let Body::Table(mut reader, _) | Body::Telemetry(mut reader) = FileReader::text(
+        blocks,
+        "",
+        None,
+        &reading,
+        &mut Plan::clone(&reading.plan),
+        &job,
+    )? {
+        while let Some(blocks) = reader.next(1, &reading.homes, &job)? {
+            rows += blocks.iter().map(|(_, rows)| rows).sum::<usize>();
+        }
+    }
+    Ok(rows)
 }
 
 impl FileReader {

@@ -27,6 +27,8 @@ const NOT_DATA: [&str; 12] = [
     ".part",
     ".crdownload",
 ];
+/// The first record of an index's log.
+const INDEX_MARK: &str = "log/00000000000000000001.json";
 const HIVE_NULL: &str = "__HIVE_DEFAULT_PARTITION__";
 
 /// A file as it was when it was listed.
@@ -105,6 +107,7 @@ fn is_hidden(part: &str) -> bool {
 
 struct Search<'a> {
     found: Vec<Entry>,
+    destination: Option<String>,
     job: &'a Job,
 }
 
@@ -115,6 +118,7 @@ impl Search<'_> {
         if name.split('/').any(is_hidden)
             || name.ends_with(rejects::SUFFIX)
             || name.ends_with("$folder$")
+            || self.is_in_destination(&entry.location)
         {
             return;
         }
@@ -126,11 +130,26 @@ impl Search<'_> {
         }
     }
 
+    fn is_in_destination(&self, location: &Location) -> bool {
+        self.destination.as_ref().is_some_and(|destination| {
+            let place = location.identity();
+            let rest = place.strip_prefix(destination.trim_end_matches('/'));
+            rest.is_some_and(|rest| rest.starts_with(std::path::is_separator))
+        })
+    }
+
     fn folder(&mut self, folder: &Location) -> Result<()> {
-        folder
-            .list(self.job)?
-            .into_iter()
-            .for_each(|entry| self.add(entry));
+        for entry in folder.list(self.job)? {
+            // An index's folder also holds splits that were replaced, or never committed.
+            if entry.name.ends_with(INDEX_MARK) && !self.is_in_destination(&entry.location) {
+                let index = entry.location.parent().and_then(|log| log.parent());
+                return Err(Error::Argument(format!(
+                    "{} is an index; read it with Index.scan(), or export() its splits to a folder",
+                    index.as_ref().unwrap_or(folder)
+                )));
+            }
+            self.add(entry);
+        }
         Ok(())
     }
 
@@ -225,10 +244,17 @@ fn matcher(pattern: &str) -> Result<GlobMatcher> {
 }
 
 /// The files that `sources` name, each once: in the order given, and by name within a folder.
-/// Folders and patterns leave out hidden files and markers such as `_SUCCESS`.
-pub fn list(sources: &[String], storage: &StorageOptions, job: &Job) -> Result<Vec<SourceFile>> {
+/// Folders and patterns leave out hidden files and markers such as `_SUCCESS`. They also leave out
+/// what lies inside `destination`.
+pub fn list(
+    sources: &[String],
+    storage: &StorageOptions,
+    destination: Option<&Location>,
+    job: &Job,
+) -> Result<Vec<SourceFile>> {
     let mut search = Search {
         found: Vec::new(),
+        destination: destination.map(Location::identity),
         job,
     };
     sources

@@ -18,8 +18,8 @@ pub mod tags;
 mod text;
 mod union;
 
-pub use file::{FileReader, Reading};
+pub use columns::is_time_name;
+pub use file::{FileReader, Reading, count_rows};
 pub use files::{SourceFile, list};
 pub use options::{ColumnType, DateOrder, Format, OnError, ReadOptions};
-pub use text::exposition::parse_exposition;
 pub use union::{Reader, conform, read};

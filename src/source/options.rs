@@ -94,6 +94,8 @@ pub struct ReadOptions {
     pub time_column: Option<String>,
     /// The unit of times that are given as numbers.
     pub time_unit: Option<TimeUnit>,
+    /// The unit to give the time column. Finer digits are cut.
+    pub time_resolution: Option<TimeUnit>,
     /// The zone of times that name none; UTC by default.
     pub time_zone: Option<String>,
     /// How to read a date such as 01/02/2024.

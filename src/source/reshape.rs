@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, RecordBatchOptions};
+use arrow::array::{Array, ArrayRef, AsArray, Int64Array, RecordBatch, RecordBatchOptions};
 use arrow::compute::{
     CastOptions, cast, cast_with_options, filter_record_batch, is_not_null, kernels::cmp,
 };
@@ -13,7 +13,7 @@ use super::ColumnType;
 use super::cells::{Cells, Kind, shown};
 use super::columns::{Column, MAX_COLUMNS, Plan, Role, fold};
 use super::dictionary::{constant, text_type};
-use crate::schema::time::ticks;
+use crate::schema::time::{self, TimeUnit, ticks};
 use crate::schema::{names, types};
 use crate::{Error, Result};
 
@@ -159,6 +159,31 @@ pub(super) fn resolve(
     Ok(resolved)
 }
 
+/// Times as UTC timestamps of `unit`, rounded down.
+fn in_unit(field: &Field, array: &ArrayRef, unit: TimeUnit) -> Result<ArrayRef> {
+    let own = time::unit_of(field, None, None).ok_or_else(|| {
+        Error::Source(format!(
+            "column {} holds no timestamps; with time_resolution=, give its time_unit= too",
+            shown(field.name())
+        ))
+    })?;
+    let convert = |ticks| {
+        let converted = i64::try_from(own.to_nanos(ticks).div_euclid(unit.to_nanos(1)));
+        converted.map_err(|_| {
+            Error::Source(format!(
+                "the time {ticks} {} is too far from 1970 for time_resolution={:?}",
+                own.name(),
+                unit.name()
+            ))
+        })
+    };
+    let converted: Int64Array = ticks(array)?.try_unary(convert)?;
+    Ok(cast(
+        &converted,
+        &DataType::Timestamp(unit.into(), Some("UTC".into())),
+    )?)
+}
+
 pub(super) fn field_of(name: &str, array: &ArrayRef) -> Field {
     Field::new(name, array.data_type().clone(), true)
 }
@@ -209,6 +234,14 @@ pub(super) fn batches(
                 .all(|(field, ..)| fold(field.name()) != fold(new.name()))
         });
         columns.extend(column);
+    }
+    if let Some(unit) = plan.resolution
+        && let Some((field, array, _)) = columns
+            .iter_mut()
+            .find(|(field, ..)| plan.is_time_named(field.name()))
+    {
+        *array = in_unit(field, array, unit)?;
+        *field = field_of(field.name(), array);
     }
     if !plan.unpivots() {
         return Ok(vec![batch(columns, rows)?]);

@@ -107,7 +107,7 @@ fn tell_skipped(reader: &FileReader, path: &str, job: &Job) {
 /// Opens files, folders, globs and URLs in any input format.
 pub fn read(sources: &[String], options: &ReadOptions, job: &Job) -> Result<Reader> {
     let reading = Reading::new(options, &[])?;
-    let listed = list(sources, &options.storage, job)?;
+    let listed = list(sources, &options.storage, None, job)?;
     let source_bytes = listed.iter().map(|file| file.size_bytes).sum();
     let (mut union, mut files) = (Union::default(), VecDeque::new());
     let (mut kept_bytes, mut done_bytes) = (0, 0);

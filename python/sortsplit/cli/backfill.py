@@ -1,5 +1,147 @@
-"""Commands."""
+"""``sortsplit backfill``."""
+
+import contextlib
+import multiprocessing
+import warnings
+from collections.abc import Iterator
+from concurrent.futures import Executor, ProcessPoolExecutor
+from typing import Any, get_args
 
 import click
 
-COMMANDS: list[click.Command] = []
+from sortsplit import _core
+from sortsplit._backfill import Changed, load, preset_for
+from sortsplit._index import Duplicates, Index
+from sortsplit._remote import source_from_url
+from sortsplit._schema import SortSchema
+from sortsplit._source import ReadingOptions
+from sortsplit.cli.index import metastore_option
+from sortsplit.cli.options import SCHEMA, echo_json, json_option, storage_option, write_options
+from sortsplit.cli.source import reading_options
+from sortsplit.errors import ArgumentError, NotFoundError, SortsplitWarning, UnavailableError
+
+
+@contextlib.contextmanager
+def _executor(dask: str | None, processes: int | None) -> Iterator[Executor | None]:
+    if dask and processes:
+        raise ArgumentError("--dask and --processes exclude each other; give one")
+    if processes:
+        threads = max(1, multiprocessing.cpu_count() // processes)
+        spawn = multiprocessing.get_context("spawn")
+        with ProcessPoolExecutor(processes, spawn, _core.set_threads, (threads,)) as pool:
+            yield pool
+    elif dask:
+        try:
+            from distributed import Client
+        except ImportError:
+            raise ArgumentError("--dask needs Dask; pip install distributed") from None
+        try:
+            client = Client(dask, set_as_default=False)
+        except (OSError, ValueError) as error:
+            raise UnavailableError(f"no Dask scheduler answers at {dask}: {error}") from error
+        with client:
+            yield client.get_executor()
+    else:
+        yield None
+
+
+def _create(location: str, schema: SortSchema, settings: dict[str, Any]) -> Index:
+    """Rows must not go into an index whose settings are not the ones that were asked for."""
+    with warnings.catch_warnings(action="error", category=SortsplitWarning):
+        try:
+            return Index.create(location, schema, exist_ok=True, **settings)
+        except SortsplitWarning as difference:
+            raise ArgumentError(
+                f"{difference}. Leave that flag out, or load another index"
+            ) from None
+
+
+@click.command()
+@click.argument("sources", metavar="SOURCE...", nargs=-1, required=True)
+@click.option("--to", "location", required=True, metavar="INDEX", help="The index's path or URL.")
+@metastore_option
+@storage_option
+@click.option("--schema", type=SCHEMA, help="For a new index. [default: the preset that fits]")
+@click.option("--window", help="For a new index: the time that a split may span. [default: 1d]")
+@click.option("--target-split-size", metavar="SIZE", help="For a new index.")
+@click.option("--duplicates", type=click.Choice(get_args(Duplicates)), help="For a new index.")
+@click.option("--tag", "tags", multiple=True, help="For a new index: a tag column. Repeatable.")
+@write_options
+@reading_options
+@click.option("--selector", help="For a Prometheus source: the series to read.")
+@click.option("--start", help="For a Prometheus source: the first instant to read.")
+@click.option("--end", help="For a Prometheus source: the instant to stop before.")
+@click.option("--memory-limit", default="2GiB", show_default=True, help="For each running task.")
+@click.option("--processes", type=click.IntRange(1), help="Run the tasks in this many processes.")
+@click.option("--dask", metavar="ADDRESS", help="Run the tasks on this Dask scheduler's cluster.")
+@click.option(
+    "--changed",
+    type=click.Choice(get_args(Changed)),
+    default="report",
+    show_default=True,
+    help="What to do with a file whose path was loaded with other content.",
+)
+@click.option("--dry-run", is_flag=True, help="Read and count, but write nothing.")
+@json_option
+def backfill(
+    *,
+    sources: tuple[str, ...],
+    location: str,
+    metastore: str | None,
+    storage_options: dict[str, str],
+    schema: SortSchema | None,
+    reading: ReadingOptions,
+    selector: str | None,
+    start: str | None,
+    end: str | None,
+    memory_limit: str,
+    processes: int | None,
+    dask: str | None,
+    changed: Changed,
+    dry_run: bool,
+    as_json: bool,
+    **settings: Any,
+) -> None:
+    """Load files into an index, each row exactly once. The index is created if need be.
+
+    A SOURCE is a file, a folder, a glob, an object-store URL, or a Prometheus server as
+    prometheus+http://HOST/api/v1/read. After a kill or a failure, run the same command again.
+    Exits with 1 if a source failed or changed, or if a destination is still owed rows.
+    """
+    found = [source_from_url(text, selector=selector, start=start, end=end) for text in sources]
+    if (selector or start or end) and any(isinstance(source, str) for source in found):
+        raise ArgumentError("--selector, --start and --end apply to Prometheus sources alone")
+    settings = {name: value for name, value in settings.items() if value not in (None, ())}
+    if settings.get("window", "").lower() == "none":
+        settings["window"] = None
+    place: dict[str, Any] = {"metastore": metastore, "storage_options": storage_options}
+    try:
+        index: Index | None = Index.open(location, **place)
+    except NotFoundError:
+        index = None
+    if index is None:
+        preset = preset_for(found, storage_options, reading)
+        if not dry_run:
+            index = _create(location, schema or preset, place | settings)
+    elif schema or settings:
+        index = _create(location, schema or index.schema, place | settings)
+    with _executor(dask, processes) as executor:
+        report = load(
+            found,
+            index,
+            executor=executor,
+            memory_limit=memory_limit,
+            changed=changed,
+            dry_run=dry_run,
+            storage_options=storage_options,
+            reading=reading,
+        )
+    if as_json:
+        echo_json(report.to_dict())
+    else:
+        click.echo(report)
+    if not report.ok:
+        click.get_current_context().exit(1)
+
+
+COMMANDS: list[click.Command] = [backfill]

@@ -35,6 +35,11 @@ def reading_options(command: Command) -> Command:
         click.option(
             "--time-unit", type=click.Choice(get_args(TimeUnit)), help="The unit of epoch numbers."
         ),
+        click.option(
+            "--time-resolution",
+            type=click.Choice(get_args(TimeUnit)),
+            help="The unit to give the time column. Finer digits are cut.",
+        ),
         click.option("--time-zone", help="The zone of times that name none. [default: UTC]"),
         click.option(
             "--date-order", type=click.Choice(get_args(DateOrder)), help="How to read 01/02/2024."

@@ -77,28 +77,6 @@ pub fn is_openmetrics(head: &Block) -> bool {
     first_time.is_some_and(|time| time < LIKE_SECONDS.end as f64)
 }
 
-/// Parses exposition text in memory, and counts its samples.
-pub fn parse_exposition(text: &str, format: Format) -> Result<usize> {
-    let mut parser = Exposition::new(format, None, false, None);
-    let block = Block {
-        text: text.to_owned(),
-        line: 1,
-        is_last: true,
-        ..Block::default()
-    };
-    parser.survey(&block)?;
-    let mut faults = Faults::new(false);
-    let Parsed {
-        rows,
-        tags: (tags, sets),
-        ..
-    } = parser.parse(text, true, &mut faults)?;
-    super::report(&block, faults, &mut None, &crate::Job::default())?;
-    let has_column = crate::source::tags::Homes::new([], &[]).settle(&tags);
-    tags.into_columns(&sets, &has_column)?;
-    parser.finish().map(|()| rows)
-}
-
 impl Exposition {
     pub fn new(
         format: Format,

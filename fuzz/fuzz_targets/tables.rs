@@ -1,0 +1,12 @@
+//! No text makes the detection of formats, or the CSV, JSON and OTLP readers, panic.
+
+#![no_main]
+
+use libfuzzer_sys::fuzz_target;
+use sortsplit::source::{Format, count_rows};
+
+fuzz_target!(|bytes: &[u8]| {
+    for format in [None, Some(Format::Csv), Some(Format::Jsonl)] {
+        let _ = count_rows(bytes, format);
+    }
+});

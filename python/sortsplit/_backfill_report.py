@@ -1,0 +1,130 @@
+"""What a backfill did."""
+
+from collections import Counter
+from dataclasses import asdict, dataclass
+from typing import Any, Literal, TypeAlias
+
+from sortsplit._display import html_table, size_text, text_table
+from sortsplit.errors import DeliveryError, SourceError
+
+Status: TypeAlias = Literal["loaded", "already_loaded", "moved", "copy", "changed", "failed"]
+
+_SHOWN = 20
+
+
+@dataclass(frozen=True)
+class SourceReport:
+    """One file, or one slice of a remote read."""
+
+    source: str
+    status: Status
+    message: str | None
+    """For a failure: the file, the line and the cause."""
+    rows_read: int
+    rows_skipped: int
+    rejects: str | None
+    """The file that holds its skipped records."""
+    bytes_in: int
+
+    def __str__(self) -> str:
+        return self.message or f"{self.source}: {self.status.replace('_', ' ')}"
+
+
+@dataclass(frozen=True, repr=False)
+class BackfillReport:
+    """One run. ``rows_read`` is the sum of the rows stored, skipped, refused and dropped."""
+
+    sources: tuple[SourceReport, ...]
+    rows_stored: int
+    duplicates_dropped: int
+    """Exact repeats that an index with ``duplicates="drop"`` left out."""
+    bytes_out: int
+    num_splits: int
+    seconds: float
+    dry_run: bool
+    deliveries: Any = None
+    """For a Fanout, what its ``sync()`` returned."""
+
+    @property
+    def rows_read(self) -> int:
+        return sum(source.rows_read for source in self.sources)
+
+    @property
+    def rows_skipped(self) -> int:
+        """Bad records that were saved aside."""
+        return sum(source.rows_skipped for source in self.sources)
+
+    @property
+    def rows_refused(self) -> int:
+        """Rows that were read from a source before it failed."""
+        return sum(source.rows_read for source in self.failures)
+
+    @property
+    def bytes_in(self) -> int:
+        return sum(source.bytes_in for source in self.sources)
+
+    @property
+    def failures(self) -> list[SourceReport]:
+        """The sources whose rows are not in the index: those that failed or changed."""
+        return [source for source in self.sources if source.status in ("failed", "changed")]
+
+    @property
+    def ok(self) -> bool:
+        """Whether every source is stored, and every destination has its rows."""
+        return not self.failures and (self.deliveries is None or self.deliveries.complete)
+
+    def check(self) -> "BackfillReport":
+        """Raise unless :attr:`ok`."""
+        if self.failures:
+            raise SourceError("\n".join(map(str, self.failures[:_SHOWN])))
+        if not self.ok:
+            raise DeliveryError(str(self.deliveries))
+        return self
+
+    def to_dict(self) -> dict[str, Any]:
+        """Plain values, as ``--json`` prints them."""
+        names = ["ok", "dry_run", "rows_read", "rows_stored", "rows_skipped", "rows_refused"]
+        names += ["duplicates_dropped", "bytes_in", "bytes_out", "num_splits", "seconds"]
+        return {
+            **{name: getattr(self, name) for name in names},
+            "failures": [asdict(source) for source in self.failures],
+            "sources": [asdict(source) for source in self.sources],
+            "deliveries": None if self.deliveries is None else self.deliveries.to_dict(),
+        }
+
+    def _rows(self) -> list[tuple[str, str]]:
+        words = {"loaded": "to load"} if self.dry_run else {}
+        statuses = Counter(words.get(source.status, source.status) for source in self.sources)
+        counts = [f"{count:,} {status.replace('_', ' ')}" for status, count in statuses.items()]
+        to_store = self.rows_read - self.rows_skipped - self.rows_refused
+        rows = [
+            ("sources", ", ".join(counts) or "nothing new"),
+            ("rows read", f"{self.rows_read:,}"),
+            ("  to store", f"{to_store:,} (dry run)")
+            if self.dry_run
+            else ("  stored", f"{self.rows_stored:,} in {self.num_splits:,} split(s)"),
+            ("  skipped", f"{self.rows_skipped:,}"),
+            ("  refused", f"{self.rows_refused:,}"),
+        ]
+        if self.duplicates_dropped:
+            rows.append(("  repeats", f"{self.duplicates_dropped:,}"))
+        rows.append(("bytes", f"{size_text(self.bytes_in)} in, {size_text(self.bytes_out)} out"))
+        rows.append(("time", f"{self.seconds:.2f} s"))
+        return rows
+
+    def _notes(self) -> list[tuple[str, str]]:
+        others = [s for s in self.sources if s.status in ("moved", "copy")]
+        notes: list[tuple[str, str]] = [
+            (source.status, str(source)) for source in self.failures + others
+        ]
+        saved = "would be saved" if self.dry_run else "saved"
+        notes += [("skipped", f"{saved} in {s.rejects}") for s in self.sources if s.rejects]
+        more = [("...", f"and {len(notes) - _SHOWN:,} more")] if len(notes) > _SHOWN else []
+        lines = [] if self.deliveries is None else str(self.deliveries).splitlines()
+        return [*notes[:_SHOWN], *more, *(("delivery", line) for line in lines)]
+
+    def __repr__(self) -> str:
+        return text_table(self._rows() + self._notes())
+
+    def _repr_html_(self) -> str:
+        return html_table(self._rows() + self._notes())

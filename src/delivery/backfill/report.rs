@@ -1,0 +1,82 @@
+//! What a backfill did.
+
+use serde::{Deserialize, Serialize};
+
+/// What became of a source.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Status {
+    /// Its rows were stored by this run; in a dry run, they would be.
+    Loaded,
+    /// An earlier run stored it.
+    AlreadyLoaded,
+    /// It was stored under a path that is gone.
+    Moved,
+    /// Another file has its content and Hive values.
+    Copy,
+    /// Its path was loaded with other content, so it was left out.
+    Changed,
+    /// Nothing of it was stored.
+    Failed,
+}
+
+/// One file, or one slice of a remote read.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct SourceReport {
+    /// Its path or URL.
+    pub source: String,
+    /// What became of it.
+    pub status: Status,
+    /// Why, where that needs saying.
+    pub message: Option<String>,
+    /// The rows that it gave, and its skipped records. A failed source is read up to its failure.
+    pub rows_read: u64,
+    /// Its bad records.
+    pub rows_skipped: u64,
+    /// The file that holds those.
+    pub rejects: Option<String>,
+    /// Its size, if it was loaded.
+    pub bytes_in: u64,
+}
+
+impl SourceReport {
+    pub(super) fn new(source: String, status: Status, message: Option<String>) -> Self {
+        Self {
+            source,
+            status,
+            message,
+            rows_read: 0,
+            rows_skipped: 0,
+            rejects: None,
+            bytes_in: 0,
+        }
+    }
+
+    pub(super) fn failed(self, message: impl ToString) -> Self {
+        let message = message.to_string();
+        let message = if message.contains(&self.source) {
+            message
+        } else {
+            format!("{}: {message}", self.source)
+        };
+        Self {
+            rows_read: self.rows_read,
+            ..Self::new(self.source, Status::Failed, Some(message))
+        }
+    }
+}
+
+/// The sources as the readers counted them, and the splits as the index did.
+#[derive(Debug, Default, Serialize)]
+pub struct Report {
+    /// Every source.
+    pub sources: Vec<SourceReport>,
+    /// The rows of the published splits.
+    pub rows_stored: u64,
+    /// The exact repeats that the index left out.
+    pub duplicates_dropped: u64,
+    /// The size of the published splits.
+    pub bytes_out: u64,
+    /// How many there are.
+    pub num_splits: u64,
+}
