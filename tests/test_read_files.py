@@ -29,9 +29,9 @@ def test_the_parquet_test_files_read_as_in_pyarrow(test_data):
         except ss.SortsplitError as error:
             differing[path.stem] = str(error)
     assert compared > 50
-    # The first has a footer field of the wrong Thrift type. The second has years that overflow
-    # nanoseconds, in pyarrow too.
-    assert differing.keys() == {"dict-page-offset-zero", "int96_from_spark"}, differing
+    assert "INT96 times outside" in differing.pop("int96_from_spark")
+    # Its footer has a field of the wrong Thrift type.
+    assert differing.keys() == {"dict-page-offset-zero"}, differing
 
 
 @pytest.mark.parametrize(

@@ -103,7 +103,13 @@ def by_datafusion(table, keys, path):
     frame.write_parquet_with_options(str(path), options)
 
 
-WRITERS = [by_pyarrow, by_polars, by_duckdb, by_datafusion]
+def by_sortsplit(table, keys, path):
+    schema = f"{keys[0]}|{keys[1]}-&{'|'.join(name for name in VALUES if name not in keys[:2])}/V2"
+    options = ss.WriteOptions(page_rows=16, row_group_rows=250, bloom_filters=["host"])
+    ss.write_split(table, path, schema, options=options)
+
+
+WRITERS = [by_sortsplit, by_pyarrow, by_polars, by_duckdb, by_datafusion]
 
 
 @pytest.mark.parametrize("write", WRITERS)
@@ -199,3 +205,62 @@ def test_an_object_store_gives_the_same_rows(paged, s3):
     for selector in [None, '{host=~"h42|h77"}']:
         found = ss.read_split(f"{s3.url}/t.parquet", selector, storage_options=s3.options)
         assert found.equals(ss.read_split(paged, selector))
+
+
+@pytest.mark.parametrize(
+    ("envs", "selector", "skipped"),
+    [
+        (["prod", "prod"], '{env!="prod"}', True),
+        (["prod", None], '{env!="prod"}', False),
+        (["prod", None], '{env=""}', False),
+        (["dev", "prod"], '{env=""}', True),
+        (["dev", "prod"], '{env="test"}', True),
+        (["dev", "prod"], '{env="local"}', True),
+        (["dev", "prod"], '{env=~".*al"}', True),
+        (["dev", "prod"], '{env!~"dev|prod"}', True),
+        (["dev", "prod"], '{env=~"p.*"}', False),
+        ([f"{kind}-{n}" for kind in ("a", "c") for n in range(900)], '{env="b-1"}', True),
+        (["dev", "prod"], '{zone="a"}', True),
+    ],
+    ids=lambda value: str(value)[:20],
+)
+def test_a_split_is_skipped_by_a_metadata_only_column(tmp_path, envs, selector, skipped):
+    table = pa.table({"id": range(len(envs)), "env": envs})
+    stats = ss.explain_split(
+        ss.write_split(table, tmp_path / "s.parquet", "id&env/V2").path, selector
+    )
+    assert stats.splits_skipped == skipped
+    assert (stats.rows_returned == 0) == skipped
+
+
+def test_split_metadata_that_pyarrow_copied_into_another_file_is_not_trusted(tmp_path):
+    split = ss.write_split({"host": ["a"]}, tmp_path / "a.parquet", "host/V2")
+    copied = pa.table({"host": ["z"]}).replace_schema_metadata(
+        pq.read_metadata(split.path).metadata
+    )
+    pq.write_table(copied, path := tmp_path / "z.parquet")
+    assert b"schema_column_max_values" in pq.read_metadata(path).metadata
+    assert ss.read_split(path, '{host="z"}').num_rows == 1
+
+
+def test_quickwits_own_split_is_pruned_and_read(test_data):
+    (path,) = (test_data / "quickwit/default").glob("metrics_*.parquet")
+    rows = pq.read_table(path).to_pylist()
+    for label in ["metric_name", "service", "host"]:
+        for value in {text_of(row[label]) for row in rows}:
+            found = ss.read_split(path, f"{{{label}={json.dumps(value, ensure_ascii=False)}}}")
+            assert found.num_rows == sum(text_of(row[label]) == value for row in rows)
+    assert ss.explain_split(path, end="2001-02-03").splits_skipped == 1
+
+
+def test_datafusion_skips_pages_of_our_files(tmp_path):
+    table, options = ss.sample_metrics(), ss.WriteOptions(page_rows=2000)
+    split = ss.write_split(table, tmp_path / "s.parquet", ss.METRICS, options=options)
+    context = datafusion.SessionContext()
+    context.register_parquet("t", split.path)
+    query = "EXPLAIN ANALYZE SELECT value FROM t WHERE metric_name = 'cpu' AND host = 'web-000'"
+    plan = context.sql(query).to_pydict()["plan"][0]
+    total, matched = re.search(
+        r"page_index_pages_pruned=(\d+) total → (\d+) matched", plan
+    ).groups()
+    assert 0 < int(matched) < int(total) / 5

@@ -1,3 +1,119 @@
-"""study."""
+"""The compression study: what sort schemas do to a table's size and to its queries."""
 
-__all__: list[str] = []
+import json
+from collections.abc import Iterable, Mapping
+from typing import Any, TypedDict, Unpack
+
+from sortsplit import _core
+from sortsplit._arrow import Data, as_arrow
+from sortsplit._options import StorageOptions, WriteOptions, options_json
+from sortsplit._quantities import size_bytes
+from sortsplit._read import Time, query_fields
+from sortsplit._schema import SortSchema, names
+from sortsplit._source import ReadingOptions, Sources, is_source, read_source
+from sortsplit._study_figures import Candidate, Figures
+from sortsplit._study_result import Study
+from sortsplit.errors import ArgumentError
+
+__all__ = ["Candidate", "Study", "StudyQuery", "study"]
+
+MAX_ROWS = 16_000_000
+MEMORY_LIMIT = "2GiB"
+
+
+class StudyQuery(TypedDict, total=False):
+    """A query with more than a selector. The keys are those of ``read_split``."""
+
+    selector: str | None
+    start: Time | None
+    end: Time | None
+    columns: Iterable[str] | None
+
+
+def study(
+    data: Data | Sources,
+    schemas: Iterable[SortSchema | str] | SortSchema | str | None = None,
+    *,
+    queries: Iterable[str | StudyQuery] | str | StudyQuery = (),
+    options: WriteOptions | None = None,
+    tags: Iterable[str] | None = None,
+    max_rows: int = MAX_ROWS,
+    memory_limit: int | str = MEMORY_LIMIT,
+    storage_options: StorageOptions | None = None,
+    **reading: Unpack[ReadingOptions],
+) -> Study:
+    """Write ``data`` in several orders, in memory, and compare the files.
+
+    Args:
+        data: A table, a stream, or files, folders, globs and URLs of any size.
+        schemas: The candidates. With none, the study searches for the best.
+        queries: Selectors, or dicts of ``selector``, ``start``, ``end`` and ``columns``. The bytes
+            that they read count towards which candidate is best.
+        options: How every candidate is written.
+        tags: The columns that identify a series, and that a search may sort by.
+        max_rows: Longer input is sampled, and its figures are estimates.
+        memory_limit: Files and streams are sampled to stay within about this much.
+        storage_options: Settings of the object store.
+        reading: ``time_column`` and ``time_unit``, and for files the other ``ReadingOptions``.
+
+    Raises:
+        ArgumentError: A schema or query does not parse, or names a column that the data lacks.
+            No rows have been read by then.
+    """
+    candidates = _schemas(schemas)
+    asked = [_query(query) for query in _listed(queries, str | Mapping)]
+    if not hasattr(max_rows, "__index__") or not 0 < max_rows < 2**32:
+        raise ArgumentError(f"max_rows={max_rows!r} is not a whole number from 1 to {2**32 - 1}")
+    request: dict[str, Any] = {
+        "schemas": [str(schema) for schema in candidates],
+        "queries": asked,
+        "options": json.loads(options_json(options)),
+        "time_column": reading.get("time_column"),
+        "time_unit": reading.get("time_unit"),
+        "tags": names(tags),
+        "max_rows": int(max_rows),
+        # The rest is for sorting and encoding.
+        "max_bytes": size_bytes("memory_limit", memory_limit) // 2,
+    }
+    _core.check_study(json.dumps(request, default=repr))
+    source: Any = data
+    if is_source(source):
+        spelling = candidates[0] if candidates else None
+        source = read_source(
+            source, schema=spelling, dictionaries=True, storage_options=storage_options, **reading
+        )
+    elif unused := sorted(reading.keys() - {"time_column", "time_unit"}):
+        raise ArgumentError(f"{unused[0]}= is no option of study() for a table; leave it out")
+    report = json.loads(_core.study(as_arrow(source), json.dumps(request, default=repr)))
+    return Study(**Figures.fields_of(report, tuple(map(_describe, asked))))
+
+
+def _listed(given: Any, single: Any) -> list[Any]:
+    is_one = isinstance(given, single) or not isinstance(given, Iterable)
+    return [] if given is None else [given] if is_one else list(given)
+
+
+def _schemas(given: object) -> list[SortSchema]:
+    schemas = list(dict.fromkeys(map(SortSchema, _listed(given, str))))
+    if given is not None and not schemas:
+        raise ArgumentError("schemas is empty; give at least one, or None to search")
+    return schemas
+
+
+def _query(query: Any) -> dict[str, Any]:
+    parts = query if isinstance(query, Mapping) else {"selector": query}
+    if unknown := sorted(parts.keys() - StudyQuery.__annotations__.keys()):
+        raise ArgumentError(f"a query has no {unknown[0]!r}; give selector, start, end or columns")
+    fields = query_fields(parts.get("selector"), parts.get("start"), parts.get("end"))
+    return {**fields, "columns": names(parts.get("columns"))}
+
+
+def _describe(query: Mapping[str, Any]) -> str:
+    words = [query["selector"] or "{}"]
+    words += [f"{word} {query[key]}" for key, word in _ENDS.items() if query[key]]
+    if query["columns"] is not None:
+        words.append(f"({', '.join(query['columns'])})")
+    return " ".join(words)
+
+
+_ENDS = {"start": "from", "end": "until"}

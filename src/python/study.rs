@@ -1,7 +1,81 @@
-//! Bindings: study.
+//! Bindings for the study.
 
 use pyo3::prelude::*;
+use serde::Deserialize;
 
-pub fn register(_m: &Bound<'_, PyModule>) -> PyResult<()> {
-    Ok(())
+use super::batches::Data;
+use super::call::run;
+use super::convert::Json;
+use super::read::query;
+use crate::Result;
+use crate::schema::SortSchema;
+use crate::schema::time::TimeUnit;
+use crate::split::WriteOptions;
+use crate::study::{Report, Study, StudyQuery};
+
+#[derive(Deserialize)]
+struct QueryRequest {
+    selector: Option<String>,
+    start: Option<String>,
+    end: Option<String>,
+    columns: Option<Vec<String>>,
+}
+
+#[derive(Deserialize)]
+struct Request {
+    schemas: Vec<SortSchema>,
+    queries: Vec<QueryRequest>,
+    options: WriteOptions,
+    time_column: Option<String>,
+    time_unit: Option<TimeUnit>,
+    tags: Option<Vec<String>>,
+    max_rows: usize,
+    max_bytes: usize,
+}
+
+impl Request {
+    fn parse(self) -> Result<Study> {
+        let queries = self.queries.into_iter().map(|given| {
+            let (start, end) = (given.start.as_deref(), given.end.as_deref());
+            Ok(StudyQuery {
+                query: query(given.selector.as_deref(), start, end)?,
+                columns: given.columns,
+            })
+        });
+        Ok(Study {
+            schemas: self.schemas,
+            queries: queries.collect::<Result<_>>()?,
+            options: self.options,
+            time_column: self.time_column,
+            time_unit: self.time_unit,
+            tags: self.tags,
+            max_rows: self.max_rows,
+            max_bytes: self.max_bytes,
+        })
+    }
+}
+
+/// Finds the mistakes that show without the data, whose opening can be slow.
+#[pyfunction]
+fn check_study(request: Json<Request>) -> PyResult<()> {
+    Ok(request.0.parse().map(drop)?)
+}
+
+#[pyfunction]
+fn study(py: Python<'_>, data: Data, request: Json<Request>) -> PyResult<Json<Report>> {
+    run(py, |job| {
+        let mut study = request.0.parse()?;
+        if !data.is_stream {
+            study.max_bytes = usize::MAX;
+        }
+        let schema = data.reader.schema();
+        study
+            .run(schema, data.reader.map(|batch| Ok(batch?)), job)
+            .map(Json)
+    })
+}
+
+pub fn register(m: &Bound<'_, PyModule>) -> PyResult<()> {
+    m.add_function(wrap_pyfunction!(check_study, m)?)?;
+    m.add_function(wrap_pyfunction!(study, m)?)
 }

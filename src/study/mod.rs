@@ -1,1 +1,202 @@
-//! Comparing and searching sort schemas.
+//! The compression study: what each sort schema does to a table's size and to its queries.
+//!
+//! Every figure comes from the real writer and the real reader. A search ranks many orders on a
+//! small sample, and only its finalists are measured on all the rows. Input past the limits is
+//! sampled once more on its way in, and then every figure is an estimate.
+
+mod cut;
+mod keys;
+mod measure;
+mod report;
+mod sample;
+mod search;
+
+use arrow::array::RecordBatch;
+use arrow::datatypes::{Schema, SchemaRef};
+
+use self::measure::{Bench, Trial};
+pub use self::report::{Candidate, ColumnSize, IdEffect, QueryCost, Report};
+use self::sample::Sample;
+use crate::schema::time::TimeUnit;
+use crate::schema::{SchemaColumn, Slot, SortSchema, SortSpec, names, no_such_column};
+use crate::split::read::{Query, labels};
+use crate::split::{Layout, WriteOptions};
+use crate::{Error, Job, Result, Table};
+
+/// Fewer rows than this say nothing about a larger input.
+const MIN_SAMPLE_ROWS: usize = 1000;
+
+/// A query to count pages and bytes for.
+#[derive(Clone, Debug)]
+pub struct StudyQuery {
+    /// The rows.
+    pub query: Query,
+    /// The columns that it returns; all by default.
+    pub columns: Option<Vec<String>>,
+}
+
+/// What to study.
+#[derive(Clone, Debug)]
+pub struct Study {
+    /// The candidates. With none, the study searches.
+    pub schemas: Vec<SortSchema>,
+    /// The queries.
+    pub queries: Vec<StudyQuery>,
+    /// How every candidate is written.
+    pub options: WriteOptions,
+    /// See [`SortSpec::time_column`].
+    pub time_column: Option<String>,
+    /// See [`SortSpec::time_unit`].
+    pub time_unit: Option<TimeUnit>,
+    /// See [`SortSpec::tags`].
+    pub tags: Option<Vec<String>>,
+    /// Input with more rows is sampled.
+    pub max_rows: usize,
+    /// Input that takes more memory is sampled.
+    pub max_bytes: usize,
+}
+
+impl Study {
+    /// Runs the study on one pass over `batches`.
+    pub fn run(
+        &self,
+        schema: SchemaRef,
+        batches: impl Iterator<Item = Result<RecordBatch>>,
+        job: &Job,
+    ) -> Result<Report> {
+        self.check(&schema, job)?;
+        let sample = Sample::collect(self, schema, batches, job)?;
+        if sample.total_rows == 0 {
+            return Err(Error::Data(
+                "the data has no rows, so there is nothing to study".into(),
+            ));
+        }
+        let (schemas, orders_tried) = match self.schemas.is_empty() {
+            true => search::finalists(self, &sample, job)?,
+            false => (self.schemas.clone(), 0),
+        };
+
+        let bench = Bench::new(self, &sample, job);
+        let twins: Vec<_> = schemas.iter().map(without_id).collect();
+        let mut trials = vec![Trial::UnsortedStandard, Trial::Unsorted];
+        for schema in schemas.iter().chain(twins.iter().flatten()) {
+            let trial = Trial::Sorted(schema.clone());
+            if !trials.contains(&trial) {
+                trials.push(trial);
+            }
+        }
+        let mut measured = Vec::new();
+        for trial in &trials {
+            let (done, total) = (measured.len() as u64, trials.len() as u64);
+            job.progress("measuring", "orders", done, Some(total));
+            measured.push(bench.measure(trial)?);
+        }
+
+        let result_of = |schema: &SortSchema| {
+            let mut sorted = measured.iter();
+            sorted.find(|found| found.schema.as_ref() == Some(schema))
+        };
+        let mut candidates = Vec::new();
+        for (schema, twin) in schemas.iter().zip(&twins) {
+            let mut candidate = result_of(schema).expect("every schema is a trial").clone();
+            let without = twin.as_ref().map_or(Some(&measured[1]), result_of);
+            candidate.id =
+                without.and_then(|without| IdEffect::between(&candidate, without, schema));
+            candidate.schema = Some(schema.clone());
+            candidate.unsorted_labels = self.unlisted_labels(schema, &sample.table.schema);
+            candidates.push(candidate);
+        }
+        if self.schemas.is_empty() {
+            candidates.sort_by(|a, b| a.cost().total_cmp(&b.cost()));
+        }
+        Ok(Report {
+            num_rows: sample.total_rows,
+            measured_rows: sample.table.num_rows() as u64,
+            sampled_by: sample.method(),
+            orders_tried,
+            best: (0..candidates.len())
+                .min_by(|&a, &b| candidates[a].cost().total_cmp(&candidates[b].cost()))
+                .unwrap_or(0),
+            candidates,
+            baseline: measured[1].clone(),
+            standard: measured[0].clone(),
+        })
+    }
+
+    fn spec(&self, schema: SortSchema) -> SortSpec {
+        SortSpec {
+            schema,
+            time_column: self.time_column.clone(),
+            time_unit: self.time_unit,
+            tags: self.tags.clone(),
+        }
+    }
+
+    /// Finds every mistake that the columns alone can show.
+    fn check(&self, table: &SchemaRef, job: &Job) -> Result<()> {
+        if self.options.layout != Layout::default() {
+            return Err(Error::Argument(
+                "a study compares orders that the Quickwit layout does not allow; leave layout out"
+                    .into(),
+            ));
+        }
+        if self.max_rows < MIN_SAMPLE_ROWS {
+            return Err(Error::Argument(format!(
+                "max_rows={} is too few to estimate from; give at least {MIN_SAMPLE_ROWS}",
+                self.max_rows
+            )));
+        }
+        for schema in &self.schemas {
+            let binding = self.spec(schema.clone()).bind(table)?;
+            let mut columns = schema.columns().iter().zip(&binding.slots);
+            let missing = columns.find(|(_, slot)| **slot == Slot::Missing);
+            if let Some((column, _)) = missing.filter(|_| !schema.is_preset()) {
+                let argument = format!("the schema \"{schema}\"");
+                let error = no_such_column(&argument, &column.name, table);
+                return Err(Error::Schema(error.to_string()));
+            }
+            binding.warnings.into_iter().for_each(|text| job.warn(text));
+        }
+        for query in &self.queries {
+            let absent = labels::absent_labels(&query.query.selector, table)?;
+            if let Some((sentence, _)) = absent.into_iter().next() {
+                return Err(Error::Selector(sentence));
+            }
+        }
+        crate::series::tag_columns(table, None, self.tags.as_deref())?;
+        // A trial on no rows meets what the writer and the reader would refuse.
+        let nothing = Sample::whole(Table::new(table.clone(), Vec::new()));
+        Bench::new(self, &nothing, job).measure(&Trial::Unsorted)?;
+        Ok(())
+    }
+
+    /// The columns that the queries select on, in order of first use.
+    fn queried_columns(&self, table: &Schema) -> Vec<usize> {
+        let matchers = (self.queries.iter()).flat_map(|query| query.query.selector.matchers());
+        let columns = matchers.filter_map(|m| labels::Homes::of(m.label(), table).ok()?.column);
+        columns
+            .collect::<indexmap::IndexSet<_>>()
+            .into_iter()
+            .collect()
+    }
+
+    /// The queried columns that `schema` keeps no statistics for.
+    fn unlisted_labels(&self, schema: &SortSchema, table: &Schema) -> Vec<String> {
+        let queried = self.queried_columns(table).into_iter();
+        let names = queried.map(|column| table.field(column).name().clone());
+        names.filter(|name| !schema.contains(name)).collect()
+    }
+}
+
+/// `schema` less `timeseries_id`, if it sorts by that and by something else.
+fn without_id(schema: &SortSchema) -> Option<SortSchema> {
+    let is_other = |column: &&SchemaColumn| column.name != names::TIMESERIES_ID;
+    let others: Vec<_> = schema
+        .sort_columns()
+        .iter()
+        .filter(is_other)
+        .cloned()
+        .collect();
+    (others.len() < schema.sort_columns().len())
+        .then(|| SortSchema::new(&others, schema.metadata_columns()).ok())?
+}

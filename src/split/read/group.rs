@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use parquet::arrow::arrow_reader::RowSelection;
+use parquet::basic::Type as Physical;
 use parquet::bloom_filter::Sbbf;
 use parquet::file::metadata::RowGroupMetaData;
 
@@ -13,6 +14,7 @@ use super::chunk::Chunk;
 use super::condition::Condition;
 use super::decoder::{Decoder, Source};
 use super::file::ParquetFile;
+use super::int96;
 use super::matcher::Op;
 use super::page_index;
 use super::plan::{Plan, Projection};
@@ -135,7 +137,7 @@ impl Group {
         let range = (chunk.bloom_filter_offset().zip(chunk.bloom_filter_length()))
             .filter(|(_, length)| i64::from(*length) < chunk.compressed_size())
             .and_then(|(offset, length)| page_index::range(offset, length));
-        let is_text = chunk.column_type() == parquet::basic::Type::BYTE_ARRAY;
+        let is_text = chunk.column_type() == Physical::BYTE_ARRAY;
         if !is_text || matcher.op() != Op::Equal || matcher.value().is_empty() {
             return Ok(false);
         }
@@ -204,7 +206,13 @@ impl Group {
         let indexes = self.fetch(ranges.collect())?;
         for (leaf, index) in leaves.into_iter().zip(indexes) {
             let chunk = Chunk::new(&self.file, self.metadata().column(leaf), self.rows, index)?;
-            self.chunks.insert(leaf, Arc::new(chunk));
+            let chunk = Arc::new(chunk);
+            let column = self.metadata().column(leaf).column_descr_ptr();
+            if column.physical_type() == Physical::INT96 {
+                chunk.want(None);
+                int96::check_range(column, chunk.page_reader(false)?)?;
+            }
+            self.chunks.insert(leaf, chunk);
         }
         Ok(())
     }

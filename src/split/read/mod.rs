@@ -10,6 +10,7 @@ mod decoder;
 mod file;
 
 mod group;
+mod int96;
 pub mod json;
 pub mod labels;
 mod matcher;

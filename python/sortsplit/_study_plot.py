@@ -1,0 +1,136 @@
+"""A study as a matplotlib figure."""
+
+import math
+import sys
+import textwrap
+from typing import TYPE_CHECKING
+
+from sortsplit._display import size_text
+from sortsplit._study_figures import Candidate, Figures
+from sortsplit.errors import SortsplitError
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
+# Okabe and Ito's colours, which stay apart for colour-blind readers, and one more.
+_COLOURS = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#f0e442", "#7a5195")
+GREY = "#a6a6a6"
+BEST = "#d55e00"
+_LINE_CHARACTERS = 46
+_MAX_LINES = 3
+
+
+def colours(parts: int) -> list[str]:
+    """For the parts of a stacked bar, the last of which is the rest."""
+    return [*_COLOURS[: parts - 1], GREY]
+
+
+def points(study: Figures) -> list[tuple[str, int, int, str]]:
+    """Label, size, bytes read and colour. Layouts that would hide each other share a point."""
+    layouts = study.layouts
+    reads = [math.log(each.bytes_read or 1) for each in layouts.values()]
+    near_size = max(each.size_bytes for each in layouts.values()) * 0.04
+    near_read = max(max(reads) - min(reads), 1) * 0.06
+    found: list[tuple[str, int, int, str]] = []
+    for label, each in sorted(layouts.items(), key=lambda pair: pair[1] is not study.best):
+        size, read = each.size_bytes, each.bytes_read or 1
+        for at, (labels, x, y, colour) in enumerate(found):
+            if abs(x - size) < near_size and abs(math.log(y / read)) < near_read:
+                found[at] = (f"{labels}, {label}", x, y, colour)
+                break
+        else:
+            colour = _COLOURS[0] if isinstance(each, Candidate) else GREY
+            found.append((label, size, read, BEST if each is study.best else colour))
+    return found
+
+
+def figure(study: Figures) -> "Figure":
+    """The stacked bars, and below them the queries' chart if there are queries."""
+    try:
+        from matplotlib import pyplot
+    except ImportError as error:
+        raise SortsplitError(
+            "plot() needs matplotlib: pip install 'sortsplit[plot]'; or use to_html()"
+        ) from error
+
+    heights = [1.5 + 0.5 * len(study.layouts), *([3.0] if study.queries else [])]
+    made = pyplot.figure(figsize=(10, sum(heights)), layout="constrained")
+    panels = made.subfigures(len(heights), 1, squeeze=False, height_ratios=heights)[:, 0]
+    _bars(panels[0].subplots(), study)
+    if study.queries:
+        _scatter(panels[1].subplots(), study)
+    if "ipykernel" in sys.modules:
+        # A notebook shows the returned figure, and would show an open one a second time.
+        pyplot.close(made)
+    return made
+
+
+def _bars(axes: "Axes", study: Figures) -> None:
+    layouts, stacks = study.layouts, study.stacks()
+    rows, left = range(len(layouts)), [0] * len(layouts)
+    bars = []
+    for (_, sizes), colour in zip(stacks, colours(len(stacks)), strict=True):
+        bars.append(axes.barh(rows, sizes, left=left, color=colour, height=0.65)[0])
+        left = [before + size for before, size in zip(left, sizes, strict=True)]
+    for row, each in enumerate(layouts.values()):
+        change = f" ({-each.saving:+.0%})" if isinstance(each, Candidate) else ""
+        weight = "bold" if each is study.best else "normal"
+        text = f" {each.size(each.size_bytes)}{change}"
+        axes.text(each.size_bytes, row, text, va="center", fontsize=9, weight=weight)
+    names = [f"{_wrapped(each.name)}  [{label}]" for label, each in layouts.items()]
+    axes.set_yticks(rows, names, fontsize=9, parse_math=False)
+    axes.invert_yaxis()
+    axes.set_xlim(0, max(left) * 1.22)
+    axes.tick_params(axis="y", length=0)
+    _frame(axes, f"Bytes per column, {study.num_rows:,} rows", study)
+    legend = axes.figure.legend(
+        bars,
+        [" " + (name if len(name) <= 30 else f"{name[:12]}…{name[-17:]}") for name, _ in stacks],
+        loc="outside lower center",
+        ncols=min(len(stacks), 5 if max(len(name) for name, _ in stacks) < 18 else 3),
+        frameon=False,
+        fontsize=9,
+    )
+    for entry in legend.get_texts():
+        entry.set_parse_math(False)
+
+
+def _scatter(axes: "Axes", study: Figures) -> None:
+    found = points(study)
+    for label, size, read, colour in found:
+        axes.scatter(size, read, color=colour, s=45)
+        axes.annotate(label, (size, read), xytext=(6, 3), textcoords="offset points", fontsize=9)
+    reads = [read for _, _, read, _ in found]
+    axes.set_yscale("log")
+    axes.set_ylim(min(reads) / 2, max(reads) * 2)
+    axes.set_yticks(ticks := read_ticks(*axes.get_ylim()), [size_text(tick) for tick in ticks])
+    axes.minorticks_off()
+    axes.set_xlim(0, max(size for _, size, _, _ in found) * 1.15)
+    axes.set(xlabel="file size", ylabel="bytes read per query")
+    _frame(axes, "Size against bytes read: lower left is better", study)
+
+
+def read_ticks(low: float, high: float) -> list[int]:
+    """Round numbers for a logarithmic axis."""
+    steps = (1,) if high / low > 300 else (1, 2, 5)
+    rounds = (step * 10**power for power in range(19) for step in steps)
+    return [tick for tick in rounds if low <= tick <= high]
+
+
+def _frame(axes: "Axes", title: str, study: Figures) -> None:
+    axes.set_title(title + " (estimates)" * study.estimated, loc="left", fontsize=11)
+    axes.xaxis.set_major_formatter(lambda size, _: size_text(size))
+    axes.locator_params(axis="x", nbins=6)
+    axes.spines[["top", "right"]].set_visible(False)
+
+
+def _wrapped(name: str) -> str:
+    lines = textwrap.wrap(
+        name.replace("|", "| "),
+        _LINE_CHARACTERS,
+        max_lines=_MAX_LINES,
+        placeholder="…",
+        break_on_hyphens=False,
+    )
+    return "\n".join(lines).replace("| ", "|")

@@ -1,0 +1,255 @@
+//! The rows that a study writes, and how they relate to its input.
+
+use std::sync::Arc;
+
+use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, RecordBatch};
+use arrow::compute::{cast, filter_record_batch};
+use arrow::datatypes::{DataType, Schema, SchemaRef};
+
+use super::Study;
+use super::cut::{Cut, Mark};
+use crate::schema::{names, time};
+use crate::series::{is_sketch, timeseries_ids};
+use crate::{Error, Job, Result, Table};
+
+/// Slices of time in a sample that estimates sizes: enough to follow a day's changes in load.
+const ESTIMATE_SLICES: usize = 4;
+/// Slices in the search's sample, which is small and needs long series more than variety.
+const SEARCH_SLICES: usize = 2;
+/// Blocks of consecutive rows in a full sample.
+const BLOCKS: usize = 16;
+
+/// Some or all of the input's rows, in their order of arrival.
+#[derive(Clone)]
+pub(super) struct Sample {
+    pub table: Table,
+    /// The rows of the input.
+    pub total_rows: u64,
+    pub cut: Cut,
+}
+
+impl Sample {
+    pub fn whole(table: Table) -> Self {
+        Self {
+            total_rows: table.num_rows() as u64,
+            table,
+            cut: Cut::default(),
+        }
+    }
+
+    /// Reads `batches`, thinning what it holds whenever that passes the study's limits.
+    pub fn collect(
+        study: &Study,
+        schema: SchemaRef,
+        batches: impl Iterator<Item = Result<RecordBatch>>,
+        job: &Job,
+    ) -> Result<Self> {
+        let mut thinner = Thinner::new(study, &schema, job)?;
+        let (mut total_rows, mut rows, mut bytes) = (0, 0, 0);
+        for batch in batches {
+            let batch = batch?;
+            let row_bytes = (batch_bytes(&batch) / batch.num_rows().max(1)).max(1);
+            let most_rows = study.max_rows.min(study.max_bytes / row_bytes);
+            let block_rows = (most_rows / BLOCKS).max(1);
+            for start in (0..batch.num_rows()).step_by(block_rows) {
+                job.check()?;
+                let piece = batch.slice(start, block_rows.min(batch.num_rows() - start));
+                let length = piece.num_rows();
+                if let Some(kept) = thinner.push(piece, block_rows)? {
+                    rows += kept.num_rows();
+                    bytes += kept.num_rows() * row_bytes;
+                }
+                total_rows += length as u64;
+                if rows > study.max_rows || bytes > study.max_bytes {
+                    thinner.thin(rows * 3 / 4, ESTIMATE_SLICES)?;
+                    let left: usize = thinner.held.iter().map(|(b, _)| b.num_rows()).sum();
+                    (rows, bytes) = (left, bytes / rows * left);
+                }
+            }
+            job.progress("reading", "rows", total_rows, None);
+        }
+        Ok(thinner.finish(schema, total_rows))
+    }
+
+    /// A sample of this sample, of at most about `rows` rows.
+    pub fn for_search(&self, study: &Study, rows: usize, job: &Job) -> Result<Self> {
+        let mut thinner = Thinner::new(study, &self.table.schema, job)?;
+        let block_rows = (rows / 4).max(1);
+        for batch in &self.table.batches {
+            for start in (0..batch.num_rows()).step_by(block_rows) {
+                let length = block_rows.min(batch.num_rows() - start);
+                thinner.push(batch.slice(start, length), block_rows)?;
+            }
+        }
+        thinner.cut = self.cut;
+        thinner.thin(rows, SEARCH_SLICES)?;
+        Ok(thinner.finish(self.table.schema.clone(), self.total_rows))
+    }
+
+    /// The share of the input's rows that it has.
+    pub fn share(&self) -> f64 {
+        match self.total_rows {
+            0 => 1.0,
+            total => self.table.num_rows() as f64 / total as f64,
+        }
+    }
+
+    pub fn method(&self) -> Option<&'static str> {
+        match (self.cut.cuts_series(), self.cut.cuts_time()) {
+            (false, false) => None,
+            (true, false) => Some("whole series"),
+            (false, true) => Some("time slices"),
+            (true, true) => Some("time slices of some series"),
+        }
+    }
+}
+
+/// Whether a table's rows are points of series, rather than events.
+pub(super) fn has_series(table: &Schema) -> bool {
+    let has = |name| table.fields().find(name).is_some();
+    has(names::VALUE) || has(names::METRIC_NAME) || is_sketch(table)
+}
+
+/// The memory that a batch's own rows take, whatever buffers it shares with others.
+pub(super) fn batch_bytes(batch: &RecordBatch) -> usize {
+    let own = |array: &dyn Array| array.to_data().get_slice_memory_size().unwrap_or(0);
+    let sizes = batch
+        .columns()
+        .iter()
+        .map(|column| match column.as_any_dictionary_opt() {
+            Some(codes) => {
+                let entries = codes.values().len().max(1);
+                own(codes.keys()) + own(codes.values()) / entries * entries.min(column.len())
+            }
+            None => match column.as_string_view_opt() {
+                Some(views) => views.len() * 16 + views.total_buffer_bytes_used(),
+                None => own(column),
+            },
+        });
+    sizes.sum()
+}
+
+/// Holds the rows that a [`Cut`] keeps.
+struct Thinner<'a> {
+    study: &'a Study,
+    job: &'a Job,
+    time_column: Option<usize>,
+    cut: Cut,
+    /// Each batch with the number of its block.
+    held: Vec<(RecordBatch, u32)>,
+    block: u32,
+    rows_in_block: usize,
+}
+
+impl<'a> Thinner<'a> {
+    fn new(study: &'a Study, schema: &Schema, job: &'a Job) -> Result<Self> {
+        let time_column = time::find_column(schema, study.time_column.as_deref())?;
+        Ok(Self {
+            study,
+            job,
+            time_column: time_column.filter(|&at| time::has_ticks(schema.field(at).data_type())),
+            cut: Cut::default(),
+            held: Vec::new(),
+            block: 0,
+            rows_in_block: 0,
+        })
+    }
+
+    /// Returns what it keeps of `batch`.
+    fn push(&mut self, batch: RecordBatch, block_rows: usize) -> Result<Option<&RecordBatch>> {
+        if self.rows_in_block >= block_rows {
+            (self.block, self.rows_in_block) = (self.block + 1, 0);
+        }
+        self.rows_in_block += batch.num_rows();
+        let mut kept = vec![(batch, self.block)];
+        if self.cut != Cut::default() {
+            kept = self.apply(&kept, &self.marks(&kept, self.cut.cuts_series())?)?;
+        }
+        let before = self.held.len();
+        self.held.extend(kept);
+        Ok(self.held.get(before).map(|(batch, _)| batch))
+    }
+
+    fn thin(&mut self, rows: usize, slices: usize) -> Result<()> {
+        let marks = self.marks(&self.held, true)?;
+        self.cut.tighten(marks.clone(), rows, slices);
+        self.held = self.apply(&self.held, &marks)?;
+        Ok(())
+    }
+
+    fn marks(&self, batches: &[(RecordBatch, u32)], with_series: bool) -> Result<Vec<Mark>> {
+        let mut marks = Vec::new();
+        for (batch, block) in batches {
+            let mark = |time| Mark {
+                time,
+                series: 0,
+                block: *block,
+            };
+            match self.time_column {
+                Some(at) => {
+                    let times = time::ticks(batch.column(at))?;
+                    marks.extend(times.iter().map(|time| mark(time.unwrap_or(0))));
+                }
+                None => marks.resize(marks.len() + batch.num_rows(), mark(0)),
+            }
+        }
+        if let Some((first, _)) = batches.first()
+            && with_series
+            && has_series(first.schema_ref())
+        {
+            let batches = batches.iter().map(|(batch, _)| batch.clone());
+            let table = Table::new(first.schema(), batches.collect());
+            let (time_column, tags) = (&self.study.time_column, &self.study.tags);
+            match timeseries_ids(&table, time_column.as_deref(), tags.as_deref(), self.job) {
+                Ok(ids) => (marks.iter_mut().zip(ids.values()))
+                    .for_each(|(mark, id)| mark.series = *id as u32),
+                // Rows that cannot have ids can still be studied, and sampled by time.
+                Err(Error::Data(_)) => {}
+                Err(other) => return Err(other),
+            }
+        }
+        Ok(marks)
+    }
+
+    fn apply(
+        &self,
+        batches: &[(RecordBatch, u32)],
+        mut marks: &[Mark],
+    ) -> Result<Vec<(RecordBatch, u32)>> {
+        let mut kept = Vec::new();
+        for (batch, block) in batches {
+            self.job.check()?;
+            let (own, rest) = marks.split_at(batch.num_rows());
+            marks = rest;
+            let keeps = own.iter().map(|mark| self.cut.keeps(mark)).collect();
+            let batch = filter_record_batch(batch, &BooleanArray::new(keeps, None))?;
+            if batch.num_rows() > 0 {
+                let columns = batch.columns().iter().map(release).collect::<Result<_>>()?;
+                kept.push((RecordBatch::try_new(batch.schema(), columns)?, *block));
+            }
+        }
+        Ok(kept)
+    }
+
+    fn finish(self, schema: SchemaRef, total_rows: u64) -> Sample {
+        let batches = self.held.into_iter().map(|(batch, _)| batch).collect();
+        Sample {
+            table: Table::new(schema, batches),
+            total_rows,
+            cut: self.cut,
+        }
+    }
+}
+
+/// Lets go of the text that only dropped rows refer to.
+fn release(column: &ArrayRef) -> Result<ArrayRef> {
+    Ok(match column.data_type() {
+        DataType::Utf8View => Arc::new(column.as_string_view().gc()),
+        DataType::Dictionary(_, values)
+            if column.as_any_dictionary().values().len() > column.len() =>
+        {
+            cast(&cast(column, values)?, column.data_type())?
+        }
+        _ => column.clone(),
+    })
+}
