@@ -17,7 +17,6 @@ from sortsplit.errors import ArgumentError
 
 __all__ = ["Candidate", "Study", "StudyQuery", "study"]
 
-MAX_ROWS = 16_000_000
 MEMORY_LIMIT = "2GiB"
 
 
@@ -37,12 +36,12 @@ def study(
     queries: Iterable[str | StudyQuery] | str | StudyQuery = (),
     options: WriteOptions | None = None,
     tags: Iterable[str] | None = None,
-    max_rows: int = MAX_ROWS,
+    max_rows: int | None = None,
     memory_limit: int | str = MEMORY_LIMIT,
     storage_options: StorageOptions | None = None,
     **reading: Unpack[ReadingOptions],
 ) -> Study:
-    """Write ``data`` in several orders, in memory, and compare the files.
+    """Write ``data`` in several orders and compare the files.
 
     Args:
         data: A table, a stream, or files, folders, globs and URLs of any size.
@@ -51,8 +50,8 @@ def study(
             that they read count towards which candidate is best.
         options: How every candidate is written.
         tags: The columns that identify a series, and that a search may sort by.
-        max_rows: Longer input is sampled, and its figures are estimates.
-        memory_limit: Files and streams are sampled to stay within about this much.
+        max_rows: For a quick look: longer input is sampled, and its figures are rough estimates.
+        memory_limit: Files and streams that need more are sorted in a temporary folder.
         storage_options: Settings of the object store.
         reading: ``time_column`` and ``time_unit``, and for files the other ``ReadingOptions``.
 
@@ -62,8 +61,8 @@ def study(
     """
     candidates = _schemas(schemas)
     asked = [_query(query) for query in _listed(queries, str | Mapping)]
-    if not hasattr(max_rows, "__index__") or not 0 < max_rows < 2**32:
-        raise ArgumentError(f"max_rows={max_rows!r} is not a whole number from 1 to {2**32 - 1}")
+    if max_rows is not None and not (hasattr(max_rows, "__index__") and 0 < max_rows < 2**63):
+        raise ArgumentError(f"max_rows={max_rows!r} is not a positive whole number")
     request: dict[str, Any] = {
         "schemas": [str(schema) for schema in candidates],
         "queries": asked,
@@ -71,9 +70,8 @@ def study(
         "time_column": reading.get("time_column"),
         "time_unit": reading.get("time_unit"),
         "tags": names(tags),
-        "max_rows": int(max_rows),
-        # The rest is for sorting and encoding.
-        "max_bytes": size_bytes("memory_limit", memory_limit) // 2,
+        "max_rows": max_rows and int(max_rows),
+        "memory_limit": size_bytes("memory_limit", memory_limit),
     }
     _core.check_study(json.dumps(request, default=repr))
     source: Any = data

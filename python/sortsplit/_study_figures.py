@@ -43,7 +43,7 @@ class Layout:
     total_saving: float
     """What sorting and encoding gave: the same, against unsorted rows in standard encodings."""
     write_secs: float
-    """The time to sort and encode, in memory."""
+    """The time to sort and encode; with the disk only for input past the memory limit."""
     estimated: bool
     columns: Mapping[str, ColumnSize]
     queries: tuple[QueryCost, ...]
@@ -212,8 +212,9 @@ class Figures:
             yield f"The search ranked {self.orders_tried} orders and measured the leaders."
         if self.estimated:
             yield (
-                f"Figures marked ~ are estimates, from {self.measured_rows:,} of "
+                f"Figures marked ~ are rough estimates, from {self.measured_rows:,} of "
                 f"{self.num_rows:,} rows, sampled as {self.sampled_by}."
+                " Without max_rows they are exact."
             )
 
     def largest_columns(self) -> list[str]:

@@ -47,14 +47,14 @@ def fragment(study: Figures) -> str:
     """The findings, the table, the charts and the columns."""
     best, *notes = study.notes
     rows, header = study.summary()
-    cells = [[row[0], row[-1], *row[1:-1]] for row in (header, *rows)]
+    cells = [[row[0], _text(row[-1]), *map(_figure, row[1:-1])] for row in rows]
     marked = [each is study.best for each in study.layouts.values()]
     queries = "<br>".join(f"query {n}: {_text(query)}" for n, query in enumerate(study.queries, 1))
     return "".join(
         [
             f'<style>{_STYLE}</style><div class="ss-study"><p class="best">{_text(best)}</p>',
             f"<ul>{''.join(f'<li>{_text(note)}</li>' for note in notes)}</ul>",
-            _table(cells[0], [list(map(_text, row)) for row in cells[1:]], 1, marked),
+            _table([header[0], header[-1], *header[1:-1]], cells, 1, marked),
             f"<p>{queries}</p>" if queries else "",
             _bars(study),
             _scatter(study) if study.queries else "",
@@ -67,6 +67,12 @@ def fragment(study: Figures) -> str:
 def _text(text: str) -> str:
     """Escaped, and free to break after each column of a schema."""
     return escape(text).replace("|", "|<wbr>")
+
+
+def _figure(text: str) -> str:
+    """What follows a comma goes below, which keeps a table with several queries narrow."""
+    first, comma, second = escape(text).partition(", ")
+    return f"{first}<br><small>{second}</small>" if comma else first
 
 
 def _table(

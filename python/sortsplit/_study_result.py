@@ -21,25 +21,23 @@ _QUERY = pa.struct(
         ("bytes_read", pa.int64()),
     ]
 )
-_TABLE = pa.schema(
-    [
-        ("name", pa.string()),
-        ("schema", pa.string()),
-        ("best", pa.bool_()),
-        ("size_bytes", pa.int64()),
-        ("bytes_per_row", pa.float64()),
-        ("saving", pa.float64()),
-        ("total_saving", pa.float64()),
-        ("write_secs", pa.float64()),
-        ("estimated", pa.bool_()),
-        ("id_cost_bytes", pa.int64()),
-        ("id_saved_bytes", pa.int64()),
-        ("bytes_read", pa.int64()),
-        ("suggested_metadata_columns", pa.list_(pa.string())),
-        ("columns", pa.list_(_COLUMN)),
-        ("queries", pa.list_(_QUERY)),
-    ]
-)
+_FIELDS: list[tuple[str, pa.DataType]] = [
+    ("name", pa.string()),
+    ("schema", pa.string()),
+    ("best", pa.bool_()),
+    ("size_bytes", pa.int64()),
+    ("bytes_per_row", pa.float64()),
+    ("saving", pa.float64()),
+    ("total_saving", pa.float64()),
+    ("write_secs", pa.float64()),
+    ("estimated", pa.bool_()),
+    ("id_cost_bytes", pa.int64()),
+    ("id_saved_bytes", pa.int64()),
+    ("bytes_read", pa.int64()),
+    ("suggested_metadata_columns", pa.list_(pa.string())),
+    ("columns", pa.list_(_COLUMN)),
+    ("queries", pa.list_(_QUERY)),
+]
 
 
 class Study(Figures):
@@ -47,7 +45,9 @@ class Study(Figures):
 
     def to_table(self) -> pa.Table:
         """One row for each of the two baselines, whose ``schema`` is null, and each candidate."""
-        return pa.Table.from_pylist([self._record(each) for each in self.layouts.values()], _TABLE)
+        return pa.Table.from_pylist(
+            list(map(self._record, self.layouts.values())), pa.schema(_FIELDS)
+        )
 
     def to_dict(self) -> dict[str, Any]:
         """Everything, as JSON types. ``layouts`` holds the rows of :meth:`to_table`."""

@@ -29,8 +29,8 @@ struct Request {
     time_column: Option<String>,
     time_unit: Option<TimeUnit>,
     tags: Option<Vec<String>>,
-    max_rows: usize,
-    max_bytes: usize,
+    max_rows: Option<usize>,
+    memory_limit: usize,
 }
 
 impl Request {
@@ -50,7 +50,7 @@ impl Request {
             time_unit: self.time_unit,
             tags: self.tags,
             max_rows: self.max_rows,
-            max_bytes: self.max_bytes,
+            memory_limit: self.memory_limit,
         })
     }
 }
@@ -66,7 +66,7 @@ fn study(py: Python<'_>, data: Data, request: Json<Request>) -> PyResult<Json<Re
     run(py, |job| {
         let mut study = request.0.parse()?;
         if !data.is_stream {
-            study.max_bytes = usize::MAX;
+            study.memory_limit = usize::MAX;
         }
         let schema = data.reader.schema();
         study

@@ -5,6 +5,7 @@ use std::time::Instant;
 use super::Study;
 use super::report::{Candidate, ColumnSize, QueryCost};
 use super::sample::{Sample, has_series};
+use super::spool::Spool;
 use crate::schema::{SortSchema, names, time};
 use crate::series::{Series, tag_columns};
 use crate::split::read::{ParquetFile, Query, ReadOptions};
@@ -29,6 +30,8 @@ pub(super) struct Bench<'a> {
     study: &'a Study,
     sample: &'a Sample,
     pub options: WriteOptions,
+    /// All the rows, to be written in place of the sample's.
+    pub spool: Option<&'a Spool>,
     job: &'a Job,
 }
 
@@ -38,6 +41,7 @@ impl<'a> Bench<'a> {
             study,
             sample,
             options: study.options.clone(),
+            spool: None,
             job,
         }
     }
@@ -57,12 +61,30 @@ impl<'a> Bench<'a> {
             Some(schema) => split::prepare(table, &self.study.spec(schema.clone()), options, job)?,
             None => sort::arrival_order(table, job)?,
         };
+        if let Some(spool) = self.spool {
+            let report = |written: &_, file: &_| self.report(schema, started, written, Some(file));
+            return spool.write(sorted.spec(), options, self.study.memory_limit, job, report);
+        }
         let id = split::new_split_id(options, &table.schema);
+        if self.study.queries.is_empty() {
+            let written = split::encode(&sorted, std::io::sink(), id, options, job)?;
+            return self.report(schema, started, &written, None);
+        }
         let mut bytes = Vec::new();
         let written = split::encode(&sorted, &mut bytes, id, options, job)?;
-        let write_secs = started.elapsed().as_secs_f64() / self.sample.share();
+        let file = ParquetFile::from_bytes(bytes.into(), "the data".into())?;
+        self.report(schema, started, &written, Some(&file))
+    }
 
-        let columns = self.scaled_columns(&written)?;
+    fn report(
+        &self,
+        schema: Option<SortSchema>,
+        started: Instant,
+        written: &SplitMetadata,
+        file: Option<&ParquetFile>,
+    ) -> Result<Candidate> {
+        let write_secs = started.elapsed().as_secs_f64() / self.sample.share();
+        let columns = self.scaled_columns(written)?;
         let stored: u64 = written.columns.iter().map(|column| column.size_bytes).sum();
         let scaled: u64 = columns.iter().map(|column| column.size_bytes).sum();
         Ok(Candidate {
@@ -70,7 +92,10 @@ impl<'a> Bench<'a> {
             size_bytes: scaled + (written.size_bytes - stored),
             write_secs,
             columns,
-            queries: self.run_queries(bytes, scaled as f64 / stored.max(1) as f64)?,
+            queries: match file {
+                Some(file) => self.run_queries(file, scaled as f64 / stored.max(1) as f64)?,
+                None => Vec::new(),
+            },
             id: None,
             unsorted_labels: Vec::new(),
         })
@@ -139,11 +164,7 @@ impl<'a> Bench<'a> {
     }
 
     /// `growth` is how many times larger the whole input's columns are.
-    fn run_queries(&self, bytes: Vec<u8>, growth: f64) -> Result<Vec<QueryCost>> {
-        if self.study.queries.is_empty() {
-            return Ok(Vec::new());
-        }
-        let file = ParquetFile::from_bytes(bytes.into(), "the data".into())?;
+    fn run_queries(&self, file: &ParquetFile, growth: f64) -> Result<Vec<QueryCost>> {
         let nothing = ReadOptions {
             row_groups: Some(0..0),
             ..ReadOptions::default()

@@ -1,8 +1,10 @@
 //! The compression study: what each sort schema does to a table's size and to its queries.
 //!
 //! Every figure comes from the real writer and the real reader. A search ranks many orders on a
-//! small sample, and only its finalists are measured on all the rows. Input past the limits is
-//! sampled once more on its way in, and then every figure is an estimate.
+//! small sample, and only its finalists are measured on all the rows, from disk if need be.
+//!
+//! Samples rank well and estimate badly: on real metrics, a quarter of the rows can miss the size by
+//! a tenth or more, however they are picked. So figures are estimates only when the caller asks.
 
 mod cut;
 mod keys;
@@ -10,6 +12,7 @@ mod measure;
 mod report;
 mod sample;
 mod search;
+mod spool;
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::{Schema, SchemaRef};
@@ -50,10 +53,10 @@ pub struct Study {
     pub time_unit: Option<TimeUnit>,
     /// See [`SortSpec::tags`].
     pub tags: Option<Vec<String>>,
-    /// Input with more rows is sampled.
-    pub max_rows: usize,
-    /// Input that takes more memory is sampled.
-    pub max_bytes: usize,
+    /// If given, input past this or past the memory limit is sampled, and its figures are estimates.
+    pub max_rows: Option<usize>,
+    /// About the most bytes to hold.
+    pub memory_limit: usize,
 }
 
 impl Study {
@@ -64,8 +67,9 @@ impl Study {
         batches: impl Iterator<Item = Result<RecordBatch>>,
         job: &Job,
     ) -> Result<Report> {
-        self.check(&schema, job)?;
-        let sample = Sample::collect(self, schema, batches, job)?;
+        let mut warnings = self.check(&schema, job)?;
+        let (mut sample, spool) = Sample::collect(self, schema, batches, job)?;
+        warnings.extend(job.take_warnings());
         if sample.total_rows == 0 {
             return Err(Error::Data(
                 "the data has no rows, so there is nothing to study".into(),
@@ -76,7 +80,20 @@ impl Study {
             false => (self.schemas.clone(), 0),
         };
 
-        let bench = Bench::new(self, &sample, job);
+        let measured_rows = match spool {
+            Some(_) => {
+                let nothing = Sample::whole(Table::new(sample.table.schema.clone(), Vec::new()));
+                let total_rows = sample.total_rows;
+                sample = Sample {
+                    total_rows,
+                    ..nothing
+                };
+                total_rows
+            }
+            None => sample.table.num_rows() as u64,
+        };
+        let mut bench = Bench::new(self, &sample, job);
+        bench.spool = spool.as_ref();
         let twins: Vec<_> = schemas.iter().map(without_id).collect();
         let mut trials = vec![Trial::UnsortedStandard, Trial::Unsorted];
         for schema in schemas.iter().chain(twins.iter().flatten()) {
@@ -106,12 +123,15 @@ impl Study {
             candidate.unsorted_labels = self.unlisted_labels(schema, &sample.table.schema);
             candidates.push(candidate);
         }
+        // The writer's own warnings are of schemas that the study made up.
+        job.take_warnings();
+        warnings.into_iter().for_each(|text| job.warn(text));
         if self.schemas.is_empty() {
             candidates.sort_by(|a, b| a.cost().total_cmp(&b.cost()));
         }
         Ok(Report {
             num_rows: sample.total_rows,
-            measured_rows: sample.table.num_rows() as u64,
+            measured_rows,
             sampled_by: sample.method(),
             orders_tried,
             best: (0..candidates.len())
@@ -132,20 +152,20 @@ impl Study {
         }
     }
 
-    /// Finds every mistake that the columns alone can show.
-    fn check(&self, table: &SchemaRef, job: &Job) -> Result<()> {
+    /// Finds every mistake that the columns alone can show, and returns warnings.
+    fn check(&self, table: &SchemaRef, job: &Job) -> Result<Vec<String>> {
         if self.options.layout != Layout::default() {
             return Err(Error::Argument(
                 "a study compares orders that the Quickwit layout does not allow; leave layout out"
                     .into(),
             ));
         }
-        if self.max_rows < MIN_SAMPLE_ROWS {
+        if let Some(rows) = self.max_rows.filter(|&rows| rows < MIN_SAMPLE_ROWS) {
             return Err(Error::Argument(format!(
-                "max_rows={} is too few to estimate from; give at least {MIN_SAMPLE_ROWS}",
-                self.max_rows
+                "max_rows={rows} is too few to estimate from; give at least {MIN_SAMPLE_ROWS}"
             )));
         }
+        let mut warnings = Vec::new();
         for schema in &self.schemas {
             let binding = self.spec(schema.clone()).bind(table)?;
             let mut columns = schema.columns().iter().zip(&binding.slots);
@@ -155,7 +175,7 @@ impl Study {
                 let error = no_such_column(&argument, &column.name, table);
                 return Err(Error::Schema(error.to_string()));
             }
-            binding.warnings.into_iter().for_each(|text| job.warn(text));
+            warnings.extend(binding.warnings);
         }
         for query in &self.queries {
             let absent = labels::absent_labels(&query.query.selector, table)?;
@@ -167,7 +187,7 @@ impl Study {
         // A trial on no rows meets what the writer and the reader would refuse.
         let nothing = Sample::whole(Table::new(table.clone(), Vec::new()));
         Bench::new(self, &nothing, job).measure(&Trial::Unsorted)?;
-        Ok(())
+        Ok(warnings)
     }
 
     /// The columns that the queries select on, in order of first use.

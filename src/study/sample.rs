@@ -8,6 +8,7 @@ use arrow::datatypes::{DataType, Schema, SchemaRef};
 
 use super::Study;
 use super::cut::{Cut, Mark};
+use super::spool::Spool;
 use crate::schema::{names, time};
 use crate::series::{is_sketch, timeseries_ids};
 use crate::{Error, Job, Result, Table};
@@ -16,6 +17,8 @@ use crate::{Error, Job, Result, Table};
 const ESTIMATE_SLICES: usize = 4;
 /// Slices in the search's sample, which is small and needs long series more than variety.
 const SEARCH_SLICES: usize = 2;
+/// What thinning or sorting needs for a row, beside the row.
+const WORK_BYTES_PER_ROW: usize = 32;
 /// Blocks of consecutive rows in a full sample.
 const BLOCKS: usize = 16;
 
@@ -37,38 +40,52 @@ impl Sample {
         }
     }
 
-    /// Reads `batches`, thinning what it holds whenever that passes the study's limits.
+    /// Reads `batches`, thinning what it holds whenever that passes the study's limits. Unless the
+    /// study asks for estimates, every row then also goes to a spool.
     pub fn collect(
         study: &Study,
         schema: SchemaRef,
         batches: impl Iterator<Item = Result<RecordBatch>>,
         job: &Job,
-    ) -> Result<Self> {
+    ) -> Result<(Self, Option<Spool>)> {
+        // The other half is for sorting and encoding.
+        let (max_rows, max_bytes) = (study.max_rows.unwrap_or(usize::MAX), study.memory_limit / 2);
         let mut thinner = Thinner::new(study, &schema, job)?;
+        let mut spool: Option<Spool> = None;
         let (mut total_rows, mut rows, mut bytes) = (0, 0, 0);
         for batch in batches {
             let batch = batch?;
-            let row_bytes = (batch_bytes(&batch) / batch.num_rows().max(1)).max(1);
-            let most_rows = study.max_rows.min(study.max_bytes / row_bytes);
-            let block_rows = (most_rows / BLOCKS).max(1);
+            let row_bytes = batch_bytes(&batch) / batch.num_rows().max(1) + WORK_BYTES_PER_ROW;
+            let block_rows = (max_rows.min(max_bytes / row_bytes) / BLOCKS).max(1);
             for start in (0..batch.num_rows()).step_by(block_rows) {
                 job.check()?;
                 let piece = batch.slice(start, block_rows.min(batch.num_rows() - start));
-                let length = piece.num_rows();
+                total_rows += piece.num_rows() as u64;
+                if let Some(spool) = &mut spool {
+                    spool.push(&piece)?;
+                }
                 if let Some(kept) = thinner.push(piece, block_rows)? {
                     rows += kept.num_rows();
                     bytes += kept.num_rows() * row_bytes;
                 }
-                total_rows += length as u64;
-                if rows > study.max_rows || bytes > study.max_bytes {
-                    thinner.thin(rows * 3 / 4, ESTIMATE_SLICES)?;
-                    let left: usize = thinner.held.iter().map(|(b, _)| b.num_rows()).sum();
-                    (rows, bytes) = (left, bytes / rows * left);
+                if rows <= max_rows && bytes <= max_bytes {
+                    continue;
                 }
+                if spool.is_none() && study.max_rows.is_none() {
+                    let spool = spool.insert(Spool::new(&schema)?);
+                    thinner
+                        .held
+                        .iter()
+                        .try_for_each(|(batch, _)| spool.push(batch))?;
+                }
+                thinner.thin(rows * 3 / 4, ESTIMATE_SLICES)?;
+                let left: usize = thinner.held.iter().map(|(b, _)| b.num_rows()).sum();
+                (rows, bytes) = (left, bytes / rows * left);
             }
             job.progress("reading", "rows", total_rows, None);
         }
-        Ok(thinner.finish(schema, total_rows))
+        spool.as_mut().map(Spool::finish).transpose()?;
+        Ok((thinner.finish(schema, total_rows), spool))
     }
 
     /// A sample of this sample, of at most about `rows` rows.
@@ -88,9 +105,9 @@ impl Sample {
 
     /// The share of the input's rows that it has.
     pub fn share(&self) -> f64 {
-        match self.total_rows {
-            0 => 1.0,
-            total => self.table.num_rows() as f64 / total as f64,
+        match self.cut == Cut::default() {
+            true => 1.0,
+            false => self.table.num_rows() as f64 / self.total_rows as f64,
         }
     }
 
@@ -113,20 +130,16 @@ pub(super) fn has_series(table: &Schema) -> bool {
 /// The memory that a batch's own rows take, whatever buffers it shares with others.
 pub(super) fn batch_bytes(batch: &RecordBatch) -> usize {
     let own = |array: &dyn Array| array.to_data().get_slice_memory_size().unwrap_or(0);
-    let sizes = batch
-        .columns()
-        .iter()
-        .map(|column| match column.as_any_dictionary_opt() {
-            Some(codes) => {
+    let bytes =
+        |column: &ArrayRef| match (column.as_any_dictionary_opt(), column.as_string_view_opt()) {
+            (Some(codes), _) => {
                 let entries = codes.values().len().max(1);
                 own(codes.keys()) + own(codes.values()) / entries * entries.min(column.len())
             }
-            None => match column.as_string_view_opt() {
-                Some(views) => views.len() * 16 + views.total_buffer_bytes_used(),
-                None => own(column),
-            },
-        });
-    sizes.sum()
+            (_, Some(views)) => views.len() * 16 + views.total_buffer_bytes_used(),
+            _ => own(column),
+        };
+    batch.columns().iter().map(bytes).sum()
 }
 
 /// Holds the rows that a [`Cut`] keeps.

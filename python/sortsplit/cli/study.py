@@ -8,7 +8,7 @@ import click
 
 from sortsplit._display import text_table
 from sortsplit._schema import SortSchema
-from sortsplit._study import MAX_ROWS, MEMORY_LIMIT, study
+from sortsplit._study import MEMORY_LIMIT, study
 from sortsplit._study_result import Study
 from sortsplit.cli.options import SCHEMA, echo_json, json_option, storage_option, write_options
 from sortsplit.cli.source import reading_options
@@ -36,8 +36,12 @@ _FILE = click.Path(dir_okay=False, path_type=Path)
 @click.option("--plot", type=_FILE, help="Save the charts as .png, .svg or .pdf.")
 @click.option("--overwrite", is_flag=True, help="Replace the page or the charts if they exist.")
 @json_option
-@click.option("--max-rows", default=MAX_ROWS, show_default=True, help="Longer input is sampled.")
-@click.option("--memory-limit", default=MEMORY_LIMIT, show_default=True, help="So is larger input.")
+@click.option(
+    "--max-rows", type=int, help="Sample longer input, for rough estimates. [default: all]"
+)
+@click.option(
+    "--memory-limit", default=MEMORY_LIMIT, show_default=True, help="About the most to hold."
+)
 @write_options
 @reading_options
 @storage_option
