@@ -1,0 +1,184 @@
+"""Times an index's appends, compaction, queries and planning, beside their peers.
+
+python benchmarks/index.py [--folder FOLDER] [append commits compact query plan]
+
+With --folder, the indexes that queries run on are kept there for the next run.
+"""
+
+# Each closure is called at once, inside its loop.
+# ruff: noqa: B023
+import argparse
+import shutil
+import statistics
+import tempfile
+import time
+from pathlib import Path
+
+import datafusion
+import deltalake
+import inputs
+import numpy as np
+import peers
+import polars as pl
+import pyarrow as pa
+import pyarrow.compute as pc
+
+import sortsplit as ss
+
+
+def timed(work):
+    start = time.perf_counter()
+    work()
+    return time.perf_counter() - start
+
+
+def best(work, runs=3):
+    return min(timed(work) for _ in range(runs))
+
+
+def report(case, ours, others):
+    print(f"{case}: {ours * 1000:.1f} ms", flush=True)
+    for name, seconds in others.items():
+        print(f"    {name}: {seconds * 1000:.1f} ms, {seconds / ours:.2f}x ours", flush=True)
+
+
+def shifted(table, millis):
+    times = pc.add(table["timestamp"], pa.scalar(millis, pa.duration("ms")))
+    return table.set_column(table.column_names.index("timestamp"), "timestamp", times)
+
+
+def in_a_map(table):
+    tags = [c for c in table.column_names if c not in ("metric_name", "timestamp", "value")]
+    entry, count = np.arange(table.num_rows * len(tags)), len(tags)
+    values = pa.concat_arrays([table[tag].combine_chunks() for tag in tags])
+    maps = pa.MapArray.from_arrays(
+        np.arange(table.num_rows + 1, dtype="i4") * count,
+        pa.array(tags).take(entry % count),
+        values.take(entry % count * table.num_rows + entry // count),
+    )
+    return table.drop_columns(tags).append_column("attributes", maps)
+
+
+def append(scratch, _kept):
+    cases = {name: inputs.MAIN[name] for name in ("scrape", "dictionaries", "logs")}
+    cases["tags in a map"] = lambda: (in_a_map(inputs.metrics(2_000_000, 20_000)), ss.METRICS)
+    for name, make in cases.items():
+        table, schema = make()
+        ours, plain = [], []
+        for run in range(5):
+            index = ss.Index.create(scratch / f"{name}-{run}", schema)
+            path = scratch / f"{name}-{run}.parquet"
+            ours.append(timed(lambda: index.append(table)))
+            plain.append(timed(lambda: ss.write_split(table, path, schema)))
+        report(f"append, {name}", min(ours), {"write_split": min(plain)})
+
+
+def commits(scratch, _kept, count=2000, sample=100):
+    table = inputs.metrics(1000, 1000)
+    index = ss.Index.create(scratch / "commits", ss.METRICS)
+    ours, theirs = [], []
+    for n in range(count):
+        batch = shifted(table, n * 15_000)
+        ours.append(timed(lambda: index.append(batch)))
+    for n in range(sample):
+        batch = shifted(table, n * 15_000)
+        theirs.append(timed(lambda: deltalake.write_deltalake(scratch / "d", batch, mode="append")))
+    delta = {f"deltalake, first {n}": statistics.median(theirs[:n]) for n in (sample, 10)}
+    report(f"1,000-row commit, first {sample}", statistics.median(ours[:sample]), delta)
+    report(f"the same, last {sample} of {count}", statistics.median(ours[-sample:]), {})
+
+
+def compact(scratch, _kept):
+    table = inputs.metrics()
+    source = ss.Index.create(scratch / "compact", ss.METRICS)
+    for batch in table.to_batches(table.num_rows // 16):
+        source.append(batch)
+    paths = [split.path for split in source.splits()]
+    assert len(paths) == 16
+    source.close()
+    ours = []
+    for run in range(3):
+        index = ss.Index.open(shutil.copytree(source.location, scratch / f"compact-{run}"))
+        ours.append(timed(index.compact))
+        assert [split.num_rows for split in index.splits()] == [table.num_rows]
+
+    keys = peers.keys_of(source.scan().schema.empty_table(), ss.METRICS)
+    out, order = scratch / "merged.parquet", peers.order_by(keys)
+    names, descending = zip(*keys, strict=True)
+    config = datafusion.SessionConfig().with_target_partitions(peers.THREADS)
+    context = datafusion.SessionContext(config)
+    context.register_parquet("splits", f"{source.location}/data/")
+    others = {
+        "Polars": lambda: (
+            pl.read_parquet(paths)
+            .sort(names, descending=descending, nulls_last=True)
+            .write_parquet(out, compression="zstd", compression_level=3)
+        ),
+        "DuckDB": lambda: peers.connect_duckdb().execute(
+            f"COPY (FROM read_parquet({paths}) ORDER BY {order}) TO '{out}' "
+            "(FORMAT parquet, COMPRESSION zstd, COMPRESSION_LEVEL 3)"
+        ),
+        "DataFusion": lambda: context.sql(
+            f"COPY (SELECT * FROM splits ORDER BY {order}) TO '{out}' "
+            "STORED AS PARQUET OPTIONS (compression 'zstd(3)')"
+        ).collect(),
+    }
+    report("compact 16 splits", min(ours), {name: best(work, 2) for name, work in others.items()})
+
+
+def filled(folder, window, splits, table):
+    """An index of ``splits`` windows that each hold ``table``."""
+    index = ss.Index.create(folder, ss.METRICS, window=window, exist_ok=True)
+    for numbers in np.array_split(np.arange(index.describe()["num_splits"], splits), 100):
+        parts = [shifted(table, int(n) * window * 1000) for n in numbers]
+        if parts:
+            index.append(pa.concat_tables(parts).combine_chunks())
+    assert index.describe()["num_splits"] == splits
+    return index.location
+
+
+def query(_scratch, kept):
+    table = inputs.metrics(20_000, 5000)
+    location = filled(kept / "query", 3600, 1000, table)
+    name, host = table["metric_name"][0].as_py(), table["host"][0].as_py()
+    selector, test = f'{name}{{host="{host}"}}', f"metric_name = '{name}' AND host = '{host}'"
+    day = {"start": "2026-01-20", "end": "2026-01-21"}
+    in_day = " AND timestamp >= '2026-01-20 00:00:00Z' AND timestamp < '2026-01-21 00:00:00Z'"
+    connection = peers.connect_duckdb()
+    for case, times, more in (("one day", day, in_day), ("all time", {}, "")):
+        sql = f"SELECT timestamp, value FROM '{location}/data/*.parquet' WHERE {test}{more}"
+
+        def ours():
+            index = ss.Index.open(location)
+            return index.scan(selector, columns=["timestamp", "value"], **times).read_all()
+
+        def theirs():
+            return connection.sql(sql).to_arrow_table()
+
+        assert ours()["value"].sort() == theirs()["value"].sort()
+        report(f"one series, {case}, 1,000 splits", best(ours, 5), {"DuckDB": best(theirs, 5)})
+
+
+def plan(_scratch, kept):
+    location = filled(kept / "plan", 60, 100_000, inputs.metrics(50, 50))
+    queries = {
+        "one day": {"start": "2026-01-20", "end": "2026-01-21"},
+        "a host that no split has": {"selector": '{host="other"}'},
+        "every split": {},
+    }
+    for case, arguments in queries.items():
+        index = ss.Index.open(location)
+        for run in ("first call", "later calls"):
+            seconds = timed(lambda: index.splits(**arguments))
+            report(f"plan over 100,000 splits, {case}, {run}", seconds, {})
+
+
+if __name__ == "__main__":
+    parts = {part.__name__: part for part in (append, commits, compact, query, plan)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("parts", nargs="*", metavar="|".join(parts))
+    parser.add_argument("--folder", type=Path)
+    given = parser.parse_args()
+    with tempfile.TemporaryDirectory() as scratch:
+        for part in given.parts or parts:
+            parts[part](Path(scratch), given.folder or Path(scratch))
