@@ -13,7 +13,7 @@ from sortsplit._appender import Appender
 from sortsplit._arrow import Data
 from sortsplit._display import html_table, size_text, text_table
 from sortsplit._feedback import warn
-from sortsplit._index_reports import Collected, Compaction, Explanation, SchemaChange
+from sortsplit._index_reports import Collected, Compaction, Explanation, ListedSplit, SchemaChange
 from sortsplit._metadata import SplitMetadata
 from sortsplit._options import (
     PathLike,
@@ -237,7 +237,7 @@ class Index:
 
         ``selector`` is a Prometheus series selector. ``start`` is inclusive and ``end`` exclusive.
         """
-        return [SplitMetadata(text) for text in self._inner.splits(_request(selector, start, end))]
+        return list(map(ListedSplit, self._inner.splits(_request(selector, start, end))))
 
     def scan(
         self,

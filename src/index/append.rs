@@ -1,12 +1,10 @@
 //! Appending: rows are buffered, written as staged splits, and published all at once.
 
-use std::collections::HashSet;
-
 use arrow::array::RecordBatchReader;
 use rayon::prelude::*;
 
-use super::buffer::{Buffer, batch_bytes};
-use super::commit::now_ms;
+use super::buffer::{Buffer, Footprint};
+use super::commit::{MarkKind, now_ms};
 use super::conform::{Incoming, Plan, check_age};
 use super::{Column, Columns, Committed, Index, Lease, Settings, Staged, State, digest};
 use crate::schema::time::TimeUnit;
@@ -51,6 +49,8 @@ pub struct Appender {
     begun: Vec<String>,
     sorted_runs: usize,
     digest: u128,
+    /// Whether the batch id is committed already, so that only the rows' digest is needed.
+    is_repeat: bool,
     /// Whether a call failed after some of its rows were taken.
     is_broken: bool,
     process_id: u32,
@@ -65,7 +65,16 @@ impl Index {
                 "batch_id is empty; give an id, or None".into(),
             ));
         }
-        let state = self.state(job)?;
+        let (state, is_repeat) = self.read(job, |transaction| {
+            let id = options
+                .batch_id
+                .as_deref()
+                .filter(|_| options.lease.is_none());
+            let mark = id
+                .map(|id| transaction.mark(MarkKind::Batch, id))
+                .transpose()?;
+            Ok((transaction.state()?, mark.flatten().is_some()))
+        })?;
         let own_lease = options
             .lease
             .is_none()
@@ -79,6 +88,7 @@ impl Index {
             index: self.clone(),
             staged: Staged {
                 lease_id: lease_id.unwrap_or_default().to_owned(),
+                memory_limit_bytes: options.memory_limit_bytes,
                 ..Staged::default()
             },
             options,
@@ -87,6 +97,7 @@ impl Index {
             begun: Vec::new(),
             sorted_runs: 0,
             digest: 0,
+            is_repeat,
             is_broken: false,
             process_id: std::process::id(),
             own_lease,
@@ -155,36 +166,37 @@ impl Appender {
     /// Takes a stream's rows, holding no more of them than the memory limit allows.
     pub fn append_stream(&mut self, stream: impl RecordBatchReader, job: &Job) -> Result<()> {
         self.check_usable()?;
-        let schema = stream.schema();
-        let mut batches = stream.fuse();
         let mut rows_taken = 0;
-        loop {
-            let (mut table, mut dictionaries) =
-                (Table::new(schema.clone(), Vec::new()), HashSet::new());
-            let (mut size_bytes, mut rows) = (self.buffer.size_bytes(), 0);
-            let outcome = loop {
-                match job.check().and_then(|()| Ok(batches.next().transpose()?)) {
-                    Ok(Some(batch)) => {
-                        size_bytes += batch_bytes(&batch, &mut dictionaries);
-                        rows += batch.num_rows() as u64;
-                        table.batches.push(batch);
-                        job.progress("reading", "rows", rows_taken + rows, None);
-                        if size_bytes >= self.buffer_limit_bytes() {
-                            break Ok(true);
-                        }
-                    }
-                    other => break other.map(|_| false),
-                }
-            };
-            match outcome.and_then(|has_more| self.append(table, job).map(|()| has_more)) {
-                Ok(true) => rows_taken += rows,
-                Ok(false) => return Ok(()),
-                Err(error) => {
-                    self.is_broken |= rows_taken > 0;
-                    return Err(error);
-                }
+        let taken = self.take_stream(stream, &mut rows_taken, job);
+        self.is_broken |= taken.is_err() && rows_taken > 0;
+        taken
+    }
+
+    /// Hands on as many batches at once as fit, which gives a fair count of their map keys.
+    fn take_stream(
+        &mut self,
+        stream: impl RecordBatchReader,
+        rows_taken: &mut u64,
+        job: &Job,
+    ) -> Result<()> {
+        let schema = stream.schema();
+        let (mut batches, mut footprint, mut rows_read) = (Vec::new(), Footprint::default(), 0);
+        for batch in stream {
+            job.check()?;
+            let batch = batch?;
+            footprint.add(&batch);
+            rows_read += batch.num_rows() as u64;
+            batches.push(batch);
+            job.progress("appending", "rows", rows_read, None);
+            if self.buffer.size_bytes() + footprint.size_bytes >= self.buffer_limit_bytes() {
+                self.append(
+                    Table::new(schema.clone(), std::mem::take(&mut batches)),
+                    job,
+                )?;
+                (footprint, *rows_taken) = (Footprint::default(), rows_read);
             }
         }
+        self.append(Table::new(schema, batches), job)
     }
 
     /// Writes the buffered rows as staged splits, in the schema that the index has now.
@@ -305,6 +317,9 @@ impl Appender {
                 self.digest = self
                     .digest
                     .wrapping_add(digest::digest(&table, &sorted, job)?);
+            }
+            if self.is_repeat {
+                continue;
             }
             let (sorted, dropped) = sorted.without_duplicates(settings.duplicates, job)?;
             self.staged.duplicates_dropped += dropped;

@@ -1,39 +1,35 @@
 //! An appender's rows between two flushes.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, RecordBatchOptions, new_null_array};
+use arrow::array::{ArrayRef, RecordBatch, RecordBatchOptions, new_null_array};
 use arrow::compute::cast;
 use arrow::datatypes::{DataType, Field, Schema};
 
 use super::Columns;
 use crate::schema::{names, types};
-use crate::{Result, Table};
+use crate::{MemoryCount, Result, Table};
 
 /// What sorting and encoding need for each row, beside the row itself.
 const WORKING_BYTES_PER_ROW: usize = 32;
-/// What an array and its field cost, however short it is.
-const BYTES_PER_ARRAY: usize = 400;
 
 /// Batches with pinned types, which may differ in their columns and their strings' encodings.
 #[derive(Default)]
 pub(super) struct Buffer {
     batches: Vec<RecordBatch>,
-    size_bytes: usize,
-    /// The addresses of dictionaries that are counted already.
-    dictionaries: HashSet<usize>,
+    footprint: Footprint,
 }
 
 impl Buffer {
     pub fn push(&mut self, batch: RecordBatch) {
-        self.size_bytes += batch_bytes(&batch, &mut self.dictionaries);
+        self.footprint.add(&batch);
         self.batches.push(batch);
     }
 
     /// The memory that the rows take until they are written.
     pub fn size_bytes(&self) -> usize {
-        self.size_bytes
+        self.footprint.size_bytes
     }
 
     /// The rows as tables with the union of their columns. Rows that bring a `timeseries_id` and
@@ -48,39 +44,19 @@ impl Buffer {
     }
 }
 
-pub(super) fn batch_bytes(batch: &RecordBatch, dictionaries: &mut HashSet<usize>) -> usize {
-    let arrays = batch
-        .columns()
-        .iter()
-        .map(|array| BYTES_PER_ARRAY + array_bytes(array, dictionaries));
-    arrays.sum::<usize>() + batch.num_rows() * WORKING_BYTES_PER_ROW
+/// The memory that batches take until they are written.
+#[derive(Default)]
+pub(super) struct Footprint {
+    count: MemoryCount,
+    rows: usize,
+    pub size_bytes: usize,
 }
 
-/// Arrow's own measures count all of a slice's parent, and a shared dictionary again and again.
-fn array_bytes(array: &dyn Array, dictionaries: &mut HashSet<usize>) -> usize {
-    const VIEW_BYTES: usize = 16;
-    if let Some(dictionary) = array.as_any_dictionary_opt() {
-        let values = dictionary.values();
-        let address = values
-            .to_data()
-            .buffers()
-            .first()
-            .map(|buffer| buffer.as_ptr().addr());
-        let is_new = address.is_none_or(|address| dictionaries.insert(address));
-        let values_bytes = if is_new {
-            array_bytes(values, dictionaries)
-        } else {
-            0
-        };
-        return array_bytes(dictionary.keys(), dictionaries) + values_bytes;
+impl Footprint {
+    pub fn add(&mut self, batch: &RecordBatch) {
+        self.rows += batch.num_rows();
+        self.size_bytes = self.count.add(batch) + self.rows * WORKING_BYTES_PER_ROW;
     }
-    if let Some(views) = array.as_string_view_opt() {
-        return views.len() * VIEW_BYTES + views.total_buffer_bytes_used();
-    }
-    array
-        .to_data()
-        .get_slice_memory_size()
-        .unwrap_or_else(|_| array.get_array_memory_size())
 }
 
 fn unite(batches: Vec<RecordBatch>, columns: &Columns) -> Result<Table> {

@@ -15,8 +15,8 @@ use crate::split::{self, SplitMetadata};
 use crate::{Error, Job, Result};
 
 /// The most inputs of one merge, which bounds its memory and its open files.
-const MAX_INPUTS: usize = 64;
-const MERGE_MEMORY_BYTES: usize = 512 << 20;
+const MAX_INPUTS: usize = 32;
+const MERGE_MEMORY_BYTES: u64 = 512 << 20;
 /// A split is rewritten only together with others of at least half its size in all. Each rewrite so
 /// grows a row's split by half, and the number of rewrites is logarithmic.
 const MAX_IMBALANCE: u64 = 2;
@@ -51,6 +51,15 @@ pub struct Compaction {
 }
 
 type Inputs = Vec<SplitMetadata>;
+
+/// What a set of merges shares.
+struct Merging<'a> {
+    settings: &'a Settings,
+    columns: &'a Columns,
+    duplicates: Duplicates,
+    lease_id: &'a str,
+    memory_limit_bytes: u64,
+}
 
 fn size_of(splits: &[SplitMetadata]) -> u64 {
     splits.iter().map(|split| split.size_bytes).sum()
@@ -136,9 +145,15 @@ impl Index {
             if merges.is_empty() {
                 return Ok(report);
             }
-            let duplicates = match settings.duplicates {
-                Duplicates::Drop => Duplicates::Drop,
-                _ => Duplicates::Keep,
+            let how = Merging {
+                settings,
+                columns,
+                duplicates: match settings.duplicates {
+                    Duplicates::Drop => Duplicates::Drop,
+                    _ => Duplicates::Keep,
+                },
+                lease_id: lease.id(),
+                memory_limit_bytes: MERGE_MEMORY_BYTES,
             };
             let total = report.bytes_read + merges.iter().map(|merge| size_of(merge)).sum::<u64>();
             let mut rest = merges.as_slice();
@@ -155,8 +170,7 @@ impl Index {
                 if !self.read(job, all_live)? {
                     continue;
                 }
-                let staged = match self.merge(batch, settings, columns, duplicates, lease.id(), job)
-                {
+                let staged = match self.merge(batch, &how, job) {
                     // Another compactor was first, and gc has followed it.
                     Err(Error::NotFound(_)) if !self.read(job, all_live)? => continue,
                     merged => merged?,
@@ -214,14 +228,17 @@ impl Index {
                 let batch = next_batch(rest);
                 rest = &rest[batch.len()..];
                 let lease_id = &staged.lease_id;
-                let merged = self.merge(
-                    batch,
-                    &settings,
-                    &staged.columns,
-                    settings.duplicates,
+                let how = Merging {
+                    settings: &settings,
+                    columns: &staged.columns,
+                    duplicates: settings.duplicates,
                     lease_id,
-                    job,
-                )?;
+                    memory_limit_bytes: staged
+                        .memory_limit_bytes
+                        .unwrap_or(u64::MAX)
+                        .min(MERGE_MEMORY_BYTES),
+                };
+                let merged = self.merge(batch, &how, job)?;
                 let used_up = ids_of(&batch.concat());
                 self.discard_splits(&used_up, lease_id, job)?;
                 let used_up: HashSet<_> = used_up.into_iter().collect();
@@ -235,15 +252,15 @@ impl Index {
     }
 
     /// Stages one split for each merge.
-    fn merge(
-        &self,
-        merges: &[Inputs],
-        settings: &Settings,
-        columns: &Columns,
-        duplicates: Duplicates,
-        lease_id: &str,
-        job: &Job,
-    ) -> Result<Staged> {
+    fn merge(&self, merges: &[Inputs], how: &Merging, job: &Job) -> Result<Staged> {
+        let Merging {
+            settings,
+            columns,
+            duplicates,
+            lease_id,
+            ..
+        } = *how;
+        let at_once = merges.len().min(crate::job::threads());
         let union = |inputs: &Inputs| {
             let names: HashSet<_> = inputs
                 .iter()
@@ -276,7 +293,7 @@ impl Index {
                 spec: &spec,
                 duplicates,
                 options,
-                memory_limit: MERGE_MEMORY_BYTES,
+                memory_limit: how.memory_limit_bytes as usize / at_once,
             };
             let (split, dropped) =
                 self.write_split(id, job, |file| merge.write(&files, file, id.clone(), job))?;
@@ -297,7 +314,7 @@ impl Index {
             lease_id: lease_id.to_owned(),
             duplicates_dropped: merged.iter().map(|(_, dropped)| dropped).sum(),
             splits: merged.into_iter().map(|(split, _)| split).collect(),
-            columns: Columns::default(),
+            ..Staged::default()
         })
     }
 }

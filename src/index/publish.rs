@@ -19,6 +19,8 @@ pub struct Staged {
     /// The columns of the rows that went into the splits.
     pub(super) columns: Columns,
     pub(super) duplicates_dropped: u64,
+    /// The appender's limit, which also binds merges of these splits.
+    pub(super) memory_limit_bytes: Option<u64>,
 }
 
 impl Staged {
@@ -46,6 +48,7 @@ impl Staged {
         let mut all = Self::default();
         for part in parts {
             all.lease_id.clone_from(&part.lease_id);
+            all.memory_limit_bytes = part.memory_limit_bytes;
             all.splits.extend_from_slice(&part.splits);
             all.columns.absorb(&part.columns)?;
             all.duplicates_dropped += part.duplicates_dropped;

@@ -87,13 +87,16 @@ impl Index {
             else {
                 // One question may be all there is. A second range is a sign of more to come.
                 let secs = wanted.filter(|_| cached.is_none());
-                let all = transaction.live_splits(0, secs.as_ref())?;
+                let all = match &secs {
+                    Some(secs) => transaction.live_splits_in(secs)?,
+                    None => transaction.live_splits(0)?,
+                };
                 return Ok((state, Arc::default(), secs, all, HashSet::new()));
             };
             if commit == state.last_commit {
                 return Ok((state, splits, secs, Vec::new(), HashSet::new()));
             }
-            let added = transaction.live_splits(commit, secs.as_ref())?;
+            let added = transaction.live_splits(commit)?;
             let removals = transaction.commits(commit, [Operation::Compact, Operation::Expire])?;
             let removed = removals
                 .into_iter()

@@ -54,9 +54,7 @@ impl Index {
                 .window_secs
                 .map(|secs| i128::from(secs) * NANOS_PER_SEC);
             let before = before - window_nanos.map_or(0, |length| before.rem_euclid(length));
-            for text in
-                transaction.live_splits(0, Some(&(i64::MIN..=window::floor_secs(before))))?
-            {
+            for text in transaction.live_splits_in(&(i64::MIN..=window::floor_secs(before)))? {
                 let split: SplitMetadata = from_json(&text)?;
                 if split
                     .time_range_nanos()

@@ -16,6 +16,7 @@ def test_an_append_returns_what_the_metastore_and_the_footers_hold(index):
     splits = index.append(table)
     assert [split.num_rows for split in splits] == [2, 1]
     assert set(splits) == set(index.splits()) == {ss.read_metadata(s.path) for s in splits}
+    assert pickle.loads(pickle.dumps(index.splits())) == splits
     assert all(ss.verify(split.path).ok for split in splits)
     assert stored(index) == rows(table)
     assert files(index) == live_files(index)

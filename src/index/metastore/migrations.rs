@@ -27,6 +27,7 @@ const MIGRATIONS: &[&str] = &["
         state_since_ms BIGINT NOT NULL,
         lease_id TEXT,
         commit_number BIGINT,
+        position_in_commit BIGINT,
         min_time_secs BIGINT,
         max_time_secs BIGINT,
         sort_schema TEXT,
@@ -34,6 +35,8 @@ const MIGRATIONS: &[&str] = &["
         PRIMARY KEY (index_uid, split_id)
     );
     CREATE INDEX sortsplit_splits_by_state ON sortsplit_splits (index_uid, state, commit_number);
+    CREATE INDEX sortsplit_splits_by_time
+        ON sortsplit_splits (index_uid, state, max_time_secs, min_time_secs);
     CREATE TABLE sortsplit_claims (
         index_uid TEXT NOT NULL,
         lease_id TEXT NOT NULL,

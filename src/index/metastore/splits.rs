@@ -52,10 +52,11 @@ impl Transaction<'_> {
 
     pub(super) fn publish_split(
         &mut self,
-        split_id: &str,
-        split: Option<&SplitMetadata>,
         commit: &Commit,
+        position: usize,
+        split: Option<&SplitMetadata>,
     ) -> Result<()> {
+        let split_id = &commit.added[position];
         let times = split.and_then(time_range_secs);
         let sort_schema = split.map(|split| split.sort_schema.to_string());
         // The index may be moved, so its rows hold no paths.
@@ -67,11 +68,12 @@ impl Transaction<'_> {
         });
         self.forget_split(split_id)?;
         self.execute(
-            "INSERT INTO sortsplit_splits VALUES ($1, $2, 'live', $3, NULL, $4, $5, $6, $7, $8)",
+            "INSERT INTO sortsplit_splits VALUES ($1, $2, 'live', $3, NULL, $4, $5, $6, $7, $8, $9)",
             &[
                 split_id.into(),
                 commit.time_ms.into(),
                 commit.number.into(),
+                (position as u64).into(),
                 Param::Int(times.map(|(min, _)| min)),
                 Param::Int(times.map(|(_, max)| max)),
                 Param::Text(sort_schema.as_deref()),
@@ -90,24 +92,31 @@ impl Transaction<'_> {
         Ok(())
     }
 
-    /// The metadata of live splits published after commit `after`, oldest first, as JSON. With
-    /// `secs`, only those that may have rows in it.
-    pub fn live_splits(
-        &mut self,
-        after: u64,
-        secs: Option<&RangeInclusive<i64>>,
-    ) -> Result<Vec<String>> {
-        self.texts(
-            "SELECT metadata FROM sortsplit_splits
-             WHERE index_uid = $1 AND state = 'live' AND commit_number > $2
-                 AND ($3 IS NULL OR min_time_secs IS NULL OR (max_time_secs >= $3 AND min_time_secs <= $4))
-             ORDER BY commit_number",
-            &[
-                after.into(),
-                Param::Int(secs.map(|secs| *secs.start())),
-                Param::Int(secs.map(|secs| *secs.end())),
-            ],
+    /// The metadata of the live splits that were published after commit `after`, as JSON.
+    pub fn live_splits(&mut self, after: u64) -> Result<Vec<String>> {
+        self.in_commit_order(
+            "SELECT commit_number, position_in_commit, metadata FROM sortsplit_splits
+             WHERE index_uid = $1 AND state = 'live' AND commit_number > $2",
+            &[after.into()],
         )
+    }
+
+    /// The metadata of the live splits whose time range meets these seconds, as JSON.
+    pub fn live_splits_in(&mut self, secs: &RangeInclusive<i64>) -> Result<Vec<String>> {
+        self.in_commit_order(
+            "SELECT commit_number, position_in_commit, metadata FROM sortsplit_splits
+             WHERE index_uid = $1 AND state = 'live' AND max_time_secs >= $2 AND min_time_secs <= $3",
+            &[(*secs.start()).into(), (*secs.end()).into()],
+        )
+    }
+
+    /// Sorted here, as a database would copy all the metadata to sort it.
+    fn in_commit_order(&mut self, sql: &'static str, params: &[Param]) -> Result<Vec<String>> {
+        let mut found = self.rows(sql, params, |row| {
+            Ok(((row.count(0)?, row.count(1)?), row.text(2)?.to_owned()))
+        })?;
+        found.sort_by_key(|(order, _)| *order);
+        Ok(found.into_iter().map(|(_, metadata)| metadata).collect())
     }
 
     /// The metadata of a live or removed split, as JSON.

@@ -130,8 +130,8 @@ impl Transaction<'_> {
                 Param::Text(columns.as_deref()),
             ],
         )?;
-        for split_id in &commit.added {
-            self.publish_split(split_id, splits.get(split_id.as_str()).copied(), commit)?;
+        for (position, split_id) in commit.added.iter().enumerate() {
+            self.publish_split(commit, position, splits.get(split_id.as_str()).copied())?;
         }
         for split_id in &commit.removed {
             self.remove_split(split_id, commit)?;

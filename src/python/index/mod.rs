@@ -3,6 +3,7 @@
 mod appender;
 mod series;
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use pyo3::prelude::*;
@@ -58,6 +59,17 @@ pub struct PyIndex {
     pub inner: Index,
     /// The metastore's address, for other processes. It may hold a password.
     pub metastore: Option<String>,
+}
+
+/// A split whose metadata becomes JSON only if it is looked at, as a listing may have 100,000.
+#[pyclass(name = "ListedSplit", module = "sortsplit._core", frozen)]
+struct PyListedSplit(Arc<SplitMetadata>);
+
+#[pymethods]
+impl PyListedSplit {
+    fn json(&self) -> Json<&SplitMetadata> {
+        Json(&self.0)
+    }
 }
 
 fn texts<'a>(splits: impl IntoIterator<Item = &'a SplitMetadata>) -> Result<Vec<String>> {
@@ -195,11 +207,9 @@ impl PyIndex {
         })
     }
 
-    fn splits(&self, py: Python<'_>, request: Json<Request>) -> PyResult<Vec<String>> {
-        run(py, |job| {
-            let snapshot = self.inner.snapshot(&request.0.query()?, job)?;
-            texts(snapshot.splits.iter().map(AsRef::as_ref))
-        })
+    fn splits(&self, py: Python<'_>, request: Json<Request>) -> PyResult<Vec<PyListedSplit>> {
+        let snapshot = run(py, |job| self.inner.snapshot(&request.0.query()?, job))?;
+        Ok(snapshot.splits.into_iter().map(PyListedSplit).collect())
     }
 
     /// The index's schema, and the path, size and rows of the splits that may match.
@@ -348,5 +358,6 @@ impl PyIndex {
 pub fn register(m: &Bound<'_, PyModule>) -> PyResult<()> {
     m.add_class::<PyIndex>()?;
     m.add_class::<PyAppender>()?;
+    m.add_class::<PyListedSplit>()?;
     m.add_class::<PySeriesSet>()
 }
