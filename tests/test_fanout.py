@@ -1,4 +1,5 @@
 import json
+import multiprocessing
 import pickle
 import shutil
 import subprocess
@@ -16,7 +17,7 @@ import sortsplit as ss
 
 T0 = 1_700_000_000_000
 QUICK = ss.Retry(base_secs=0.001)
-pytestmark = pytest.mark.filterwarnings("ignore:.*falling behind")
+pytestmark = pytest.mark.filterwarnings("ignore:.*(falling behind|rejected rows)")
 
 
 def batch(number, rows=6, **columns):
@@ -264,13 +265,28 @@ def test_sync_catches_up_after_a_crash(primary, tmp_path, cli):
     assert len(values(primary)) >= 40
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="needs fork")
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_children_forked_during_deliveries_can_append(primary, create):
+    secondaries = [create(name) for name in "abc"]
+    for number in range(0, 40, 2):
+        fanout = ss.Fanout(primary, secondaries)
+        fanout.append(batch(number))
+        fork = multiprocessing.get_context("fork")
+        child = fork.Process(target=fanout.append, args=(batch(number + 1),), daemon=True)
+        child.start()
+        child.join(60)
+        assert child.exitcode == 0
+    assert fanout.sync().ok
+    assert [values(index) for index in secondaries] == [list(range(240))] * 3
+
+
 def test_a_commit_that_does_not_fit_is_rejected_alone(primary, create):
     secondary = create("a")
     secondary.append(batch(9, size=["large"] * 6))
     fanout = ss.Fanout(primary, [secondary])
-    owing = fanout._owing()
     for table in (batch(0), batch(1, size=[0.5] * 6)):
-        owing.append(table)
+        fanout.append(table)
     report = fanout.sync()
     assert counts(report[0]) == (6, 0, 6)
     with pytest.raises(ss.SchemaError, match="size"):

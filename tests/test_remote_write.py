@@ -1,8 +1,10 @@
 import collections
+import json
 import random
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from services import prompb
 from services.mock import DROP, STALL, Reply
@@ -120,6 +122,19 @@ def test_requests_are_bounded_in_bytes_too(primary, mock):
     assert max(len(prompb.decompress(request.body)) for request in mock.requests) < 1.1 * 2**20
 
 
+def test_a_window_that_is_loaded_in_parts_arrives_whole(primary, mock):
+    rows = 2**23 + 1000
+    hosts = pa.DictionaryArray.from_arrays(np.arange(rows, dtype="i4") % 2, ["a", "b"])
+    times = pa.array(T0 + np.arange(rows), pa.timestamp("ms"))
+    fanout = joined(primary, mock.url, max_samples=40_000)
+    mock.script = [401]
+    with pytest.raises(ss.DeliveryError):
+        fanout.append({"host": hosts, "timestamp": times, "value": np.zeros(rows)})
+    assert prompb.written(mock.requests[0].body) == []
+    assert counts(fanout.sync()[0]) == (rows, 0, 0)
+    assert prompb.written(mock.requests[-1].body)[-1][1][-1] == (T0 + rows - 1, 0)
+
+
 def test_names_that_would_merge_two_series_are_refused(primary, mock):
     rows = table([T0, T0], metric_name=["a.b", "a_b"])
     with pytest.raises(ss.DeliveryError, match="utf8_names"):
@@ -203,3 +218,60 @@ def test_credentials_reach_no_stored_file(primary, mock, tmp_path):
     stored = b"".join(path.read_bytes() for path in tmp_path.rglob("*") if path.is_file())
     assert b"400 Bad Request" in stored
     assert b"hunter" not in stored + f"{failure.value} {fanout!r} {fanout.status()}".encode()
+
+
+@pytest.fixture
+def exports(tmp_path):
+    """Files that each have rows of both days."""
+    (tmp_path / "exports").mkdir()
+    for number in range(4):
+        pq.write_table(two_days().slice(number * 360, 360), tmp_path / f"exports/{number}.parquet")
+    return tmp_path / "exports"
+
+
+def test_a_backfill_reaches_prometheus_oldest_first(primary, prometheus, exports, tmp_path):
+    result = ss.backfill(exports, ss.Fanout(primary, [prometheus.url, tmp_path / "copy"]))
+    assert result.ok
+    assert promql(prometheus) == by_host(two_days())
+    assert by_host(ss.Index.open(tmp_path / "copy").scan().read_all()) == by_host(two_days())
+
+
+def test_a_backfill_with_a_backlog_fails_until_synced(primary, mock, exports, tmp_path, cli):
+    location = tmp_path / "primary"
+    result = cli("backfill", exports, "--to", location, "--also", f"{mock.url}/stop#max_samples=0")
+    assert (result.exit_code, primary.splits()) == (2, [])
+    mock.fault = lambda request: None if request.headers["Authorization"] == "Bearer t" else 401
+    result = cli("backfill", exports, "--to", location, "--also", mock.url)
+    assert result.exit_code == 1
+    assert "1,440 rows pending" in result.output
+    assert cli("sync", location).exit_code == 1
+    (tmp_path / "token").write_text("t\n")
+    also = f"{mock.url}#bearer_token_file={tmp_path / 'token'}&header.X-Team=a%20b"
+    result = cli("sync", location, "--also", also, "--json")
+    assert json.loads(result.stdout)["destinations"][0]["rows_delivered"] == 1440
+    assert (result.exit_code, mock.requests[-1].headers["X-Team"]) == (0, "a b")
+
+
+def test_a_backfill_from_prometheus_resumes(primary, prometheus, start_mock, tmp_path, cli):
+    joined(primary, prometheus.url).append(two_days())
+    proxy = start_mock(prometheus.url)
+    copy = ss.Index.create(tmp_path / "copy", "metric_name|host|timestamp/V2")
+    first = ss.RemoteRead(proxy.url, "cpu", start=T0, end=T0 + DAY + 1, slice="6h")
+    proxy.script = [None, 400]
+    assert len(ss.backfill(first, copy).failures) == 1
+    assert ss.backfill(first, copy).ok
+    assert len(proxy.requests) == 5 + 1
+    scope = ("--selector", "cpu", "--start", T0, "--end", T0 + 2 * DAY)
+    assert (
+        cli("backfill", f"prometheus+{proxy.url}", "--to", tmp_path / "copy", *scope).exit_code == 0
+    )
+    assert by_host(copy.scan().read_all()) == by_host(two_days())
+
+
+def test_a_study_reads_prometheus(primary, prometheus, cli):
+    joined(primary, prometheus.url).append(two_days())
+    source = ss.RemoteRead(prometheus.url, start=T0, end=T0 + 2 * DAY)
+    assert by_host(ss.read_source(source).read_all()) == by_host(two_days())
+    assert ss.study(source, ["host|timestamp/V2"]).best.size_bytes > 0
+    scope = ("--start", T0, "--end", T0 + DAY)
+    assert cli("study", f"prometheus+{prometheus.url}", *scope).exit_code == 0

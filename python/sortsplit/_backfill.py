@@ -10,6 +10,7 @@ from typing import Literal, TypeAlias, Unpack
 from sortsplit import _core
 from sortsplit._backfill_report import BackfillReport, SourceReport
 from sortsplit._executor import Pool
+from sortsplit._fanout import Fanout
 from sortsplit._index import Index
 from sortsplit._options import PathLike, StorageOptions, path_text
 from sortsplit._quantities import size_bytes
@@ -94,11 +95,15 @@ def load(
         "changed": changed,
         "dry_run": dry_run,
     }
+    fanout = index if isinstance(index, Fanout) and not dry_run else None
     with contextlib.ExitStack() as stack:
+        if fanout is not None:
+            index = stack.enter_context(fanout._loading())
         pool = None if executor is None else stack.enter_context(Pool(executor, index))
         inner = None if index is None else index._inner
         fields = json.loads(_core.run_backfill(json.dumps(options, default=repr), inner, pool))
     fields["sources"] = tuple(SourceReport(**source) for source in fields["sources"])
+    fields["deliveries"] = None if fanout is None else fanout.sync()
     return BackfillReport(**fields, seconds=time.monotonic() - started, dry_run=dry_run)
 
 

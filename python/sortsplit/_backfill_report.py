@@ -4,6 +4,7 @@ from collections import Counter
 from dataclasses import asdict, dataclass
 from typing import Any, Literal, TypeAlias
 
+from sortsplit._accounts import DeliveryReport
 from sortsplit._display import html_table, size_text, text_table
 from sortsplit.errors import DeliveryError, SourceError
 
@@ -42,7 +43,7 @@ class BackfillReport:
     num_splits: int
     seconds: float
     dry_run: bool
-    deliveries: Any = None
+    deliveries: DeliveryReport | None = None
     """For a Fanout, what its ``sync()`` returned."""
 
     @property

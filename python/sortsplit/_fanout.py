@@ -6,6 +6,7 @@ import functools
 import json
 import numbers
 import os
+import sys
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, Literal, TypeAlias, get_args
@@ -147,17 +148,14 @@ class Fanout(Index):
         return self._fanout.discard(path_text(destination))
 
     @contextlib.contextmanager
-    def _loading(self) -> Iterator[None]:
-        """While a backfill commits in any order, indexes follow it and remote writes wait."""
+    def _loading(self) -> Iterator[Index]:
+        """The primary for a backfill, whose commits it owes. Meanwhile secondary indexes follow
+        by themselves, and remote writes wait."""
         try:
             self._fanout.set_loading(True)
-            yield
+            yield Index._wrap(self._inner)
         finally:
             self._fanout.set_loading(False)
-
-    def _owing(self) -> Index:
-        """The primary, recording debts for its commits but delivering nothing: for workers."""
-        return Index._wrap(self._inner)
 
     def __exit__(self, *exception: object) -> None:
         if exception[0] is None and not (report := self.sync()).complete:
@@ -209,3 +207,12 @@ def _described(secondary: Secondary, storage_options: StorageOptions | None) -> 
 def _finish_deliveries() -> None:
     if not _core.wait_for_couriers(_EXIT_PATIENCE_SECS):
         warn("exiting with deliveries under way; they stay owed until sync() is called")
+
+
+# Couriers use metastores at moments that the program cannot know.
+if sys.platform != "win32":
+    os.register_at_fork(
+        before=_core.before_fork,
+        after_in_parent=lambda: _core.after_fork(False),
+        after_in_child=lambda: _core.after_fork(True),
+    )

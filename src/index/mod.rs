@@ -41,6 +41,7 @@ use commit::{Commit, Operation};
 pub use compact::{CompactOptions, Compaction};
 pub use lease::Lease;
 use metastore::{Access, Metastore, Transaction, to_json};
+pub use metastore::{after_fork, before_fork};
 pub use outbox::{Delivery, DeliveryState};
 pub use publish::{Checkpoint, Committed, Staged};
 pub use scan::{Explanation, IndexScan};

@@ -11,6 +11,7 @@ use super::convert::Json;
 use super::index::{PyIndex, PySeriesSet, Request};
 use crate::delivery::fanout::{self, Account, Fanout, Mode, Replica, Secondary};
 use crate::delivery::remote_write::RemoteWrite;
+use crate::index;
 use crate::source::remote::RemoteRead;
 use crate::storage::{Location, Retry, StorageOptions};
 
@@ -111,7 +112,19 @@ fn wait_for_couriers(py: Python<'_>, patience_secs: u64) -> PyResult<bool> {
     run(py, |job| fanout::wait_for_couriers(patience, job))
 }
 
+#[pyfunction]
+fn before_fork(py: Python<'_>) {
+    py.detach(index::before_fork);
+}
+
+#[pyfunction]
+fn after_fork(is_child: bool) {
+    index::after_fork(is_child);
+}
+
 pub fn register(m: &Bound<'_, PyModule>) -> PyResult<()> {
+    m.add_function(wrap_pyfunction!(before_fork, m)?)?;
+    m.add_function(wrap_pyfunction!(after_fork, m)?)?;
     m.add_class::<PyFanout>()?;
     m.add_function(wrap_pyfunction!(wait_for_couriers, m)?)
 }

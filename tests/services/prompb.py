@@ -89,5 +89,5 @@ def written(body):
             [point(sample, 2, 1) for sample in map(fields, series.get(2, []))],
             [(labels(e), *point(e, 3, 2)) for e in map(fields, series.get(3, []))],
         )
-        for series in map(fields, fields(decompress(body))[1])
+        for series in map(fields, fields(decompress(body)).get(1, []))
     ]

@@ -11,12 +11,14 @@ import click
 
 from sortsplit import _core
 from sortsplit._backfill import Changed, load, preset_for
+from sortsplit._fanout import Fanout
 from sortsplit._index import Duplicates, Index
-from sortsplit._remote import source_from_url
 from sortsplit._schema import SortSchema
 from sortsplit._source import ReadingOptions
+from sortsplit.cli.fanout import also_option
 from sortsplit.cli.index import metastore_option
 from sortsplit.cli.options import SCHEMA, echo_json, json_option, storage_option, write_options
+from sortsplit.cli.remote import prometheus_options, sources_from
 from sortsplit.cli.source import reading_options
 from sortsplit.errors import ArgumentError, NotFoundError, SortsplitWarning, UnavailableError
 
@@ -68,9 +70,7 @@ def _create(location: str, schema: SortSchema, settings: dict[str, Any]) -> Inde
 @click.option("--tag", "tags", multiple=True, help="For a new index: a tag column. Repeatable.")
 @write_options
 @reading_options
-@click.option("--selector", help="For a Prometheus source: the series to read.")
-@click.option("--start", help="For a Prometheus source: the first instant to read.")
-@click.option("--end", help="For a Prometheus source: the instant to stop before.")
+@prometheus_options
 @click.option("--memory-limit", default="2GiB", show_default=True, help="For each running task.")
 @click.option("--processes", type=click.IntRange(1), help="Run the tasks in this many processes.")
 @click.option("--dask", metavar="ADDRESS", help="Run the tasks on this Dask scheduler's cluster.")
@@ -81,6 +81,7 @@ def _create(location: str, schema: SortSchema, settings: dict[str, Any]) -> Inde
     show_default=True,
     help="What to do with a file whose path was loaded with other content.",
 )
+@also_option
 @click.option("--dry-run", is_flag=True, help="Read and count, but write nothing.")
 @json_option
 def backfill(
@@ -98,6 +99,7 @@ def backfill(
     processes: int | None,
     dask: str | None,
     changed: Changed,
+    also: tuple[str, ...],
     dry_run: bool,
     as_json: bool,
     **settings: Any,
@@ -108,9 +110,7 @@ def backfill(
     prometheus+http://HOST/api/v1/read. After a kill or a failure, run the same command again.
     Exits with 1 if a source failed or changed, or if a destination is still owed rows.
     """
-    found = [source_from_url(text, selector=selector, start=start, end=end) for text in sources]
-    if (selector or start or end) and any(isinstance(source, str) for source in found):
-        raise ArgumentError("--selector, --start and --end apply to Prometheus sources alone")
+    found = sources_from(sources, selector, start, end)
     settings = {name: value for name, value in settings.items() if value not in (None, ())}
     if settings.get("window", "").lower() == "none":
         settings["window"] = None
@@ -125,6 +125,8 @@ def backfill(
             index = _create(location, schema or preset, place | settings)
     elif schema or settings:
         index = _create(location, schema or index.schema, place | settings)
+    if also and index is not None and not dry_run:
+        index = Fanout(index, also, storage_options=storage_options)
     with _executor(dask, processes) as executor:
         report = load(
             found,

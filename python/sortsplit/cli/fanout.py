@@ -1,6 +1,6 @@
 """``sortsplit sync`` and ``reconcile``, and the ``--also`` option."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 import click
 
@@ -26,13 +26,6 @@ _fanout_options = together(
     also_option,
     json_option,
 )
-
-
-def fanout_of(
-    index: Index, also: Sequence[str], storage_options: Mapping[str, str] | None = None
-) -> Index:
-    """The index, fanned out to the ``--also`` destinations if there are any."""
-    return Fanout(index, also, storage_options=storage_options) if also else index
 
 
 def _reopen(

@@ -11,6 +11,7 @@ from sortsplit._schema import SortSchema
 from sortsplit._study import MEMORY_LIMIT, study
 from sortsplit._study_result import Study
 from sortsplit.cli.options import SCHEMA, echo_json, json_option, storage_option, write_options
+from sortsplit.cli.remote import prometheus_options, sources_from
 from sortsplit.cli.source import reading_options
 from sortsplit.errors import AlreadyExistsError, ArgumentError, StorageError
 
@@ -42,6 +43,7 @@ _FILE = click.Path(dir_okay=False, path_type=Path)
 @click.option(
     "--memory-limit", default=MEMORY_LIMIT, show_default=True, help="About the most to hold."
 )
+@prometheus_options
 @write_options
 @reading_options
 @storage_option
@@ -55,6 +57,9 @@ def study_command(
     overwrite: bool,
     as_json: bool,
     reading: dict[str, Any],
+    selector: str | None,
+    start: str | None,
+    end: str | None,
     **settings: Any,
 ) -> None:
     """Compare sort schemas on SOURCES, or search for the best one.
@@ -63,7 +68,17 @@ def study_command(
     sortsplit study 'export/*.parquet' --query 'cpu{host="web-1"}' --html study.html
     """
     _check_outputs(html, plot, overwrite)
-    result = study(list(sources), schemas or None, tags=tags or None, **settings, **reading)
+    found = sources_from(sources, selector, start, end)
+    servers = [source for source in found if not isinstance(source, str)]
+    if servers and len(found) > 1:
+        raise ArgumentError("a study reads files or one Prometheus server; give one or the other")
+    result = study(
+        servers[0] if servers else list(sources),
+        schemas or None,
+        tags=tags or None,
+        **settings,
+        **reading,
+    )
     if as_json:
         echo_json(result.to_dict())
     else:

@@ -51,6 +51,8 @@ struct State {
     failures: u32,
     /// A permanent failure ends background delivery until a round on demand succeeds.
     halted: bool,
+    /// Why the destination is behind, until the caller has been told.
+    alarm: Option<String>,
     warnings: Vec<String>,
 }
 
@@ -115,7 +117,8 @@ impl Courier {
         self.round(&desk, job)?;
         let mut state = desk.state.lock();
         (state.failures, state.halted) = (0, false);
-        state.warnings.clear();
+        state.alarm = None;
+        state.warnings.drain(..).for_each(|text| job.warn(text));
         desk.changed.notify_all();
         Ok(())
     }
@@ -140,6 +143,9 @@ impl Courier {
         let desk = self.desk()?;
         let mut state = desk.state.lock();
         state.warnings.drain(..).for_each(|text| job.warn(text));
+        if let Some(alarm) = state.alarm.take() {
+            job.warn(alarm);
+        }
         state.has_work = true;
         if !state.has_thread && self.may_run(&state) {
             let (courier, desk, counted) = (self.clone(), desk.clone(), UnderWay::new()?);
@@ -183,13 +189,13 @@ impl Courier {
             state = desk.state.lock();
             let pause = match outcome {
                 Ok(()) => {
-                    state.failures = 0;
+                    (state.failures, state.alarm) = (0, None);
                     counted = counted.or_else(|| UnderWay::new().ok());
                     LINGER
                 }
                 Err(error) => {
                     counted = None;
-                    self.note_failure(&mut state, &error, &job)
+                    self.note_failure(&mut state, &error)
                 }
             };
             for warning in job.take_warnings() {
@@ -216,10 +222,10 @@ impl Courier {
     }
 
     /// Warns once per outage, and gives the pause before the next round.
-    fn note_failure(&self, state: &mut State, error: &Error, job: &Job) -> Duration {
+    fn note_failure(&self, state: &mut State, error: &Error) -> Duration {
         state.halted = !error.is_transient();
         if state.failures == 0 || state.halted {
-            job.warn(format!(
+            state.alarm = Some(format!(
                 "{} is falling behind, and sync() catches it up: {error}",
                 self.name
             ));

@@ -16,6 +16,8 @@ use crate::{Job, Result};
 
 /// About how many rows are in memory at once. Stored positions depend on it.
 const LOAD_ROWS: u64 = 8 << 20;
+/// From this size on, an empty request first finds out whether decoding the rows is worthwhile.
+const PROBE_ROWS: u64 = 200_000;
 const NANOS_PER_MS: i128 = 1_000_000;
 
 /// How far the samples of some splits have come. Ranges are positions in the order of sending.
@@ -84,6 +86,10 @@ impl Transfer {
         answered: &mut dyn FnMut(&Self) -> Result<()>,
         job: &Job,
     ) -> Result<()> {
+        if self.rows >= PROBE_ROWS {
+            // A receiver that rejects an empty request is still there.
+            receiver.send(&proto::compress(&[])?, retrier, job)?;
+        }
         let splits = self.split_ids.iter().map(|id| index.split(id, job));
         let splits = splits.collect::<Result<Vec<_>>>()?;
         let mut sender = Sender {

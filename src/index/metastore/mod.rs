@@ -1,6 +1,7 @@
 //! The metastore: an index's state in SQLite or PostgreSQL.
 
 mod connection;
+mod forks;
 mod migrations;
 mod pool;
 mod postgres;
@@ -15,6 +16,7 @@ use std::time::{Duration, Instant};
 
 pub(super) use connection::Access;
 use connection::Connection;
+pub use forks::{after_fork, before_fork};
 use pool::Pool;
 pub(super) use transaction::{Transaction, from_json, to_json};
 
@@ -174,7 +176,10 @@ impl Metastore {
         let started = Instant::now();
         self.retrier.run(job, || {
             loop {
-                match attempt() {
+                let no_fork = self.file().map(|_| forks::NoFork::enter());
+                let outcome = attempt();
+                drop(no_fork);
+                match outcome {
                     Err(Error::Conflict(_)) if started.elapsed() < LOCK_PATIENCE => {
                         job.sleep(LOCK_POLL)?;
                     }
