@@ -2,7 +2,7 @@
 
 use std::hash::{BuildHasher, Hasher};
 use std::ops::{BitOr, BitXor, Sub};
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, BinaryViewArray, downcast_run_array};
 use arrow::buffer::{Buffer, NullBuffer, ScalarBuffer};
@@ -34,8 +34,6 @@ pub struct Cells {
     layout: Layout,
     nulls: Option<NullBuffer>,
     len: usize,
-    /// Each value's hash, where these cells are a dictionary.
-    hashes: OnceLock<Vec<u64>>,
 }
 
 /// The dictionary of the chunk before. Chunks that share one compare by their keys alone.
@@ -127,7 +125,6 @@ impl Cells {
             layout,
             nulls,
             len: array.len(),
-            hashes: OnceLock::new(),
         })
     }
 
@@ -192,39 +189,39 @@ impl Cells {
         })
     }
 
-    /// Mixes the hash of each row from `start` on into `hashes`.
-    pub fn mix_hashes(&self, start: usize, hashes: &mut [u64]) {
-        let rows = hashes.iter_mut().zip(start..);
+    /// How many rows there are.
+    pub fn num_rows(&self) -> usize {
+        self.len
+    }
+
+    /// Whether the values are maps, which only [`Cells::entries`] reads.
+    pub fn is_map(&self) -> bool {
+        matches!(self.layout, Layout::Map(..))
+    }
+
+    /// The dictionary, where rows are keys into one.
+    pub fn dictionary(&self) -> Option<&Self> {
         match &self.layout {
-            Layout::Keys(width, keys, values) => {
-                let known = values
-                    .hashes
-                    .get_or_init(|| (0..values.len).map(|key| hash(values.get(key))).collect());
-                rows.for_each(|(mixed, row)| {
-                    mix(
-                        mixed,
-                        if self.is_null(row) {
-                            NULL_HASH
-                        } else {
-                            known[word(keys, *width, row) as usize]
-                        },
-                    );
-                });
+            Layout::Keys(_, _, values) => Some(values),
+            _ => None,
+        }
+    }
+
+    /// A row's key into [`Cells::dictionary`].
+    #[inline(always)]
+    pub fn key(&self, row: usize) -> Option<usize> {
+        match &self.layout {
+            Layout::Keys(width, keys, _) if !self.is_null(row) => {
+                Some(word(keys, *width, row) as usize)
             }
-            Layout::Map(..) => rows.for_each(|(mixed, row)| {
-                for (key, value) in self.entries(row) {
-                    mix(mixed, hash(Some(key)));
-                    mix(mixed, hash(Some(value)));
-                }
-            }),
-            _ => rows.for_each(|(mixed, row)| mix(mixed, hash(self.get_plain(row)))),
+            _ => None,
         }
     }
 
     /// Whether two rows hold the same value. Nulls are equal.
     #[inline(always)]
     pub fn same(&self, row: usize, other: &Self, other_row: usize) -> bool {
-        if matches!(self.layout, Layout::Map(..)) {
+        if self.is_map() {
             return self.same_entries(row, other, other_row);
         }
         match (self.get(row), other.get(other_row)) {

@@ -250,6 +250,18 @@ pub struct Words<'a> {
 }
 
 impl Words<'_> {
+    /// The bits in consecutive rows, a chunk at a time.
+    pub fn stretch(&self, rows: Range<usize>) -> impl Iterator<Item = &[u64]> {
+        let chunks = self.chunking.locate(rows.start as u32).0..self.chunks.len();
+        chunks.map_while(move |chunk| {
+            let held = self.chunking.range(chunk);
+            (held.start < rows.end).then(|| {
+                &self.chunks[chunk]
+                    [rows.start.max(held.start) - held.start..rows.end.min(held.end) - held.start]
+            })
+        })
+    }
+
     /// The bits in each of `rows`. The loop is tight so that many cache misses overlap.
     #[inline(always)]
     pub fn gather<T>(&self, rows: &[u32], out: &mut [T], put: impl Fn(u64, u32) -> T) {

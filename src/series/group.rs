@@ -2,19 +2,23 @@
 //!
 //! Scrapes repeat their order, so a row that repeats an earlier one is usually followed by what
 //! followed then. Such stretches are confirmed by comparing whole buffers, as LZ77 does with bytes.
-//! Only the rows between them are hashed, and each hit is compared with its series' first row.
+//! Only the rows between them are looked up: each value gets a code, and each list of codes a number.
 
 use std::ops::Range;
 
 use hashbrown::HashTable;
 use rayon::prelude::*;
 
+use super::cells::mix;
+use super::coded::{Coded, Coder, NULL};
 use super::column::{Chunking, Column};
 use crate::{Job, Result, Table};
 
 /// Rows per step: large enough to pay for a pass over the columns, small enough for the cache.
 const MAX_STEP: usize = 4096;
-/// Confirming fewer rows than this in bulk costs more than hashing them.
+/// Codes per step, for the same reasons.
+const STEP_CODES: usize = 8192;
+/// Confirming fewer rows than this in bulk costs more than looking them up.
 const MIN_STRETCH: usize = 16;
 /// Each thread finds the series again, which pays only over enough rows.
 const MIN_PART_ROWS: usize = 16_384;
@@ -38,19 +42,26 @@ impl Series {
                 .par_iter()
                 .map(|&index| Column::of(table, index, &chunking))
                 .collect::<Result<Vec<_>>>()?;
-            Self::of_columns(&columns.iter().collect::<Vec<_>>(), &chunking, job)
+            Ok(Self::of_columns(&columns.iter().collect::<Vec<_>>(), &chunking, job)?.0)
         })
     }
 
-    /// As [`Series::of`]. Call it inside [`Job::parallel`].
-    pub fn of_columns(columns: &[&Column], chunking: &Chunking, job: &Job) -> Result<Self> {
+    /// As [`Series::of`], and each series' code in each column. Call it inside [`Job::parallel`].
+    pub fn of_columns(
+        columns: &[&Column],
+        chunking: &Chunking,
+        job: &Job,
+    ) -> Result<(Self, Vec<Coded>)> {
         let rows = chunking.rows();
         let mut of_row = vec![0; rows];
         if columns.is_empty() || rows == 0 {
-            return Ok(Self {
-                of_row,
-                first_rows: vec![0; rows.min(1)],
-            });
+            return Ok((
+                Self {
+                    of_row,
+                    first_rows: vec![0; rows.min(1)],
+                },
+                columns.iter().map(|_| Coded::default()).collect(),
+            ));
         }
         let part_rows = rows
             .div_ceil(rayon::current_num_threads())
@@ -64,7 +75,7 @@ impl Series {
         let mut all = parts.remove(0);
         let renumbering = parts
             .into_iter()
-            .map(|part| all.absorb(&part, job))
+            .map(|part| all.absorb(part, job))
             .collect::<Result<Vec<_>>>()?;
         (of_row.par_chunks_mut(part_rows).skip(1).zip(renumbering)).for_each(
             |(numbers, renumbered)| {
@@ -75,30 +86,38 @@ impl Series {
                 });
             },
         );
-        Ok(Self {
-            of_row,
-            first_rows: all.first_rows,
-        })
+        let coded = all
+            .coders
+            .into_par_iter()
+            .enumerate()
+            .map(|(column, coder)| Coded {
+                codes: all
+                    .codes
+                    .chunks_exact(columns.len())
+                    .map(|codes| codes[column])
+                    .collect(),
+                rows: coder.rows,
+            });
+        let coded = coded.collect();
+        Ok((
+            Self {
+                of_row,
+                first_rows: all.first_rows,
+            },
+            coded,
+        ))
     }
-}
-
-/// A row's chunk and its position there.
-type Place = (usize, usize);
-
-/// A row whose hash is known, and the first row with that hash.
-struct Hit {
-    index: usize,
-    row: Place,
-    first: Place,
 }
 
 /// The series that one thread has met.
 struct Known<'a> {
     columns: &'a [&'a Column],
     chunking: &'a Chunking,
-    /// The upper half of a series' hash, and its number.
+    coders: Vec<Coder<'a>>,
+    /// Half of the hash of a series' codes, and its number.
     table: HashTable<(u32, u32)>,
-    hashes: Vec<u64>,
+    /// Each series' codes, one per column.
+    codes: Vec<u32>,
     first_rows: Vec<u32>,
 }
 
@@ -108,19 +127,26 @@ fn spread(short_hash: u32) -> u64 {
 
 impl<'a> Known<'a> {
     fn new(columns: &'a [&'a Column], chunking: &'a Chunking) -> Self {
+        let coders = columns.iter().map(|column| Coder::new(column)).collect();
         Self {
             columns,
             chunking,
+            coders,
             table: HashTable::new(),
-            hashes: Vec::new(),
+            codes: Vec::new(),
             first_rows: Vec::new(),
         }
+    }
+
+    /// How many rows' codes fit the cache.
+    fn most_rows(&self) -> usize {
+        (STEP_CODES / self.columns.len()).max(MIN_STRETCH)
     }
 
     /// Numbers the rows from `start` on.
     fn scan(&mut self, start: usize, numbers: &mut [u32], job: &Job) -> Result<()> {
         let mut last_seen: Vec<u32> = Vec::new();
-        let (mut rows, mut hashes) = (Vec::new(), Vec::new());
+        let (mut codes, width) = (Vec::new(), self.columns.len());
         let (mut done, mut step) = (0, 1);
         while done < numbers.len() {
             job.check()?;
@@ -128,14 +154,15 @@ impl<'a> Known<'a> {
             let count = step
                 .min(numbers.len() - done)
                 .min(self.chunking.range(chunk).len() - offset);
-            hashes.clear();
-            hashes.resize(count, 0);
-            for column in self.columns {
-                column.chunks[chunk].mix_hashes(offset, &mut hashes);
+            codes.resize(count * width, 0);
+            for (column, coder) in self.coders.iter_mut().enumerate() {
+                coder.code_rows(chunk, offset, codes[column..].iter_mut().step_by(width));
             }
-            rows.clear();
-            rows.extend((start + done..start + done + count).map(|row| row as u32));
-            self.look_up(&rows, &hashes, &mut numbers[done..done + count]);
+            self.look_up(
+                (start + done) as u32..,
+                &codes,
+                &mut numbers[done..done + count],
+            );
 
             last_seen.resize(self.first_rows.len(), u32::MAX);
             let mut before = u32::MAX;
@@ -143,7 +170,7 @@ impl<'a> Known<'a> {
                 before = std::mem::replace(&mut last_seen[number as usize], position);
             }
             done += count;
-            step = (step * 2).min(MAX_STEP);
+            step = (step * 2).min(self.most_rows());
             if before == u32::MAX {
                 continue;
             }
@@ -194,100 +221,74 @@ impl<'a> Known<'a> {
         Ok(row - rows.start)
     }
 
-    /// Numbers `rows`, adding the series that are new.
-    fn look_up(&mut self, rows: &[u32], hashes: &[u64], numbers: &mut [u32]) {
-        let mut hits = Vec::with_capacity(rows.len());
-        for (index, (&row, &hash)) in rows.iter().zip(hashes).enumerate() {
-            let short = (hash >> 32) as u32;
-            numbers[index] = match self.table.find(spread(short), |entry| entry.0 == short) {
-                Some(&(_, number)) => {
-                    let first = self.chunking.locate(self.first_rows[number as usize]);
-                    hits.push(Hit {
-                        index,
-                        row: self.chunking.locate(row),
-                        first,
-                    });
-                    number
-                }
-                None => self.add(row, hash),
-            };
-        }
-        let mut collided = Vec::new();
-        for column in self.columns {
-            let differs = |hit: &&Hit| {
-                !column.chunks[hit.row.0].same(hit.row.1, &column.chunks[hit.first.0], hit.first.1)
-            };
-            collided.extend(hits.iter().filter(differs).map(|hit| hit.index));
-        }
-        collided.sort_unstable();
-        collided.dedup();
-        for index in collided {
-            numbers[index] = self.look_up_slowly(rows[index], hashes[index]);
-        }
-    }
-
-    /// Compares with every series of this hash, not only the first.
-    fn look_up_slowly(&mut self, row: u32, hash: u64) -> u32 {
-        let place = self.chunking.locate(row);
-        let found = self
-            .table
-            .find(spread((hash >> 32) as u32), |&(_, number)| {
-                let first = self.chunking.locate(self.first_rows[number as usize]);
-                self.columns.iter().all(|column| {
-                    column.chunks[place.0].same(place.1, &column.chunks[first.0], first.1)
-                })
+    /// Numbers `rows`, whose codes are given row by row, and adds the series that are new.
+    fn look_up(&mut self, rows: impl Iterator<Item = u32>, codes: &[u32], numbers: &mut [u32]) {
+        let width = self.columns.len();
+        // Hashing first keeps the second loop short, so that its cache misses overlap.
+        for (number, codes) in numbers.iter_mut().zip(codes.chunks_exact(width)) {
+            let mut mixed = 0;
+            codes.chunks(2).for_each(|pair| {
+                mix(
+                    &mut mixed,
+                    u64::from(pair[0]) | u64::from(pair[pair.len() - 1]) << 32,
+                )
             });
-        found
-            .map(|entry| entry.1)
-            .unwrap_or_else(|| self.add(row, hash))
+            mix(&mut mixed, 1);
+            *number = (mixed >> 32) as u32;
+        }
+        for ((number, codes), row) in numbers.iter_mut().zip(codes.chunks_exact(width)).zip(rows) {
+            let hash = *number;
+            let is_same = |entry: &(u32, u32)| {
+                entry.0 == hash && self.codes[entry.1 as usize * width..][..width] == *codes
+            };
+            *number = self
+                .table
+                .find(spread(hash), is_same)
+                .map(|entry| entry.1)
+                .unwrap_or_else(|| {
+                    let number = self.first_rows.len() as u32;
+                    self.table
+                        .insert_unique(spread(hash), (hash, number), |entry| spread(entry.0));
+                    self.codes.extend_from_slice(codes);
+                    self.first_rows.push(row);
+                    number
+                });
+        }
     }
 
-    fn add(&mut self, row: u32, hash: u64) -> u32 {
-        let (short, number) = ((hash >> 32) as u32, self.first_rows.len() as u32);
-        self.table
-            .insert_unique(spread(short), (short, number), |entry| spread(entry.0));
-        self.first_rows.push(row);
-        self.hashes.push(hash);
-        number
-    }
-
-    /// Adds another thread's series, and gives their numbers here.
-    fn absorb(&mut self, other: &Self, job: &Job) -> Result<Vec<u32>> {
+    /// Adds a later part's series, and gives their numbers here.
+    fn absorb(&mut self, mut other: Self, job: &Job) -> Result<Vec<u32>> {
+        let (width, step) = (self.columns.len(), self.most_rows());
+        let recoded = self
+            .coders
+            .par_iter_mut()
+            .zip(other.coders)
+            .map(|(ours, theirs)| {
+                theirs
+                    .rows
+                    .iter()
+                    .map(|&row| ours.code_of_row(row))
+                    .collect()
+            });
+        let recoded: Vec<Vec<u32>> = recoded.collect();
+        other
+            .codes
+            .par_chunks_exact_mut(width)
+            .with_min_len(step)
+            .for_each(|codes| {
+                codes.iter_mut().zip(&recoded).for_each(|(code, recoded)| {
+                    *code = recoded.get(*code as usize).copied().unwrap_or(NULL)
+                });
+            });
         let mut numbers = vec![0; other.first_rows.len()];
         let steps = other
             .first_rows
-            .chunks(MAX_STEP)
-            .zip(other.hashes.chunks(MAX_STEP));
-        for ((rows, hashes), numbers) in steps.zip(numbers.chunks_mut(MAX_STEP)) {
+            .chunks(step)
+            .zip(other.codes.chunks(step * width));
+        for ((rows, codes), numbers) in steps.zip(numbers.chunks_mut(step)) {
             job.check()?;
-            self.look_up(rows, hashes, numbers);
+            self.look_up(rows.iter().copied(), codes, numbers);
         }
         Ok(numbers)
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use std::sync::Arc;
-
-    use arrow::array::{ArrayRef, StringArray};
-
-    use super::*;
-
-    #[test]
-    fn rows_whose_hashes_collide_stay_apart() {
-        let values: ArrayRef = Arc::new(StringArray::from(vec![
-            Some("a"),
-            Some("b"),
-            None,
-            Some("b"),
-            Some("a"),
-            Some(""),
-        ]));
-        let column = Column::single(&values).unwrap();
-        let columns = [&column];
-        let mut numbers = [9; 6];
-        Known::new(&columns, &column.chunking).look_up(&[0, 1, 2, 3, 4, 5], &[7; 6], &mut numbers);
-        assert_eq!(numbers, [0, 1, 2, 1, 0, 3]);
     }
 }

@@ -228,7 +228,8 @@ pub fn timeseries_ids(
             .par_iter()
             .map(|&index| Ok((index, Column::of(table, index, &chunking)?)));
         let columns: std::collections::BTreeMap<usize, Column> = columns.collect::<Result<_>>()?;
-        let series = Series::of_columns(&columns.values().collect::<Vec<_>>(), &chunking, job)?;
+        let (series, _) =
+            Series::of_columns(&columns.values().collect::<Vec<_>>(), &chunking, job)?;
         let ids = identity.ids(
             &table.schema,
             |index| &columns[&index],

@@ -4,7 +4,6 @@
 //! keys' ranks; a counting sort then places the rows; and only the keys that vary within a series,
 //! such as the time, are ever compared row by row.
 
-mod coded;
 mod duplicates;
 mod place;
 mod plan;
@@ -18,14 +17,15 @@ use std::sync::Arc;
 
 use rayon::prelude::*;
 
-pub use coded::{Coded, NULL};
 pub use duplicates::Duplicates;
 pub use sorted::{Run, Sorted};
 pub use source::SourceColumn;
 
 use crate::schema::{SortSchema, SortSpec};
+use crate::series::Coded;
 use crate::series::column::Number;
 use crate::{Job, Result, Table};
+use place::Buckets;
 use refine::Key;
 use source::{Purpose, Source};
 
@@ -97,7 +97,7 @@ fn levels<'a>(source: &'a Source, job: &Job) -> Result<Vec<Level<'a>>> {
                 free_bits = 0;
             }
             Some(coded) => {
-                let ranks = coded.ranks(column.flat(), key.descending, job)?;
+                let ranks = ranks(coded, column, key.descending, job)?;
                 let null_rank = ranks.len() as u32;
                 let bits = u32::BITS - null_rank.leading_zeros();
                 if bits >= free_bits {
@@ -118,6 +118,16 @@ fn levels<'a>(source: &'a Source, job: &Job) -> Result<Vec<Level<'a>>> {
         }
     }
     Ok(levels)
+}
+
+/// Each code's place in the order of the values.
+fn ranks(coded: &Coded, column: &SourceColumn, descending: bool, job: &Job) -> Result<Vec<u32>> {
+    let mut sorted = coded.rows.clone();
+    refine::sort(&mut sorted, &[Key::column(column.flat(), descending)], job)?;
+    // Codes ascend with their rows.
+    let mut ranked: Vec<(u32, u32)> = sorted.into_iter().zip(0..).collect();
+    ranked.par_sort_unstable();
+    Ok(ranked.into_iter().map(|(_, rank)| rank).collect())
 }
 
 /// The permutation, and its runs if they come for free.
@@ -156,8 +166,6 @@ fn order(source: &Source, job: &Job) -> Result<(Vec<u32>, Option<Vec<Run>>)> {
         buckets += usize::from(step);
         bucket_of_series[number as usize] = buckets as u32 - 1;
     }
-    let (mut order, ends) = place::place(&source.series.of_row, &bucket_of_series, buckets, job)?;
-
     let rest = levels[leading.len()..].iter().map(|level| match level {
         Level::Series(ranks) => Key::Ranks {
             ranks,
@@ -165,8 +173,13 @@ fn order(source: &Source, job: &Job) -> Result<(Vec<u32>, Option<Vec<Run>>)> {
         },
         Level::Rows(column, descending) => Key::column(column.flat(), *descending),
     });
-    refine::sort_ranges(&mut order, 0, &ends, &rest.collect::<Vec<_>>(), job)?;
-    let runs = (buckets == series.len()).then(|| {
+    let buckets = Buckets {
+        series_of_row: &source.series.of_row,
+        of_series: &bucket_of_series,
+        count: buckets,
+    };
+    let (order, ends) = buckets.sort(&rest.collect::<Vec<_>>(), job)?;
+    let runs = (buckets.count == series.len()).then(|| {
         series
             .iter()
             .zip(ends)

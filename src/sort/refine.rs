@@ -43,11 +43,21 @@ pub fn sort(items: &mut [u32], keys: &[Key<'_>], job: &Job) -> Result<()> {
     sort_with(items, keys, &mut Vec::new(), job)
 }
 
-/// Sorts each range of `items` on its own. `ends` are where they end, counted from `start`.
+/// How a range already lies.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Trend {
+    Sorted,
+    Reversed,
+    Unknown,
+}
+
+/// Sorts each range of `items` on its own. `ends` are where they end, counted from `start`;
+/// `trends` has one for each, or is empty.
 pub fn sort_ranges(
     items: &mut [u32],
     start: u32,
     ends: &[u32],
+    trends: &[Trend],
     keys: &[Key<'_>],
     job: &Job,
 ) -> Result<()> {
@@ -57,18 +67,23 @@ pub fn sort_ranges(
     if items.len() > PARALLEL_ITEMS && ends.len() > 1 {
         job.check()?;
         let (left_ends, right_ends) = ends.split_at(ends.len() / 2);
+        let (left_trends, right_trends) = trends.split_at(trends.len() / 2);
         let middle = left_ends[left_ends.len() - 1];
         let (left, right) = items.split_at_mut((middle - start) as usize);
         let (left, right) = rayon::join(
-            || sort_ranges(left, start, left_ends, keys, job),
-            || sort_ranges(right, middle, right_ends, keys, job),
+            || sort_ranges(left, start, left_ends, left_trends, keys, job),
+            || sort_ranges(right, middle, right_ends, right_trends, keys, job),
         );
         return left.and(right);
     }
     let (mut pairs, mut from) = (Vec::new(), 0);
-    for end in ends {
+    for (number, end) in ends.iter().enumerate() {
         let to = (end - start) as usize;
-        sort_with(&mut items[from..to], keys, &mut pairs, job)?;
+        match trends.get(number) {
+            Some(Trend::Sorted) => {}
+            Some(Trend::Reversed) => items[from..to].reverse(),
+            _ => sort_with(&mut items[from..to], keys, &mut pairs, job)?,
+        }
         from = to;
     }
     Ok(())
@@ -115,7 +130,7 @@ fn sort_with(items: &mut [u32], keys: &[Key<'_>], pairs: &mut Vec<Pair>, job: &J
                 }
                 (Kind::Bytes, _) => {
                     sort_bytes(column, descending, items, pairs, &mut ends, job)?;
-                    return sort_ranges(items, 0, &ends, later, job);
+                    return sort_ranges(items, 0, &ends, &[], later, job);
                 }
             }
         }
@@ -137,7 +152,7 @@ fn sort_with(items: &mut [u32], keys: &[Key<'_>], pairs: &mut Vec<Pair>, job: &J
     ends.extend([pairs.len() as u32, items.len() as u32]);
     ends.dedup();
     ends.retain(|&end| end > 0);
-    sort_ranges(items, 0, &ends, later, job)
+    sort_ranges(items, 0, &ends, &[], later, job)
 }
 
 /// Orders strings by the 8 bytes after what they all share, and compares them whole only on ties.

@@ -7,11 +7,10 @@ use arrow::compute::cast_with_options;
 use arrow::datatypes::{DataType, Field, FieldRef};
 use rayon::prelude::*;
 
-use super::coded::Coded;
 use super::plan;
 use crate::schema::{Binding, Slot, SortSpec, names, types};
 use crate::series::column::{Chunking, Column};
-use crate::series::{Identity, Series};
+use crate::series::{Coded, Identity, Series};
 use crate::{Error, Job, Result, Table};
 
 /// A column of a sorted table, in the order of the input.
@@ -116,7 +115,6 @@ pub struct Source {
 impl Source {
     /// Call it inside [`Job::parallel`].
     pub fn new(table: &Table, spec: &SortSpec, purpose: Purpose, job: &Job) -> Result<Self> {
-        let keys_only = purpose == Purpose::Order;
         let binding = spec.bind(&table.schema)?;
         let mut table = table.clone();
         table.batches.retain(|batch| batch.num_rows() > 0);
@@ -142,7 +140,7 @@ impl Source {
             let field = &columns[*index].field;
             let repeats = matches!(field.data_type(), DataType::Utf8 | DataType::Binary)
                 || field.name() == names::METRIC_TYPE;
-            repeats && !keys_only && !keys.contains(index)
+            repeats && purpose != Purpose::Order && !keys.contains(index)
         });
         let mut candidates: Vec<usize> = (keys.iter().copied().chain(riders))
             .filter(|index| {
@@ -161,7 +159,7 @@ impl Source {
             |index| columns[index].flat(),
             chunking.rows(),
         );
-        let series = Series::of_columns(
+        let (series, coded) = Series::of_columns(
             &chosen
                 .iter()
                 .map(|&index| columns[index].flat())
@@ -170,39 +168,20 @@ impl Source {
             job,
         )?;
 
-        let to_code = chosen.par_iter().filter(|&index| {
-            types::is_sortable(columns[*index].field.data_type())
-                && (!keys_only || keys.contains(index))
-        });
-        let (coded, ids) = rayon::join(
-            || {
-                to_code
-                    .map(|&index| {
-                        Ok((
-                            index,
-                            Coded::new(columns[index].flat(), &series.first_rows, job)?,
-                        ))
-                    })
-                    .collect::<Result<Vec<_>>>()
-            },
-            || {
-                identity.map(|identity| {
-                    identity.ids(
-                        &table.schema,
-                        |index| columns[index].flat(),
-                        &series.first_rows,
-                        job,
-                    )
-                })
-            },
-        );
-        for (index, coded) in coded? {
-            columns[index].per_series = Some(coded);
+        for (index, coded) in chosen.into_iter().zip(coded) {
+            columns[index].per_series =
+                types::is_sortable(columns[index].field.data_type()).then_some(coded);
         }
-        if let Some(ids) = ids {
+        if let Some(identity) = identity {
+            let ids = identity.ids(
+                &table.schema,
+                |index| columns[index].flat(),
+                &series.first_rows,
+                job,
+            )?;
             columns.push(SourceColumn::of_series(
                 names::TIMESERIES_ID,
-                Arc::new(Int64Array::from(ids?)),
+                Arc::new(Int64Array::from(ids)),
             )?);
         }
         Ok(Self {

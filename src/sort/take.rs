@@ -9,8 +9,9 @@ use arrow::compute::{cast_with_options, interleave};
 use arrow::datatypes::{DataType, Field, Schema};
 use rayon::prelude::*;
 
-use super::{Coded, NULL, Sorted};
+use super::Sorted;
 use crate::schema::types::{self, STRICT};
+use crate::series::{Coded, NULL};
 use crate::{Job, Result, Table};
 
 const BATCH_ROWS: usize = 1 << 17;
@@ -176,11 +177,7 @@ impl Sorted {
         let column = &self.columns()[index];
         let of_rows = match column.per_series {
             Some(_) => None,
-            None => Some(Coded::new(
-                column.flat(),
-                &(0..self.source.chunking.rows() as u32).collect::<Vec<_>>(),
-                job,
-            )?),
+            None => Some(Coded::of_rows(column.flat(), job)?),
         };
         let rows = of_rows
             .iter()

@@ -9,8 +9,9 @@ use serde_json::Value;
 
 use super::regex::Prefixes;
 use super::shorten;
+use crate::series::NULL;
 use crate::series::column::{Column, Kind, Number};
-use crate::sort::{NULL, Sorted, SourceColumn};
+use crate::sort::{Sorted, SourceColumn};
 use crate::{Job, Result};
 
 /// Longer strings are shortened in our footer keys.

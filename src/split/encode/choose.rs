@@ -15,6 +15,9 @@ use crate::split::{Effort, Encoding, WriteOptions};
 /// A reader must load a whole dictionary for any one row.
 const MAX_DICTIONARY_BYTES: usize = 64 << 20;
 
+/// About 3 ms of compression.
+const MAX_MEASURED_BYTES: usize = 1 << 20;
+
 /// A chosen encoding.
 pub enum Choice<V> {
     Dictionary(Indexed<V>),
@@ -126,10 +129,20 @@ pub fn choose<V: Value>(
         && dictionary_may_win(values, kind, bytes, options)?
         && let Some(indexed) = whole(values.len() * 3 / 4)
         && V::extra_bytes(&indexed.dictionary) <= MAX_DICTIONARY_BYTES
-        && dictionary_bytes(&indexed, kind, options).map(|(entries, codes)| entries + codes)?
-            < bytes
     {
-        return Ok(Choice::Dictionary(indexed));
+        let (entries, codes) = dictionary_bytes(&indexed, kind, options)?;
+        // A whole page finds more repeats than a stretch of it. Where that is cheap, it is measured.
+        let is_small = 8 * values.len() + V::extra_bytes(values) <= MAX_MEASURED_BYTES;
+        let rival = match entries + codes {
+            estimate if estimate * 2.0 < bytes || estimate > bytes => bytes,
+            _ if is_small => {
+                Sample::of_values(values, encoding, kind, Effort::Smallest).estimate(usual)?
+            }
+            _ => 0.9 * bytes,
+        };
+        if entries + codes < rival {
+            return Ok(Choice::Dictionary(indexed));
+        }
     }
     let wants_large_pages =
         bytes > values.len() as f64 / 16.0 && repeats_from_afar(values, page_rows);

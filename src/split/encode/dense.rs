@@ -7,8 +7,9 @@ use arrow::buffer::BooleanBuffer;
 use rayon::prelude::*;
 
 use super::value::Value;
+use crate::series::NULL;
 use crate::series::column::{Column, Words};
-use crate::sort::{NULL, Sorted, SourceColumn};
+use crate::sort::{Sorted, SourceColumn};
 
 const GATHER_ROWS: usize = 1 << 15;
 

@@ -7,8 +7,8 @@ use foldhash::HashMap;
 use super::bits;
 use super::codec::Raw;
 use super::value::Value;
+use crate::series::NULL;
 use crate::series::column::Kind;
-use crate::sort::NULL;
 
 /// Runs of codes into a dictionary that is sorted by value.
 pub struct Indexed<V> {

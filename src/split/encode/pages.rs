@@ -10,8 +10,8 @@ use super::dense::Dense;
 use super::dictionary::Indexed;
 use super::value::Value;
 use super::{Task, bits};
+use crate::series::NULL;
 use crate::series::column::Kind;
-use crate::sort::NULL;
 use crate::split::{Effort, Encoding};
 use crate::{Error, Result};
 

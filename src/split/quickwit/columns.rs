@@ -6,8 +6,9 @@ use arrow::array::LargeBinaryBuilder;
 use arrow::datatypes::{DataType, Field};
 
 use crate::schema::names;
+use crate::series::NULL;
 use crate::series::column::Number;
-use crate::sort::{NULL, Sorted, SourceColumn};
+use crate::sort::{Sorted, SourceColumn};
 use crate::split::writer::FileColumn;
 use crate::{Error, Result};
 

@@ -1,0 +1,179 @@
+//! A code for each distinct value of a column.
+
+use foldhash::HashMap;
+use hashbrown::HashTable;
+
+use super::cells::{Cells, hash, mix, same_bytes};
+use super::column::Column;
+use crate::{Job, Result};
+
+/// The code of a null.
+pub const NULL: u32 = u32::MAX;
+const UNKNOWN: u32 = NULL - 1;
+
+/// A code for the value of each of some rows, such as the first rows of all series.
+#[derive(Default)]
+pub struct Coded {
+    /// One for each of those rows.
+    pub codes: Vec<u32>,
+    /// For each code, the first row that has its value. They ascend.
+    pub rows: Vec<u32>,
+}
+
+impl Coded {
+    /// Codes every row of a column.
+    pub fn of_rows(column: &Column, job: &Job) -> Result<Self> {
+        let (mut coder, mut codes) = (Coder::new(column), vec![0; column.chunking.rows()]);
+        for chunk in 0..column.chunks.len() {
+            job.check()?;
+            coder.code_rows(chunk, 0, codes[column.chunking.range(chunk)].iter_mut());
+        }
+        Ok(Self {
+            codes,
+            rows: coder.rows,
+        })
+    }
+}
+
+/// Gives equal values equal codes, counting from 0.
+pub(super) struct Coder<'a> {
+    column: &'a Column,
+    /// Values of up to 15 bytes stand in the table itself, so a look-up touches nothing else.
+    short: HashMap<(u64, u64), u32>,
+    long: HashMap<&'a [u8], u32>,
+    last_long: (&'a [u8], u32),
+    /// A map's hash and code.
+    maps: HashTable<(u64, u32)>,
+    /// The Arrow dictionary met last, and the codes of its entries as far as they are known.
+    entries: Option<(&'a Cells, Vec<u32>)>,
+    /// For each code, the first row that has its value.
+    pub rows: Vec<u32>,
+}
+
+impl<'a> Coder<'a> {
+    pub fn new(column: &'a Column) -> Self {
+        Self {
+            column,
+            short: HashMap::default(),
+            long: HashMap::default(),
+            last_long: (&[], NULL),
+            maps: HashTable::new(),
+            entries: None,
+            rows: Vec::new(),
+        }
+    }
+
+    /// Fills `codes` for the rows of `chunk` from `start` on.
+    pub fn code_rows<'c>(
+        &mut self,
+        chunk: usize,
+        start: usize,
+        codes: impl Iterator<Item = &'c mut u32>,
+    ) {
+        let cells = &self.column.chunks[chunk];
+        let first_row = self.column.chunking.range(chunk).start;
+        let rows = codes.zip(start..);
+        if let Some(dictionary) = cells.dictionary() {
+            let known = self
+                .entries
+                .take()
+                .filter(|(last, _)| std::ptr::eq(*last, dictionary));
+            let mut known =
+                known.map_or_else(|| vec![UNKNOWN; dictionary.num_rows()], |(_, codes)| codes);
+            for (code, offset) in rows {
+                *code = cells.key(offset).map_or(NULL, |key| {
+                    if known[key] == UNKNOWN {
+                        known[key] = self.code_of_row((first_row + offset) as u32);
+                    }
+                    known[key]
+                });
+            }
+            self.entries = Some((dictionary, known));
+        } else if cells.is_map() {
+            rows.for_each(|(code, offset)| *code = self.code_of_row((first_row + offset) as u32));
+        } else {
+            rows.for_each(|(code, offset)| {
+                *code = cells
+                    .get(offset)
+                    .map_or(NULL, |value| self.code(value, (first_row + offset) as u32))
+            });
+        }
+    }
+
+    /// The code of any one row.
+    #[inline(never)]
+    pub fn code_of_row(&mut self, row: u32) -> u32 {
+        let Self {
+            column, maps, rows, ..
+        } = self;
+        let (chunk, offset) = column.chunking.locate(row);
+        let cells = &column.chunks[chunk];
+        if !cells.is_map() {
+            return cells
+                .get(offset)
+                .map_or(NULL, |value| self.code(value, row));
+        }
+        let mut mixed = 0;
+        cells
+            .entries(offset)
+            .flat_map(|(key, value)| [key, value])
+            .for_each(|text| mix(&mut mixed, hash(Some(text))));
+        let is_same = |&(other, code): &(u64, u32)| {
+            let (chunk, first) = column.chunking.locate(rows[code as usize]);
+            other == mixed && cells.same(offset, &column.chunks[chunk], first)
+        };
+        let entry = maps.entry(mixed.rotate_left(32), is_same, |entry| {
+            entry.0.rotate_left(32)
+        });
+        entry.or_insert_with(|| (mixed, push(rows, row))).get().1
+    }
+
+    #[inline(always)]
+    fn code(&mut self, value: &'a [u8], row: u32) -> u32 {
+        if let Some(key) = short_key(value) {
+            return match self.short.get(&key) {
+                Some(&code) => code,
+                None => *self.short.entry(key).or_insert(push(&mut self.rows, row)),
+            };
+        }
+        if !same_bytes(self.last_long.0, value) {
+            self.last_long = (
+                value,
+                *self
+                    .long
+                    .entry(value)
+                    .or_insert_with(|| push(&mut self.rows, row)),
+            );
+        }
+        self.last_long.1
+    }
+}
+
+fn push(rows: &mut Vec<u32>, row: u32) -> u32 {
+    rows.push(row);
+    rows.len() as u32 - 1
+}
+
+/// Two words that differ for any two values of up to 15 bytes: their two ends, which may overlap,
+/// and their length in the top byte.
+#[inline(always)]
+fn short_key(value: &[u8]) -> Option<(u64, u64)> {
+    let length = (value.len() as u64) << 56;
+    Some(match value.len() {
+        16.. => return None,
+        8.. => (
+            u64::from_le_bytes(*value.first_chunk()?),
+            u64::from_le_bytes(*value.last_chunk()?) >> 8 | length,
+        ),
+        4.. => (
+            u32::from_le_bytes(*value.first_chunk()?).into(),
+            u64::from(u32::from_le_bytes(*value.last_chunk()?)) | length,
+        ),
+        1.. => (
+            u32::from_le_bytes([value[0], value[value.len() / 2], value[value.len() - 1], 0])
+                .into(),
+            length,
+        ),
+        0 => (0, 0),
+    })
+}
