@@ -170,8 +170,13 @@ impl From<io::Error> for Error {
             match error.kind() {
                 io::ErrorKind::NotFound => Self::NotFound(message),
                 io::ErrorKind::AlreadyExists => Self::AlreadyExists(message),
-                // Decompressors report bad bytes as I/O errors with no OS code.
-                _ if error.raw_os_error().is_none() && error.kind() != io::ErrorKind::WriteZero => {
+                // Decompressors report bad bytes so.
+                io::ErrorKind::InvalidData
+                | io::ErrorKind::InvalidInput
+                | io::ErrorKind::UnexpectedEof
+                | io::ErrorKind::Other
+                    if error.raw_os_error().is_none() =>
+                {
                     Self::Data(message)
                 }
                 _ => Self::Storage(message),

@@ -22,6 +22,15 @@ Data: TypeAlias = ArrowStream | ArrowArray | Mapping[str, Any]
 
 def as_arrow(data: Data) -> pa.Table | pa.RecordBatchReader:
     """A table where the rows are in memory already, else a stream."""
+    converted = _convert(data)
+    # Arrow's C interface would silently cut the name there.
+    for name in converted.schema.names:
+        if "\0" in name:
+            raise DataError(f"the column name {name!r} holds a NUL character; rename the column")
+    return converted
+
+
+def _convert(data: Data) -> pa.Table | pa.RecordBatchReader:
     source: Any = data
     if isinstance(source, pa.Table | pa.RecordBatchReader):
         return source

@@ -1,7 +1,7 @@
 //! One chunk of a column as bytes, whatever its Arrow encoding.
 
 use std::hash::{BuildHasher, Hasher};
-use std::ops::{BitOr, BitXor, Sub};
+use std::ops::{BitOr, BitXor, Range, Sub};
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, BinaryViewArray, downcast_run_array};
@@ -9,6 +9,7 @@ use arrow::buffer::{Buffer, NullBuffer, ScalarBuffer};
 use arrow::compute::cast;
 use arrow::datatypes::{ArrowNativeType, DataType};
 use arrow::util::bit_chunk_iterator::BitChunks;
+use arrow::util::bit_iterator::BitSliceIterator;
 
 use crate::{Error, Result};
 
@@ -187,6 +188,37 @@ impl Cells {
             (offsets[row] as usize..offsets[row + 1] as usize)
                 .filter_map(|entry| children[0].get(entry).zip(children[1].get(entry)))
         })
+    }
+
+    /// Calls `visit` with the position and value of each of `rows` that is not null. Faster than
+    /// [`Cells::get`] on each, most of all where nulls are many.
+    #[inline(always)]
+    pub fn for_each<'a>(&'a self, rows: Range<usize>, mut visit: impl FnMut(usize, &'a [u8])) {
+        let valid = self.nulls.as_ref().map(|nulls| {
+            BitSliceIterator::new(nulls.validity(), nulls.offset() + rows.start, rows.len())
+        });
+        for (start, end) in valid
+            .into_iter()
+            .flatten()
+            .chain(self.nulls.is_none().then_some((0, rows.len())))
+        {
+            let stretch = rows.start + start..rows.start + end;
+            if let Layout::Offsets(offsets, bytes) = &self.layout {
+                let (ends, bytes) = (
+                    offsets[stretch.start..=stretch.end].windows(2),
+                    bytes.as_slice(),
+                );
+                stretch
+                    .zip(ends)
+                    .for_each(|(row, ends)| visit(row, &bytes[ends[0] as usize..ends[1] as usize]));
+            } else {
+                stretch.for_each(|row| {
+                    self.get(row)
+                        .into_iter()
+                        .for_each(|value| visit(row, value))
+                });
+            }
+        }
     }
 
     /// How many rows there are.

@@ -1,5 +1,7 @@
 //! A code for each distinct value of a column.
 
+use std::ops::Range;
+
 use foldhash::HashMap;
 use hashbrown::HashTable;
 
@@ -23,10 +25,11 @@ pub struct Coded {
 impl Coded {
     /// Codes every row of a column.
     pub fn of_rows(column: &Column, job: &Job) -> Result<Self> {
-        let (mut coder, mut codes) = (Coder::new(column), vec![0; column.chunking.rows()]);
+        let (mut coder, mut codes) = (Coder::new(column), vec![NULL; column.chunking.rows()]);
         for chunk in 0..column.chunks.len() {
             job.check()?;
-            coder.code_rows(chunk, 0, codes[column.chunking.range(chunk)].iter_mut());
+            let rows = column.chunking.range(chunk);
+            coder.code_rows(chunk, 0..rows.len(), &mut codes[rows], 1);
         }
         Ok(Self {
             codes,
@@ -63,16 +66,17 @@ impl<'a> Coder<'a> {
         }
     }
 
-    /// Fills `codes` for the rows of `chunk` from `start` on.
-    pub fn code_rows<'c>(
+    /// Codes `rows` of `chunk`, into every `stride`th of `codes`. Those of nulls are left as they are.
+    pub fn code_rows(
         &mut self,
         chunk: usize,
-        start: usize,
-        codes: impl Iterator<Item = &'c mut u32>,
+        rows: Range<usize>,
+        codes: &mut [u32],
+        stride: usize,
     ) {
         let cells = &self.column.chunks[chunk];
-        let first_row = self.column.chunking.range(chunk).start;
-        let rows = codes.zip(start..);
+        let (first_row, start) = (self.column.chunking.range(chunk).start, rows.start);
+        let mut put = |offset: usize, code| codes[(offset - start) * stride] = code;
         if let Some(dictionary) = cells.dictionary() {
             let known = self
                 .entries
@@ -80,23 +84,21 @@ impl<'a> Coder<'a> {
                 .filter(|(last, _)| std::ptr::eq(*last, dictionary));
             let mut known =
                 known.map_or_else(|| vec![UNKNOWN; dictionary.num_rows()], |(_, codes)| codes);
-            for (code, offset) in rows {
-                *code = cells.key(offset).map_or(NULL, |key| {
-                    if known[key] == UNKNOWN {
-                        known[key] = self.code_of_row((first_row + offset) as u32);
-                    }
-                    known[key]
-                });
+            for (offset, key) in rows.filter_map(|offset| Some((offset, cells.key(offset)?))) {
+                if known[key] == UNKNOWN {
+                    known[key] = self.code_of_row((first_row + offset) as u32);
+                }
+                put(offset, known[key]);
             }
             self.entries = Some((dictionary, known));
         } else if cells.is_map() {
-            rows.for_each(|(code, offset)| *code = self.code_of_row((first_row + offset) as u32));
+            rows.for_each(|offset| put(offset, self.code_of_row((first_row + offset) as u32)));
         } else {
-            rows.for_each(|(code, offset)| {
-                *code = cells
-                    .get(offset)
-                    .map_or(NULL, |value| self.code(value, (first_row + offset) as u32))
-            });
+            cells.for_each(
+                rows,
+                #[inline(always)]
+                |offset, value| put(offset, self.code(value, (first_row + offset) as u32)),
+            );
         }
     }
 

@@ -109,6 +109,34 @@ impl Number {
         }
     }
 
+    /// The bits of the least and the greatest of `values`.
+    pub fn extremes(self, values: &[u64]) -> Option<(u64, u64)> {
+        fn by(values: &[u64], key: impl Fn(u64) -> u64) -> Option<(u64, u64)> {
+            let first = (key(*values.first()?), values[0]);
+            let (mut least, mut greatest) = (first, first);
+            // Most blocks hold no new extreme, and finding that out takes no branch per value.
+            for block in values.chunks(64) {
+                let (low, high) = block
+                    .iter()
+                    .fold((least.0, greatest.0), |(low, high), &bits| {
+                        (low.min(key(bits)), high.max(key(bits)))
+                    });
+                for (extreme, found) in [(&mut least, low), (&mut greatest, high)] {
+                    if extreme.0 != found {
+                        *extreme = (found, *block.iter().find(|&&bits| key(bits) == found)?);
+                    }
+                }
+            }
+            Some((least.1, greatest.1))
+        }
+        // Each arm is compiled with its own type known.
+        match self {
+            Self::Signed(_) => by(values, |bits| Self::Signed(8).key(bits)),
+            Self::Float(8) => by(values, |bits| Self::Float(8).key(bits)),
+            _ => by(values, |bits| self.key(bits)),
+        }
+    }
+
     /// An integer that orders as the value does. Floats are in IEEE total order, except that all
     /// NaNs give `u64::MAX`.
     #[inline(always)]

@@ -86,19 +86,22 @@ impl Series {
                 });
             },
         );
-        let coded = all
-            .coders
-            .into_par_iter()
-            .enumerate()
-            .map(|(column, coder)| Coded {
-                codes: all
+        let coded = all.coders.into_iter().map(|coder| Coded {
+            codes: Vec::with_capacity(all.first_rows.len()),
+            rows: coder.rows,
+        });
+        let mut coded: Vec<Coded> = coded.collect();
+        // From series by series to column by column, in blocks that fit the cache.
+        for block in all
+            .codes
+            .chunks(MAX_STEP.min(8 * STEP_CODES / columns.len() + 1) * columns.len())
+        {
+            for (column, coded) in coded.iter_mut().enumerate() {
+                coded
                     .codes
-                    .chunks_exact(columns.len())
-                    .map(|codes| codes[column])
-                    .collect(),
-                rows: coder.rows,
-            });
-        let coded = coded.collect();
+                    .extend(block.chunks_exact(columns.len()).map(|codes| codes[column]));
+            }
+        }
         Ok((
             Self {
                 of_row,
@@ -154,9 +157,10 @@ impl<'a> Known<'a> {
             let count = step
                 .min(numbers.len() - done)
                 .min(self.chunking.range(chunk).len() - offset);
-            codes.resize(count * width, 0);
+            codes.clear();
+            codes.resize(count * width, NULL);
             for (column, coder) in self.coders.iter_mut().enumerate() {
-                coder.code_rows(chunk, offset, codes[column..].iter_mut().step_by(width));
+                coder.code_rows(chunk, offset..offset + count, &mut codes[column..], width);
             }
             self.look_up(
                 (start + done) as u32..,

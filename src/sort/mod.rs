@@ -11,6 +11,8 @@ mod refine;
 mod sorted;
 mod source;
 mod take;
+#[cfg(test)]
+mod tests;
 mod windows;
 
 use std::sync::Arc;

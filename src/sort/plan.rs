@@ -10,8 +10,8 @@ use crate::series::cells::{hash, mix};
 use crate::series::column::Column;
 
 /// In a sample of `4 * sqrt(rows)`, series of `n` rows give about `8 * (n - 1)` equal pairs.
-/// This many stand for series of 3 to 4 rows; shorter ones do not repay finding them.
-const MIN_PAIRS: usize = 20;
+/// This many stand for series of about 12 rows; shorter ones do not repay finding them.
+const MIN_PAIRS: usize = 90;
 
 /// Those of `candidates`, taken in turn, that still leave long series beside the `required` columns.
 pub fn series_columns<'a>(

@@ -94,11 +94,10 @@ impl Bounds {
             (Kind::Number(number), Some(words)) => {
                 let mut bits = vec![0; rows.len()];
                 words.gather(rows, &mut bits, |bits, _| bits);
-                extreme_rows(
-                    bits.into_iter()
-                        .map(|bits| number.key(bits))
-                        .zip(rows.iter().copied()),
-                )
+                let row_of = |found| rows[bits.iter().position(|&bits| bits == found).unwrap_or(0)];
+                number
+                    .extremes(&bits)
+                    .map(|(min, max)| (row_of(min), row_of(max)))
             }
             (Kind::Number(number), None) => {
                 extreme_rows(values.map(|(value, row)| (number.key(number.bits(value)), row)))

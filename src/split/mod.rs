@@ -23,3 +23,4 @@ pub use options::{Codec, Effort, Encoding, WriteOptions};
 pub use verify::verify;
 pub use write::{Destination, encode};
 use writer::SplitWriter;
+pub use writer::page_rows;

@@ -46,6 +46,9 @@ pub enum Encoding {
     Dictionary,
     /// DELTA_BINARY_PACKED for integers and times, DELTA_BYTE_ARRAY for strings.
     Delta,
+    /// DELTA_BINARY_PACKED in whole bytes, among which zstd can find repeats. Only trials choose it.
+    #[serde(skip)]
+    DeltaBytes,
     /// DELTA_LENGTH_BYTE_ARRAY, for strings.
     DeltaLength,
     /// BYTE_STREAM_SPLIT, for numbers.

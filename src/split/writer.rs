@@ -1,5 +1,7 @@
 //! The one writer: sorted rows in, a Parquet file with our footer out.
 
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
 use std::io::Write;
 use std::ops::Range;
 use std::sync::Arc;
@@ -23,6 +25,8 @@ const ARCHIVE_ROW_GROUP_ROWS: usize = 1 << 23;
 const ARCHIVE_PAGE_ROWS: usize = 1 << 20;
 /// Smaller pages compress badly; larger ones make a selective read fetch too much.
 const PAGE_ROWS: Range<usize> = 1 << 16..1 << 17;
+/// Several, since building a dictionary takes one thread; few, since each is held until written.
+const MAX_GROUPS_AT_ONCE: usize = 4;
 /// Parquet counts a file's row groups in 16 bits.
 const MAX_ROW_GROUPS: usize = i16::MAX as usize;
 
@@ -45,6 +49,14 @@ struct Plan {
     columns: Vec<FileColumn>,
     options: WriteOptions,
     page_rows: usize,
+}
+
+/// The usual rows of a page, in a split of `total_rows`.
+pub fn page_rows(total_rows: usize, options: &WriteOptions) -> usize {
+    options.page_rows.unwrap_or(match options.effort {
+        Effort::Default => (total_rows / 48).clamp(PAGE_ROWS.start, PAGE_ROWS.end),
+        Effort::Smallest => ARCHIVE_PAGE_ROWS,
+    })
 }
 
 /// The most rows in a row group.
@@ -119,10 +131,7 @@ impl<'a> SplitWriter<'a> {
             .set_sorting_columns(Some(sorting).filter(|sorting| !sorting.is_empty()))
             .build();
         add_encoded_arrow_schema_to_metadata(&schema, &mut properties);
-        let page_rows = options.page_rows.unwrap_or(match options.effort {
-            Effort::Default => (total_rows / 48).clamp(PAGE_ROWS.start, PAGE_ROWS.end),
-            Effort::Smallest => ARCHIVE_PAGE_ROWS,
-        });
+        let page_rows = page_rows(total_rows, options);
         Ok(Self {
             file: SerializedFileWriter::new(sink, parquet.root_schema_ptr(), Arc::new(properties))?,
             plan: Plan {
@@ -161,25 +170,33 @@ impl<'a> SplitWriter<'a> {
         if let Some(quickwit) = quickwit {
             quickwit.add(rows)?;
         }
-        let mut append = |chunks: Vec<Chunk>| {
-            let mut group = file.next_row_group()?;
-            chunks
-                .into_iter()
-                .try_for_each(|chunk| chunk.append_to(&mut group))?;
-            Ok::<_, Error>(group.close().map(drop)?)
+        let mut append = |groups: Vec<Vec<Chunk>>| {
+            groups.into_iter().try_for_each(|chunks| {
+                let mut group = file.next_row_group()?;
+                chunks
+                    .into_iter()
+                    .try_for_each(|chunk| chunk.append_to(&mut group))?;
+                Ok(group.close().map(drop)?)
+            })
+        };
+        let starts: Vec<usize> = (0..total).step_by(group_rows).collect();
+        let encode = |&start: &usize| {
+            plan.encode(
+                &rows.slice(start..total.min(start.saturating_add(group_rows))),
+                job,
+            )
         };
         job.parallel(|| {
-            // While a row group is encoded, the one before is written; first, the summary is made.
+            // While some row groups are encoded, those before are written; first, the summary is made.
             let mut encoded = None;
-            for start in (0..total).step_by(group_rows) {
-                let group = rows.slice(start..total.min(start.saturating_add(group_rows)));
+            for starts in starts.chunks(rayon::current_num_threads().clamp(2, MAX_GROUPS_AT_ONCE)) {
                 let before = encoded.take();
-                let (chunks, written) = rayon::join(
-                    || plan.encode(&group, job),
+                let (groups, written) = rayon::join(
+                    || starts.par_iter().map(encode).collect::<Result<Vec<_>>>(),
                     || before.map_or_else(|| summary.add(rows, job), &mut append),
                 );
                 written?;
-                encoded = Some(chunks?);
+                encoded = Some(groups?);
             }
             encoded.map_or(Ok(()), &mut append)
         })
@@ -210,37 +227,54 @@ impl<'a> SplitWriter<'a> {
 impl Plan {
     fn encode(&self, rows: &Sorted, job: &Job) -> Result<Vec<Chunk>> {
         let keys = &rows.slots()[..rows.spec().schema.sort_columns().len()];
-        let chunks = self
+        let mut columns: Vec<_> = self
             .columns
-            .par_iter()
+            .iter()
             .zip(footer::leaves(&self.parquet))
-            .with_max_len(1)
-            .map(|((field, position), leaves)| {
-                let added;
-                let column = match position {
-                    Some(position) => &rows.columns()[*position],
-                    None => {
-                        added = quickwit::sorted_series(rows)?;
-                        &added
-                    }
-                };
-                let task = Task {
-                    rows,
-                    column,
-                    position: *position,
-                    field,
-                    leaves: &self.parquet.columns()[leaves],
-                    is_key: position.is_some() && keys.contains(position),
-                    page_rows: self.page_rows,
-                    options: &self.options,
-                    job,
-                };
-                task.run()
-                    .map_err(|error| error.context(format!("column \"{}\"", field.name())))
-            });
+            .enumerate()
+            .collect();
+        // The heaviest go first, so that no thread is left alone with one at the end.
+        columns.sort_by_cached_key(|(_, ((_, position), _))| {
+            let column = position
+                .map(|position| &rows.columns()[position])
+                .filter(|column| column.per_series.is_none());
+            Reverse(
+                column
+                    .and_then(|column| column.chunks.first())
+                    .map_or(0, |chunk| chunk.get_buffer_memory_size()),
+            )
+        });
+        let chunks =
+            columns
+                .into_iter()
+                .par_bridge()
+                .map(|(number, ((field, position), leaves))| {
+                    let added;
+                    let column = match position {
+                        Some(position) => &rows.columns()[*position],
+                        None => {
+                            added = quickwit::sorted_series(rows)?;
+                            &added
+                        }
+                    };
+                    let task = Task {
+                        rows,
+                        column,
+                        position: *position,
+                        field,
+                        leaves: &self.parquet.columns()[leaves],
+                        is_key: position.is_some() && keys.contains(position),
+                        page_rows: self.page_rows,
+                        options: &self.options,
+                        job,
+                    };
+                    task.run()
+                        .map(|chunks| (number, chunks))
+                        .map_err(|error| error.context(format!("column \"{}\"", field.name())))
+                });
         Ok(chunks
-            .collect::<Result<Vec<_>>>()?
-            .into_iter()
+            .collect::<Result<BTreeMap<_, _>>>()?
+            .into_values()
             .flatten()
             .collect())
     }

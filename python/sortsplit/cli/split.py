@@ -126,9 +126,10 @@ def demo(path: str, overwrite: bool) -> None:
     split = _split.write_split(table, path, METRICS, overwrite=overwrite)
     unsorted = pa.BufferOutputStream()
     pq.write_table(table, unsorted, compression="zstd", compression_level=3)
+    baseline = unsorted.tell()
     click.echo(
-        f"{split}\n\npyarrow writes the same rows, unsorted at zstd 3, in "
-        f"{size_text(unsorted.tell())}; the split saves {1 - split.size_bytes / unsorted.tell():.0%}."
+        f"{split}\n\npyarrow writes the same rows, unsorted at zstd 3, in {size_text(baseline)}; "
+        f"the split saves {1 - split.size_bytes / baseline:.0%}."
     )
 
 

@@ -3,6 +3,8 @@
 use prost::encoding::encode_varint;
 
 const DELTA_BLOCK: usize = 128;
+/// Long, since each block's header interrupts a match.
+const WHOLE_BYTES_BLOCK: usize = 4096;
 const DELTA_MINIBLOCK: usize = 32;
 
 /// Appends the low `width` bits of each value, least significant first. Their count is a multiple of 8.
@@ -33,7 +35,8 @@ pub fn hybrid(runs: impl Iterator<Item = (u32, u32)>, width: u32, min_run: u32, 
         if !literals.is_empty() {
             literals.resize(literals.len().next_multiple_of(8), 0);
             encode_varint((literals.len() as u64 / 8) << 1 | 1, out);
-            pack(literals.drain(..).map(u64::from), width, out);
+            pack(literals.iter().map(|&value| value.into()), width, out);
+            literals.clear();
         }
     };
     for (value, length) in runs {
@@ -53,18 +56,93 @@ pub fn hybrid(runs: impl Iterator<Item = (u32, u32)>, width: u32, min_run: u32, 
     flush(&mut literals, out);
 }
 
-/// Joins neighbouring runs of one value.
-pub fn joined<T: Copy + PartialEq>(
-    runs: impl Iterator<Item = (T, u32)>,
-) -> impl Iterator<Item = (T, u32)> {
-    let mut runs = runs.peekable();
-    std::iter::from_fn(move || {
-        let (value, mut length) = runs.next()?;
-        while let Some((_, more)) = runs.next_if(|next| next.0 == value) {
-            length += more;
+/// The same from single values of `width` whole bytes. Only runs of whole groups are looked for.
+pub fn hybrid_of_values(values: &[u32], width: usize, out: &mut Vec<u8>) {
+    const MIN_RUN_GROUPS: usize = 6;
+    let literals = |values: &[u32], out: &mut Vec<u8>| {
+        if !values.is_empty() {
+            encode_varint((values.len().div_ceil(8) as u64) << 1 | 1, out);
+            match width {
+                1 => out.extend(values.iter().map(|&value| value as u8)),
+                2 => out.extend(
+                    values
+                        .iter()
+                        .flat_map(|&value| (value as u16).to_le_bytes()),
+                ),
+                _ => values
+                    .iter()
+                    .for_each(|value| out.extend_from_slice(&value.to_le_bytes()[..width])),
+            }
+            out.resize(out.len() + values.len().wrapping_neg() % 8 * width, 0);
         }
-        Some((value, length))
-    })
+    };
+    let (groups, _) = values.as_chunks::<8>();
+    let (mut written, mut at) = (0, 0);
+    while let Some(group) = groups.get(at) {
+        let length = groups[at..]
+            .iter()
+            .take_while(|other| **other == [group[0]; 8])
+            .count();
+        if length >= MIN_RUN_GROUPS {
+            literals(&values[written..8 * at], out);
+            encode_varint((8 * length as u64) << 1, out);
+            out.extend_from_slice(&group[0].to_le_bytes()[..width]);
+            written = 8 * (at + length);
+        }
+        at += length.max(1);
+    }
+    literals(&values[written..], out);
+}
+
+/// Joins neighbouring runs of one value.
+pub fn joined(runs: impl Iterator<Item = (u32, u32)>) -> Vec<(u32, u32)> {
+    // Whether a run continues is hard to predict, so this does not branch on it.
+    let mut joined: Vec<(u32, u32)> = runs.collect();
+    let Some(mut open) = joined.first().map(|run| (run.0, 0)) else {
+        return joined;
+    };
+    let mut last = 0;
+    for at in 0..joined.len() {
+        let run = joined[at];
+        let continues = run.0 == open.0;
+        last += usize::from(!continues);
+        open = (run.0, run.1 + open.1 * u32::from(continues));
+        joined[last] = open;
+    }
+    joined.truncate(last + 1);
+    joined.shrink_to_fit();
+    joined
+}
+
+/// BYTE_STREAM_SPLIT: the first byte of every value, then the second, up to `width`.
+pub fn byte_streams(values: &[u64], width: usize, out: &mut Vec<u8>) {
+    let (start, count) = (out.len(), values.len());
+    out.resize(start + width * count, 0);
+    let streams = &mut out[start..];
+    let (blocks, rest) = values.as_chunks::<8>();
+    for (number, block) in blocks.iter().enumerate() {
+        // Transposes 8 by 8 bytes, by swapping ever smaller squares across the diagonal.
+        let mut block = *block;
+        for (step, mask) in [
+            (4, 0x0000_0000_ffff_ffff_u64),
+            (2, 0x0000_ffff_0000_ffff),
+            (1, 0x00ff_00ff_00ff_00ff),
+        ] {
+            for row in 0..8 {
+                if row & step == 0 {
+                    let swapped = (block[row] >> (8 * step) ^ block[row + step]) & mask;
+                    block[row] ^= swapped << (8 * step);
+                    block[row + step] ^= swapped;
+                }
+            }
+        }
+        for (byte, word) in block.iter().enumerate().take(width) {
+            streams[byte * count + 8 * number..][..8].copy_from_slice(&word.to_le_bytes());
+        }
+    }
+    for (value, at) in rest.iter().zip(count - rest.len()..) {
+        (0..width).for_each(|byte| streams[byte * count + at] = value.to_le_bytes()[byte]);
+    }
 }
 
 /// DELTA_BINARY_PACKED, of integers that are `width` (4 or 8) bytes wide. Differences wrap.
@@ -73,45 +151,52 @@ pub fn joined<T: Copy + PartialEq>(
 /// header: block size, miniblocks per block, count, first value
 /// block:  least difference, a bit width per miniblock, the miniblocks of what each exceeds it by
 /// ```
-pub fn delta(values: &[u64], width: usize, out: &mut Vec<u8>) {
+///
+/// With `whole_bytes`, widths are rounded up and all blocks share one least difference. Equal
+/// sequences of values then give equal bytes, wherever they stand.
+pub fn delta(values: &[u64], width: usize, whole_bytes: bool, out: &mut Vec<u8>) {
     let unused = 64 - 8 * width as u32;
     let signed = |bits: u64| (bits << unused) as i64 >> unused;
     let zigzag = |value: i64| ((value << 1) ^ (value >> 63)) as u64;
-    for number in [DELTA_BLOCK, DELTA_BLOCK / DELTA_MINIBLOCK, values.len()] {
+    let block = if whole_bytes {
+        WHOLE_BYTES_BLOCK
+    } else {
+        DELTA_BLOCK
+    };
+    for number in [block, block / DELTA_MINIBLOCK, values.len()] {
         encode_varint(number as u64, out);
     }
     encode_varint(zigzag(signed(values.first().copied().unwrap_or(0))), out);
-    for (after, before) in values
-        .get(1..)
-        .unwrap_or_default()
-        .chunks(DELTA_BLOCK)
-        .zip(values.chunks(DELTA_BLOCK))
-    {
-        let differences = after
-            .iter()
-            .zip(before)
-            .map(|(after, before)| signed(after.wrapping_sub(*before)));
-        let least = differences.clone().min().unwrap_or(0);
-        let mut excess = [0; DELTA_BLOCK];
-        excess
-            .iter_mut()
-            .zip(differences)
-            .for_each(|(slot, difference)| *slot = difference.wrapping_sub(least) as u64);
-        let bits = |miniblock: &[u64]| {
-            u64::BITS
+    let afters = values.get(1..).unwrap_or_default();
+    let difference = |(after, before): (&u64, &u64)| signed(after.wrapping_sub(*before));
+    let shared_least = whole_bytes
+        .then(|| afters.iter().zip(values).map(difference).min())
+        .flatten();
+    let mut excess = Vec::with_capacity(block);
+    for (after, before) in afters.chunks(block).zip(values.chunks(block)) {
+        let differences = after.iter().zip(before).map(difference);
+        let least = shared_least
+            .or_else(|| differences.clone().min())
+            .unwrap_or(0);
+        excess.clear();
+        excess.extend(differences.map(|difference| difference.wrapping_sub(least) as u64));
+        excess.resize(block, 0);
+        let (miniblocks, _) = excess.as_chunks::<DELTA_MINIBLOCK>();
+        encode_varint(zigzag(least), out);
+        let widths_at = out.len();
+        out.extend(miniblocks.iter().map(|miniblock| {
+            let bits = u64::BITS
                 - miniblock
                     .iter()
                     .fold(0, |all, value| all | value)
-                    .leading_zeros()
-        };
-        encode_varint(zigzag(least), out);
-        let widths_at = out.len();
-        out.extend(
-            excess
-                .chunks(DELTA_MINIBLOCK)
-                .map(|miniblock| bits(miniblock) as u8),
-        );
-        for (number, miniblock) in excess.chunks(DELTA_MINIBLOCK).enumerate() {
+                    .leading_zeros();
+            (if whole_bytes {
+                bits.next_multiple_of(8)
+            } else {
+                bits
+            }) as u8
+        }));
+        for (number, miniblock) in miniblocks.iter().enumerate() {
             if let width @ 1.. = out[widths_at + number] {
                 pack(miniblock.iter().copied(), width.into(), out);
             }

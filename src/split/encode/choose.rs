@@ -5,22 +5,27 @@ use std::ops::Range;
 use foldhash::HashSet;
 
 use super::codec::{Compressor, Raw};
-use super::dense::Dense;
-use super::dictionary::Indexed;
+
+use super::Task;
+use super::dictionary::CodedValues;
 use super::value::Value;
 use crate::Result;
 use crate::series::column::Kind;
 use crate::split::{Effort, Encoding, WriteOptions};
+use arrow::datatypes::DataType;
 
 /// A reader must load a whole dictionary for any one row.
-const MAX_DICTIONARY_BYTES: usize = 64 << 20;
+pub const MAX_DICTIONARY_BYTES: usize = 64 << 20;
 
+const MAX_SAMPLE_BYTES: usize = 1 << 19;
+/// Fewer strings than this gain little from a delta encoding, which pyarrow cannot read into a dictionary.
+const MIN_DELTA_STRINGS: usize = 256;
 /// About 3 ms of compression.
-const MAX_MEASURED_BYTES: usize = 1 << 20;
+const MAX_MEASURED_NUMBERS: usize = 1 << 17;
 
 /// A chosen encoding.
 pub enum Choice<V> {
-    Dictionary(Indexed<V>),
+    Dictionary(CodedValues<V>),
     Values {
         encoding: Encoding,
         compressor: Compressor,
@@ -30,17 +35,28 @@ pub enum Choice<V> {
 }
 
 /// A few evenly spread stretches of `len` values. Stretches, because single values hide runs and repeats.
-fn stretches(len: usize, effort: Effort) -> Vec<Range<usize>> {
+fn stretches(len: usize, value_bytes: usize, effort: Effort) -> Vec<Range<usize>> {
+    let affordable = MAX_SAMPLE_BYTES / value_bytes;
     let total = match effort {
-        Effort::Default => (len / 32).max((len / 8).min(8192)).max(1024).min(len),
+        Effort::Default => (len / 32)
+            .max((len / 8).min(8192))
+            .max(1024)
+            .min(affordable.max(16))
+            .min(len),
         Effort::Smallest => len,
     };
     let count = match effort {
-        Effort::Default => (total / 2048).clamp(1, 4),
+        Effort::Default => (total / 2048).max(len / 32_768).clamp(1, 4),
         Effort::Smallest => total.div_ceil(1 << 20).max(1),
     };
     let starts = (0..count).map(|number| number * len / count + (len - total) / count / 2);
     starts.map(|start| start..start + total / count).collect()
+}
+
+/// About how many bytes a value takes.
+fn value_bytes<V: Value>(values: &[V]) -> usize {
+    let head = &values[..values.len().min(256)];
+    8 + V::extra_bytes(head) / head.len().max(1)
 }
 
 /// Trial pages, and how many times as much they stand for.
@@ -50,8 +66,13 @@ pub struct Sample {
 }
 
 impl Sample {
-    fn new(len: usize, effort: Effort, encode: impl Fn(Range<usize>, &mut Raw)) -> Self {
-        let stretches = stretches(len, effort);
+    fn new(
+        len: usize,
+        value_bytes: usize,
+        effort: Effort,
+        encode: impl Fn(Range<usize>, &mut Raw),
+    ) -> Self {
+        let stretches = stretches(len, value_bytes, effort);
         let scale = len as f64 / stretches.iter().map(Range::len).sum::<usize>().max(1) as f64;
         let pages = stretches.into_iter().map(|stretch| {
             let mut page = Raw::default();
@@ -70,15 +91,12 @@ impl Sample {
         kind: Kind,
         effort: Effort,
     ) -> Self {
-        Self::new(values.len(), effort, |stretch, page| {
-            V::encode(&values[stretch], encoding, kind, page)
-        })
-    }
-
-    fn of_codes<V: Value>(indexed: &Indexed<V>, effort: Effort) -> Self {
-        Self::new(indexed.runs.len(), effort, |stretch, page| {
-            indexed.encode_codes(&indexed.runs[stretch], page)
-        })
+        Self::new(
+            values.len(),
+            value_bytes(values),
+            effort,
+            |stretch, page| V::encode(&values[stretch], encoding, kind, page),
+        )
     }
 
     fn estimate(&self, compressor: Compressor) -> Result<f64> {
@@ -86,32 +104,29 @@ impl Sample {
     }
 }
 
-pub fn choose<V: Value>(
-    dense: &Dense<V>,
-    kind: Kind,
-    fixed: Option<Encoding>,
-    page_rows: usize,
-    options: &WriteOptions,
-) -> Result<Choice<V>> {
-    let (values, usual, effort) = (
-        &dense.values[..],
-        Compressor::usual(options),
-        options.effort,
-    );
-    let whole = |most| Indexed::new(dense.runs(), |value| value, kind, most);
+pub fn choose<V: Value>(values: &[V], task: &Task<'_>) -> Result<Choice<V>> {
+    let (kind, fixed, options) = (task.column.flat().kind, task.fixed(), task.options);
+    let usual = Compressor::usual(options);
     if fixed == Some(Encoding::Dictionary)
-        && let Some(indexed) = whole(usize::MAX)
+        && let Some(coded) = CodedValues::new(values, usize::MAX)
     {
-        return Ok(Choice::Dictionary(indexed));
+        return Ok(Choice::Dictionary(coded.ordered(kind)));
     }
     let mut best: Option<(f64, Encoding, Sample)> = None;
-    let candidates = if values.is_empty() {
-        &[]
-    } else {
-        V::candidates(kind)
+    let repeats = kind != Kind::Bytes && repeats_from_afar(values, task.page_rows);
+    let read_as_dictionary = matches!(task.field.data_type(), DataType::Dictionary(..));
+    let mut candidates = match fixed {
+        Some(fixed) => vec![fixed],
+        None if values.is_empty() => Vec::new(),
+        None if kind == Kind::Bytes && (read_as_dictionary || values.len() < MIN_DELTA_STRINGS) => {
+            vec![Encoding::Plain]
+        }
+        None => V::candidates(kind).to_vec(),
     };
-    for &encoding in fixed.as_ref().map_or(candidates, std::slice::from_ref) {
-        let sample = Sample::of_values(values, encoding, kind, effort);
+    // Packed bits hide such repeats, and a sample is too short to show what that costs.
+    candidates.retain(|&encoding| fixed.is_some() || !repeats || encoding != Encoding::Delta);
+    for encoding in candidates {
+        let sample = Sample::of_values(values, encoding, kind, options.effort);
         let bytes = sample.estimate(usual)?;
         // Earlier candidates are faster to compress, so a later one has to win clearly.
         if best.as_ref().is_none_or(|best| bytes < 0.98 * best.0) {
@@ -126,26 +141,12 @@ pub fn choose<V: Value>(
         });
     };
     if fixed.is_none()
-        && dictionary_may_win(values, kind, bytes, options)?
-        && let Some(indexed) = whole(values.len() * 3 / 4)
-        && V::extra_bytes(&indexed.dictionary) <= MAX_DICTIONARY_BYTES
+        && (!repeats || values.len() <= MAX_MEASURED_NUMBERS)
+        && let Some(coded) = smaller_dictionary(values, kind, (encoding, bytes), options)?
     {
-        let (entries, codes) = dictionary_bytes(&indexed, kind, options)?;
-        // A whole page finds more repeats than a stretch of it. Where that is cheap, it is measured.
-        let is_small = 8 * values.len() + V::extra_bytes(values) <= MAX_MEASURED_BYTES;
-        let rival = match entries + codes {
-            estimate if estimate * 2.0 < bytes || estimate > bytes => bytes,
-            _ if is_small => {
-                Sample::of_values(values, encoding, kind, Effort::Smallest).estimate(usual)?
-            }
-            _ => 0.9 * bytes,
-        };
-        if entries + codes < rival {
-            return Ok(Choice::Dictionary(indexed));
-        }
+        return Ok(Choice::Dictionary(coded));
     }
-    let wants_large_pages =
-        bytes > values.len() as f64 / 16.0 && repeats_from_afar(values, page_rows);
+    let wants_large_pages = repeats && bytes > values.len() as f64 / 16.0;
     // The search for long matches alone forgets too soon for large pages.
     let compressor = Compressor::tuned(
         options,
@@ -164,39 +165,65 @@ pub fn choose<V: Value>(
 
 /// The estimated bytes of a dictionary's entries, and of its codes.
 fn dictionary_bytes<V: Value>(
-    indexed: &Indexed<V>,
+    coded: &CodedValues<V>,
     kind: Kind,
-    options: &WriteOptions,
+    effort: Effort,
+    compressor: Compressor,
 ) -> Result<(f64, f64)> {
-    let usual = Compressor::usual(options);
-    let entries = Sample::of_values(&indexed.dictionary, Encoding::Plain, kind, options.effort)
-        .estimate(usual)?;
-    Ok((
-        entries,
-        Sample::of_codes(indexed, options.effort).estimate(usual)?,
-    ))
+    let entries = Sample::of_values(&coded.entries, Encoding::Plain, kind, effort);
+    let codes = Sample::new(
+        coded.codes.len(),
+        size_of::<u32>(),
+        effort,
+        |stretch, page| coded.encode(&coded.codes[stretch], page),
+    );
+    Ok((entries.estimate(compressor)?, codes.estimate(compressor)?))
 }
 
-/// Whether building the whole dictionary is worth its time, judged by a sample's dictionary.
-fn dictionary_may_win<V: Value>(
+/// The dictionary of `values`, if it takes fewer bytes than the `rival` encoding's estimate.
+fn smaller_dictionary<V: Value>(
     values: &[V],
     kind: Kind,
-    best_bytes: f64,
+    (rival, rival_bytes): (Encoding, f64),
     options: &WriteOptions,
-) -> Result<bool> {
-    let stretches = stretches(values.len(), options.effort);
-    let sampled: usize = stretches.iter().map(Range::len).sum();
-    let runs = stretches
+) -> Result<Option<CodedValues<V>>> {
+    let usual = Compressor::usual(options);
+    let sampled: Vec<V> = stretches(values.len(), value_bytes(values), options.effort)
         .into_iter()
         .flat_map(|stretch| &values[stretch])
-        .map(|&value| (Some(value), 1));
-    let Some(indexed) = Indexed::new(runs, |value| value, kind, sampled * 9 / 10) else {
-        return Ok(false);
+        .copied()
+        .collect();
+    let Some(sample) = CodedValues::new(&sampled, sampled.len() * 9 / 10) else {
+        return Ok(None);
     };
-    let (entries, codes) = dictionary_bytes(&indexed, kind, options)?;
+    let sample = sample.ordered(kind);
+    let (entries, codes) = dictionary_bytes(&sample, kind, Effort::Smallest, usual)?;
+    let scale = values.len() as f64 / sampled.len() as f64;
     // Entries grow more slowly than rows; the square root lies between not at all and in step.
-    let scale = values.len() as f64 / sampled as f64;
-    Ok(codes * scale + entries * scale.sqrt() < best_bytes)
+    if codes * scale + entries * scale.sqrt() >= rival_bytes {
+        return Ok(None);
+    }
+    // Building stops at the number of entries that would use up the saving.
+    let affordable = (rival_bytes - codes * scale) / entries * sample.entries.len() as f64;
+    let coded = CodedValues::new(values, (affordable as usize).max(sample.entries.len()));
+    let Some(coded) = coded.filter(|coded| V::extra_bytes(&coded.entries) <= MAX_DICTIONARY_BYTES)
+    else {
+        return Ok(None);
+    };
+    let coded = coded.ordered(kind);
+    let total = |effort| {
+        dictionary_bytes(&coded, kind, effort, usual).map(|(entries, codes)| entries + codes)
+    };
+    // A whole page finds more repeats than a stretch of it. Where that is cheap, both are measured.
+    let wins = match total(options.effort)? {
+        bytes if options.effort == Effort::Smallest => bytes < rival_bytes,
+        _ if kind != Kind::Bytes && values.len() <= MAX_MEASURED_NUMBERS => {
+            total(Effort::Smallest)?
+                < Sample::of_values(values, rival, kind, Effort::Smallest).estimate(usual)?
+        }
+        bytes => bytes < 0.95 * rival_bytes,
+    };
+    Ok(wins.then_some(coded))
 }
 
 /// Whether most short sequences of one page also stand in the page before, as the times of one
@@ -205,7 +232,7 @@ fn repeats_from_afar<V: Value>(values: &[V], page_rows: usize) -> bool {
     const PROBES: usize = 64;
     const LENGTH: usize = 4;
     let page = page_rows.min(values.len() / 2);
-    if values.len() <= page_rows || page < PROBES * LENGTH {
+    if page < PROBES * LENGTH {
         return false;
     }
     let (before, after) = values[values.len() / 2 - page..][..2 * page].split_at(page);

@@ -211,7 +211,7 @@ pub(super) fn parquet_encoding(encoding: Encoding, is_bytes: bool) -> basic::Enc
         Encoding::Plain => basic::Encoding::PLAIN,
         Encoding::Dictionary => basic::Encoding::RLE_DICTIONARY,
         Encoding::Delta if is_bytes => basic::Encoding::DELTA_BYTE_ARRAY,
-        Encoding::Delta => basic::Encoding::DELTA_BINARY_PACKED,
+        Encoding::Delta | Encoding::DeltaBytes => basic::Encoding::DELTA_BINARY_PACKED,
         Encoding::DeltaLength => basic::Encoding::DELTA_LENGTH_BYTE_ARRAY,
         Encoding::ByteStreamSplit => basic::Encoding::BYTE_STREAM_SPLIT,
     }

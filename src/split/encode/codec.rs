@@ -30,10 +30,11 @@ pub struct Raw {
 }
 
 impl Raw {
-    /// Ends a part.
-    pub fn cut(&mut self) {
-        if self.bytes.len() >= self.cuts.last().unwrap_or(&0) + MIN_PART_BYTES {
-            self.cuts.push(self.bytes.len());
+    /// Ends a part, this many bytes before the end.
+    pub fn cut(&mut self, bytes_after: usize) {
+        let end = self.bytes.len() - bytes_after;
+        if end >= self.cuts.last().unwrap_or(&0) + MIN_PART_BYTES {
+            self.cuts.push(end);
         }
     }
 }

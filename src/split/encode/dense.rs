@@ -102,20 +102,4 @@ impl<V: Value> Dense<V> {
         runs.retain(|run| run.1 > 0);
         runs
     }
-
-    /// Every row: a value as a run of one, and nulls as runs.
-    pub fn runs(&self) -> impl Iterator<Item = (Option<V>, u32)> {
-        let mut rest = &self.values[..];
-        self.levels(&(0..self.rows()))
-            .into_iter()
-            .flat_map(move |(level, length)| {
-                let values = rest
-                    .split_off(..(level * length) as usize)
-                    .unwrap_or_default();
-                values
-                    .iter()
-                    .map(|&value| (Some(value), 1))
-                    .chain((level == 0).then_some((None, length)))
-            })
-    }
 }

@@ -10,6 +10,7 @@ use parquet::arrow::arrow_writer::{ArrowColumnChunk, compute_leaves};
 use parquet::basic::Type;
 use parquet::file::properties::WriterProperties;
 use parquet::file::statistics::Statistics;
+use rayon::prelude::*;
 
 use super::chunk::parquet_encoding;
 use super::codec::Compressor;
@@ -79,9 +80,10 @@ impl Task<'_> {
                 .slice(start..rows.num_rows().min(start + STEP_ROWS))
                 .take(position)?;
             has_nan = has_nan || holds_nan(&array)?;
-            for (writer, leaf) in writers.iter_mut().zip(compute_leaves(self.field, &array)?) {
-                writer.write(&leaf)?;
-            }
+            writers
+                .par_iter_mut()
+                .zip(compute_leaves(self.field, &array)?)
+                .try_for_each(|(writer, leaf)| writer.write(&leaf))?;
         }
         let chunks = writers.into_iter().map(|writer| {
             let mut chunk = writer.close()?;

@@ -4,14 +4,14 @@ use std::ops::Range;
 
 use rayon::prelude::*;
 
-use super::choose::{Choice, Sample, choose};
+use super::choose::{Choice, MAX_DICTIONARY_BYTES, Sample, choose};
 use super::codec::{Compressor, Raw};
 use super::dense::Dense;
-use super::dictionary::Indexed;
+use super::dictionary::{self, CodedRuns};
 use super::value::Value;
 use super::{Task, bits};
 use crate::series::NULL;
-use crate::series::column::Kind;
+
 use crate::split::{Effort, Encoding};
 use crate::{Error, Result};
 
@@ -21,6 +21,8 @@ const MAX_PAGE_BYTES: usize = 8 << 20;
 const LARGE_PAGE_ROWS: usize = 1 << 19;
 /// Pages of a sort column cost a few dozen bytes each, and let readers skip the other columns.
 const KEY_PAGE_ROWS: usize = 1 << 14;
+/// Any other column with few runs is so small that pages would only add to it.
+const MIN_PAGE_RUNS: usize = 512;
 /// Below this, a trial of compressors costs more than it can save.
 const MIN_TUNED_BYTES: usize = 1 << 15;
 
@@ -59,63 +61,118 @@ impl Task<'_> {
         {
             return Ok(None);
         }
-        let runs = self.rows.run_lengths().map(|(series, length)| {
-            (
-                Some(coded.codes[series as usize]).filter(|&code| code != NULL),
-                length,
-            )
-        });
-        let value = |code: u32| {
+        let runs = self
+            .rows
+            .run_lengths()
+            .map(|(series, length)| (coded.codes[series as usize], length));
+        let coded = CodedRuns::new(runs, |code| {
             cells
                 .get(coded.rows[code as usize])
                 .map(&value)
                 .unwrap_or_default()
-        };
-        let indexed = Indexed::new(runs, value, cells.kind, usize::MAX);
-        let indexed = indexed.filter(|indexed| {
-            self.fixed().is_some() || V::extra_bytes(&indexed.dictionary) <= 8 * MAX_PAGE_BYTES
         });
-        indexed
-            .map(|indexed| self.dictionary_pages(indexed, cells.kind))
-            .transpose()
+        if self.fixed().is_none() && V::extra_bytes(&coded.entries) > MAX_DICTIONARY_BYTES {
+            return Ok(None);
+        }
+        let pages = match self.options.page_rows {
+            Some(rows) => coded.pages(rows, 1, rows),
+            None if self.is_key && self.options.effort == Effort::Default => {
+                coded.pages(KEY_PAGE_ROWS, 1, i32::MAX as usize)
+            }
+            None => coded.pages(self.page_rows, MIN_PAGE_RUNS, i32::MAX as usize),
+        };
+        let compressor = Compressor::tuned(self.options, &[])?;
+        let data = pages.par_iter().map(|runs| {
+            let mut raw = self.start_page(bits::joined(
+                runs.iter().map(|run| (u32::from(run.0 != NULL), run.1)),
+            ));
+            coded.encode(runs, &mut raw);
+            let rows = |null: bool| {
+                runs.iter()
+                    .filter(|run| (run.0 == NULL) == null)
+                    .map(|run| run.1 as usize)
+                    .sum::<usize>()
+            };
+            let extremes =
+                dictionary::extremes(&coded.entries, runs.iter().map(|run| run.0), cells.kind);
+            self.page(
+                &raw,
+                compressor,
+                rows(false) + rows(true),
+                rows(true),
+                extremes,
+            )
+        });
+        let (dictionary, data) = rayon::join(
+            || self.dictionary_page(&coded.entries),
+            || data.collect::<Result<_>>(),
+        );
+        Ok(Some(Pages {
+            encoding: Encoding::Dictionary,
+            dictionary: Some(dictionary?),
+            data: data?,
+            values: coded.entries,
+        }))
     }
 
     pub(super) fn dense_pages<V: Value>(&self, dense: Dense<V>) -> Result<Pages<V>> {
         let kind = self.column.flat().kind;
-        let (encoding, compressor, large) =
-            match choose(&dense, kind, self.fixed(), self.page_rows, self.options)? {
-                Choice::Dictionary(indexed) => return self.dictionary_pages(indexed, kind),
-                Choice::Values {
-                    encoding,
-                    compressor,
-                    wants_large_pages,
-                } => (encoding, compressor, wants_large_pages),
-            };
-        let page_rows = self.options.page_rows.unwrap_or(if large {
+        let (encoding, compressor, is_large, coded) = match choose(&dense.values, self)? {
+            Choice::Dictionary(coded) => (
+                Encoding::Dictionary,
+                Compressor::tuned(self.options, &[])?,
+                false,
+                Some(coded),
+            ),
+            Choice::Values {
+                encoding,
+                compressor,
+                wants_large_pages,
+            } => (encoding, compressor, wants_large_pages, None),
+        };
+        let page_rows = if is_large {
             LARGE_PAGE_ROWS.max(self.page_rows)
         } else {
             self.page_rows
-        });
+        };
+        let most_bytes = if coded.is_some() {
+            usize::MAX
+        } else {
+            MAX_PAGE_BYTES
+        };
         let data = self
-            .cut(&dense, page_rows)
+            .cut(
+                &dense,
+                self.options.page_rows.unwrap_or(page_rows),
+                most_bytes,
+            )
             .into_par_iter()
             .map(|(rows, values)| {
-                let values = &dense.values[values];
-                let mut raw = self.start_page(dense.levels(&rows).into_iter());
-                V::encode(values, encoding, kind, &mut raw);
-                self.page(
-                    &raw,
-                    compressor,
-                    rows.len(),
+                let (mut raw, nulls) = (
+                    self.start_page(dense.levels(&rows)),
                     rows.len() - values.len(),
-                    V::extremes(values, kind),
-                )
+                );
+                let extremes = if let Some(coded) = &coded {
+                    coded.encode(&coded.codes[values.clone()], &mut raw);
+                    dictionary::extremes(&coded.entries, coded.codes[values].iter().copied(), kind)
+                } else {
+                    V::encode(&dense.values[values.clone()], encoding, kind, &mut raw);
+                    V::extremes(&dense.values[values], kind)
+                };
+                self.page(&raw, compressor, rows.len(), nulls, extremes)
             });
+        let dictionary = || {
+            coded
+                .as_ref()
+                .map(|coded| self.dictionary_page(&coded.entries))
+                .transpose()
+        };
+        let (dictionary, data) = rayon::join(dictionary, || data.collect::<Result<_>>());
         Ok(Pages {
             encoding,
-            dictionary: None,
-            data: data.collect::<Result<_>>()?,
-            values: dense.values,
+            dictionary: dictionary?,
+            data: data?,
+            values: coded.map_or(dense.values, |coded| coded.entries),
         })
     }
 
@@ -124,6 +181,7 @@ impl Task<'_> {
         &self,
         dense: &Dense<V>,
         page_rows: usize,
+        most_bytes: usize,
     ) -> Vec<(Range<usize>, Range<usize>)> {
         let (mut pages, mut row, mut value) = (Vec::new(), 0, 0);
         let runs = self.rows.runs();
@@ -131,7 +189,7 @@ impl Task<'_> {
             let left = dense.rows() - row;
             let mut end = row + left.min(page_rows);
             if self.options.page_rows.is_none() {
-                let even = left.div_ceil(left.div_ceil(page_rows));
+                let even = left.div_ceil(((left + page_rows * 3 / 4) / page_rows).max(1));
                 let series_end =
                     runs[runs.partition_point(|run| (run.end as usize) < row + even)].end as usize;
                 end = if series_end <= row + even + even / 8 {
@@ -141,8 +199,7 @@ impl Task<'_> {
                 };
             }
             let mut count = dense.count(&(row..end));
-            while end - row > 1
-                && V::extra_bytes(&dense.values[value..value + count]) > MAX_PAGE_BYTES
+            while end - row > 1 && V::extra_bytes(&dense.values[value..value + count]) > most_bytes
             {
                 end = row + (end - row) / 2;
                 count = dense.count(&(row..end));
@@ -153,72 +210,29 @@ impl Task<'_> {
         pages
     }
 
-    fn dictionary_pages<V: Value>(&self, indexed: Indexed<V>, kind: Kind) -> Result<Pages<V>> {
-        let least = if self.is_key && self.options.effort == Effort::Default {
-            KEY_PAGE_ROWS
-        } else {
-            self.page_rows
-        };
-        let pages = indexed.pages(
-            self.options.page_rows.unwrap_or(least),
-            self.options.page_rows.unwrap_or(i32::MAX as usize),
-        );
-        let entries = || {
-            let mut raw = Raw::default();
-            V::encode(&indexed.dictionary, Encoding::Plain, kind, &mut raw);
-            let sample = (raw.bytes.len() >= MIN_TUNED_BYTES).then(|| {
-                Sample::of_values(&indexed.dictionary, Encoding::Plain, kind, Effort::Default).pages
-            });
-            let compressor = Compressor::tuned(self.options, &sample.unwrap_or_default())?;
-            self.page(&raw, compressor, indexed.dictionary.len(), 0, None)
-        };
-        let compressor = Compressor::tuned(self.options, &[])?;
-        let data = pages.par_iter().map(|runs| {
-            let mut raw = self.start_page(bits::joined(
-                runs.iter().map(|run| (u32::from(run.0 != NULL), run.1)),
-            ));
-            indexed.encode_codes(runs, &mut raw);
-            let count = |null: bool| {
-                runs.iter()
-                    .filter(|run| (run.0 == NULL) == null)
-                    .map(|run| run.1 as usize)
-                    .sum::<usize>()
-            };
-            let codes = runs
-                .iter()
-                .map(|run| run.0 as usize)
-                .filter(|&code| code != NULL as usize);
-            let extremes = codes
-                .clone()
-                .min()
-                .zip(codes.max())
-                .map(|(min, max)| (indexed.dictionary[min], indexed.dictionary[max]));
-            self.page(
-                &raw,
-                compressor,
-                count(false) + count(true),
-                count(true),
-                extremes,
-            )
-        });
-        let (entries, data) = rayon::join(entries, || data.collect::<Result<_>>());
-        Ok(Pages {
-            encoding: Encoding::Dictionary,
-            dictionary: Some(entries?),
-            data: data?,
-            values: indexed.dictionary,
-        })
+    fn dictionary_page<V: Value>(&self, entries: &[V]) -> Result<Page<V>> {
+        let (kind, mut raw) = (self.column.flat().kind, Raw::default());
+        V::encode(entries, Encoding::Plain, kind, &mut raw);
+        let sample = (raw.bytes.len() >= MIN_TUNED_BYTES)
+            .then(|| Sample::of_values(entries, Encoding::Plain, kind, Effort::Default).pages);
+        self.page(
+            &raw,
+            Compressor::tuned(self.options, &sample.unwrap_or_default())?,
+            entries.len(),
+            0,
+            None,
+        )
     }
 
     /// A data page of a nullable column starts with the length of its definition levels, and the levels.
-    fn start_page(&self, levels: impl Iterator<Item = (u32, u32)>) -> Raw {
+    fn start_page(&self, levels: Vec<(u32, u32)>) -> Raw {
         let mut raw = Raw::default();
         if self.leaves[0].max_def_level() > 0 {
             raw.bytes.extend([0; 4]);
-            bits::hybrid(levels, 1, 32, &mut raw.bytes);
+            bits::hybrid(levels.into_iter(), 1, 32, &mut raw.bytes);
             let length = raw.bytes.len() as u32 - 4;
             raw.bytes[..4].copy_from_slice(&length.to_le_bytes());
-            raw.cut();
+            raw.cut(0);
         }
         raw
     }

@@ -5,6 +5,7 @@ use std::hash::Hash;
 
 use super::bits;
 use super::codec::Raw;
+use crate::series::cells::same_bytes;
 use crate::series::column::{Kind, Number};
 use crate::split::Encoding;
 
@@ -13,21 +14,17 @@ pub trait Value: Copy + Default + Eq + Hash + Send + Sync {
     /// The encodings worth a trial, beside the dictionary.
     fn candidates(kind: Kind) -> &'static [Encoding];
     fn order(self, other: Self, kind: Kind) -> Ordering;
+    /// An integer that orders as the value does, for numbers.
+    fn key(self, kind: Kind) -> Option<u64>;
+    fn same(self, other: Self) -> bool;
     /// The bytes that statistics and bloom filters take.
     fn stored(self, kind: Kind) -> Vec<u8>;
     /// How many bytes beyond a fixed few the values take.
     fn extra_bytes(values: &[Self]) -> usize;
     fn encode(values: &[Self], encoding: Encoding, kind: Kind, page: &mut Raw);
 
-    /// The least and the greatest value.
-    fn extremes(values: &[Self], kind: Kind) -> Option<(Self, Self)> {
-        let order = |a: &Self, b: &Self| a.order(*b, kind);
-        values
-            .iter()
-            .copied()
-            .min_by(order)
-            .zip(values.iter().copied().max_by(order))
-    }
+    /// The least and the greatest value. Any NaN is the greatest.
+    fn extremes(values: &[Self], kind: Kind) -> Option<(Self, Self)>;
 }
 
 fn number(kind: Kind) -> Number {
@@ -46,7 +43,8 @@ impl Value for u64 {
     fn candidates(kind: Kind) -> &'static [Encoding] {
         match number(kind) {
             Number::Float(_) => &[Encoding::ByteStreamSplit, Encoding::Plain],
-            _ => &[Encoding::Delta, Encoding::ByteStreamSplit, Encoding::Plain],
+            // DuckDB 1.1 cannot read integers in byte streams.
+            _ => &[Encoding::Delta, Encoding::DeltaBytes, Encoding::Plain],
         }
     }
 
@@ -67,13 +65,17 @@ impl Value for u64 {
         let width = stored_width(kind);
         page.bytes.reserve(values.len() * width);
         match encoding {
-            Encoding::Delta => bits::delta(values, width, &mut page.bytes),
+            Encoding::Delta | Encoding::DeltaBytes => bits::delta(
+                values,
+                width,
+                encoding == Encoding::DeltaBytes,
+                &mut page.bytes,
+            ),
             Encoding::ByteStreamSplit => {
-                for byte in 0..width {
-                    page.bytes
-                        .extend(values.iter().map(|value| (value >> (8 * byte)) as u8));
-                    page.cut();
-                }
+                bits::byte_streams(values, width, &mut page.bytes);
+                (1..width)
+                    .rev()
+                    .for_each(|streams| page.cut(streams * values.len()));
             }
             _ if width == 8 => page.bytes.extend_from_slice(bytemuck::cast_slice(values)),
             _ => page.bytes.extend(
@@ -85,18 +87,16 @@ impl Value for u64 {
     }
 
     fn extremes(values: &[Self], kind: Kind) -> Option<(Self, Self)> {
-        let number = number(kind);
-        let first = (number.key(*values.first()?), values[0]);
-        let (mut least, mut greatest) = (first, first);
-        for &value in values {
-            let key = number.key(value);
-            if key < least.0 {
-                least = (key, value);
-            } else if key > greatest.0 {
-                greatest = (key, value);
-            }
-        }
-        Some((least.1, greatest.1))
+        number(kind).extremes(values)
+    }
+
+    fn key(self, kind: Kind) -> Option<u64> {
+        Some(number(kind).key(self))
+    }
+
+    #[inline]
+    fn same(self, other: Self) -> bool {
+        self == other
     }
 }
 
@@ -116,6 +116,24 @@ impl Value for &[u8] {
         self.to_vec()
     }
 
+    fn extremes(values: &[Self], kind: Kind) -> Option<(Self, Self)> {
+        let order = |a: &Self, b: &Self| a.order(b, kind);
+        values
+            .iter()
+            .copied()
+            .min_by(order)
+            .zip(values.iter().copied().max_by(order))
+    }
+
+    fn key(self, _: Kind) -> Option<u64> {
+        None
+    }
+
+    #[inline]
+    fn same(self, other: Self) -> bool {
+        same_bytes(self, other)
+    }
+
     fn extra_bytes(values: &[Self]) -> usize {
         values.iter().map(|value| value.len()).sum()
     }
@@ -124,12 +142,13 @@ impl Value for &[u8] {
         match encoding {
             Encoding::Delta => {
                 let befores = std::iter::once(&[][..]).chain(values.iter().copied());
-                let shared = values.iter().zip(befores).map(|(value, before)| {
-                    value.iter().zip(before).take_while(|(a, b)| a == b).count() as u64
-                });
+                let shared = values
+                    .iter()
+                    .zip(befores)
+                    .map(|(value, before)| shared_prefix(value, before) as u64);
                 let shared: Vec<u64> = shared.collect();
-                bits::delta(&shared, 4, &mut page.bytes);
-                page.cut();
+                bits::delta(&shared, 4, false, &mut page.bytes);
+                page.cut(0);
                 let rests: Vec<&[u8]> = values
                     .iter()
                     .zip(shared)
@@ -144,9 +163,10 @@ impl Value for &[u8] {
                         .map(|value| value.len() as u64)
                         .collect::<Vec<_>>(),
                     4,
+                    false,
                     &mut page.bytes,
                 );
-                page.cut();
+                page.cut(0);
                 page.bytes.reserve(Self::extra_bytes(values));
                 values
                     .iter()
@@ -162,4 +182,15 @@ impl Value for &[u8] {
             }
         }
     }
+}
+
+fn shared_prefix(left: &[u8], right: &[u8]) -> usize {
+    let words = left.as_chunks::<8>().0.iter().zip(right.as_chunks::<8>().0);
+    let whole = 8 * words.take_while(|(a, b)| a == b).count();
+    whole
+        + left[whole..]
+            .iter()
+            .zip(&right[whole..])
+            .take_while(|(a, b)| a == b)
+            .count()
 }

@@ -9,6 +9,8 @@ mod dialect;
 mod keys;
 mod native;
 mod staging;
+#[cfg(test)]
+mod tests;
 
 pub(super) use columns::{columns, sorted_series};
 pub(super) use conform::conform;

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, UInt64Array};
-use arrow::datatypes::Schema;
+use arrow::datatypes::{DataType, Field, Schema};
 use bytes::Bytes;
 use parquet::arrow::arrow_reader::statistics::StatisticsConverter;
 use parquet::column::page::PageReader;
@@ -122,7 +122,13 @@ pub fn check(
             .extremes
             .as_ref()
             .is_some_and(|(_, max)| max[..] == [0xff; 8]);
-    let schema = Schema::new([Arc::clone(&field)]);
+    // The converter has no case for durations.
+    let stored = if matches!(field.data_type(), DataType::Duration(_)) {
+        &DataType::Int64
+    } else {
+        field.data_type()
+    };
+    let schema = Schema::new(vec![Field::new(field.name(), stored.clone(), true)]);
     let stated = StatisticsConverter::from_column_index(
         leaves.start,
         schema.field(0),
