@@ -1,0 +1,217 @@
+import base64
+import json
+import re
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+import sortsplit as ss
+
+GOLDEN = Path(__file__).parents[1] / "data/quickwit"
+QUICKWIT = ss.WriteOptions(layout="quickwit")
+UID = "oracle:00000000000000000000000000"
+POINT = {"metric_name": ["m"], "host": ["h"], "timestamp_secs": [1_800_000_000], "value": [1.0]}
+
+
+def golden(kind):
+    (path,) = (GOLDEN / kind).glob("*_0*.parquet")
+    return path
+
+
+@pytest.mark.parametrize("kind", ["default", "sketches"])
+def test_the_golden_input_gives_the_golden_split(tmp_path, kind):
+    split = ss.write_split(
+        pq.read_table(GOLDEN / kind / "input.parquet"), tmp_path, ss.METRICS, options=QUICKWIT
+    )
+    ours, theirs = pq.ParquetFile(split.path), pq.ParquetFile(golden(kind))
+    assert re.fullmatch(
+        golden(kind).name.split("_")[0] + r"_[0-9a-z]{26}\.parquet", Path(split.path).name
+    )
+    assert ours.schema.equals(theirs.schema)
+    assert ours.schema_arrow.equals(theirs.schema_arrow)
+    assert ours.read().to_pylist() == theirs.read().to_pylist()
+    assert (
+        ours.metadata.row_group(0).sorting_columns == theirs.metadata.row_group(0).sorting_columns
+    )
+    for key in ("sort_fields", "window_start", "window_duration_secs", "row_keys", "row_keys_json"):
+        assert (
+            ours.metadata.metadata[f"qh.{key}".encode()]
+            == theirs.metadata.metadata[f"qh.{key}".encode()]
+        )
+    assert split.size_bytes <= golden(kind).stat().st_size
+    assert ss.verify(split.path).problems == []
+
+    staged, expected = (
+        ss.read_metadata(split.path).to_quickwit(UID),
+        json.loads((GOLDEN / kind / "metadata.json").read_text()),
+    )
+    assert staged.keys() == expected.keys()
+    for key in (
+        "kind",
+        "index_uid",
+        "num_rows",
+        "time_range",
+        "row_keys_proto",
+        "sort_fields",
+        "window_start",
+    ):
+        assert staged[key] == expected[key]
+    assert staged["metric_names"] == sorted(expected["metric_names"])
+    assert staged["low_cardinality_tags"] == {
+        "service": sorted(expected["low_cardinality_tags"]["service"])
+    }
+    assert staged["zonemap_regexes"] == json.loads(ours.metadata.metadata[b"qh.zonemap_regexes"])
+    assert staged["zonemap_regexes"].keys() == expected["zonemap_regexes"].keys()
+    assert staged["maturity"] == {"type": "immature", "maturation_period_millis": 172_800_000}
+    assert (staged["size_bytes"], staged["parquet_file"]) == (
+        split.size_bytes,
+        Path(split.path).name,
+    )
+    assert bytes(staged["row_keys_proto"]) == base64.b64decode(
+        ours.metadata.metadata[b"qh.row_keys"]
+    )
+
+
+@pytest.mark.parametrize("kind", ["default", "sketches"])
+def test_splits_that_quickwit_wrote_are_understood(tmp_path, kind):
+    split, table = ss.read_metadata(golden(kind)), pq.read_table(golden(kind))
+    assert (split.layout, split.split_id, split.num_rows) == (
+        "quickwit",
+        golden(kind).stem,
+        table.num_rows,
+    )
+    assert split.sort_schema == ss.SortSchema(
+        str(ss.METRICS).replace("timestamp", "timestamp_secs")
+    )
+    assert [time.timestamp() for time in split.time_range] == [1_800_000_000, 1_800_000_294]
+    assert ss.verify(golden(kind)).problems == []
+    assert ss.read_split(golden(kind), '{service="raku"}').num_rows == table[
+        "service"
+    ].to_pylist().count("raku")
+    again = ss.write_split(table, tmp_path, ss.METRICS, options=QUICKWIT)
+    assert pq.read_table(again.path).to_pylist() == table.to_pylist()
+
+
+def test_the_sorted_series_vectors_pass(tmp_path):
+    respelt = {
+        "-metric_name": "metric_name-",
+        "-env": "env-",
+        ":-": "-",
+        "__s": "",
+        "|&": "|",
+        "timeseries_id-": "timeseries_id",
+    }
+    vectors = [
+        json.loads(line)
+        for line in (GOLDEN / "sorted_series.jsonl").read_text("utf-8").splitlines()
+    ]
+    vectors = [vector for vector in vectors if "key_hex" in vector]
+    assert len(vectors) > 70
+    for vector in vectors:
+        # A tag of a name that the row lacks is absent either way.
+        schema = vector["schema"].replace("rack__i", "absent")
+        for theirs, ours in respelt.items():
+            schema = schema.replace(theirs, ours)
+        row = {"metric_name": "m", "timestamp_secs": 1, "value": 1.0} | vector["row"]
+        split = ss.write_split(pa.Table.from_pylist([row]), tmp_path, schema, options=QUICKWIT)
+        assert pq.read_table(split.path)["sorted_series"][0].as_py().hex() == vector["key_hex"]
+
+
+def test_any_metrics_table_takes_the_engines_form(tmp_path):
+    table = ss.sample_metrics(30_000, hosts=60).append_column(
+        "port", pa.array(np.arange(30_000) % 2)
+    )
+    labels = pa.array(
+        [{"Zone": "z", "host": "shadowed"}, {}] * 15_000, pa.map_(pa.string(), pa.string())
+    )
+    table = table.append_column("attributes", labels).append_column(
+        "metric_type", pa.array(["sum"] * 30_000)
+    )
+    options, schema = (
+        ss.WriteOptions(layout="quickwit", truncate_times=True),
+        "x=env-|metric_name|timeseries_id|timestamp&host/V2",
+    )
+    whole = ss.write_split(table, tmp_path / "new", schema, options=options)
+    file = pq.ParquetFile(whole.path)
+    assert (
+        file.metadata.metadata[b"qh.sort_fields"]
+        == b"env-|metric_name|timeseries_id|timestamp_secs/V2"
+    )
+    assert file.schema_arrow.names[4:] == [
+        "sorted_series",
+        "Zone",
+        "datacenter",
+        "host",
+        "metric_type",
+        "port",
+        "region",
+        "service",
+        "value",
+    ]
+    stored = file.read()
+    assert set(stored["timeseries_id"].to_pylist()) == set(ss.timeseries_id(table).to_pylist())
+    assert stored.equals(
+        stored.sort_by([("sorted_series", "ascending"), ("timestamp_secs", "descending")])
+    )
+    spilled = ss.write_split(
+        table.to_reader(5000), tmp_path / "new", schema, options=options, memory_limit="2MB"
+    )
+    assert pq.read_metadata(spilled.path).num_row_groups == 1
+    assert pq.read_table(spilled.path).to_pylist() == stored.to_pylist()
+
+
+@pytest.mark.parametrize(
+    ("columns", "schema", "mend"),
+    [
+        ({}, "metric_name|timestamp/V2", "timeseries_id|timestamp"),
+        ({}, "timeseries_id|host|timestamp/V2", "timeseries_id|timestamp"),
+        ({}, "timeseries_id|timestamp+/V2", "descending time only"),
+        ({}, "timeseries_id-|timestamp/V2", "ascending timeseries_id only"),
+        ({}, "k8s.io/name|timeseries_id|timestamp/V2", "rename the column"),
+        ({"host": [1]}, ss.METRICS, "cast it to strings"),
+        ({"timestamp_secs": pa.array([None], pa.int64())}, ss.METRICS, "allows no null"),
+        ({"timestamp_secs": [-1]}, ss.METRICS, "before 1970"),
+        ({"timestamp_secs": pa.array([1500], pa.timestamp("ms"))}, ss.METRICS, "truncate_times"),
+        ({"value": pa.array([None], pa.float64())}, ss.METRICS, "allows no null"),
+        ({"value": [2**53 + 1]}, ss.METRICS, "exactly"),
+        ({"metric_name": pa.array([None], pa.string())}, ss.METRICS, "allows no null"),
+        (
+            {name: v * 2 for name, v in POINT.items()} | {"timestamp_secs": [899, 900]},
+            ss.METRICS,
+            "append to an Index",
+        ),
+    ],
+)
+def test_what_the_engine_would_mishandle_is_refused(tmp_path, columns, schema, mend):
+    with pytest.raises((ss.SchemaError, ss.DataError), match=re.escape(mend)):
+        ss.write_split(POINT | columns, tmp_path, schema, options=QUICKWIT)
+    assert list(tmp_path.iterdir()) == []
+
+
+@pytest.mark.parametrize(
+    "options", [{"window": "7m"}, {"window": "2h"}, {"row_group_rows": 9}, {"compression": "gzip"}]
+)
+def test_options_that_the_engine_cannot_take_are_refused(options):
+    with pytest.raises(ss.ArgumentError, match="Quickwit"):
+        ss.WriteOptions(layout="quickwit", **options)
+
+
+def test_the_commands_write_and_stage(tmp_path, cli):
+    written = cli(
+        "write",
+        GOLDEN / "default/input.parquet",
+        tmp_path,
+        "--layout",
+        "quickwit",
+        "--window",
+        "1h",
+        "--json",
+    )
+    path = json.loads(written.stdout)["path"]
+    assert (
+        json.loads(cli("inspect", path, "--quickwit", UID).stdout)["window_duration_secs"] == 3600
+    )
+    assert cli("inspect", path, "--quickwit", "no-ulid").exit_code == 2
