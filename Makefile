@@ -1,0 +1,46 @@
+# Every target does its own set-up, in .venv. It needs Rust, and Python 3.11 or later.
+PYTHON ?= python3
+BIN := $(CURDIR)/.venv/bin
+export VIRTUAL_ENV := $(CURDIR)/.venv
+export PATH := $(BIN):$(PATH)
+export PYO3_PYTHON := $(BIN)/python
+
+.PHONY: demo test lint bench build
+
+demo: build
+	$(BIN)/sortsplit demo target/demo.parquet --overwrite
+
+# The oldest readers have no wheels for newer Pythons; their test is then skipped.
+test: .venv/dev build
+	-$(MAKE) .venv/old-readers/ready
+	cargo test --release --locked
+	SORTSPLIT_OLD_READERS=$$(test -e .venv/old-readers/ready && echo $(VIRTUAL_ENV)/old-readers/bin/python) \
+		$(BIN)/pytest
+
+lint: .venv/dev build
+	cargo fmt --check
+	cargo clippy --release --locked --all-targets --features python -- -D warnings
+	$(BIN)/ruff format --check
+	$(BIN)/ruff check
+	$(BIN)/mypy
+	$(BIN)/python -m mypy.stubtest sortsplit._core --mypy-config-file pyproject.toml
+
+bench: .venv/dev build
+	$(BIN)/python benchmarks/write.py
+
+build: .venv/ready
+	$(BIN)/maturin develop --release --locked
+
+.venv/ready:
+	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet --upgrade pip maturin
+	touch $@
+
+.venv/dev: .venv/ready pyproject.toml
+	$(BIN)/python -m pip install --quiet --group dev
+	touch $@
+
+.venv/old-readers/ready: .venv/ready tests/old-readers.txt
+	$(BIN)/python -m venv $(@D)
+	$(@D)/bin/python -m pip install --quiet --only-binary :all: -r tests/old-readers.txt
+	touch $@
