@@ -65,7 +65,21 @@ fn size_of(splits: &[SplitMetadata]) -> u64 {
     splits.iter().map(|split| split.size_bytes).sum()
 }
 
-/// The merges of one round, with their inputs in the order given.
+/// Orders a merge's inputs as their schema orders time. A series' rows then mostly arrive in order,
+/// and the sorter has nothing to compare.
+fn time_rank(split: &SplitMetadata) -> Option<i128> {
+    let time = Some(&split.time.as_ref()?.column);
+    let mut keys = split
+        .sort_schema
+        .sort_columns()
+        .iter()
+        .zip(&split.slot_columns);
+    let (key, _) = keys.find(|(_, column)| column.as_ref() == time)?;
+    let (min, _) = split.time_range_nanos()?;
+    Some(if key.descending { -min } else { min })
+}
+
+/// The merges of one round.
 fn plan<'a>(
     splits: impl Iterator<Item = &'a SplitMetadata>,
     settings: &Settings,
@@ -104,7 +118,7 @@ fn plan<'a>(
             let mut inputs = rest[..count].to_vec();
             rest = &rest[count..];
             if count > 1 {
-                inputs.sort_by_key(|(position, _)| *position);
+                inputs.sort_by_key(|(position, split)| (time_rank(split), *position));
                 merges.push(inputs.into_iter().map(|(_, split)| split.clone()).collect());
             }
         }

@@ -9,7 +9,7 @@ use arrow::datatypes::DataType;
 use rayon::prelude::*;
 
 use super::labels::LabelSets;
-use super::series_set::{Conflicts, labels_text};
+use super::series_set::{Conflicts, Parts, labels_text};
 use super::window::time_text;
 use super::{
     Columns, Exemplar, ExemplarSeries, Index, Labels, Series, SeriesSet, TimeColumn, digest,
@@ -63,25 +63,20 @@ fn parts_of(
     label_columns: &[usize],
     time_column: &str,
     job: &Job,
-) -> Result<Vec<(Series, usize)>> {
+) -> Result<Vec<Series>> {
     let LabelSets { of_row, sets } = LabelSets::of(table, label_columns, job)?;
     let mut parts: Vec<_> = sets
         .into_iter()
-        .map(|labels| {
-            (
-                Series {
-                    labels,
-                    ..Series::default()
-                },
-                0,
-            )
+        .map(|labels| Series {
+            labels,
+            ..Series::default()
         })
         .collect();
     for_batches(table, |batch, start| {
         let (times, values) = (ticks(batch, time_column)?, floats(batch, names::VALUE)?);
         let mut row = 0;
         for run in of_row[start..start + batch.num_rows()].chunk_by(|a, b| a == b) {
-            let (series, rows) = (&mut parts[run[0] as usize].0, row..row + run.len());
+            let (series, rows) = (&mut parts[run[0] as usize], row..row + run.len());
             row = rows.end;
             if times.null_count() + values.null_count() == 0 {
                 series
@@ -110,7 +105,11 @@ impl SeriesSet {
         .ok_or_else(|| Error::Data("the table has no time column of a known unit".into()))?;
         let mut labels = tag_columns(&table.schema, position, None)?;
         labels.extend(table.schema.index_of(names::METRIC_NAME));
-        Ok(Self::from_parts(unit, parts_of(table, &labels, field.name(), job)?).0)
+        let mut parts = Parts::default();
+        for part in parts_of(table, &labels, field.name(), job)? {
+            parts.add(part, 0);
+        }
+        Ok(parts.into_set(unit).0)
     }
 }
 
@@ -175,7 +174,7 @@ impl Index {
                 job,
             )
         };
-        let mut parts = Vec::new();
+        let mut parts = Parts::default();
         for (number, some) in splits.chunks(SPLITS_AT_ONCE).enumerate() {
             job.progress(
                 "reading",
@@ -185,9 +184,11 @@ impl Index {
             );
             let read: Vec<_> =
                 job.parallel(|| some.par_iter().map(|s| of_split(s.borrow())).collect())?;
-            parts.extend(read.into_iter().flatten());
+            read.into_iter()
+                .flatten()
+                .for_each(|part| parts.add(part, 0));
         }
-        let (set, conflicts) = SeriesSet::from_parts(time.unit, parts);
+        let (set, conflicts) = parts.into_set(time.unit);
         let is_extra = |name: &str| {
             !is_sample(name)
                 && !names::is_exemplar(name)

@@ -67,7 +67,7 @@ impl SeriesSet {
             .map(|set| set.unit)
             .max()
             .unwrap_or(TimeUnit::Millisecond);
-        let (mut warnings, mut parts) = (Vec::new(), Vec::new());
+        let (mut warnings, mut parts) = (Vec::new(), Parts::default());
         for (rank, set) in sets.into_iter().enumerate() {
             warnings.extend(set.warnings);
             let factor = unit.per_second() / set.unit.per_second();
@@ -77,30 +77,46 @@ impl SeriesSet {
                         Error::Data(format!("a time is out of range in {}", unit.name()))
                     })?;
                 }
-                parts.push((series, rank));
+                parts.add(series, rank);
             }
         }
-        let (mut merged, _) = Self::from_parts(unit, parts);
+        let (mut merged, _) = parts.into_set(unit);
         warnings.append(&mut merged.warnings);
         merged.warnings = warnings;
         Ok(merged)
     }
+}
 
-    /// Joins parts of series. At a conflict the lowest rank wins and then the greatest value, which
-    /// no compaction can change.
-    pub(super) fn from_parts(unit: TimeUnit, parts: Vec<(Series, usize)>) -> (Self, Conflicts) {
-        let mut by_labels: hashbrown::HashMap<Labels, Vec<(Series, usize)>> =
-            hashbrown::HashMap::new();
-        for (mut part, rank) in parts
-            .into_iter()
-            .filter(|(part, _)| !part.values.is_empty())
-        {
-            by_labels
-                .entry(std::mem::take(&mut part.labels))
-                .or_default()
-                .push((part, rank));
+/// Parts of series that are being collected, each with the rank of its source.
+#[derive(Default)]
+pub(super) struct Parts(hashbrown::HashMap<Labels, Vec<(Series, usize)>>);
+
+impl Parts {
+    pub fn add(&mut self, mut part: Series, rank: usize) {
+        if part.values.is_empty() {
+            return;
         }
-        let mut grouped: Vec<_> = by_labels.into_iter().collect();
+        // Splits keep a series newest first by default.
+        if part.timestamps.first() > part.timestamps.last() {
+            part.timestamps.reverse();
+            part.values.reverse();
+        }
+        let parts = self.0.entry(std::mem::take(&mut part.labels)).or_default();
+        match parts.last_mut() {
+            // Splits mostly come in order of time, and many short parts would outweigh their samples.
+            Some((last, last_rank))
+                if *last_rank == rank && last.timestamps.last() < part.timestamps.first() =>
+            {
+                last.timestamps.extend(part.timestamps);
+                last.values.extend(part.values);
+            }
+            _ => parts.push((part, rank)),
+        }
+    }
+
+    /// At a conflict the lowest rank wins and then the greatest value, which no compaction can change.
+    pub fn into_set(self, unit: TimeUnit) -> (SeriesSet, Conflicts) {
+        let mut grouped: Vec<_> = self.0.into_iter().collect();
         grouped.sort_unstable_by(|a, b| a.0.cmp(&b.0));
         let mut conflicts = Conflicts::new();
         let series = grouped.into_iter().map(|(labels, parts)| {
@@ -113,7 +129,7 @@ impl SeriesSet {
         let series = series.collect();
         let warnings = warnings_of(&conflicts, unit);
         (
-            Self {
+            SeriesSet {
                 unit,
                 series,
                 warnings,
@@ -125,14 +141,6 @@ impl SeriesSet {
 
 /// One series from its parts, and the times at which they conflict.
 fn join(mut parts: Vec<(Series, usize)>) -> (Series, Vec<i64>) {
-    // Splits keep a series newest first by default, and seldom overlap.
-    for (part, _) in parts
-        .iter_mut()
-        .filter(|(p, _)| p.timestamps.first() > p.timestamps.last())
-    {
-        part.timestamps.reverse();
-        part.values.reverse();
-    }
     parts.sort_by_key(|(part, _)| part.timestamps.first().copied());
     let mut joined = Series::default();
     if parts

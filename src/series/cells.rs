@@ -278,6 +278,32 @@ impl Cells {
             .unwrap_or(count)
     }
 
+    /// Marks the rows from `start` on that may differ from the row before them. `start` is not 0.
+    pub fn mark_changes(&self, start: usize, changes: &mut [bool]) {
+        fn mark<const N: usize>(bytes: &[u8], start: usize, changes: &mut [bool]) {
+            let values = &bytes.as_chunks::<N>().0[start - 1..];
+            for ((change, before), value) in changes.iter_mut().zip(values).zip(&values[1..]) {
+                *change |= before != value;
+            }
+        }
+        match &self.layout {
+            Layout::Fixed(1, bytes) | Layout::Keys(1, bytes, _) => mark::<1>(bytes, start, changes),
+            Layout::Fixed(4, bytes) | Layout::Keys(4, bytes, _) => mark::<4>(bytes, start, changes),
+            Layout::Fixed(8, bytes) | Layout::Keys(8, bytes, _) => mark::<8>(bytes, start, changes),
+            _ => {
+                for (change, row) in changes.iter_mut().zip(start..) {
+                    *change = *change || !self.same(row - 1, self, row);
+                }
+                return;
+            }
+        }
+        if let Some(nulls) = &self.nulls {
+            let valid = |from| nulls.inner().slice(from, changes.len());
+            let differs = &valid(start - 1) ^ &valid(start);
+            differs.set_indices().for_each(|row| changes[row] = true);
+        }
+    }
+
     /// Compares whole buffers, at the speed of memory. False does not prove a difference.
     fn same_stretch(&self, a: usize, other: &Self, b: usize, count: usize) -> bool {
         let same_nulls = match (&self.nulls, &other.nulls) {

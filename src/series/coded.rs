@@ -29,7 +29,7 @@ impl Coded {
         for chunk in 0..column.chunks.len() {
             job.check()?;
             let rows = column.chunking.range(chunk);
-            coder.code_rows(chunk, 0..rows.len(), &mut codes[rows], 1);
+            coder.code_rows(chunk, Some(0..rows.len()), &mut codes[rows], 1);
         }
         Ok(Self {
             codes,
@@ -66,40 +66,47 @@ impl<'a> Coder<'a> {
         }
     }
 
-    /// Codes `rows` of `chunk`, into every `stride`th of `codes`. Those of nulls are left as they are.
+    /// Codes the rows of `chunk` in `stretches`, into every `stride`th of `codes`. Those of nulls
+    /// are left as they are.
     pub fn code_rows(
         &mut self,
         chunk: usize,
-        rows: Range<usize>,
+        stretches: impl IntoIterator<Item = Range<usize>>,
         codes: &mut [u32],
         stride: usize,
     ) {
         let cells = &self.column.chunks[chunk];
-        let (first_row, start) = (self.column.chunking.range(chunk).start, rows.start);
-        let mut put = |offset: usize, code| codes[(offset - start) * stride] = code;
-        if let Some(dictionary) = cells.dictionary() {
-            let known = self
+        let first_row = self.column.chunking.range(chunk).start;
+        let mut known = cells.dictionary().map(|dictionary| {
+            let last = self
                 .entries
                 .take()
                 .filter(|(last, _)| std::ptr::eq(*last, dictionary));
-            let mut known =
-                known.map_or_else(|| vec![UNKNOWN; dictionary.num_rows()], |(_, codes)| codes);
-            for (offset, key) in rows.filter_map(|offset| Some((offset, cells.key(offset)?))) {
-                if known[key] == UNKNOWN {
-                    known[key] = self.code_of_row((first_row + offset) as u32);
+            last.unwrap_or_else(|| (dictionary, vec![UNKNOWN; dictionary.num_rows()]))
+        });
+        let mut done = 0;
+        for rows in stretches {
+            let (start, count) = (rows.start, rows.len());
+            let mut put = |offset: usize, code| codes[(done + offset - start) * stride] = code;
+            if let Some((_, known)) = &mut known {
+                for (offset, key) in rows.filter_map(|offset| Some((offset, cells.key(offset)?))) {
+                    if known[key] == UNKNOWN {
+                        known[key] = self.code_of_row((first_row + offset) as u32);
+                    }
+                    put(offset, known[key]);
                 }
-                put(offset, known[key]);
+            } else if cells.is_map() {
+                rows.for_each(|offset| put(offset, self.code_of_row((first_row + offset) as u32)));
+            } else {
+                cells.for_each(
+                    rows,
+                    #[inline(always)]
+                    |offset, value| put(offset, self.code(value, (first_row + offset) as u32)),
+                );
             }
-            self.entries = Some((dictionary, known));
-        } else if cells.is_map() {
-            rows.for_each(|offset| put(offset, self.code_of_row((first_row + offset) as u32)));
-        } else {
-            cells.for_each(
-                rows,
-                #[inline(always)]
-                |offset, value| put(offset, self.code(value, (first_row + offset) as u32)),
-            );
+            done += count;
         }
+        self.entries = known;
     }
 
     /// The code of any one row.

@@ -150,7 +150,7 @@ impl<'a> Known<'a> {
     fn scan(&mut self, start: usize, numbers: &mut [u32], job: &Job) -> Result<()> {
         let mut last_seen: Vec<u32> = Vec::new();
         let (mut codes, width) = (Vec::new(), self.columns.len());
-        let (mut done, mut step) = (0, 1);
+        let (mut done, mut step, mut runs_from) = (0, 1, 0);
         while done < numbers.len() {
             job.check()?;
             let (chunk, offset) = self.chunking.locate((start + done) as u32);
@@ -160,7 +160,12 @@ impl<'a> Known<'a> {
             codes.clear();
             codes.resize(count * width, NULL);
             for (column, coder) in self.coders.iter_mut().enumerate() {
-                coder.code_rows(chunk, offset..offset + count, &mut codes[column..], width);
+                coder.code_rows(
+                    chunk,
+                    Some(offset..offset + count),
+                    &mut codes[column..],
+                    width,
+                );
             }
             self.look_up(
                 (start + done) as u32..,
@@ -179,6 +184,13 @@ impl<'a> Known<'a> {
                 continue;
             }
             let distance = done - 1 - before as usize;
+            if distance == 1 && done >= runs_from {
+                let taken = self.scan_runs(start + done, &mut numbers[done..], job)?;
+                done += taken;
+                // Where runs are too short to pay, look again only after a while.
+                runs_from = done + if taken > MAX_STEP { 0 } else { 16 * MAX_STEP };
+                continue;
+            }
             let repeated = self.repeated(start + done..start + numbers.len(), distance, job)?;
             for position in done..done + repeated {
                 numbers[position] = numbers[position - distance];
@@ -192,6 +204,57 @@ impl<'a> Known<'a> {
             }
         }
         Ok(())
+    }
+
+    /// Numbers the rows from `start` on for as long as they come in runs, as sorted rows do, by
+    /// looking up only each run's first row. Returns how many it numbered.
+    fn scan_runs(&mut self, start: usize, numbers: &mut [u32], job: &Job) -> Result<usize> {
+        let width = self.columns.len();
+        let (mut changes, mut heads, mut codes, mut found) =
+            (Vec::new(), Vec::new(), Vec::new(), Vec::new());
+        let mut done = 0;
+        while done < numbers.len() {
+            job.check()?;
+            let (chunk, offset) = self.chunking.locate((start + done) as u32);
+            let count = MAX_STEP
+                .min(numbers.len() - done)
+                .min(self.chunking.range(chunk).len() - offset);
+            changes.clear();
+            changes.resize(count, false);
+            changes[0] = true;
+            for column in self.columns {
+                column.chunks[chunk].mark_changes(offset + 1, &mut changes[1..]);
+            }
+            heads.resize(count, 0);
+            let mut runs = 0;
+            for (position, change) in changes.iter().enumerate() {
+                heads[runs] = position;
+                runs += usize::from(*change);
+            }
+            if count >= MIN_STRETCH && runs > count / 2 {
+                break;
+            }
+            let heads = &heads[..runs];
+            codes.clear();
+            codes.resize(runs * width, NULL);
+            for (column, coder) in self.coders.iter_mut().enumerate() {
+                let rows = heads.iter().map(|head| offset + head..offset + head + 1);
+                coder.code_rows(chunk, rows, &mut codes[column..], width);
+            }
+            found.resize(runs, 0);
+            self.look_up(
+                heads.iter().map(|head| (start + done + head) as u32),
+                &codes,
+                &mut found,
+            );
+            let mut run = 0;
+            for (number, change) in numbers[done..done + count].iter_mut().zip(&changes) {
+                run += usize::from(*change);
+                *number = found[run - 1];
+            }
+            done += count;
+        }
+        Ok(done)
     }
 
     /// How many of `rows`, from the first on, equal the row `distance` before them.

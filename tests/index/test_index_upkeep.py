@@ -2,6 +2,7 @@ import shutil
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
 import pytest
 from points import DAY, T0, column, files, live_files, points, stored
 
@@ -108,3 +109,24 @@ def test_gc_spares_a_living_writer_whatever_the_grace(index, folder, metastore):
         appender.flush()
         assert ss.Index.open(folder, metastore=metastore).gc(grace=0).files_deleted == 0
     assert column(index, "value") == [1]
+
+
+@pytest.mark.parametrize("run_rows", [1, 3, 40])
+def test_a_merge_equals_one_sort_of_all_rows(tmp_path, run_rows):
+    """Sorted inputs take the sorter's shortcut for runs, and null tags border on every value."""
+    rng = np.random.default_rng(run_rows)
+    index = ss.Index.create(tmp_path, "host|code|pod-|timestamp/V2")
+    tables = []
+    for part in range(4):
+        series = np.repeat(rng.integers(1200, size=12_000 // run_rows), run_rows)
+        tags = {
+            "host": pa.array([f"h{n % 11}" for n in series], mask=series % 11 == 0),
+            "code": pa.array(series % 3 // 2, mask=series % 3 == 0),
+            "pod": pa.array([f"p{n}" for n in series], mask=series % 7 == 0),
+        }
+        tables.append(points(rng.permutation(12_000) * 4 + part, **tags))
+        index.append(tables[-1])
+    index.compact()
+    order = [("host", "ascending"), ("code", "ascending"), ("pod", "descending")]
+    expected = pa.concat_tables(tables).sort_by([*order, ("timestamp", "descending")])
+    assert index.scan().read_all().equals(expected)
