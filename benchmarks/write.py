@@ -56,7 +56,7 @@ def peak_growth(work: peers.Writer, path: Path) -> int:
 
 
 def measure(writer: str, source: Path, schema: ss.SortSchema, budget_secs: float) -> Figures:
-    """The best of at least two runs and as many as fit the budget, after one that takes the memory."""
+    """One run for the memory, then the best of two or as many more as fit the budget."""
     aligned = pa.ipc.IpcReadOptions(ensure_alignment=pa.ipc.Alignment.At64Byte)
     table = pa.ipc.open_file(pa.OSFile(str(source)), options=aligned).read_all()
     path = source.with_name("out.parquet")
@@ -98,7 +98,8 @@ def compare(
                     measure, writer, source, schema, budget_secs
                 ).result()
             print(
-                f"  {writer:20}{f.secs:9.4f} s{f.size_bytes:14,} bytes{f.extra_bytes / 1e6:8.0f} MB more",
+                f"  {writer:20}{f.secs:9.4f} s{f.size_bytes:14,} bytes"
+                f"{f.extra_bytes / 1e6:8.0f} MB more",
                 flush=True,
             )
     return figures

@@ -1,4 +1,4 @@
-"""Checks that the installed pyarrow, Polars, DuckDB and DataFusion read the files of a folder rightly.
+"""Checks that pyarrow, Polars, DuckDB and DataFusion read a folder's files rightly.
 
 A script, so that it also runs in an environment of old readers, without sortsplit.
 Each ``X.parquet`` has its expected rows in ``X.arrow``, with a unique column ``row``.

@@ -2,6 +2,7 @@
 
 import math
 import struct
+from itertools import pairwise
 
 import numpy as np
 import pyarrow as pa
@@ -104,4 +105,4 @@ def rechunked(table, seed):
     cuts = np.sort(np.random.default_rng(seed).integers(table.num_rows + 1, size=5))
     cuts = [0, *cuts, cuts[-1], table.num_rows]
     batch = table.combine_chunks().to_batches()[0]
-    return pa.Table.from_batches([batch[a:b] for a, b in zip(cuts, cuts[1:], strict=False)])
+    return pa.Table.from_batches([batch[a:b] for a, b in pairwise(cuts)])

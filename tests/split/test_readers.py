@@ -92,7 +92,7 @@ def test_old_readers_give_right_answers(folder):
 
 def test_duckdb_finds_the_bloom_filter_right(folder):
     def excluded(value):
-        probe = "select bloom_filter_excludes from parquet_bloom_probe(?, 'tag', ?) where row_group_id = 0"
+        probe = "select bloom_filter_excludes from parquet_bloom_probe(?, 'tag', ?) limit 1"
         return duckdb.connect().execute(probe, [str(folder / "bloom.parquet"), value]).fetchone()[0]
 
     assert (excluded("tag-0"), excluded("tag-0x")) == (False, True)

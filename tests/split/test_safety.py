@@ -132,7 +132,8 @@ def test_other_threads_run_and_ctrl_c_stops_a_write(tmp_path):
 
         threading.Thread(target=interrupt).start()
         try:
-            ss.write_split(table, "s.parquet", ss.METRICS, options=ss.WriteOptions(effort="smallest"))
+            slow = ss.WriteOptions(effort="smallest")
+            ss.write_split(table, "s.parquet", ss.METRICS, options=slow)
         except KeyboardInterrupt:
             print("stopped")
         """,

@@ -55,7 +55,7 @@ def test_what_counts_as_a_tag():
     assert one(**base, attributes=pa.array([{"host": "other", "gone": None}], MAP)) == plain
     assert one(**base, pod=["p"], tags=["host"]) == plain
     assert one(**base, port=[80], tags="port") == series_id("m", {"port": "80"})
-    with pytest.raises(ss.ArgumentError, match='"hots".*did you mean "host"'):
+    with pytest.raises(ss.ArgumentError, match=r'"hots".*did you mean "host"'):
         one(**base, tags=["hots"])
 
 

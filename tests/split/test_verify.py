@@ -99,7 +99,7 @@ def test_bounds_on_a_chunk_with_nan_are_found(tmp_path):
 def test_a_newer_format_is_refused(path):
     change(path, b'"format_version":1', b'"format_version":9')
     for call in (ss.read_metadata, ss.verify):
-        with pytest.raises(ss.VersionError, match="version 9.*upgrade"):
+        with pytest.raises(ss.VersionError, match=r"version 9.*upgrade"):
             call(path)
 
 
