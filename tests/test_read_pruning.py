@@ -192,6 +192,12 @@ def test_columns_come_in_the_order_asked_and_the_selector_may_name_others(paged)
     assert ss.explain_split(paged, '{host="h01"}', columns="value").pages_read == 1
 
 
+def test_strings_can_stay_dictionaries(paged):
+    plain, found = (ss.read_split(paged, '{host=~"h.1"}', dictionaries=d) for d in (False, True))
+    assert found["host"].type == pa.dictionary(pa.int32(), pa.string())
+    assert found.cast(plain.schema).equals(plain)
+
+
 def test_a_bloom_filter_rules_out_a_row_group(tmp_path):
     ids = [f"{n:032x}" for n in np.random.default_rng(0).integers(2**62, size=5000)]
     options = {"bloom_filter_options": {"trace_id": {"ndv": 5000, "fpp": 0.001}}}

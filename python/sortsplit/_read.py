@@ -72,6 +72,7 @@ class _Reading(TypedDict, total=False):
     start: Time | None
     end: Time | None
     columns: Iterable[str] | None
+    dictionaries: bool
     time_column: str | None
     time_unit: TimeUnit | None
     storage_options: StorageOptions | None
@@ -84,6 +85,7 @@ def read_split(
     start: Time | None = None,
     end: Time | None = None,
     columns: Iterable[str] | None = None,
+    dictionaries: bool = False,
     time_column: str | None = None,
     time_unit: TimeUnit | None = None,
     storage_options: StorageOptions | None = None,
@@ -97,6 +99,7 @@ def read_split(
             time is UTC.
         end: The latest time, exclusive.
         columns: The columns to return, in this order. The selector may name others.
+        dictionaries: Give string columns as dictionaries: faster and smaller for many rows of tags.
         time_column: The time column, if the file does not record one and it is not found by itself.
         time_unit: The unit of an integer time column, if its values do not show it.
         storage_options: Settings of the object store.
@@ -108,6 +111,7 @@ def read_split(
             start=start,
             end=end,
             columns=columns,
+            dictionaries=dictionaries,
             time_column=time_column,
             time_unit=time_unit,
             storage_options=storage_options,
@@ -136,6 +140,7 @@ def _request(
     start: Time | None = None,
     end: Time | None = None,
     columns: Iterable[str] | None = None,
+    dictionaries: bool = False,
     storage_options: StorageOptions | None = None,
     time_column: str | None = None,
     time_unit: TimeUnit | None = None,
@@ -145,6 +150,7 @@ def _request(
         "storage": json.loads(storage_json(storage_options)),
         **query_fields(selector, start, end),
         "columns": names(columns),
+        "dictionaries": bool(dictionaries),
         "time_column": time_column,
         "time_unit": time_unit,
     }

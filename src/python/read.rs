@@ -9,7 +9,7 @@ use super::call::{Call, run};
 use super::convert::Json;
 use crate::schema::time::TimeUnit;
 use crate::split::read::{
-    ParquetFile, Query, ReadOptions, ReadStats, Selector, Time, json, labels,
+    ParquetFile, Query, ReadOptions, ReadStats, Selector, Strings, Time, json, labels,
 };
 use crate::storage::{Location, StorageOptions};
 use crate::{Job, Result};
@@ -34,6 +34,7 @@ struct Request {
     start: Option<String>,
     end: Option<String>,
     columns: Option<Vec<String>>,
+    dictionaries: bool,
     time_column: Option<String>,
     time_unit: Option<TimeUnit>,
 }
@@ -50,6 +51,10 @@ impl Request {
         }
         let options = ReadOptions {
             columns: self.columns,
+            strings: match self.dictionaries {
+ true => Strings::Dictionary,
+ false => Strings::Declared,
+},
             time_column: self.time_column,
             time_unit: self.time_unit,
             ..ReadOptions::default()

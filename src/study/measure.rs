@@ -1,6 +1,9 @@
 //! Writing one candidate, running the queries on it, and scaling the figures to the whole input.
 
+use std::collections::hash_map::Entry;
 use std::time::Instant;
+
+use foldhash::HashMap;
 
 use super::Study;
 use super::report::{Candidate, ColumnSize, QueryCost};
@@ -17,12 +20,43 @@ const STANDARD_LEVEL: i32 = 3;
 const STANDARD_PAGE_ROWS: usize = 20_000;
 
 /// One file to write.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(super) enum Trial {
     /// The rows as they arrived, with dictionaries everywhere and small pages.
     UnsortedStandard,
     Unsorted,
     Sorted(SortSchema),
+}
+
+/// Measures each trial once, one at a time, so that its time is its own.
+pub(super) struct Trials<'a> {
+    bench: Bench<'a>,
+    done: HashMap<Trial, Candidate>,
+}
+
+impl<'a> Trials<'a> {
+    pub fn new(bench: Bench<'a>) -> Self {
+        Self {
+            bench,
+            done: HashMap::default(),
+        }
+    }
+
+    pub fn get(&mut self, trial: Trial) -> Result<Candidate> {
+        let written = self.done.len() as u64;
+        self.bench.job.progress("measuring", "files", written, None);
+        Ok(match self.done.entry(trial) {
+            Entry::Occupied(known) => known.get().clone(),
+            Entry::Vacant(new) => {
+                let measured = self.bench.measure(new.key())?;
+                new.insert(measured).clone()
+            }
+        })
+    }
+
+    pub fn sorted(&mut self, schema: &SortSchema) -> Result<Candidate> {
+        self.get(Trial::Sorted(schema.clone()))
+    }
 }
 
 /// Measures trials on one sample.

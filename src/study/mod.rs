@@ -7,8 +7,10 @@
 //! a tenth or more, however they are picked. So figures are estimates only when the caller asks.
 
 mod cut;
+mod finals;
 mod keys;
 mod measure;
+mod order;
 mod report;
 mod sample;
 mod search;
@@ -17,7 +19,7 @@ mod spool;
 use arrow::array::RecordBatch;
 use arrow::datatypes::{Schema, SchemaRef};
 
-use self::measure::{Bench, Trial};
+use self::measure::{Bench, Trial, Trials};
 pub use self::report::{Candidate, ColumnSize, IdEffect, QueryCost, Report};
 use self::sample::Sample;
 use crate::schema::time::TimeUnit;
@@ -75,11 +77,11 @@ impl Study {
                 "the data has no rows, so there is nothing to study".into(),
             ));
         }
-        let (schemas, orders_tried) = match self.schemas.is_empty() {
-            true => search::finalists(self, &sample, job)?,
-            false => (self.schemas.clone(), 0),
-        };
-
+        let ranking = self
+            .schemas
+            .is_empty()
+            .then(|| search::rank(self, &sample, job))
+            .transpose()?;
         let measured_rows = match spool {
             Some(_) => {
                 let nothing = Sample::whole(Table::new(sample.table.schema.clone(), Vec::new()));
@@ -94,52 +96,37 @@ impl Study {
         };
         let mut bench = Bench::new(self, &sample, job);
         bench.spool = spool.as_ref();
-        let twins: Vec<_> = schemas.iter().map(without_id).collect();
-        let mut trials = vec![Trial::UnsortedStandard, Trial::Unsorted];
-        for schema in schemas.iter().chain(twins.iter().flatten()) {
-            let trial = Trial::Sorted(schema.clone());
-            if !trials.contains(&trial) {
-                trials.push(trial);
-            }
-        }
-        let mut measured = Vec::new();
-        for trial in &trials {
-            let (done, total) = (measured.len() as u64, trials.len() as u64);
-            job.progress("measuring", "orders", done, Some(total));
-            measured.push(bench.measure(trial)?);
-        }
-
-        let result_of = |schema: &SortSchema| {
-            let mut sorted = measured.iter();
-            sorted.find(|found| found.schema.as_ref() == Some(schema))
+        let mut trials = Trials::new(bench);
+        let standard = trials.get(Trial::UnsortedStandard)?;
+        let baseline = trials.get(Trial::Unsorted)?;
+        let schemas = match &ranking {
+            Some(ranking) => ranking.decide(&mut trials)?,
+            None => self.schemas.clone(),
         };
         let mut candidates = Vec::new();
-        for (schema, twin) in schemas.iter().zip(&twins) {
-            let mut candidate = result_of(schema).expect("every schema is a trial").clone();
-            let without = twin.as_ref().map_or(Some(&measured[1]), result_of);
-            candidate.id =
-                without.and_then(|without| IdEffect::between(&candidate, without, schema));
-            candidate.schema = Some(schema.clone());
-            candidate.unsorted_labels = self.unlisted_labels(schema, &sample.table.schema);
+        for schema in schemas {
+            let mut candidate = trials.sorted(&schema)?;
+            if let Some(without) = without_id(&schema) {
+                candidate.id = Some(IdEffect::between(&candidate, &trials.get(without)?));
+            }
+            candidate.unsorted_labels = self.unlisted_labels(&schema, &sample.table.schema);
+            candidate.schema = Some(schema);
             candidates.push(candidate);
         }
         // The writer's own warnings are of schemas that the study made up.
         job.take_warnings();
         warnings.into_iter().for_each(|text| job.warn(text));
-        if self.schemas.is_empty() {
-            candidates.sort_by(|a, b| a.cost().total_cmp(&b.cost()));
-        }
         Ok(Report {
             num_rows: sample.total_rows,
             measured_rows,
             sampled_by: sample.method(),
-            orders_tried,
+            orders_tried: ranking.map_or(0, |ranking| ranking.orders_tried),
             best: (0..candidates.len())
                 .min_by(|&a, &b| candidates[a].cost().total_cmp(&candidates[b].cost()))
                 .unwrap_or(0),
             candidates,
-            baseline: measured[1].clone(),
-            standard: measured[0].clone(),
+            baseline,
+            standard,
         })
     }
 
@@ -208,8 +195,8 @@ impl Study {
     }
 }
 
-/// `schema` less `timeseries_id`, if it sorts by that and by something else.
-fn without_id(schema: &SortSchema) -> Option<SortSchema> {
+/// `schema` less `timeseries_id`, if it sorts by that.
+fn without_id(schema: &SortSchema) -> Option<Trial> {
     let is_other = |column: &&SchemaColumn| column.name != names::TIMESERIES_ID;
     let others: Vec<_> = schema
         .sort_columns()
@@ -217,6 +204,7 @@ fn without_id(schema: &SortSchema) -> Option<SortSchema> {
         .filter(is_other)
         .cloned()
         .collect();
-    (others.len() < schema.sort_columns().len())
-        .then(|| SortSchema::new(&others, schema.metadata_columns()).ok())?
+    (others.len() < schema.sort_columns().len()).then(|| {
+        SortSchema::new(&others, schema.metadata_columns()).map_or(Trial::Unsorted, Trial::Sorted)
+    })
 }

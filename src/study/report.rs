@@ -91,22 +91,15 @@ pub struct IdEffect {
 }
 
 impl IdEffect {
-    pub(super) fn between(
-        with: &Candidate,
-        without: &Candidate,
-        schema: &SortSchema,
-    ) -> Option<Self> {
-        let mut keys = schema.sort_columns().iter();
-        keys.any(|key| key.name == names::TIMESERIES_ID).then(|| {
-            // Where the table brings its own ids, the file has the column either way.
-            let cost_bytes = match without.id_bytes() {
-                0 => with.id_bytes() as i64,
-                _ => 0,
-            };
-            Self {
-                cost_bytes,
-                saved_bytes: without.size_bytes as i64 - (with.size_bytes as i64 - cost_bytes),
-            }
-        })
+    pub(super) fn between(with: &Candidate, without: &Candidate) -> Self {
+        // Where the table brings its own ids, the file has the column either way.
+        let cost_bytes = match without.id_bytes() {
+            0 => with.id_bytes() as i64,
+            _ => 0,
+        };
+        Self {
+            cost_bytes,
+            saved_bytes: without.size_bytes as i64 - (with.size_bytes as i64 - cost_bytes),
+        }
     }
 }

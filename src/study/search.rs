@@ -5,12 +5,14 @@
 //! while the budget lasts, so a small table's search is close to exhaustive. The budget counts
 //! bytes and not time, which makes the result the same on every machine.
 
-use indexmap::IndexMap;
+use indexmap::{IndexMap, IndexSet};
 use rayon::prelude::*;
 
 use super::Study;
+use super::finals::Ranking;
 use super::keys::Keys;
 use super::measure::{Bench, Trial};
+use super::order::{Order, TimePlace, reshapings};
 use super::sample::{Sample, batch_bytes, has_series};
 use crate::schema::{self, SchemaColumn, Slot, SortSchema, names, time};
 use crate::{Error, Job, Result, Table};
@@ -18,34 +20,24 @@ use crate::{Error, Job, Result, Table};
 /// The sample that orders are ranked on: this much work, within these rows.
 const SAMPLE_BYTES: usize = 6 << 20;
 const SAMPLE_ROWS: (usize, usize) = (32_768, 262_144);
-/// The work of ranking, beyond the first descent, and the work of measuring finalists.
+/// The work of ranking, beyond the first descent, and the most for measuring leaders.
 const RANKING_BYTES: usize = 400 << 20;
-const FINALS_BYTES: usize = 400 << 20;
+const FINALS_BYTES: u64 = 3 << 30;
+/// About what the writer picks for a large table, and how far a sample's may shrink.
+const USUAL_PAGE_ROWS: usize = 100_000;
+const USUAL_GROUP_ROWS: usize = 1_000_000;
+const MIN_PAGE_ROWS: usize = 4096;
+const MIN_GROUP_ROWS: usize = 65_536;
 const MAX_ORDERS: usize = 400;
-const FINALISTS: (usize, usize) = (3, 8);
+const FINALISTS: (usize, usize) = (3, 32);
 /// After the first position, a descent tries only this many columns.
 const SHORTLIST: usize = 10;
 /// With time and metadata-only columns, this stays well inside a schema's limits.
 const MAX_KEYS: usize = 16;
 /// What a column must save to earn its place in a schema.
 const COST_PER_COLUMN: f64 = 0.0005;
-/// A preset that the sample puts this close to the best is measured in full.
-const PRESET_MARGIN: f64 = 0.2;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-enum TimePlace {
-    NewestFirst,
-    OldestFirst,
-    /// Ahead of the keys, oldest first.
-    Leading,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-struct Order {
-    keys: Vec<usize>,
-    id: bool,
-    time: TimePlace,
-}
+/// A sample can be wrong about orders whose costs are this close.
+const MARGIN: f64 = 0.2;
 
 struct Ranked {
     schema: SortSchema,
@@ -65,12 +57,8 @@ struct Search<'a> {
     job: &'a Job,
 }
 
-/// The schemas worth measuring on all of `measured`, presets last, and how many were ranked.
-pub(super) fn finalists(
-    study: &Study,
-    measured: &Sample,
-    job: &Job,
-) -> Result<(Vec<SortSchema>, usize)> {
+/// Ranks orders on a sample of `measured`.
+pub(super) fn rank(study: &Study, measured: &Sample, job: &Job) -> Result<Ranking> {
     let table = &measured.table;
     let row_bytes = work_per_row(study, table)?;
     let rows = (SAMPLE_BYTES / row_bytes).clamp(SAMPLE_ROWS.0, SAMPLE_ROWS.1);
@@ -82,22 +70,23 @@ pub(super) fn finalists(
     search.budget = (RANKING_BYTES / (sample.table.num_rows() * row_bytes).max(1)).min(MAX_ORDERS);
     search.run()?;
 
-    let count = match sample.table.num_rows() == table.num_rows() {
-        true => FINALISTS.0,
-        false => (FINALS_BYTES / (table.num_rows() * row_bytes)).clamp(FINALISTS.0, FINALISTS.1),
+    let rows = study
+        .max_rows
+        .map_or(measured.total_rows, |_| table.num_rows() as u64);
+    let affordable = (FINALS_BYTES / (rows * row_bytes as u64)) as usize;
+    let ranking = Ranking {
+        leaders: search.leaders(affordable.clamp(FINALISTS.0, FINALISTS.1)),
+        least: FINALISTS.0,
+        presets: search.rival_presets()?,
+        orders_tried: search.ranked.len(),
     };
-    let mut schemas = search.leaders(count);
-    for preset in search.rival_presets()? {
-        schemas.retain(|schema| *schema != preset);
-        schemas.push(preset);
-    }
-    if schemas.is_empty() {
+    if ranking.leaders.is_empty() {
         return Err(Error::Argument(
             "the data has no tag and no time column to sort by; give schemas, tags= or time_column="
                 .into(),
         ));
     }
-    Ok((schemas, search.ranked.len()))
+    Ok(ranking)
 }
 
 /// Roughly the bytes that writing a row moves. The tags of series are written as runs.
@@ -131,12 +120,19 @@ impl<'a> Search<'a> {
         let (time, tags) = (study.time_column.as_deref(), study.tags.as_deref());
         let has_ids = crate::series::timeseries_ids(&sample.table, time, tags, job).is_ok();
 
-        // Pages shrink with the sample, or it would fit in one and order would hardly matter.
+        // Pages and row groups shrink with the sample, or it would fit in one, and which series are
+        // neighbours would hardly matter.
         let mut bench = Bench::new(study, sample, job);
         let share = sample.table.num_rows() as f64 / table.num_rows() as f64;
         if share < 1.0 {
-            let page_rows = study.options.page_rows.unwrap_or(131_072) as f64 * share;
-            bench.options.page_rows = Some((page_rows as usize).max(4096));
+            let scaled = |rows: usize, least| Some(((rows as f64 * share) as usize).max(least));
+            let options = &study.options;
+            bench.options.page_rows =
+                scaled(options.page_rows.unwrap_or(USUAL_PAGE_ROWS), MIN_PAGE_ROWS);
+            bench.options.row_group_rows = scaled(
+                options.row_group_rows.unwrap_or(USUAL_GROUP_ROWS),
+                MIN_GROUP_ROWS,
+            );
         }
         Ok(Self {
             study,
@@ -337,42 +333,33 @@ impl<'a> Search<'a> {
         order.time != TimePlace::Leading && self.keys.are_complete(&order.keys)
     }
 
-    /// The best order, the best that keeps series together, then the best of each other beginning:
-    /// a sample errs alike on orders that begin alike.
-    fn leaders(&mut self, count: usize) -> Vec<SortSchema> {
+    /// The best order, the best that keeps series together, the best that begins otherwise (a sample
+    /// errs alike on orders that begin alike), then the rest by cost.
+    fn leaders(&mut self, count: usize) -> Vec<(SortSchema, f64)> {
         let orders = self.by_cost();
-        let mut chosen: Vec<_> = orders.first().into_iter().collect();
-        if has_series(&self.table.schema) {
-            let complete = orders.iter().find(|order| self.is_complete(order));
-            chosen.extend(complete.filter(|order| !chosen.contains(order)));
-        }
-        let limit = orders
-            .first()
-            .map_or(0.0, |best| self.cost(best) + PRESET_MARGIN);
-        for depth in [1, 2, MAX_KEYS] {
-            let beginning = |order: &Order| order.keys[..depth.min(order.keys.len())].to_vec();
-            let room = if depth == 1 {
-                count.div_ceil(2).max(2)
-            } else {
-                count
-            };
-            for order in orders
-                .iter()
-                .filter(|order| self.cost(order) < limit || depth == MAX_KEYS)
-            {
-                if chosen.len() < room && chosen.iter().all(|c| beginning(c) != beginning(order)) {
-                    chosen.push(order);
-                }
-            }
-        }
-        chosen
+        let Some(best) = orders.first() else {
+            return Vec::new();
+        };
+        let is_series = has_series(&self.table.schema);
+        let complete = orders
             .iter()
-            .map(|order| self.ranked[*order].schema.clone())
+            .find(|order| is_series && self.is_complete(order));
+        let other = orders.iter().find(|order| {
+            order.keys.first() != best.keys.first() && self.cost(order) < self.cost(best) + MARGIN
+        });
+        let chosen = [best]
+            .into_iter()
+            .chain(complete)
+            .chain(other)
+            .chain(&orders);
+        let chosen = chosen.collect::<IndexSet<_>>().into_iter().take(count);
+        chosen
+            .map(|order| (self.ranked[order].schema.clone(), self.cost(order)))
             .collect()
     }
 
     /// The preset meant for this kind of table, and any other that might win.
-    fn rival_presets(&self) -> Result<Vec<SortSchema>> {
+    fn rival_presets(&self) -> Result<Vec<(SortSchema, bool)>> {
         let least = self
             .by_cost()
             .first()
@@ -397,9 +384,9 @@ impl<'a> Search<'a> {
             let tags = &slots[..slots.len() - 1];
             if is_meant
                 || tags.iter().any(is_present)
-                    && self.costs(std::slice::from_ref(&preset))?[0] < least + PRESET_MARGIN
+                    && self.costs(std::slice::from_ref(&preset))?[0] < least + MARGIN
             {
-                rivals.push(preset);
+                rivals.push((preset, is_meant));
             }
         }
         Ok(rivals)
@@ -409,23 +396,4 @@ impl<'a> Search<'a> {
 fn presets() -> impl Iterator<Item = SortSchema> {
     let texts = [schema::METRICS, schema::LOGS, schema::TRACES].into_iter();
     texts.map(|text| SortSchema::parse(text).expect("the presets parse"))
-}
-
-/// The orders that end earlier, lack one key, or differ in `timeseries_id` or in time.
-fn reshapings(order: &Order) -> Vec<Order> {
-    let with = |keys: Vec<usize>, id, time| Order { keys, id, time };
-    let Order { keys, id, time } = order;
-    let mut orders = vec![with(keys.clone(), !id, *time)];
-    for place in [
-        TimePlace::NewestFirst,
-        TimePlace::OldestFirst,
-        TimePlace::Leading,
-    ] {
-        orders.push(with(keys.clone(), *id, place));
-    }
-    for at in 0..keys.len() {
-        orders.push(with([&keys[..at], &keys[at + 1..]].concat(), *id, *time));
-        orders.extend([false, true].map(|id| with(keys[..at].to_vec(), id, *time)));
-    }
-    orders
 }
