@@ -1,12 +1,15 @@
 """The study's figures are those of real files, and its search finds the best order."""
 
 import itertools
+import json
+import time
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.csv
 import pyarrow.parquet as pq
 import pytest
+from services import prompb
 
 import sortsplit as ss
 
@@ -111,7 +114,7 @@ def test_the_search_is_within_two_percent_of_exhaustive(seed):
 
 
 def test_a_search_on_a_sample_is_repeatable_and_beats_the_presets(size_of):
-    table = scrapes(110, metric_name=10, service=4, host=100)
+    table = scrapes(110, metric_name=40, host=100)
     first, second = ss.study(table), ss.study(table)
     assert [c.name for c in first.candidates] == [c.name for c in second.candidates]
     assert first.best.size_bytes == size_of(table, first.best.schema)
@@ -179,11 +182,26 @@ def test_files_past_the_memory_limit_are_measured_in_full(tmp_path, monkeypatch)
     assert (result.measured_rows, result.estimated) == (120_000, False)
     assert result.best.size_bytes == pytest.approx(split.size_bytes, rel=0.02)
     assert result.best.queries[0].rows == result.baseline.queries[0].rows == 400
+    searched = ss.study(files, **limit)
+    assert (searched.measured_rows, searched.estimated) == (120_000, False)
+    assert searched.best.size_bytes <= result.best.size_bytes
     assert list(scratch.iterdir()) == []
 
     scratch.rmdir()
     with pytest.raises(ss.StorageError, match="set TMPDIR"):
         ss.study(files, BY_SERIES, **limit)
+
+
+def test_a_prometheus_server_is_studied_too(prometheus, cli):
+    now = int(time.time() * 1000)
+    samples = [(now - 5000 + 1000 * n, prompb.bits(float(n))) for n in range(5)]
+    series = [prompb.time_series({"__name__": "studied", "host": h}, samples) for h in "abc"]
+    prompb.write(prometheus.write_url, *series)
+    remote = ss.RemoteRead(prometheus.url, "studied", start=now - 9000, end=now)
+    assert ss.study(remote).num_rows == 15
+    scope = ["--selector", "studied", "--start", now - 9000, "--end", now]
+    done = cli("study", f"prometheus+{prometheus.read_url}", *scope, "--json")
+    assert json.loads(done.stdout)["num_rows"] == 15
 
 
 def test_text_files_are_studied_too(metrics, tmp_path):

@@ -9,6 +9,7 @@ from sortsplit._arrow import Data, as_arrow
 from sortsplit._options import StorageOptions, WriteOptions, options_json
 from sortsplit._quantities import size_bytes
 from sortsplit._read import Time, query_fields
+from sortsplit._remote import RemoteRead
 from sortsplit._schema import SortSchema, names
 from sortsplit._source import ReadingOptions, Sources, is_source, read_source
 from sortsplit._study_figures import Candidate, Figures
@@ -44,7 +45,7 @@ def study(
     """Write ``data`` in several orders and compare the files.
 
     Args:
-        data: A table, a stream, or files, folders, globs and URLs of any size.
+        data: A table, a stream, a ``RemoteRead``, or files, folders, globs and URLs of any size.
         schemas: The candidates. With none, the study searches for the best.
         queries: Selectors, or dicts of ``selector``, ``start``, ``end`` and ``columns``. The bytes
             that they read count towards which candidate is best.
@@ -82,6 +83,9 @@ def study(
         )
     elif unused := sorted(reading.keys() - {"time_column", "time_unit"}):
         raise ArgumentError(f"{unused[0]}= is no option of study() for a table; leave it out")
+    elif isinstance(source, RemoteRead):
+        # The stream itself keeps the types of its errors; Arrow's C interface would not.
+        source = source.read()
     report = json.loads(_core.study(as_arrow(source), json.dumps(request, default=repr)))
     return Study(**Figures.fields_of(report, tuple(map(_describe, asked))))
 

@@ -52,9 +52,9 @@ impl Request {
         let options = ReadOptions {
             columns: self.columns,
             strings: match self.dictionaries {
- true => Strings::Dictionary,
- false => Strings::Declared,
-},
+                true => Strings::Dictionary,
+                false => Strings::Declared,
+            },
             time_column: self.time_column,
             time_unit: self.time_unit,
             ..ReadOptions::default()

@@ -92,15 +92,16 @@ impl Cut {
                 let kept = marks.iter().filter(|mark| cut.keeps(mark)).count();
                 (marks.len() / 8..=marks.len() * 7 / 8).contains(&kept)
             };
-            *self = choices
+            let next = choices
                 .into_iter()
                 .flatten()
                 .find(halves)
                 .unwrap_or(by_blocks);
-            marks.retain(|mark| self.keeps(mark));
-            if self.block_halvings >= u32::BITS {
+            marks.retain(|mark| next.keeps(mark));
+            if marks.is_empty() || next.block_halvings >= u32::BITS {
                 return;
             }
+            *self = next;
         }
     }
 

@@ -30,6 +30,7 @@ use crate::{Error, Job, Result, Table};
 
 /// Fewer rows than this say nothing about a larger input.
 const MIN_SAMPLE_ROWS: usize = 1000;
+const MIN_MEMORY_BYTES: usize = 4 << 20;
 
 /// A query to count pages and bytes for.
 #[derive(Clone, Debug)]
@@ -150,6 +151,12 @@ impl Study {
         if let Some(rows) = self.max_rows.filter(|&rows| rows < MIN_SAMPLE_ROWS) {
             return Err(Error::Argument(format!(
                 "max_rows={rows} is too few to estimate from; give at least {MIN_SAMPLE_ROWS}"
+            )));
+        }
+        if self.memory_limit < MIN_MEMORY_BYTES {
+            return Err(Error::Argument(format!(
+                "memory_limit={} bytes is too little; give at least \"4MiB\"",
+                self.memory_limit
             )));
         }
         let mut warnings = Vec::new();

@@ -19,6 +19,7 @@ const ESTIMATE_SLICES: usize = 4;
 const SEARCH_SLICES: usize = 2;
 /// What thinning or sorting needs for a row, beside the row.
 const WORK_BYTES_PER_ROW: usize = 32;
+const SPOOLED_SAMPLE_SHRINK: usize = 4;
 /// Blocks of consecutive rows in a full sample.
 const BLOCKS: usize = 16;
 
@@ -49,7 +50,8 @@ impl Sample {
         job: &Job,
     ) -> Result<(Self, Option<Spool>)> {
         // The other half is for sorting and encoding.
-        let (max_rows, max_bytes) = (study.max_rows.unwrap_or(usize::MAX), study.memory_limit / 2);
+        let (max_rows, mut max_bytes) =
+            (study.max_rows.unwrap_or(usize::MAX), study.memory_limit / 2);
         let mut thinner = Thinner::new(study, &schema, job)?;
         let mut spool: Option<Spool> = None;
         let (mut total_rows, mut rows, mut bytes) = (0, 0, 0);
@@ -63,6 +65,9 @@ impl Sample {
                 total_rows += piece.num_rows() as u64;
                 if let Some(spool) = &mut spool {
                     spool.push(&piece)?;
+                    if !study.schemas.is_empty() {
+                        continue;
+                    }
                 }
                 if let Some(kept) = thinner.push(piece, block_rows)? {
                     rows += kept.num_rows();
@@ -77,8 +82,17 @@ impl Sample {
                         .held
                         .iter()
                         .try_for_each(|(batch, _)| spool.push(batch))?;
+                    // From here on, only a search needs the sample.
+                    max_bytes /= SPOOLED_SAMPLE_SHRINK;
+                    if !study.schemas.is_empty() {
+                        thinner.held.clear();
+                        continue;
+                    }
                 }
-                thinner.thin(rows * 3 / 4, ESTIMATE_SLICES)?;
+                thinner.thin(
+                    rows.min(max_bytes / (bytes / rows)) * 3 / 4,
+                    ESTIMATE_SLICES,
+                )?;
                 let left: usize = thinner.held.iter().map(|(b, _)| b.num_rows()).sum();
                 (rows, bytes) = (left, bytes / rows * left);
             }
