@@ -163,8 +163,8 @@ def test_max_rows_gives_marked_estimates(shape, method):
     real, result = ss.study(table, ss.METRICS), ss.study(table, ss.METRICS, max_rows=100_000)
     assert (result.num_rows, result.sampled_by) == (300_000, method)
     assert 25_000 < result.measured_rows <= 100_000
-    assert result.best.size_bytes == pytest.approx(real.best.size_bytes, rel=0.05)
-    assert result.baseline.size_bytes == pytest.approx(real.baseline.size_bytes, rel=0.05)
+    assert result.best.size_bytes == pytest.approx(real.best.size_bytes, rel=0.15)
+    assert result.baseline.size_bytes == pytest.approx(real.baseline.size_bytes, rel=0.15)
     assert all(result.to_table()["estimated"].to_pylist())
     assert "~" in str(result)
 

@@ -15,6 +15,7 @@ use super::measure::{Bench, Trial};
 use super::order::{Order, TimePlace, reshapings};
 use super::sample::{Sample, batch_bytes, has_series};
 use crate::schema::{self, SchemaColumn, Slot, SortSchema, names, time};
+use crate::split::page_rows;
 use crate::{Error, Job, Result, Table};
 
 /// The sample that orders are ranked on: this much work, within these rows.
@@ -23,8 +24,7 @@ const SAMPLE_ROWS: (usize, usize) = (32_768, 262_144);
 /// The work of ranking, beyond the first descent, and the most for measuring leaders.
 const RANKING_BYTES: usize = 400 << 20;
 const FINALS_BYTES: u64 = 3 << 30;
-/// About what the writer picks for a large table, and how far a sample's may shrink.
-const USUAL_PAGE_ROWS: usize = 100_000;
+/// About the writer's row groups, and how far a sample's pages and row groups may shrink.
 const USUAL_GROUP_ROWS: usize = 1_000_000;
 const MIN_PAGE_ROWS: usize = 4096;
 const MIN_GROUP_ROWS: usize = 65_536;
@@ -127,8 +127,7 @@ impl<'a> Search<'a> {
         if share < 1.0 {
             let scaled = |rows: usize, least| Some(((rows as f64 * share) as usize).max(least));
             let options = &study.options;
-            bench.options.page_rows =
-                scaled(options.page_rows.unwrap_or(USUAL_PAGE_ROWS), MIN_PAGE_ROWS);
+            bench.options.page_rows = scaled(page_rows(table.num_rows(), options), MIN_PAGE_ROWS);
             bench.options.row_group_rows = scaled(
                 options.row_group_rows.unwrap_or(USUAL_GROUP_ROWS),
                 MIN_GROUP_ROWS,
