@@ -377,7 +377,9 @@ fn first_sight(field: &Field, tag: bool, only_nulls: bool, known: &Columns) -> C
     }
     Column {
         only_nulls,
-        also_in_maps: known.keys_overflowed && types::is_string(field.data_type()),
+        also_in_maps: known.keys_overflowed
+            && types::is_string(field.data_type())
+            && column_of_label(label_of_column(field.name())) == field.name().as_str(),
         ..Column::new(&if tag { as_tag(field) } else { field.clone() }, tag)
     }
 }

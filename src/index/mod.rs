@@ -95,8 +95,8 @@ impl Index {
             location,
             Metastore::new(location, metastore)?,
         );
-        let first_record = log::record_location(location, 1);
-        if !first_record.exists(job)? {
+        let beside = metastore.is_none().then_some(&index.shared.metastore);
+        if uid_at(location, beside, job)?.is_none() {
             index.shared.metastore.prepare(true, job)?;
             location.join("data").create_folder()?;
             let mut commit = Commit::new(index.uid(), 1, Operation::Create);
@@ -158,14 +158,15 @@ impl Index {
         Ok(index)
     }
 
-    fn find(location: &Location, metastore: Option<&str>, job: &Job) -> Result<Self> {
-        let metastore = Metastore::new(location, metastore)?;
-        let (_, first) = log::read_record(location, 1, job)?.ok_or_else(|| {
-            Error::NotFound(format!(
-                "there is no index at {location}; check the place, or create one"
-            ))
-        })?;
-        Ok(Self::new(first.index_uid, location, metastore))
+    fn find(location: &Location, address: Option<&str>, job: &Job) -> Result<Self> {
+        let metastore = Metastore::new(location, address)?;
+        let uid =
+            uid_at(location, address.is_none().then_some(&metastore), job)?.ok_or_else(|| {
+                Error::NotFound(format!(
+                    "there is no index at {location}; check the place, or create one"
+                ))
+            })?;
+        Ok(Self::new(uid, location, metastore))
     }
 
     fn new(uid: String, location: &Location, metastore: Metastore) -> Self {
@@ -268,5 +269,15 @@ impl Index {
         self.shared
             .metastore
             .transact(self.uid(), Access::Write, job, work)
+    }
+}
+
+/// The index at `location`: the one of its first log record or, should that be lost, the one in the
+/// metastore `beside` it.
+fn uid_at(location: &Location, beside: Option<&Metastore>, job: &Job) -> Result<Option<String>> {
+    match (log::read_record(location, 1, job)?, beside) {
+        (Some((_, first)), _) => Ok(Some(first.index_uid)),
+        (None, Some(metastore)) => metastore.only_index(job),
+        (None, None) => Ok(None),
     }
 }

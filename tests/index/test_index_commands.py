@@ -1,7 +1,8 @@
 import json
 
 import pyarrow.parquet as pq
-from points import DAY, points
+import pytest
+from points import DAY, T0, points
 
 import sortsplit as ss
 
@@ -45,3 +46,22 @@ def test_failures_have_a_message_and_an_exit_code(cli, folder):
     assert (window.exit_code, "does not divide a day" in window.stderr) == (2, True)
     assert cli("index", "create", folder, "--schema", "logs", "--window", "none").exit_code == 0
     assert ss.Index.open(folder).window is None
+
+
+def test_an_index_in_the_quickwit_layout(cli, folder):
+    assert cli("index", "create", folder, "--schema", "metrics", "--layout", "quickwit").exit_code == 0
+    index = ss.Index.open(folder)
+    for host in ("a", "b"):
+        index.append(points([0, 899, 900], host=host), batch_id=host)
+    assert index.append(points([0, 899, 900], host="a"), batch_id="a") == []
+    assert index.compact().splits_written == 2
+    assert all(ss.verify(split.path).ok for split in index.splits())
+    assert [series.values.tolist() for series in index.select("cpu")] == [[0, 899, 900]] * 2
+    assert "sorted_series" not in index.scan().schema.names
+    with pytest.raises(ss.SortsplitError, match="timeseries_id"):
+        index.set_schema("host|timestamp/V2")
+
+    listed = cli("index", "splits", folder, "--quickwit", "--index-uid", f"metrics-a:{index.uid}")
+    staged = json.loads(listed.stdout)
+    assert [(s["window_start"], s["num_rows"]) for s in staged] == [(T0, 4), (T0 + 900, 2)]
+    assert {split["index_uid"] for split in staged} == {f"metrics-a:{index.uid}"}

@@ -133,6 +133,13 @@ def test_whoever_finds_a_record_missing_writes_it(index, folder, metastore, new_
     assert {path: path.read_bytes() for path in log(folder)} == records
 
 
+def test_a_lost_log_is_written_again_from_the_metastore_beside_it(folder):
+    ss.Index.create(folder, ss.METRICS).append(points([1]))
+    shutil.rmtree(folder / "log")
+    assert column(ss.Index.create(folder, ss.METRICS, exist_ok=True), "value") == [1]
+    assert len(log(folder)) == 2
+
+
 def test_rebuild_refuses_to_lose_a_live_split_silently(index, folder, new_metastore):
     [split] = index.append(points([1]))
     Path(split.path).unlink()

@@ -107,6 +107,22 @@ impl Metastore {
         })
     }
 
+    /// The index that has commits past its creation, if this metastore holds exactly one.
+    pub fn only_index(&self, job: &Job) -> Result<Option<String>> {
+        match self.prepare(false, job) {
+            Err(Error::NotFound(_)) => return Ok(None),
+            prepared => prepared?,
+        }
+        self.session(false, job, |connection| {
+            let mut uids = Vec::new();
+            let sql = "SELECT index_uid FROM sortsplit_indexes WHERE last_commit > 1";
+            connection.query(sql, &[], &mut |row| {
+                row.text(0).map(|uid| uids.push(uid.to_owned()))
+            })?;
+            Ok(uids.pop().filter(|_| uids.is_empty()))
+        })
+    }
+
     /// Runs `work` in a transaction on one index. After a lost connection it is run again, even if
     /// the loss hid that it had been committed, so it has to be idempotent.
     pub fn transact<T>(
