@@ -49,7 +49,9 @@ def test_failures_have_a_message_and_an_exit_code(cli, folder):
 
 
 def test_an_index_in_the_quickwit_layout(cli, folder):
-    assert cli("index", "create", folder, "--schema", "metrics", "--layout", "quickwit").exit_code == 0
+    assert (
+        cli("index", "create", folder, "--schema", "metrics", "--layout", "quickwit").exit_code == 0
+    )
     index = ss.Index.open(folder)
     for host in ("a", "b"):
         index.append(points([0, 899, 900], host=host), batch_id=host)
