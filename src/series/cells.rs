@@ -290,6 +290,12 @@ impl Cells {
             Layout::Fixed(1, bytes) | Layout::Keys(1, bytes, _) => mark::<1>(bytes, start, changes),
             Layout::Fixed(4, bytes) | Layout::Keys(4, bytes, _) => mark::<4>(bytes, start, changes),
             Layout::Fixed(8, bytes) | Layout::Keys(8, bytes, _) => mark::<8>(bytes, start, changes),
+            _ if self.same_stretch(start - 1, self, start, changes.len()) => return,
+            _ if changes.len() > 16 => {
+                let (first, second) = changes.split_at_mut(changes.len() / 2);
+                self.mark_changes(start, first);
+                return self.mark_changes(start + first.len(), second);
+            }
             _ => {
                 for (change, row) in changes.iter_mut().zip(start..) {
                     *change = *change || !self.same(row - 1, self, row);

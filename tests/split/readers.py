@@ -32,7 +32,7 @@ def read(path, name=None, value=None):
 
 
 def same(table, expected):
-    columns = {c: table[c].cast(expected[c].type) for c in expected.column_names}
+    columns = {c: pa.array(table[c].to_pylist(), expected[c].type) for c in expected.column_names}
     return repr(pa.table(columns).sort_by("row").to_pydict()) == repr(
         expected.sort_by("row").to_pydict()
     )

@@ -101,6 +101,7 @@ def test_the_sorted_series_vectors_pass(tmp_path):
         "-env": "env-",
         ":-": "-",
         "__s": "",
+        "__i": "",
         "|&": "|",
         "timeseries_id-": "timeseries_id",
     }
@@ -111,8 +112,7 @@ def test_the_sorted_series_vectors_pass(tmp_path):
     vectors = [vector for vector in vectors if "key_hex" in vector]
     assert len(vectors) > 70
     for vector in vectors:
-        # A tag of a name that the row lacks is absent either way.
-        schema = vector["schema"].replace("rack__i", "absent")
+        schema = vector["schema"]
         for theirs, ours in respelt.items():
             schema = schema.replace(theirs, ours)
         row = {"metric_name": "m", "timestamp_secs": 1, "value": 1.0} | vector["row"]

@@ -115,7 +115,7 @@ pub fn choose<V: Value>(values: &[V], task: &Task<'_>) -> Result<Choice<V>> {
     let mut best: Option<(f64, Encoding, Sample)> = None;
     let repeats = kind != Kind::Bytes && repeats_from_afar(values, task.page_rows);
     let read_as_dictionary = matches!(task.field.data_type(), DataType::Dictionary(..));
-    let mut candidates = match fixed {
+    let candidates = match fixed {
         Some(fixed) => vec![fixed],
         None if values.is_empty() => Vec::new(),
         None if kind == Kind::Bytes && (read_as_dictionary || values.len() < MIN_DELTA_STRINGS) => {
@@ -123,11 +123,17 @@ pub fn choose<V: Value>(values: &[V], task: &Task<'_>) -> Result<Choice<V>> {
         }
         None => V::candidates(kind).to_vec(),
     };
-    // Packed bits hide such repeats, and a sample is too short to show what that costs.
-    candidates.retain(|&encoding| fixed.is_some() || !repeats || encoding != Encoding::Delta);
     for encoding in candidates {
         let sample = Sample::of_values(values, encoding, kind, options.effort);
         let bytes = sample.estimate(usual)?;
+        // Packed bits hide such repeats, and a sample is too short to show what that costs.
+        if repeats
+            && fixed.is_none()
+            && encoding == Encoding::Delta
+            && bytes > values.len() as f64 / 4.0
+        {
+            continue;
+        }
         // Earlier candidates are faster to compress, so a later one has to win clearly.
         if best.as_ref().is_none_or(|best| bytes < 0.98 * best.0) {
             best = Some((bytes, encoding, sample));

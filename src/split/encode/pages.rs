@@ -17,8 +17,8 @@ use crate::{Error, Result};
 
 /// Pages of strings end early at this size.
 const MAX_PAGE_BYTES: usize = 8 << 20;
-/// For values that repeat from afar. A reader decodes such a page in about 2 ms.
-const LARGE_PAGE_ROWS: usize = 1 << 19;
+/// For values that repeat from afar. A reader decodes such a page in a few milliseconds.
+const LARGE_PAGE_ROWS: usize = 1 << 20;
 /// Pages of a sort column cost a few dozen bytes each, and let readers skip the other columns.
 const KEY_PAGE_ROWS: usize = 1 << 14;
 /// Any other column with few runs is so small that pages would only add to it.
