@@ -23,7 +23,7 @@ lint: .venv/dev build
 	$(BIN)/ruff format --check
 	$(BIN)/ruff check
 	$(BIN)/mypy
-	$(BIN)/python -m mypy.stubtest sortsplit._core --mypy-config-file pyproject.toml
+	$(BIN)/python -m mypy.stubtest sortsplit --mypy-config-file pyproject.toml
 
 bench: .venv/dev build
 	$(BIN)/python benchmarks/write.py

@@ -1,17 +1,80 @@
 """Sorted, self-describing Parquet splits for telemetry."""
 
-# ruff: noqa: F401, F403
-from sortsplit._backfill import *
-from sortsplit._core import __version__, set_threads
-from sortsplit._fanout import *
-from sortsplit._index import *
-from sortsplit._metadata import ColumnSummary, SplitMetadata
-from sortsplit._options import WriteOptions
-from sortsplit._read import *
-from sortsplit._remote import *
-from sortsplit._sample import sample_metrics
-from sortsplit._schema import LOGS, METRICS, TRACES, SchemaColumn, SortSchema
-from sortsplit._source import *
-from sortsplit._split import *
-from sortsplit._study import *
-from sortsplit.errors import *
+import importlib
+
+# A module is loaded when one of its names is first used, so a script pays only for what it calls.
+# Type checkers read __init__.pyi.
+_NAMES = {
+    "_backfill": ["BackfillReport", "SourceReport", "backfill"],
+    "_core": ["__version__", "set_threads"],
+    "_fanout": ["Account", "DeliveryReport", "Fanout", "Retry"],
+    "_index": [
+        "Appender",
+        "Collected",
+        "Compaction",
+        "Exemplar",
+        "ExemplarSeries",
+        "Explanation",
+        "Index",
+        "SchemaChange",
+        "Series",
+        "SeriesSet",
+    ],
+    "_metadata": ["ColumnSummary", "SplitMetadata"],
+    "_options": ["WriteOptions"],
+    "_read": ["ReadStats", "explain_split", "read_split", "scan_split"],
+    "_remote": ["RemoteRead", "RemoteWrite"],
+    "_sample": ["sample_metrics"],
+    "_schema": ["LOGS", "METRICS", "TRACES", "SchemaColumn", "SortSchema"],
+    "_source": ["ReadingOptions", "read_source"],
+    "_split": [
+        "Verification",
+        "read_metadata",
+        "sort",
+        "sort_indices",
+        "timeseries_id",
+        "verify",
+        "write_split",
+    ],
+    "_study": ["Candidate", "Study", "StudyQuery", "study"],
+    "errors": [
+        "AlreadyExistsError",
+        "ArgumentError",
+        "ConflictError",
+        "CorruptFileError",
+        "DataError",
+        "DeliveryError",
+        "DuplicateSampleError",
+        "InternalError",
+        "LimitError",
+        "MetastoreError",
+        "NotFoundError",
+        "OutOfBoundsError",
+        "OutOfOrderSampleError",
+        "RemoteError",
+        "SchemaError",
+        "SelectorError",
+        "SortsplitError",
+        "SortsplitWarning",
+        "SourceError",
+        "StorageError",
+        "TooOldSampleError",
+        "UnavailableError",
+        "UnsupportedInputError",
+        "VersionError",
+    ],
+}
+_MODULES = {name: module for module, names in _NAMES.items() for name in names}
+
+__all__ = sorted(_MODULES)
+
+
+def __getattr__(name: str) -> object:
+    if name not in _MODULES:
+        raise AttributeError(f"module 'sortsplit' has no attribute {name!r}")
+    globals()[name] = getattr(importlib.import_module(f"sortsplit.{_MODULES[name]}"), name)
+    return globals()[name]
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *_MODULES})

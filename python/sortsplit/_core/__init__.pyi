@@ -1,11 +1,37 @@
-# ruff: noqa: F403
-from sortsplit._core._backfill import *
-from sortsplit._core._fanout import *
-from sortsplit._core._index import *
-from sortsplit._core._read import *
-from sortsplit._core._remote import *
-from sortsplit._core._source import *
-from sortsplit._core._split import *
-from sortsplit._core._study import *
+from sortsplit._core._backfill import first_columns as first_columns
+from sortsplit._core._backfill import run_backfill as run_backfill
+from sortsplit._core._backfill import run_backfill_task as run_backfill_task
+from sortsplit._core._fanout import Fanout as Fanout
+from sortsplit._core._fanout import after_fork as after_fork
+from sortsplit._core._fanout import before_fork as before_fork
+from sortsplit._core._fanout import wait_for_couriers as wait_for_couriers
+from sortsplit._core._index import Appender as Appender
+from sortsplit._core._index import Index as Index
+from sortsplit._core._index import ListedSplit as ListedSplit
+from sortsplit._core._index import SeriesSet as SeriesSet
+from sortsplit._core._read import explain_split as explain_split
+from sortsplit._core._read import flatten_batch as flatten_batch
+from sortsplit._core._read import json_lines as json_lines
+from sortsplit._core._read import read_split as read_split
+from sortsplit._core._read import scan_split as scan_split
+from sortsplit._core._remote import read_remote as read_remote
+from sortsplit._core._remote import remote_read as remote_read
+from sortsplit._core._remote import remote_write as remote_write
+from sortsplit._core._source import check_option as check_option
+from sortsplit._core._source import check_reading as check_reading
+from sortsplit._core._source import read_source as read_source
+from sortsplit._core._split import PRESETS as PRESETS
+from sortsplit._core._split import check_options as check_options
+from sortsplit._core._split import parse_schema as parse_schema
+from sortsplit._core._split import read_metadata as read_metadata
+from sortsplit._core._split import set_threads as set_threads
+from sortsplit._core._split import sort as sort
+from sortsplit._core._split import sort_indices as sort_indices
+from sortsplit._core._split import timeseries_id as timeseries_id
+from sortsplit._core._split import to_quickwit as to_quickwit
+from sortsplit._core._split import verify as verify
+from sortsplit._core._split import write_split as write_split
+from sortsplit._core._study import check_study as check_study
+from sortsplit._core._study import study as study
 
 __version__: str

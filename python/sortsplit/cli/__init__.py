@@ -1,17 +1,44 @@
 """The ``sortsplit`` command: a thin layer over the Python calls."""
 
+import importlib
 import warnings
 from typing import Any
 
 import click
 
 from sortsplit import _core
-from sortsplit.cli import backfill, fanout, index, read, source, split, study
 from sortsplit.errors import ArgumentError, SortsplitError, SortsplitWarning
+
+# Each command's module and summary. Only the one that runs is loaded, and --help loads none.
+COMMANDS = {
+    "write": ("split", "Sort files into one split."),
+    "inspect": ("split", "Show a split's metadata."),
+    "verify": ("split", "Check splits against their own bytes."),
+    "read": ("read", "Print or save the rows that match a selector."),
+    "study": ("study", "Compare sort schemas, or search for the best."),
+    "index": ("index", "Create, query and maintain an index."),
+    "backfill": ("backfill", "Load exports into an index, exactly once."),
+    "sync": ("fanout", "Deliver what secondaries are owed."),
+    "reconcile": ("fanout", "Count what each destination has been given."),
+    "demo": ("split", "Write made-up metrics, and show the saving."),
+}
 
 
 class _Commands(click.Group):
     """Turns our errors into messages and exit codes, and our warnings into plain lines."""
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in COMMANDS:
+            return None
+        module = importlib.import_module(f"sortsplit.cli.{COMMANDS[cmd_name][0]}")
+        return next((command for command in module.COMMANDS if command.name == cmd_name), None)
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        with formatter.section("Commands"):
+            formatter.write_dl([(name, summary) for name, (_, summary) in COMMANDS.items()])
 
     def invoke(self, ctx: click.Context) -> Any:
         with warnings.catch_warnings():
@@ -40,8 +67,3 @@ def main(threads: int | None) -> None:
     """
     if threads is not None:
         _core.set_threads(threads)
-
-
-for _area in (split, read, study, source, index, backfill, fanout):
-    for _command in _area.COMMANDS:
-        main.add_command(_command)
