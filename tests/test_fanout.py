@@ -296,6 +296,32 @@ def test_a_commit_that_does_not_fit_is_rejected_alone(primary, create):
     assert (fanout.status().ok, fanout.status()[0].rows_discarded) == (True, 6)
 
 
+def test_a_mistyped_destination_is_redirected(primary, blocked, tmp_path, cli):
+    fanout = ss.Fanout(primary, [blocked])
+    fanout.append(batch(0))
+    wrong = fanout.sync()[0].destination
+    command = ("sync", tmp_path / "primary", "--redirect", wrong)
+    assert cli(*command, "--also", blocked).exit_code == 2
+    for _ in range(2):
+        assert cli(*command, "--also", tmp_path / "right").exit_code == 0
+    assert values(ss.Index.open(tmp_path / "right")) == list(range(6))
+    assert cli("reconcile", tmp_path / "primary").exit_code == 0
+    rebuilt = ss.Index.rebuild(tmp_path / "primary", metastore=tmp_path / "new.db")
+    assert [counts(a) for a in ss.Fanout(rebuilt, [blocked]).status()] == [(0, 0, 0), (6, 0, 0)]
+
+
+def test_metastores_on_postgresql(create, postgres, tmp_path):
+    primary, metastore = (
+        create("primary", metastore=postgres.new_metastore()),
+        postgres.new_metastore(),
+    )
+    with ss.Fanout(primary, f"{tmp_path / 'a'}#metastore={metastore}") as fanout:
+        fanout.append(batch(0))
+    assert values(ss.Index.open(tmp_path / "a", metastore=metastore)) == list(range(6))
+    assert fanout.reconcile().ok
+    assert "postgresql://" not in f"{fanout!r} {fanout.status()}"
+
+
 def test_one_store_under_two_spellings_is_refused(primary, create, tmp_path, mock, monkeypatch):
     monkeypatch.chdir(tmp_path)
     secondary = create("a")
@@ -323,6 +349,7 @@ def test_one_store_under_two_spellings_is_refused(primary, create, tmp_path, moc
     [
         (lambda index: ss.Fanout(index, [], delivery="both"), "joined"),
         (lambda index: ss.Fanout(index, [3]), "secondary"),
+        (lambda index: ss.Fanout(index, "a#store=postgresql://me:pw@db"), "#metastore=URL"),
         (lambda index: ss.Fanout("folder", []), "primary"),
         (lambda index: ss.Fanout(ss.Fanout(index, []), []), "primary"),
         (lambda index: ss.Fanout(index, [], retry=3), "Retry"),

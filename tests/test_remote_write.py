@@ -1,6 +1,7 @@
 import collections
 import json
 import random
+import time
 
 import numpy as np
 import pyarrow as pa
@@ -110,9 +111,9 @@ def test_requests_follow_the_specification(primary, mock):
     for labels, samples, _ in received(mock):
         assert labels[:2] == (("Zone", "z"), ("__name__", "_1cpu_idle:sum"))
         assert labels[3:] in ((), (("k8s_pod", "p"),))
-        for time, _ in samples:
-            assert time > newest.get(labels, 0)
-            newest[labels] = time
+        for at, _ in samples:
+            assert at > newest.get(labels, 0)
+            newest[labels] = at
     assert sum(len(samples) for _, samples, _ in received(mock)) == 1440
 
 
@@ -142,6 +143,11 @@ def test_names_that_would_merge_two_series_are_refused(primary, mock):
     assert not mock.requests
     assert joined(primary, mock.url, utf8_names=True).sync().ok
     assert [labels[0][1] for labels, _, _ in received(mock)] == ["a.b", "a_b"]
+
+
+def test_labels_that_get_one_name_are_joined(primary, mock):
+    joined(primary, mock.url).append(table([T0], **{"a_b": "2", "a.b": "1"}))
+    assert received(mock)[0][0] == (("__name__", "cpu"), ("a_b", "1;2"))
 
 
 def test_rows_that_are_no_sample_are_counted_apart(primary, mock):
@@ -266,6 +272,16 @@ def test_a_backfill_from_prometheus_resumes(primary, prometheus, start_mock, tmp
         cli("backfill", f"prometheus+{proxy.url}", "--to", tmp_path / "copy", *scope).exit_code == 0
     )
     assert by_host(copy.scan().read_all()) == by_host(two_days())
+
+
+def test_a_backfill_does_not_record_the_future_as_stored(primary, prometheus):
+    start = int(time.time() * 1000) - 5000
+    source = ss.RemoteRead(prometheus.url, start=start, end=start + DAY)
+    for _ in range(2):
+        now = int(time.time() * 1000) + 1
+        prompb.write(prometheus.write_url, prompb.time_series({"__name__": "up"}, [(now, 0)]))
+        time.sleep(0.01)
+        assert ss.backfill(source, primary).rows_stored == 1
 
 
 def test_a_study_reads_prometheus(primary, prometheus, cli):

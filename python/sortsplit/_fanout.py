@@ -145,7 +145,14 @@ class Fanout(Index):
 
         ``destination`` is its name in a report. The rows stay in the primary.
         """
-        return self._fanout.discard(path_text(destination))
+        return self._fanout.discard(path_text(destination), False)
+
+    def redirect(self, destination: str) -> int:
+        """As :meth:`discard`, but this fan-out's secondaries are owed the rows instead.
+
+        It is for a destination that was mistyped or has moved. :meth:`sync` then delivers.
+        """
+        return self._fanout.discard(path_text(destination), True)
 
     @contextlib.contextmanager
     def _loading(self) -> Iterator[Index]:
@@ -193,6 +200,8 @@ def _described(secondary: Secondary, storage_options: StorageOptions | None) -> 
         return json.dumps({kind: json.loads(secondary._spec())})
     if isinstance(secondary, str | os.PathLike):
         location, _, metastore = path_text(secondary).partition("#metastore=")
+        if "://" in location.partition("#")[2]:
+            raise ArgumentError("a secondary has a URL after #; write LOCATION#metastore=URL")
         storage = json.loads(storage_json(storage_options))
         return json.dumps({"place": [location, metastore or None, storage]})
     if isinstance(secondary, Index) and not isinstance(secondary, Fanout):

@@ -80,10 +80,12 @@ impl Index {
         job: &Job,
     ) -> Result<Vec<Delivery>> {
         let found: Vec<_> = self.read(job, |t| {
-            states.iter().map(|state| t.deliveries(*state)).collect()
+            states
+                .iter()
+                .map(|state| t.deliveries(destination, *state))
+                .collect()
         })?;
         let mut found: Vec<Delivery> = found.into_iter().flatten().collect();
-        found.retain(|delivery| destination.is_none_or(|name| name == delivery.destination));
         found.sort_by_cached_key(|d| (d.commit, d.window_start_secs, d.split_id.clone()));
         Ok(found)
     }
@@ -94,6 +96,24 @@ impl Index {
             for delivery in deliveries {
                 if transaction.is_owed(delivery)? {
                     commit.deliveries.push(delivery.clone());
+                }
+            }
+            Ok(!commit.deliveries.is_empty())
+        })?;
+        Ok(())
+    }
+
+    /// Makes the splits of those `deliveries` that are still owed pending for `destination` too.
+    pub fn owe_also(&self, deliveries: &[Delivery], destination: &str, job: &Job) -> Result<()> {
+        self.commit(Operation::Settle, &[], job, |transaction, _, commit| {
+            for delivery in deliveries {
+                if transaction.is_owed(delivery)? {
+                    commit.deliveries.push(Delivery {
+                        destination: destination.to_owned(),
+                        state: DeliveryState::Pending,
+                        note: Value::Null,
+                        ..delivery.clone()
+                    });
                 }
             }
             Ok(!commit.deliveries.is_empty())

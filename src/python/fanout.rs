@@ -97,8 +97,8 @@ impl PyFanout {
         Ok(report(py, run(py, |job| self.0.reconcile(job))?))
     }
 
-    fn discard(&self, py: Python<'_>, destination: &str) -> PyResult<u64> {
-        run(py, |job| self.0.discard(destination, job))
+    fn discard(&self, py: Python<'_>, destination: &str, redirect: bool) -> PyResult<u64> {
+        run(py, |job| self.0.discard(destination, redirect, job))
     }
 
     fn select(&self, py: Python<'_>, request: Json<Request>) -> PyResult<PySeriesSet> {

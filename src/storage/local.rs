@@ -53,12 +53,6 @@ pub(super) fn create_folder(folder: &Path) -> Result<()> {
     changed.try_for_each(sync_folder)
 }
 
-pub(super) fn rename(from: &Path, to: &Path) -> Result<()> {
-    create_folder(folder_of(to))?;
-    fs::rename(from, to).map_err(failed("move", from))?;
-    sync_folder(folder_of(to))
-}
-
 /// Makes a hard link. False if the file system cannot, as between two disks.
 pub(super) fn link(from: &Path, to: &Path) -> Result<bool> {
     create_folder(folder_of(to))?;

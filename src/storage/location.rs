@@ -326,15 +326,6 @@ impl Location {
         self.local_path().map_or(Ok(()), local::sync_folder)
     }
 
-    /// Moves the file over `to`. Only a local move is atomic.
-    pub fn rename(&self, to: &Self, job: &Job) -> Result<()> {
-        if let (Some(from), Some(to)) = (self.local_path(), to.local_path()) {
-            return local::rename(from, to);
-        }
-        self.open(job)?.copy_into(to.create(true, job)?, job)?;
-        self.delete(job)
-    }
-
     /// Makes `to`, which must not exist, a hard link to this file, or else a copy.
     pub fn link_or_copy(&self, to: &Self, job: &Job) -> Result<()> {
         match (self.local_path(), to.local_path()) {
@@ -345,16 +336,10 @@ impl Location {
 
     /// Copies the file to `to`, which must not exist, in any store.
     pub fn copy(&self, to: &Self, scratch: Option<&Self>, job: &Job) -> Result<()> {
-        (self.open(job)?).copy_into(to.start_upload(scratch, false, job)?, job)
-    }
-}
-
-impl Object {
-    /// Writes the whole file to `upload`, and commits that.
-    pub fn copy_into(&self, mut upload: Upload, job: &Job) -> Result<()> {
-        for start in (0..self.size()).step_by(COPY_BYTES as usize) {
+        let (from, mut upload) = (self.open(job)?, to.start_upload(scratch, false, job)?);
+        for start in (0..from.size()).step_by(COPY_BYTES as usize) {
             job.check()?;
-            upload.write_all(&self.read(start..self.size().min(start + COPY_BYTES))?)?;
+            upload.write_all(&from.read(start..from.size().min(start + COPY_BYTES))?)?;
         }
         upload.commit()
     }

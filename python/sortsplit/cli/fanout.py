@@ -36,6 +36,8 @@ def _reopen(
     secondaries = [*also]
     for account in () if also else Fanout(primary, []).status():
         name = account.destination
+        if account.rows_discarded == account.rows_admitted:
+            continue
         if "#" not in name if name.startswith(SCHEME_PREFIX) else "://" not in name:
             secondaries.append(name)
         else:
@@ -61,6 +63,12 @@ def _finish(report: DeliveryReport, as_json: bool) -> None:
     metavar="NAME",
     help="Give up what this destination is still owed. Repeatable.",
 )
+@click.option(
+    "--redirect",
+    multiple=True,
+    metavar="NAME",
+    help="Send what this destination is still owed to the --also ones instead. Repeatable.",
+)
 def sync(
     location: str,
     metastore: str | None,
@@ -69,6 +77,7 @@ def sync(
     as_json: bool,
     resend: bool,
     discard: tuple[str, ...],
+    redirect: tuple[str, ...],
 ) -> None:
     """Deliver what INDEX owes its secondaries.
 
@@ -76,6 +85,8 @@ def sync(
     Exits with 1 if rows stay pending or rejected.
     """
     fanout = _reopen(location, metastore, storage_options, also)
+    for name in redirect:
+        fanout.redirect(name)
     for name in discard:
         fanout.discard(name)
     _finish(fanout.sync(resend=resend), as_json)

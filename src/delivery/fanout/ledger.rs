@@ -1,5 +1,7 @@
 //! What the primary's metastore says of one destination.
 
+use std::collections::HashSet;
+
 use serde::{Deserialize, Serialize};
 
 use crate::delivery::remote_write::Transfer;
@@ -11,6 +13,7 @@ pub(super) const ALL_STATES: [DeliveryState; 3] = [
     DeliveryState::Delivered,
     DeliveryState::Rejected,
 ];
+const OPEN_STATES: [DeliveryState; 2] = [DeliveryState::Pending, DeliveryState::Rejected];
 const NOTE_VERSION: u32 = 1;
 
 /// What is stored beside a delivery's state.
@@ -129,9 +132,18 @@ impl<'a> Ledger<'a> {
         Ok(covering.find_map(Debt::rejection))
     }
 
+    /// Makes `heir` owed what is open here, unless it has been owed that already.
+    pub fn copy_debts(&self, heir: &str, job: &Job) -> Result<()> {
+        let known = self.primary.deliveries(Some(heir), &ALL_STATES, job)?;
+        let known: HashSet<_> = known.into_iter().map(|known| known.split_id).collect();
+        let mut open = (self.primary).deliveries(Some(self.destination), &OPEN_STATES, job)?;
+        open.retain(|delivery| !known.contains(&delivery.split_id));
+        self.primary.owe_also(&open, heir, job)
+    }
+
     /// Closes every open debt unpaid.
     pub fn discard(&self, job: &Job) -> Result<()> {
-        let mut debts = self.debts(&[DeliveryState::Pending, DeliveryState::Rejected], job)?;
+        let mut debts = self.debts(&OPEN_STATES, job)?;
         for debt in &mut debts {
             debt.note.discarded = true;
         }

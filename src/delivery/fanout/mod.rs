@@ -181,8 +181,9 @@ impl Fanout {
         Ok(accounts)
     }
 
-    /// Gives up what `destination` is still owed, so that gc may delete it. Returns the rows.
-    pub fn discard(&self, destination: &str, job: &Job) -> Result<u64> {
+    /// Gives up what `destination` is still owed, so that gc may delete it, or with
+    /// `redirect` owes it to this fan-out's destinations instead. Returns the rows.
+    pub fn discard(&self, destination: &str, redirect: bool, job: &Job) -> Result<u64> {
         let accounts = self.status(job)?;
         let Some(account) = accounts.iter().find(|a| a.destination == destination) else {
             let names: Vec<_> = accounts.iter().map(|a| a.destination.as_str()).collect();
@@ -190,7 +191,19 @@ impl Fanout {
                 "there is no destination {destination:?}; the names are {names:?}"
             )));
         };
-        ledger::Ledger::new(&self.primary, destination).discard(job)?;
+        let ledger = ledger::Ledger::new(&self.primary, destination);
+        if redirect {
+            let heirs = self.primary.owed_to();
+            if heirs.is_empty() || heirs.iter().any(|heir| heir == destination) {
+                return Err(Error::Argument(format!(
+                    "to redirect {destination}, give the secondaries that replace it, and not itself"
+                )));
+            }
+            for heir in heirs {
+                ledger.copy_debts(heir, job)?;
+            }
+        }
+        ledger.discard(job)?;
         Ok(account.rows_pending + account.rows_rejected)
     }
 

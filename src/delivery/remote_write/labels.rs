@@ -2,9 +2,8 @@
 
 use prost::encoding::message;
 
-use crate::index::{Labels, labels_text};
+use crate::index::Labels;
 use crate::source::remote::proto::Label;
-use crate::{Error, Result};
 
 const NAME: &str = "__name__";
 
@@ -16,8 +15,9 @@ fn legal(name: &str, is_metric: bool) -> String {
     lead.then_some('_').into_iter().chain(rest).collect()
 }
 
-/// The labels to send.
-pub(super) fn outgoing(labels: &Labels, utf8_names: bool) -> Result<Vec<Label>> {
+/// The labels to send. The values of labels whose names become one are joined by `;`, as when
+/// OpenTelemetry attributes are exported to Prometheus.
+pub(super) fn outgoing(labels: &Labels, utf8_names: bool) -> Vec<Label> {
     let present = labels.iter().filter(|(_, value)| !value.is_empty());
     let mut sent: Vec<Label> = present
         .map(|(name, value)| match &**name {
@@ -28,14 +28,14 @@ pub(super) fn outgoing(labels: &Labels, utf8_names: bool) -> Result<Vec<Label>> 
         .map(|(name, value)| Label { name, value })
         .collect();
     sent.sort_by(|a, b| a.name.cmp(&b.name));
-    match sent.windows(2).find(|pair| pair[0].name == pair[1].name) {
-        Some(pair) => Err(clash(&format!(
-            "two labels of {} are both sent as {:?}",
-            labels_text(labels),
-            pair[0].name
-        ))),
-        None => Ok(sent),
-    }
+    sent.dedup_by(|later, first| {
+        let is_repeat = later.name == first.name;
+        if is_repeat {
+            first.value = format!("{};{}", first.value, later.value);
+        }
+        is_repeat
+    });
+    sent
 }
 
 /// The `labels` field of a `TimeSeries`.
@@ -43,11 +43,4 @@ pub(super) fn encode(labels: &[Label]) -> Vec<u8> {
     let mut encoded = Vec::with_capacity(message::encoded_len_repeated(1, labels));
     message::encode_repeated(1, labels, &mut encoded);
     encoded
-}
-
-pub(super) fn clash(what: &str) -> Error {
-    Error::Data(format!(
-        "{what}, once characters such as dots are made underscores; if the receiver takes any \
-         name, as Prometheus 3 does, pass utf8_names"
-    ))
 }

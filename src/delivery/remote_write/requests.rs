@@ -8,7 +8,7 @@ use prost::encoding::{WireType, encode_key, encode_varint, message};
 use super::{RemoteWrite, labels};
 use crate::index::{ExemplarSeries, SeriesSet, labels_text};
 use crate::source::remote::proto::{Exemplar, Sample};
-use crate::{Job, Result};
+use crate::{Error, Job, Result};
 
 /// Prometheus takes samples up to an hour older than its newest.
 const STEP_MS: i64 = 30 * 60 * 1000;
@@ -42,7 +42,7 @@ pub(super) fn prepare(
     let mut originals = HashMap::new();
     let mut prepared = Vec::with_capacity(set.series.len());
     for series in set.series {
-        let encoded = labels::encode(&labels::outgoing(&series.labels, receiver.utf8_names)?);
+        let encoded = labels::encode(&labels::outgoing(&series.labels, receiver.utf8_names));
         let (mut times_ms, mut values) = (series.timestamps, series.values);
         let mut kept = 0;
         for at in 0..times_ms.len() {
@@ -62,19 +62,21 @@ pub(super) fn prepare(
         times_ms.truncate(kept);
         values.truncate(kept);
         let own = exemplars.remove(&series.labels).unwrap_or_default();
-        let mut own = (own.into_iter())
-            .map(|exemplar| {
-                Ok(Exemplar {
-                    labels: labels::outgoing(&exemplar.labels, receiver.utf8_names)?,
-                    value_bits: exemplar.value.to_bits(),
-                    timestamp_ms: millis(exemplar.timestamp_nanos.into()),
-                })
+        let mut own: Vec<_> = (own.into_iter())
+            .map(|exemplar| Exemplar {
+                labels: labels::outgoing(&exemplar.labels, receiver.utf8_names),
+                value_bits: exemplar.value.to_bits(),
+                timestamp_ms: millis(exemplar.timestamp_nanos.into()),
             })
-            .collect::<Result<Vec<_>>>()?;
+            .collect();
         own.sort_by_key(|exemplar| exemplar.timestamp_ms);
         if let Some(other) = originals.get(&encoded) {
             let (a, b) = (labels_text(other), labels_text(&series.labels));
-            return Err(labels::clash(&format!("{a} and {b} are one series")));
+            return Err(Error::Data(format!(
+                "two series would be one once characters such as dots are made underscores; if \
+                 the receiver takes any name, as Prometheus 3 does, pass utf8_names. They are \
+                 {a} and {b}"
+            )));
         }
         originals.insert(encoded.clone(), series.labels);
         prepared.push(Outgoing {

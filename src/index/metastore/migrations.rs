@@ -58,7 +58,7 @@ const MIGRATIONS: &[&str] = &["
         delivery TEXT NOT NULL,
         PRIMARY KEY (index_uid, split_id, destination)
     );
-    CREATE INDEX sortsplit_deliveries_by_state ON sortsplit_deliveries (index_uid, state);
+    CREATE INDEX sortsplit_deliveries_by_state ON sortsplit_deliveries (index_uid, state, destination);
 "];
 
 /// The tables' version, 0 if there are none. A version from a later release is refused.

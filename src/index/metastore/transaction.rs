@@ -183,9 +183,18 @@ impl Transaction<'_> {
         self.documents(sql, &[kind.name().into()])
     }
 
-    pub fn deliveries(&mut self, state: DeliveryState) -> Result<Vec<Delivery>> {
-        let sql = "SELECT delivery FROM sortsplit_deliveries WHERE index_uid = $1 AND state = $2";
-        self.documents(sql, &[state.name().into()])
+    pub fn deliveries(
+        &mut self,
+        destination: Option<&str>,
+        state: DeliveryState,
+    ) -> Result<Vec<Delivery>> {
+        let all = "SELECT delivery FROM sortsplit_deliveries WHERE index_uid = $1 AND state = $2";
+        let one = "SELECT delivery FROM sortsplit_deliveries
+                   WHERE index_uid = $1 AND state = $2 AND destination = $3";
+        match destination {
+            None => self.documents(all, &[state.name().into()]),
+            Some(name) => self.documents(one, &[state.name().into(), name.into()]),
+        }
     }
 
     pub fn is_owed(&mut self, delivery: &Delivery) -> Result<bool> {

@@ -97,12 +97,22 @@ impl RemoteRead {
             Error::Argument(format!("reading {self} needs a start time; give start"))
         })?;
         let now_ms = jiff::Timestamp::now().as_millisecond();
-        let end_ms = self.end_ms.unwrap_or(now_ms - SETTLING_MS);
+        let mut end_ms = self.end_ms.unwrap_or(now_ms - SETTLING_MS);
         if (end_ms - start_ms) / self.slice_ms > MAX_SLICES {
             return Err(Error::Limit(format!(
                 "the time range of {self} makes over {MAX_SLICES} slices; narrow start and end, \
                  or use a longer slice"
             )));
+        }
+        // Time that has not come must not be recorded as stored, or its samples are never fetched.
+        if end_ms > now_ms {
+            let future = Slice {
+                start_ms: start_ms.max(now_ms),
+                end_ms,
+            };
+            if self.read(&[future], job)?.next().transpose()?.is_none() {
+                end_ms = now_ms;
+            }
         }
         let server = format!("remote-read:{}{{", self.endpoint.identity());
         let (identity, mut done) = (self.identity(), Vec::new());
