@@ -96,7 +96,8 @@ def test_appenders_compactors_and_a_reader_at_once(index, tmp_path, processes):
 
 @pytest.mark.skipif(sys.platform != "linux", reason="needs a safe fork")
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
-def test_a_forked_child_appends_and_leaves_its_parents_work_alone(index):
+@pytest.mark.parametrize("drops_appender", [False, True])
+def test_a_forked_child_appends_and_leaves_its_parents_work_alone(index, drops_appender):
     index.append(batch(0))
     held = [index.appender()]
     held[0].append(batch(1))
@@ -105,7 +106,8 @@ def test_a_forked_child_appends_and_leaves_its_parents_work_alone(index):
     connected, parent_closed = fork.Event(), fork.Event()
 
     def child():
-        held.clear()
+        if drops_appender:
+            held.clear()
         index.gc(0)
         connected.set()
         parent_closed.wait()

@@ -82,12 +82,7 @@ pub trait Connection: Send {
     /// Keeps other writers of one index out until the current write transaction ends.
     fn lock_index(&mut self, index_uid: &str) -> Result<()>;
 
-    /// Takes a lock that lasts until `release_lease`, or until this process or connection dies.
-    fn hold_lease(&mut self, lease_id: &str) -> Result<()>;
-
-    fn release_lease(&mut self, lease_id: &str) -> Result<()>;
-
-    /// Whether another connection holds the lease. Only valid inside a write transaction.
+    /// Whether a living process holds the lease. Only valid inside a write transaction.
     fn lease_is_held(&mut self, lease_id: &str) -> Result<bool>;
 
     /// Lets go of a connection inherited through `fork` without disturbing the parent's use of it.

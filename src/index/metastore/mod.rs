@@ -153,17 +153,30 @@ impl Metastore {
 
     /// Shows other processes that `lease_id` is alive, for as long as the result is kept.
     pub fn hold_lease(&self, lease_id: &str, job: &Job) -> Result<HeldLease> {
+        if let Some(database) = self.file() {
+            let path = sqlite::lease_path(database, lease_id);
+            return Ok(HeldLease::File(sqlite::hold_lease(&path)?, path));
+        }
         self.patiently(job, || {
             let mut connection = self.connection(false)?;
-            connection.hold_lease(lease_id)?;
-            Ok(HeldLease(connection))
+            postgres::hold_lease(connection.as_mut(), lease_id)?;
+            Ok(HeldLease::Session(connection))
         })
     }
 
-    pub fn release_lease(&self, lease_id: &str, mut held: HeldLease) {
-        // On failure the connection is closed, which releases the lease as well.
-        if held.0.release_lease(lease_id).is_ok() {
-            self.pool.put(held.0);
+    pub fn release_lease(&self, lease_id: &str, held: HeldLease) {
+        match held {
+            HeldLease::File(file, path) => {
+                drop(file);
+                // A file that stays is unlocked, and so no lease.
+                let _ = std::fs::remove_file(path);
+            }
+            // On failure the connection is closed, which releases the lease as well.
+            HeldLease::Session(mut connection) => {
+                if postgres::release_lease(connection.as_mut(), lease_id).is_ok() {
+                    self.pool.put(connection);
+                }
+            }
         }
     }
 
@@ -235,12 +248,17 @@ impl fmt::Display for Metastore {
     }
 }
 
-/// The connection that holds a lease.
-pub(super) struct HeldLease(Box<dyn Connection>);
+/// The lock behind a lease.
+pub(super) enum HeldLease {
+    File(std::fs::File, PathBuf),
+    Session(Box<dyn Connection>),
+}
 
 impl HeldLease {
     /// For a forked child, which must leave the lease to its parent.
     pub fn disown(self) {
-        self.0.disown();
+        if let Self::Session(connection) = self {
+            connection.disown();
+        }
     }
 }

@@ -160,6 +160,19 @@ fn values<'a>(params: &'a [Param]) -> impl ExactSizeIterator<Item = &'a (dyn ToS
     })
 }
 
+/// Takes a lock that lasts until it is released, or the connection ends.
+pub fn hold_lease(connection: &mut dyn Connection, lease_id: &str) -> Result<()> {
+    connection
+        .execute("SELECT pg_advisory_lock($1)", &lock_key(lease_id))
+        .map(drop)
+}
+
+pub fn release_lease(connection: &mut dyn Connection, lease_id: &str) -> Result<()> {
+    connection
+        .execute("SELECT pg_advisory_unlock($1)", &lock_key(lease_id))
+        .map(drop)
+}
+
 fn lock_key(name: &str) -> [Param<'static>; 1] {
     [xxh3_64(name.as_bytes()).cast_signed().into()]
 }
@@ -232,16 +245,6 @@ impl Connection for Postgres {
     // Advisory, so that it also works for an index whose row does not exist yet.
     fn lock_index(&mut self, index_uid: &str) -> Result<()> {
         self.execute("SELECT pg_advisory_xact_lock($1)", &lock_key(index_uid))?;
-        Ok(())
-    }
-
-    fn hold_lease(&mut self, lease_id: &str) -> Result<()> {
-        self.execute("SELECT pg_advisory_lock($1)", &lock_key(lease_id))?;
-        Ok(())
-    }
-
-    fn release_lease(&mut self, lease_id: &str) -> Result<()> {
-        self.execute("SELECT pg_advisory_unlock($1)", &lock_key(lease_id))?;
         Ok(())
     }
 

@@ -18,7 +18,6 @@ const BUSY_TIMEOUT: Duration = Duration::from_millis(100);
 pub struct Sqlite {
     connection: rusqlite::Connection,
     path: PathBuf,
-    lease: Option<File>,
 }
 
 impl Sqlite {
@@ -47,7 +46,6 @@ impl Sqlite {
         Ok(Self {
             connection: open().map_err(|error| classify(path, error))?,
             path: path.to_owned(),
-            lease: None,
         })
     }
 
@@ -55,12 +53,24 @@ impl Sqlite {
         // SQLite numbers `$n` by first appearance, and `?n` by n.
         self.connection.prepare_cached(&sql.replace('$', "?"))
     }
+}
 
-    fn lease_folder(&self) -> PathBuf {
-        let mut name = self.path.clone().into_os_string();
-        name.push("-leases");
-        name.into()
-    }
+pub fn lease_path(database: &Path, lease_id: &str) -> PathBuf {
+    let mut folder = database.as_os_str().to_owned();
+    folder.push("-leases");
+    Path::new(&folder).join(lease_id)
+}
+
+/// Takes a lock that lasts until the file is closed. It keeps no connection, which a forked child
+/// would inherit and could not let go of.
+pub fn hold_lease(path: &Path) -> Result<File> {
+    let hold = || {
+        fs::create_dir_all(path.parent().unwrap_or(path))?;
+        let file = File::create(path)?;
+        file.lock()?;
+        Ok(file)
+    };
+    hold().map_err(|error| Error::io(path.display(), error))
 }
 
 fn classify(path: &Path, error: rusqlite::Error) -> Error {
@@ -153,26 +163,8 @@ impl Connection for Sqlite {
         Ok(())
     }
 
-    fn hold_lease(&mut self, lease_id: &str) -> Result<()> {
-        let folder = self.lease_folder();
-        let hold = || {
-            fs::create_dir_all(&folder)?;
-            let file = File::create(folder.join(lease_id))?;
-            file.lock()?;
-            Ok(file)
-        };
-        self.lease = Some(hold().map_err(|error| Error::io(folder.display(), error))?);
-        Ok(())
-    }
-
-    fn release_lease(&mut self, lease_id: &str) -> Result<()> {
-        self.lease = None;
-        let path = self.lease_folder().join(lease_id);
-        fs::remove_file(&path).map_err(|error| Error::io(path.display(), error))
-    }
-
     fn lease_is_held(&mut self, lease_id: &str) -> Result<bool> {
-        let path = self.lease_folder().join(lease_id);
+        let path = lease_path(&self.path, lease_id);
         let failed = |error| Error::io(path.display(), error);
         let file = match File::open(&path) {
             Err(error) if error.kind() == ErrorKind::NotFound => return Ok(false),
