@@ -4,6 +4,7 @@ import multiprocessing
 import os
 import random
 import signal
+import subprocess
 import sys
 import time
 from concurrent.futures import Executor, ProcessPoolExecutor, ThreadPoolExecutor
@@ -138,3 +139,34 @@ def test_dask_with_a_worker_killed_and_through_the_command(tmp_path, folder, das
     result = cli("backfill", folder, "--to", tmp_path / "second", "--dask", dask.scheduler.address)
     assert result.exit_code == 0
     assert_each_row_once(ss.Index.open(tmp_path / "second"))
+
+
+PEAK = """
+import sys, sortsplit as ss
+def peak():
+    with open("/proc/self/status") as status:
+        return next(int(line.split()[1]) for line in status if line.startswith("VmHWM")) << 10
+ss.set_threads(2)
+index, before = ss.Index.open(sys.argv[2]), peak()
+report = ss.backfill(sys.argv[1], index, memory_limit="32MiB").check()
+print(report.rows_stored, peak() - before)
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads the peak from /proc")
+def test_input_of_ten_times_the_limit_in_one_window(tmp_path):
+    rng, rows, groups = np.random.default_rng(1), 10_000, 32
+    text = pa.array([rng.bytes(550).hex() for _ in range(rows)])
+    columns = {"host": (np.arange(rows) % 50).astype(str), "timestamp": np.full(rows, 1706702400)}
+    table = pa.table({**columns, "message": text})
+    assert table.nbytes * groups > 10 * (32 << 20)
+    pq.write_table(
+        pa.concat_tables([table] * groups), tmp_path / "big.parquet", row_group_size=rows
+    )
+    create(tmp_path / "index")
+    command = [sys.executable, "-c", PEAK, tmp_path / "big.parquet", tmp_path / "index"]
+    stored, grown = map(
+        int, subprocess.run(command, capture_output=True, check=True).stdout.split()
+    )
+    assert stored == rows * groups
+    assert grown < (32 + 192) << 20

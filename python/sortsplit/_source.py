@@ -145,7 +145,7 @@ def read_source(
     Args:
         source: Files, folders, globs or object-store URLs, gzip or zstd compressed too.
         schema: Headers of text files take the spelling of its columns.
-        dictionaries: Give text columns as dictionaries, which ``write_split`` sorts fastest.
+        dictionaries: Leave text dictionary-encoded, which ``write_split`` sorts fastest.
         storage_options: Settings of the object store, beside its environment variables.
         reading: See :class:`ReadingOptions`.
 

@@ -16,6 +16,8 @@ use crate::{Error, Job, Result};
 const QUICKWIT_KEY: &str = "qh.sort_fields";
 /// What a value takes once decoded, beside its stored bytes.
 const VALUE_BYTES: u64 = 8;
+/// The rows of one piece of a row group that is too large to decode at once.
+const PIECE_ROWS: std::ops::Range<usize> = 64..1 << 16;
 
 enum Decoder {
     Parquet {
@@ -50,7 +52,7 @@ fn seekable(
 
 fn decoding(row_groups: std::ops::Range<usize>) -> ReadOptions {
     ReadOptions {
-        strings: Strings::Dictionary,
+        strings: Strings::Stored,
         row_groups: Some(row_groups),
         ..ReadOptions::default()
     }
@@ -138,11 +140,12 @@ impl Columnar {
             0 if groups.is_empty() => Ok(None),
             0 => {
                 *next_group += 1;
-                *large_group = Some(Box::new(file.scan(
-                    &Query::default(),
-                    &decoding(first..*next_group),
-                    job,
-                )?));
+                let rows = groups[0].num_rows() as f64 * budget_bytes as f64 / total as f64;
+                let options = ReadOptions {
+                    batch_rows: Some((rows as usize).clamp(PIECE_ROWS.start, PIECE_ROWS.end)),
+                    ..decoding(first..*next_group)
+                };
+                *large_group = Some(Box::new(file.scan(&Query::default(), &options, job)?));
                 Ok(Some(Vec::new()))
             }
             count => {

@@ -14,7 +14,7 @@ use crate::Result;
 /// The code of a row that has no text.
 pub(super) const NULL: i32 = -1;
 
-/// The type of every text column that a source gives.
+/// The type of the text columns that are parsed here.
 pub(super) fn text_type() -> DataType {
     DataType::Dictionary(Box::new(DataType::Int32), Box::new(DataType::Utf8))
 }

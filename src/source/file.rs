@@ -340,7 +340,7 @@ impl FileReader {
                 }
             }
             Body::Table(reader, _) | Body::Telemetry(reader) => {
-                let width = (budget / BLOCK_BYTES / BLOCK_FOOTPRINT).clamp(1, 4 * threads());
+                let width = (budget / BLOCK_BYTES / BLOCK_FOOTPRINT).clamp(1, 3 * threads());
                 let blocks = job.parallel(|| reader.next(width, &self.reading.homes, job))?;
                 self.ended = blocks.is_none();
                 for (columns, rows) in blocks.unwrap_or_default() {

@@ -1,7 +1,7 @@
 //! Input formats: any telemetry export as a stream of Arrow batches.
 //!
 //! [`list`] finds the files, a [`FileReader`] reads one of them, and [`read`] joins several under
-//! one schema. Text columns are dictionaries throughout, which is what the sorter is fastest on.
+//! one schema. Repetitive text comes as dictionaries, which is what the sorter is fastest on.
 
 mod cells;
 mod columnar;

@@ -8,7 +8,7 @@ use serde::Deserialize;
 use super::ledger::Ledger;
 use super::task::{Load, Unit, Work};
 use super::worker::blames_rows;
-use super::{Changed, Executor, Outcome, Report, SourceReport, Status, Task};
+use super::{Changed, Executor, Outcome, Report, SourceReport, Status, Task, runs};
 use crate::index::{Index, Lease, Staged};
 use crate::schema::names;
 use crate::source::remote::RemoteRead;
@@ -462,7 +462,12 @@ impl Driver<'_> {
     ) -> Result<()> {
         let rows = |report: &SourceReport| report.rows_read - report.rows_skipped;
         if staged.len() > 1 {
-            staged = vec![index.consolidate(staged, self.job)?];
+            staged = vec![runs::merged(
+                index,
+                staged,
+                self.options.memory_limit_bytes,
+                self.job,
+            )?];
         }
         let read: u64 = sources.iter().map(|(_, report)| rows(report)).sum();
         let written: u64 = staged

@@ -9,6 +9,7 @@ mod driver;
 mod executor;
 mod ledger;
 mod report;
+mod runs;
 mod task;
 mod worker;
 

@@ -6,14 +6,15 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use arrow::array::RecordBatch;
 use rayon::prelude::*;
 
+use super::runs::Runs;
 use super::task::{Load, Unit, Work};
 use super::{Outcome, SourceReport, Status, Task};
-use crate::index::{AppendOptions, Appender, Index, Staged};
+use crate::index::{Index, Staged};
 use crate::job::threads;
 use crate::source::remote::Fetched;
 use crate::source::{FileReader, Reading, SourceFile};
 use crate::storage::{Location, StorageOptions};
-use crate::{Error, Job, Result};
+use crate::{Error, Job, MemoryCount, Result};
 
 /// A digest is the BLAKE3 hash of the hashes of pieces of this size, so that threads can share a file.
 const DIGEST_PIECE_BYTES: u64 = 1 << 20;
@@ -138,11 +139,11 @@ impl<'a> Open<'a> {
                     Stream::Slice(Box::new(remote.read(&[*slice], job)?))
                 }
             };
-            let mut bytes = 0;
+            let (mut bytes, mut held) = (0, MemoryCount::default());
             while bytes < ahead_bytes
                 && let Some(batch) = open.read()?
             {
-                bytes += batch.get_array_memory_size();
+                bytes = held.add(&batch);
                 open.ahead.push_back(Ok(batch));
             }
             Ok(())
@@ -193,7 +194,7 @@ impl<'a> Open<'a> {
     /// Appends the source. If it fails, gives the cause and whether rows of it were appended.
     fn append_to(
         &mut self,
-        mut appender: Option<&mut Appender>,
+        mut runs: Option<&mut Runs>,
         progress: &dyn Fn(u64),
     ) -> Result<Option<(Error, bool)>> {
         let mut appended = false;
@@ -207,9 +208,9 @@ impl<'a> Open<'a> {
             if let Stream::File(reader, _) = &self.stream {
                 progress(reader.bytes_read());
             }
-            if let Some(appender) = &mut appender {
+            if let Some(runs) = &mut runs {
                 appended = true;
-                match appender.append(batch.into(), self.job) {
+                match runs.append(batch, self.job) {
                     Err(error) if blames_rows(&error) => return Ok(Some((error, true))),
                     other => other?,
                 }
@@ -252,7 +253,7 @@ impl Load {
         job.parallel(|| Ok(units[..count].par_iter().map(open).collect()))
     }
 
-    /// The sources share one appender, on the bet that none fails after some of its rows went in.
+    /// The sources share their splits, on the bet that none fails after some of its rows went in.
     fn run(
         &self,
         index: Option<&Index>,
@@ -266,14 +267,10 @@ impl Load {
         if let Some(index) = index.filter(|_| self.options.rejects.is_none()) {
             reading.rejects = reading.rejects.map(|_| index.location().join("rejects"));
         }
-        let options = AppendOptions {
-            lease: self.lease.clone(),
-            memory_limit_bytes: Some(self.memory_limit_bytes - 2 * reading.buffer_bytes as u64),
-            ..AppendOptions::default()
-        };
-        let index = index.filter(|_| self.lease.is_some());
-        let mut appender = index
-            .map(|index| index.appender(options, job))
+        let sorting_bytes = self.memory_limit_bytes - 2 * reading.buffer_bytes as u64;
+        let destination = index.zip(self.lease.as_deref());
+        let mut runs = destination
+            .map(|(index, lease)| Runs::new(index, lease, sorting_bytes, job))
             .transpose()?;
         let (mut outcome, mut good) = (Outcome::default(), Vec::new());
         let (mut position, mut done) = (0, 0);
@@ -284,7 +281,7 @@ impl Load {
         };
         while position < self.units.len() {
             for mut open in self.open(&self.units[position..], &reading, job)? {
-                match open.append_to(appender.as_mut(), &|bytes| progress(done + bytes))? {
+                match open.append_to(runs.as_mut(), &|bytes| progress(done + bytes))? {
                     None => good.push((position, open.report)),
                     Some((error, appended)) => {
                         let after = (position + 1..self.units.len()).collect();
@@ -305,10 +302,7 @@ impl Load {
                 progress(done);
             }
         }
-        let stage = |(index, appender): (&Index, Appender)| {
-            index.consolidate(vec![appender.stage(job)?], job)
-        };
-        match index.zip(appender).map_or(Ok(Staged::default()), stage) {
+        match runs.map_or(Ok(Staged::default()), |runs| runs.finish(job)) {
             Ok(staged) => {
                 outcome.staged = staged;
                 outcome.reports.extend(good);

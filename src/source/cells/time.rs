@@ -38,9 +38,20 @@ const MAX_DIGITS: i64 = 36;
 /// None if it is no number. A huge number saturates.
 #[inline]
 pub fn epoch_nanos(text: &str, unit: TimeUnit) -> Option<i128> {
-    match text.parse::<i64>() {
-        Ok(ticks) => Some(unit.to_nanos(ticks)),
-        Err(_) => decimal_nanos(text, unit),
+    // Up to 19 digits fit 64 bits, which settles nearly every time in one pass.
+    let (mut number, mut point) = (0_u64, None);
+    for (at, byte) in text.bytes().enumerate() {
+        match byte {
+            b'0'..=b'9' if at < 19 => number = number * 10 + u64::from(byte - b'0'),
+            b'.' if point.is_none() && at > 0 => point = Some(at),
+            b'-' | b'/' | b':' if at > 0 => return None,
+            _ => return decimal_nanos(text, unit),
+        }
+    }
+    let decimals = point.map_or(0, |at| text.len() - at - 1) as u32;
+    match (9 - 3 * unit as u32).checked_sub(decimals) {
+        Some(shift) if !text.is_empty() => Some(i128::from(number) * i128::from(10_u32.pow(shift))),
+        _ => decimal_nanos(text, unit),
     }
 }
 

@@ -1,6 +1,6 @@
 //! A stream of text, cut into blocks of whole lines.
 
-use std::io::Read;
+use std::io::{ErrorKind, Read};
 
 use memchr::{memchr, memchr_iter, memrchr};
 
@@ -9,6 +9,8 @@ use crate::{Error, Result};
 /// Small, since files are opened just to see their columns.
 const HEAD_BYTES: usize = 1 << 20;
 pub const BLOCK_BYTES: usize = 4 << 20;
+/// A short file touches no more of its buffer than this.
+const STEP_BYTES: usize = 128 << 10;
 /// The longest line or record, after decompression.
 pub const MAX_RECORD_BYTES: usize = 64 << 20;
 
@@ -68,6 +70,7 @@ pub struct Blocks {
     input: Box<dyn Read + Send>,
     /// The start of a line that the last block did not finish.
     rest: Vec<u8>,
+    spare: Vec<Vec<u8>>,
     line: u64,
     size: usize,
     ended: bool,
@@ -78,10 +81,38 @@ impl Blocks {
         Self {
             input,
             rest: Vec::new(),
+            spare: Vec::new(),
             line: 1,
             size: HEAD_BYTES,
             ended: false,
         }
+    }
+
+    /// Takes back a block's memory, which is cheaper to overwrite than fresh memory is to get.
+    pub fn recycle(&mut self, block: Block) {
+        if !self.ended {
+            self.spare.push(block.text.into_bytes());
+        }
+    }
+
+    /// Reads up to a block's size into `bytes` from `start` on, and returns where that ends.
+    fn fill(&mut self, bytes: &mut Vec<u8>, start: usize) -> Result<usize> {
+        let (mut filled, most) = (start, start + self.size);
+        if bytes.capacity() < most {
+            // With some to spare, the next line's start will fit too when the buffer is recycled.
+            bytes.reserve(most + STEP_BYTES - bytes.len());
+        }
+        while filled < most && !self.ended {
+            let end = most.min(filled + STEP_BYTES);
+            bytes.resize(bytes.len().max(end), 0);
+            match self.input.read(&mut bytes[filled..end]) {
+                Ok(0) => self.ended = true,
+                Ok(count) => filled += count,
+                Err(error) if error.kind() == ErrorKind::Interrupted => {}
+                Err(error) => return Err(error.into()),
+            }
+        }
+        Ok(filled)
     }
 
     /// The next block. There is always a last one, which may be empty.
@@ -89,15 +120,14 @@ impl Blocks {
         if self.ended {
             return Ok(None);
         }
-        let mut bytes = std::mem::take(&mut self.rest);
+        let mut bytes = self.spare.pop().unwrap_or_default();
+        let mut filled = self.rest.len();
+        bytes.resize(bytes.len().max(filled), 0);
+        bytes[..filled].copy_from_slice(&self.rest);
         let end = loop {
-            let start = bytes.len();
-            bytes.reserve(self.size);
-            self.ended = (&mut self.input)
-                .take(self.size as u64)
-                .read_to_end(&mut bytes)?
-                < self.size;
-            let fresh = &mut bytes[start..];
+            let start = filled;
+            filled = self.fill(&mut bytes, start)?;
+            let fresh = &mut bytes[start..filled];
             // Spreadsheets on a Mac still end lines with a carriage return alone.
             if memchr(b'\n', fresh).is_none() && memchr(b'\r', fresh).is_some() {
                 fresh
@@ -109,12 +139,13 @@ impl Blocks {
                 return Err(too_long(self.line));
             }
             match memrchr(b'\n', fresh) {
-                _ if self.ended => break bytes.len(),
+                _ if self.ended => break filled,
                 Some(at) => break start + at + 1,
                 None => {}
             }
         };
-        self.rest = bytes.split_off(end);
+        self.rest = bytes[end..filled].to_vec();
+        bytes.truncate(end);
         self.size = BLOCK_BYTES;
         let line = self.line;
         self.line += count_lines(&bytes);

@@ -170,6 +170,8 @@ impl TextReader {
                     return Err(too_long(block.line));
                 }
                 self.carried = Some(block);
+            } else {
+                self.blocks.recycle(block);
             }
             accepted.push((homes.settle(&parsed.tags.0), parsed));
         }
