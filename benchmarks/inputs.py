@@ -173,3 +173,10 @@ UNUSUAL: dict[str, Callable[[], Input]] = {
     "one-series": lambda: (metrics(3_000_000, 1), ss.METRICS),
     "time-first": lambda: (metrics(2_000_000), ss.SortSchema("timestamp|host|metric_name/V2")),
 }
+SCALE: dict[str, Callable[[], Input]] = {
+    "base": lambda: (metrics(2_000_000, 20_000), ss.METRICS),
+    "rows-x10": lambda: (metrics(20_000_000, 20_000), ss.METRICS),
+    "series-x10": lambda: (metrics(20_000_000, 200_000), ss.METRICS),
+    "columns": lambda: (sparse(50_000, 200), ss.METRICS),
+    "columns-x10": lambda: (sparse(50_000, 2000), ss.METRICS),
+}

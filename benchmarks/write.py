@@ -1,6 +1,6 @@
 """Times ``write_split`` against each peer's sort-and-write, and compares bytes and peak memory.
 
-    python benchmarks/write.py [INPUT ...]      # groups: main, real, unusual
+    python benchmarks/write.py [INPUT ...]      # groups: main, real, unusual, scale
 
 Each writer runs in a process of its own, so that none inherits another's memory.
 """
@@ -12,6 +12,7 @@ import os
 import tempfile
 import threading
 import time
+from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
@@ -38,7 +39,7 @@ class Figures(NamedTuple):
     extra_bytes: int
 
 
-def peak_growth(work: peers.Writer, path: Path) -> int:
+def peak_growth(work: Callable[[], object]) -> int:
     """How far the resident memory rises while `work` runs."""
     process, done = psutil.Process(), threading.Event()
     sizes = [process.memory_info().rss]
@@ -49,14 +50,14 @@ def peak_growth(work: peers.Writer, path: Path) -> int:
 
     watcher = threading.Thread(target=watch)
     watcher.start()
-    work(path)
+    work()
     done.set()
     watcher.join()
     return max(*sizes, process.memory_info().rss) - sizes[0]
 
 
 def measure(writer: str, source: Path, schema: ss.SortSchema, budget_secs: float) -> Figures:
-    """One run for the memory, then the best of two or as many more as fit the budget."""
+    """The best of two runs or as many more as fit the budget, and the first run's memory."""
     aligned = pa.ipc.IpcReadOptions(ensure_alignment=pa.ipc.Alignment.At64Byte)
     table = pa.ipc.open_file(pa.OSFile(str(source)), options=aligned).read_all()
     path = source.with_name("out.parquet")
@@ -70,12 +71,17 @@ def measure(writer: str, source: Path, schema: ss.SortSchema, budget_secs: float
         write = peers.pyarrow_writer(table, [])
     else:
         write = peers.PEERS[writer](table, peers.keys_of(table, schema))
-    extra_bytes, times = peak_growth(write, path), []
-    while len(times) < 2 or (sum(times) < budget_secs and len(times) < 50):
-        path.unlink()
+    times: list[float] = []
+
+    def run() -> None:
+        path.unlink(missing_ok=True)
         started = time.perf_counter()
         write(path)
         times.append(time.perf_counter() - started)
+
+    extra_bytes = peak_growth(run)
+    while len(times) < 2 or (sum(times) < budget_secs and len(times) < 50):
+        run()
     size_bytes = path.stat().st_size
     path.unlink()
     return Figures(min(times), size_bytes, extra_bytes)
@@ -106,7 +112,12 @@ def compare(
 
 
 def main() -> None:
-    groups = {"main": inputs.MAIN, "real": inputs.real(), "unusual": inputs.UNUSUAL}
+    groups = {
+        "main": inputs.MAIN,
+        "real": inputs.real(),
+        "unusual": inputs.UNUSUAL,
+        "scale": inputs.SCALE,
+    }
     known = {name: make for group in groups.values() for name, make in group.items()}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument(
