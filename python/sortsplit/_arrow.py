@@ -27,7 +27,23 @@ def as_arrow(data: Data) -> pa.Table | pa.RecordBatchReader:
     for name in converted.schema.names:
         if "\0" in name:
             raise DataError(f"the column name {name!r} holds a NUL character; rename the column")
-    return converted
+    if not any(_has_inner_struct(field.type) for field in converted.schema):
+        return converted
+    if isinstance(converted, pa.Table):
+        return pa.Table.from_batches(map(_unsliced, converted.to_batches()), converted.schema)
+    return pa.RecordBatchReader.from_batches(converted.schema, map(_unsliced, converted))
+
+
+def _has_inner_struct(kind: pa.DataType) -> bool:
+    inner = [kind.field(number).type for number in range(kind.num_fields)]
+    is_map = pa.types.is_map(kind)
+    return any((pa.types.is_struct(t) and not is_map) or _has_inner_struct(t) for t in inner)
+
+
+def _unsliced(batch: pa.RecordBatch) -> pa.RecordBatch:
+    """arrow-rs applies the offset of a sliced struct within another nested type twice."""
+    columns = [pa.concat_arrays([c]) if _has_inner_struct(c.type) else c for c in batch.columns]
+    return pa.RecordBatch.from_arrays(columns, schema=batch.schema)
 
 
 def _convert(data: Data) -> pa.Table | pa.RecordBatchReader:
@@ -38,8 +54,10 @@ def _convert(data: Data) -> pa.Table | pa.RecordBatchReader:
         if _is_frame(source, "pandas"):
             return _from_pandas(source)
         if isinstance(source, Mapping):
-            return pa.table(dict(source))
-        if _is_frame(source, "polars") or hasattr(source, "__arrow_c_array__"):
+            return pa.table({name: _whole_bytes(column) for name, column in source.items()})
+        if _is_frame(source, "polars"):
+            return _from_polars(source)
+        if hasattr(source, "__arrow_c_array__"):
             return pa.table(source)
         if hasattr(source, "__arrow_c_stream__"):
             return pa.RecordBatchReader.from_stream(source)
@@ -52,6 +70,19 @@ def _convert(data: Data) -> pa.Table | pa.RecordBatchReader:
     )
 
 
+def _whole_bytes(column: Any) -> Any:
+    """pyarrow would end each of NumPy's byte strings at its first NUL."""
+    is_bytes = getattr(getattr(column, "dtype", None), "kind", None) == "S"
+    return pa.array(column.tolist(), pa.binary()) if is_bytes else column
+
+
+def _from_polars(frame: Any) -> pa.Table:
+    for name, kind in frame.schema.items():
+        if kind == sys.modules["polars"].Object:
+            raise TypeError(f'column "{name}" holds Python objects; convert or drop it')
+    return pa.table(frame)
+
+
 def _is_frame(data: object, library: str) -> bool:
     return library in sys.modules and isinstance(data, sys.modules[library].DataFrame)
 
@@ -62,7 +93,11 @@ def _from_pandas(frame: Any) -> pa.Table:
     if index.names == [None] and index.dtype.kind == "M":
         taken = {"timestamp", "timestamp_secs"} & set(frame.columns)
         frame = frame.rename_axis("index" if taken else "timestamp")
-    kept = [name for name in frame.index.names if name is not None and name not in frame.columns]
+    named = [name for name in frame.index.names if name is not None]
+    for name in set(named) & set(frame.columns):
+        if not frame.index.get_level_values(name).equals(sys.modules["pandas"].Index(frame[name])):
+            raise ValueError(f'the index and a column are both named "{name}"; rename one')
+    kept = [name for name in named if name not in frame.columns]
     if kept:
         frame = frame.reset_index(level=kept)
     numbered = index.nlevels == 1 and index.dtype.kind in "iu"

@@ -43,6 +43,7 @@ class WriteOptions:
     def __post_init__(self) -> None:
         bloom_filters = tuple(names(self.bloom_filters) or ())
         vars(self).update(encodings=dict(self.encodings), bloom_filters=bloom_filters)
+        vars(self).update(truncate_times=bool(self.truncate_times))
         if self.window is not None:
             vars(self).update(window=duration_secs("window", self.window))
         choices: list[tuple[str, object, object]] = [

@@ -3,11 +3,11 @@
 import json
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import Literal, TypeAlias
+from typing import Literal, TypeAlias, get_args
 
 from sortsplit import _core
 from sortsplit._display import html_table
-from sortsplit.errors import SchemaError
+from sortsplit.errors import ArgumentError, SchemaError
 
 TimeUnit: TypeAlias = Literal["s", "ms", "us", "ns"]
 
@@ -76,5 +76,7 @@ def spec_json(
     tags: Iterable[str] | None = None,
 ) -> str:
     """The core's ``SortSpec``."""
+    if time_unit not in (None, *get_args(TimeUnit)):
+        raise ArgumentError(f"time_unit={time_unit!r} is unknown; use one of {get_args(TimeUnit)}")
     spec = {"time_column": time_column, "time_unit": time_unit, "tags": names(tags)}
     return json.dumps({"schema": str(SortSchema(schema)), **spec}, default=repr)

@@ -33,6 +33,17 @@ impl<'py> FromPyObject<'_, 'py> for Data {
     type Error = PyErr;
 
     fn extract(data: Borrowed<'_, 'py, PyAny>) -> PyResult<Self> {
+        Self::import(data).map_err(|cause| {
+            Error::Data(format!(
+                "the table's schema cannot be read ({cause}); names and metadata must be UTF-8"
+            ))
+            .into()
+        })
+    }
+}
+
+impl Data {
+    fn import(data: Borrowed<'_, '_, PyAny>) -> PyResult<Self> {
         if !data.hasattr("read_next_batch")? {
             let reader = data.extract::<PyRecordBatchReader>()?.into_reader()?;
             return Ok(Self {
@@ -59,10 +70,20 @@ fn next_batch(stream: &Py<PyAny>, declared: &SchemaRef) -> Result<Option<RecordB
         Err(end) if end.is_instance_of::<PyStopIteration>(py) => Ok(None),
         outcome => {
             let batch = outcome?.extract::<PyRecordBatch>(py)?.into_inner();
-            let checked = RecordBatch::try_new(declared.clone(), batch.columns().to_vec());
-            checked.map(Some).map_err(|error| {
-                Error::from(error).context("a batch differs from its stream's schema")
-            })
+            // By name: a producer may well list its columns in another order.
+            let columns = declared
+                .fields()
+                .iter()
+                .map(|field| batch.column_by_name(field.name()).cloned());
+            let columns = columns
+                .collect::<Option<Vec<_>>>()
+                .filter(|columns| columns.len() == batch.num_columns());
+            let columns = columns.ok_or_else(|| Error::Data("it has other columns".into()));
+            let checked =
+                columns.and_then(|columns| Ok(RecordBatch::try_new(declared.clone(), columns)?));
+            checked
+                .map(Some)
+                .map_err(|error| error.context("a batch differs from its stream's schema"))
         }
     })
 }

@@ -80,20 +80,21 @@ impl SortSpec {
             });
         }
         Ok(Binding {
-            warnings: self.warnings(table, &slots),
+            warnings: self.warnings(table, &slots, unnamed_time),
             slots,
             time_column,
         })
     }
 
-    fn warnings(&self, table: &Schema, slots: &[Slot]) -> Vec<String> {
+    fn warnings(&self, table: &Schema, slots: &[Slot], time_column: Option<usize>) -> Vec<String> {
         let unused = (table.fields().iter().enumerate())
             .filter(|(index, _)| !slots.contains(&Slot::Column(*index)))
             .map(|(_, field)| field.name().as_str());
         let mut hints: Vec<String> = (self.schema.columns().iter().zip(slots))
             .filter(|(_, slot)| **slot == Slot::Missing)
             .filter_map(|(column, _)| {
-                let likely = likely_name(&column.name, unused.clone())?;
+                let time = time_column.filter(|_| names::is_time(&column.name)).map(|index| table.field(index).name().as_str());
+let likely = time.or_else(|| likely_name(&column.name, unused.clone()))?;
                 Some(format!(
                     "the table has no column \"{}\", so it counts as all null; did you mean \"{likely}\"?",
                     column.name

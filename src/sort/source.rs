@@ -2,9 +2,10 @@
 
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, Int64Array};
+use arrow::array::{Array, ArrayRef, AsArray, Int64Array, make_array};
 use arrow::compute::cast_with_options;
-use arrow::datatypes::{DataType, Field, FieldRef};
+use arrow::datatypes::{DataType, Date64Type, Field, FieldRef};
+use arrow::temporal_conversions::MILLISECONDS_IN_DAY;
 use rayon::prelude::*;
 
 use super::plan;
@@ -79,15 +80,26 @@ fn store(chunk: &ArrayRef, stored: &DataType) -> Result<ArrayRef> {
     }
 
     let cast = cast_with_options(chunk, stored, &types::STRICT)?;
-    if *chunk.data_type() == DataType::Date64
-        && &cast_with_options(&cast, chunk.data_type(), &types::STRICT)? != chunk
-    {
+    if has_time_of_day(chunk) {
         return Err(Error::Data(
-            "a date64 has a time of day, which Parquet's dates cannot hold; cast it to a timestamp"
-                .into(),
+            "a date64 has a time of day, which dates cannot hold; cast it to a timestamp".into(),
         ));
     }
     Ok(cast)
+}
+
+fn has_time_of_day(array: &dyn Array) -> bool {
+    match array.as_primitive_opt::<Date64Type>() {
+        Some(dates) => dates
+            .iter()
+            .flatten()
+            .any(|millis| millis % MILLISECONDS_IN_DAY != 0),
+        None => array
+            .to_data()
+            .child_data()
+            .iter()
+            .any(|child| has_time_of_day(&make_array(child.clone()))),
+    }
 }
 
 /// What a sort is for, which decides the columns that are handled once per series.

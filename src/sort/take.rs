@@ -3,7 +3,8 @@
 use std::sync::Arc;
 
 use arrow::array::{
-    Array, ArrayRef, DictionaryArray, Int32Array, LargeBinaryArray, RecordBatch, RecordBatchOptions,
+    Array, ArrayRef, AsArray, DictionaryArray, Int32Array, LargeBinaryArray, RecordBatch,
+    RecordBatchOptions, make_array,
 };
 use arrow::compute::{cast_with_options, interleave};
 use arrow::datatypes::{DataType, Field, Schema};
@@ -53,8 +54,8 @@ impl Sorted {
         )?)
     }
 
-    /// The rows as a table, in the input's types. Run-end strings become dictionaries, other
-    /// encoded columns become plain, and dictionary keys grow if they must.
+    /// The rows as a table, in the input's types. A dictionary that all chunks share is kept.
+    /// Other dictionaries and runs of strings get a new one; the rest become plain.
     pub fn to_table(&self, job: &Job) -> Result<Table> {
         job.parallel(|| {
             let (input, indexes) = (&self.source.table, 0..self.columns().len());
@@ -69,6 +70,9 @@ impl Sorted {
                     return stored.as_ref().clone();
                 };
                 match (&dictionaries[column], field.data_type()) {
+                    (None, DataType::Dictionary(..)) if self.has_one_dictionary(column) => {
+                        field.as_ref().clone()
+                    }
                     (Some(dictionary), given) => {
                         let keys = match given {
                             DataType::Dictionary(keys, _)
@@ -146,6 +150,30 @@ impl Sorted {
             .enumerate()
             .map(|(column, field)| match &dictionaries[column] {
                 Some(dictionary) => self.take_keys(column, dictionary, field.data_type()),
+                None if matches!(field.data_type(), DataType::Dictionary(..)) => {
+                    let chunks = || {
+                        self.source
+                            .table
+                            .chunks(column)
+                            .map(|chunk| chunk.as_any_dictionary())
+                    };
+                    let keys: Vec<ArrayRef> = chunks()
+                        .map(|chunk| make_array(chunk.keys().to_data()))
+                        .collect();
+                    let values = chunks()
+                        .take(1)
+                        .map(|chunk| chunk.values().to_data())
+                        .collect();
+                    let keys = self
+                        .take_from(column, keys.iter())?
+                        .to_data()
+                        .into_builder();
+                    Ok(make_array(
+                        keys.data_type(field.data_type().clone())
+                            .child_data(values)
+                            .build()?,
+                    ))
+                }
                 None if self.source.table.schema.fields().get(column) == Some(field) => {
                     self.take_from(column, self.source.table.chunks(column))
                 }
@@ -157,6 +185,19 @@ impl Sorted {
             columns.collect::<Result<_>>()?,
             &options,
         )?])
+    }
+
+    /// Such a column keeps its dictionary, as a categorical's order lies in it.
+    fn has_one_dictionary(&self, column: usize) -> bool {
+        let chunks = self
+            .source
+            .table
+            .chunks(column)
+            .map(|chunk| Some(chunk.as_any_dictionary_opt()?.values().to_data()));
+        chunks.collect::<Option<Vec<_>>>().is_some_and(|all| {
+            all.windows(2)
+                .all(|pair| pair[0].ptr_eq(&pair[1]) || pair[0] == pair[1])
+        })
     }
 
     fn dictionary(&self, index: usize, job: &Job) -> Result<Option<Dictionary>> {
@@ -171,7 +212,10 @@ impl Sorted {
             return Ok(None);
         };
         let plain = types::value_type(given);
-        if plain == given || !(types::is_string(plain) || types::is_binary(plain)) {
+        if plain == given
+            || self.has_one_dictionary(index)
+            || !(types::is_string(plain) || types::is_binary(plain))
+        {
             return Ok(None);
         }
         let column = &self.columns()[index];

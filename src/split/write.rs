@@ -68,8 +68,9 @@ impl Destination<'_> {
             job.check()?;
             let batch = batch?;
             rows += batch.num_rows();
-            let full = memory_limit
-                .filter(|&limit| held.add(&batch) + rows * SORT_BYTES_PER_ROW > limit / 2);
+            let full = memory_limit.filter(|&limit| {
+                held.add(&batch) + rows * SORT_BYTES_PER_ROW > limit / 2 && rows > 0
+            });
             table.batches.push(batch);
             if let Some(limit) = full {
                 let runs = match &mut runs {
@@ -168,6 +169,9 @@ impl Runs {
     }
 
     fn spill(&mut self, table: Table, destination: &Destination<'_>, job: &Job) -> Result<()> {
+        if table.num_rows() == 0 && self.spec.is_some() {
+            return Ok(());
+        }
         let (table, spec) = conform(table, destination.spec, destination.options)?;
         let (path, file) = self.create()?;
         encode(

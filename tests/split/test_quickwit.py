@@ -215,3 +215,29 @@ def test_the_commands_write_and_stage(tmp_path, cli):
         json.loads(cli("inspect", path, "--quickwit", UID).stdout)["window_duration_secs"] == 3600
     )
     assert cli("inspect", path, "--quickwit", "no-ulid").exit_code == 2
+
+
+def test_map_keys_never_take_another_columns_place(tmp_path):
+    labels = pa.array([{"lat": "x", "value": "y"}], pa.map_(pa.string(), pa.string()))
+    table = pa.table(POINT | {"lat": [1.5], "attributes": labels})
+    (row,) = pq.read_table(
+        ss.write_split(table, tmp_path, ss.METRICS, options=QUICKWIT).path
+    ).to_pylist()
+    assert [row[name] for name in ("lat", "value", "label.lat", "label.value")] == [
+        1.5,
+        1,
+        "x",
+        "y",
+    ]
+
+
+def test_a_given_time_unit_counts_once(tmp_path):
+    table = pa.table(POINT | {"timestamp_secs": pa.array([1_800_000_000_000], pa.uint64())})
+    settings = {"options": QUICKWIT, "time_unit": "ms"}
+    split = ss.write_split(table.to_reader(), tmp_path, ss.METRICS, memory_limit=100, **settings)
+    assert split.last_key[-1] == 1_800_000_000
+    index = ss.Index.create(tmp_path / "index", ss.METRICS, **settings)
+    index.append(table)
+    index.append(table.set_column(3, "value", [[2.0]]))
+    index.compact()
+    assert [(s.num_rows, s.last_key[-1]) for s in index.splits()] == [(2, 1_800_000_000)]

@@ -166,6 +166,7 @@ def test_calls_from_many_threads_give_the_same_columns(tmp_path):
             "Parquet cannot hold",
         ),
         (pa.array([{}], pa.struct([])), "Parquet cannot hold"),
+        (pa.array([b""], pa.binary(0)), "Parquet cannot hold"),
         (pa.array([2**62], pa.timestamp("s")), "verflow"),
         (pa.array([5], pa.int64()).view(pa.date64()), "time of day"),
     ],

@@ -122,12 +122,13 @@ def test_notebook_display_escapes_names(tmp_path):
     [
         ("service|hots/V2", 'no column "hots".*did you mean "host"'),
         ("service|Host/V2", 'did you mean "host"'),
+        ("host|timestamp_secs/V2", 'did you mean "seen"'),
         ("zone|rack/V2", "none of the sort columns"),
-        (ss.TRACES, "none of the sort columns"),
+        ("operation_name|trace_id/V2", "none of the sort columns"),
     ],
 )
 def test_likely_mistakes_warn(tmp_path, schema, warning):
-    table = pa.table({"service": ["a"], "host": ["h"]})
+    table = pa.table({"service": ["a"], "host": ["h"], "seen": pa.array([0], pa.timestamp("s"))})
     with pytest.warns(ss.SortsplitWarning, match=warning) as caught:
         ss.write_split(table, tmp_path, schema)
     assert caught[0].filename == __file__

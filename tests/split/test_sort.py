@@ -148,3 +148,28 @@ def test_a_pandas_index_is_a_column_only_if_it_means_something(tmp_path):
 def test_bad_input_is_named(data, schema, error, message):
     with pytest.raises(error, match=message):
         ss.sort(data, schema)
+
+
+def test_a_streams_columns_are_matched_by_name():
+    def stream(*batches):
+        batches = [pa.record_batch(batch) for batch in batches]
+        return pa.RecordBatchReader.from_batches(batches[0].schema, iter(batches))
+
+    swapped = stream({"a": [1], "k": [2]}, {"k": [3], "a": [4]})
+    assert ss.sort(swapped, "k/V2").to_pydict() == {"a": [1, 4], "k": [2, 3]}
+    with pytest.raises(ss.DataError, match="other columns"):
+        ss.sort(stream({"k": [2]}, {"b": [3]}), "k/V2")
+
+
+def test_a_categorical_keeps_its_categories():
+    levels = pd.Categorical(["high", "low", None], ["low", "mid", "high"], ordered=True)
+    frame = ss.sort(pd.DataFrame({"k": [3, 2, 1], "level": levels}), "k/V2").to_pandas()
+    pd.testing.assert_extension_array_equal(frame["level"].array, levels[::-1])
+
+
+def test_no_value_is_lost_on_the_way_in():
+    assert ss.sort({"k": np.array([b"b\0c", b"\0a"])}, "k/V2")["k"].to_pylist() == [b"\0a", b"b\0c"]
+    with pytest.raises(ss.DataError, match='"k" holds Python objects'):
+        ss.sort(pl.DataFrame([pl.Series("k", [object()], pl.Object)]), "k/V2")
+    with pytest.raises(ss.DataError, match='both named "k"'):
+        ss.sort(pd.DataFrame({"k": [1]}, pd.Index([2], name="k")), "k/V2")

@@ -260,3 +260,9 @@ def test_real_files_come_back_whole(tmp_path, test_data):
                 *(a.view(pa.int64()) if a.type == pa.float64() else a for a in pair)
             )
         assert ss.verify(split.path).problems == []
+
+
+def test_slices_of_a_struct_within_a_struct(tmp_path):
+    table = pa.table({"k": [3, 2, 1], "s": [{"a": {"b": n}} for n in range(3)]})
+    for data, rows in [(table.slice(1), [2, 1]), (table.to_reader(2), [2, 1, 0])]:
+        assert pq.read_table(ss.write_split(data, tmp_path, "k/V2").path).equals(table.take(rows))

@@ -41,6 +41,7 @@ impl Draft {
 
     fn cast(&mut self, to: &DataType) -> Result<()> {
         self.convert(to, |chunk| {
+            let chunk = &cast_with_options(chunk, types::value_type(chunk.data_type()), &STRICT)?;
             let cast = cast_with_options(chunk, to, &STRICT)?;
             let is_exact = !chunk.data_type().is_numeric()
                 || chunk.data_type() == to
@@ -283,18 +284,13 @@ fn whole_seconds(draft: &mut Draft, given: Option<TimeUnit>, truncate: bool) -> 
             field.name()
         ));
     }
-    let is_conformed =
-        field.name() == names::TIMESTAMP_SECS && *field.data_type() == DataType::UInt64;
-    let unit = time::unit_of(
-        &field,
-        given.filter(|_| !is_conformed),
-        Some((earliest, latest)),
-    );
+    let unit = time::unit_of(&field, given, Some((earliest, latest)))
+        .or((latest == 0).then_some(TimeUnit::Second));
     let rate = unit
         .ok_or_else(|| time::unknown_unit(field.name(), earliest, latest))?
         .per_second();
     draft.field = Field::new(names::TIMESTAMP_SECS, DataType::UInt64, false);
-    if is_conformed {
+    if rate == 1 && *field.data_type() == DataType::UInt64 {
         return Ok(());
     }
     // Neighbouring rows mostly share their time, and dividing is slow.
@@ -319,7 +315,8 @@ fn whole_seconds(draft: &mut Draft, given: Option<TimeUnit>, truncate: bool) -> 
     Ok(())
 }
 
-/// Gives each key of a map a column, and returns their names. A column that exists keeps its values.
+/// Gives each key of a map a column, and returns their names. A tag column that exists keeps its
+/// values; beside any other column of that name, the key becomes `label.<key>`.
 fn spread(map: &Draft, drafts: &mut Vec<Draft>) -> Result<Vec<String>> {
     let keys = map
         .chunks
@@ -365,16 +362,22 @@ fn spread(map: &Draft, drafts: &mut Vec<Draft>) -> Result<Vec<String>> {
         positions[distinct.partition_point(|other| *other < key)][chunk][row]
             .get_or_insert(entry as u32);
     }
-    let names: Vec<String> = distinct
-        .iter()
-        .map(|&key| {
-            if key.starts_with("label.") {
-                key.into()
-            } else {
-                column_of_label(key).into()
-            }
-        })
-        .collect();
+    let name_of = |&key: &&str| {
+        let name = if key.starts_with("label.") || key == "__name__" {
+            key.into()
+        } else {
+            column_of_label(key)
+        };
+        let is_other = |draft: &Draft| {
+            *draft.field.name() == name && !types::is_string(draft.field.data_type())
+        };
+        if drafts.iter().any(is_other) {
+            format!("label.{name}")
+        } else {
+            name.into_owned()
+        }
+    };
+    let names: Vec<String> = distinct.iter().map(name_of).collect();
     for (name, positions) in names.iter().zip(positions) {
         let chunks = map.chunks.iter().zip(positions).map(|(chunk, positions)| {
             to_text(&take(
