@@ -2,6 +2,7 @@
 //!
 //! Any choice gives the same order; a good one is many times faster.
 
+use foldhash::HashMap;
 use rand::rngs::SmallRng;
 use rand::{RngExt, SeedableRng};
 use rayon::prelude::*;
@@ -9,14 +10,14 @@ use rayon::prelude::*;
 use crate::series::cells::{hash, mix};
 use crate::series::column::Column;
 
-/// In a sample of `4 * sqrt(rows)`, series of `n` rows give about `8 * (n - 1)` equal pairs.
-/// This many stand for series of about 12 rows; shorter ones do not repay finding them.
-const MIN_PAIRS: usize = 90;
+/// Series that are shorter than this on average do not repay finding them.
+const MIN_SERIES_ROWS: usize = 12;
 
-/// Those of `candidates`, taken in turn, that still leave long series beside the `required` columns.
+/// Those of `candidates`, `keys` first, that still leave long series beside the `required` columns.
 pub fn series_columns<'a>(
     required: &[usize],
     candidates: &[usize],
+    keys: &[usize],
     column: impl Fn(usize) -> &'a Column + Sync,
     rows: usize,
 ) -> Vec<usize> {
@@ -48,22 +49,36 @@ pub fn series_columns<'a>(
     let mut series = fixed
         .iter()
         .fold(vec![0; sample.len()], |rows, column| mixed(&rows, column));
-    let mut pairs = equal_pairs(&series);
-    for (&index, column) in candidates.iter().zip(optional) {
+    let mut count = distinct(&series);
+    let mut optional: Vec<_> = candidates.iter().zip(optional).collect();
+    // Keys gain most. Of the others, those with few values leave room for more.
+    optional.sort_by_cached_key(|(index, column)| {
+        if keys.contains(index) {
+            0
+        } else {
+            distinct(column)
+        }
+    });
+    for (&index, column) in optional {
         let finer = mixed(&series, column);
-        let left = equal_pairs(&finer);
+        let more = distinct(&finer);
         // A column that the others already determine is free, however short the series are.
-        if left >= MIN_PAIRS || (left == pairs && left > 0) {
+        if more * MIN_SERIES_ROWS <= rows || (more == count && more < rows / 2) {
             chosen.push(index);
-            (series, pairs) = (finer, left);
+            (series, count) = (finer, more);
         }
     }
     chosen
 }
 
-/// Counts a very common value as if it were merely common, so that it cannot hide many rare ones.
-fn equal_pairs(hashes: &[u64]) -> usize {
-    let mut sorted = hashes.to_vec();
-    sorted.sort_unstable();
-    sorted.windows(2).filter(|pair| pair[0] == pair[1]).count()
+/// Chao's estimate of the distinct values behind a sample. It goes by those seen once and twice, so
+/// a very common value cannot hide many rare ones.
+fn distinct(hashes: &[u64]) -> usize {
+    let mut counts: HashMap<u64, usize> = HashMap::default();
+    hashes
+        .iter()
+        .for_each(|&hash| *counts.entry(hash).or_default() += 1);
+    let seen = |times| counts.values().filter(|&&count| count == times).count();
+    let (once, twice) = (seen(1), seen(2));
+    counts.len() + once * once.saturating_sub(1) / (2 * (twice + 1))
 }

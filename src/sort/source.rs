@@ -168,6 +168,7 @@ impl Source {
         let chosen = plan::series_columns(
             &required,
             &candidates,
+            &keys,
             |index| columns[index].flat(),
             chunking.rows(),
         );

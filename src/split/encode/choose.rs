@@ -10,7 +10,7 @@ use super::Task;
 use super::dictionary::CodedValues;
 use super::value::Value;
 use crate::Result;
-use crate::series::column::Kind;
+use crate::series::column::{Kind, Number};
 use crate::split::{Effort, Encoding, WriteOptions};
 use arrow::datatypes::DataType;
 
@@ -113,7 +113,8 @@ pub fn choose<V: Value>(values: &[V], task: &Task<'_>) -> Result<Choice<V>> {
         return Ok(Choice::Dictionary(coded.ordered(kind)));
     }
     let mut best: Option<(f64, Encoding, Sample)> = None;
-    let repeats = kind != Kind::Bytes && repeats_from_afar(values, task.page_rows);
+    let repeats = matches!(kind, Kind::Number(Number::Signed(_) | Number::Unsigned(_)))
+        && repeats_from_afar(values);
     let read_as_dictionary = matches!(task.field.data_type(), DataType::Dictionary(..));
     let candidates = match fixed {
         Some(fixed) => vec![fixed],
@@ -130,7 +131,7 @@ pub fn choose<V: Value>(values: &[V], task: &Task<'_>) -> Result<Choice<V>> {
         if repeats
             && fixed.is_none()
             && encoding == Encoding::Delta
-            && bytes > values.len() as f64 / 4.0
+            && bytes > values.len() as f64 / 8.0
         {
             continue;
         }
@@ -206,7 +207,13 @@ fn smaller_dictionary<V: Value>(
     let (entries, codes) = dictionary_bytes(&sample, kind, Effort::Smallest, usual)?;
     let scale = values.len() as f64 / sampled.len() as f64;
     // Entries grow more slowly than rows; the square root lies between not at all and in step.
-    if codes * scale + entries * scale.sqrt() >= rival_bytes {
+    // Building the dictionary of a large chunk of numbers takes as long as compressing it.
+    let margin = if kind == Kind::Bytes || values.len() <= MAX_MEASURED_NUMBERS {
+        1.0
+    } else {
+        0.85
+    };
+    if codes * scale + entries * scale.sqrt() >= margin * rival_bytes {
         return Ok(None);
     }
     // Building stops at the number of entries that would use up the saving.
@@ -232,18 +239,22 @@ fn smaller_dictionary<V: Value>(
     Ok(wins.then_some(coded))
 }
 
-/// Whether most short sequences of one page also stand in the page before, as the times of one
+/// Whether many short sequences after the middle also stand before it, as the times of one
 /// scrape target do in each of its metrics.
-fn repeats_from_afar<V: Value>(values: &[V], page_rows: usize) -> bool {
+fn repeats_from_afar<V: Value>(values: &[V]) -> bool {
     const PROBES: usize = 64;
     const LENGTH: usize = 4;
-    let page = page_rows.min(values.len() / 2);
-    if page < PROBES * LENGTH {
+    const REACH: usize = 1 << 17;
+    let (before, after) = values.split_at(values.len() / 2);
+    if before.len() < PROBES * LENGTH {
         return false;
     }
-    let (before, after) = values[values.len() / 2 - page..][..2 * page].split_at(page);
+    let (before, after) = (
+        &before[before.len().saturating_sub(REACH)..],
+        &after[..after.len().min(REACH)],
+    );
     let probes = after
-        .chunks_exact(page / PROBES)
+        .chunks_exact(after.len() / PROBES)
         .map(|stretch| &stretch[..LENGTH]);
     let mut probes: HashSet<&[V]> = probes
         .filter(|probe| probe.windows(2).all(|pair| pair[0] != pair[1]))
@@ -258,5 +269,5 @@ fn repeats_from_afar<V: Value>(values: &[V], page_rows: usize) -> bool {
     {
         probes.remove(sequence);
     }
-    count >= PROBES / 2 && probes.len() * 2 < count
+    count >= PROBES / 2 && probes.len() * 4 < count * 3
 }
