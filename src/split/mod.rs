@@ -11,6 +11,7 @@ pub mod quickwit;
 pub mod read;
 mod regex;
 mod shorten;
+mod sink;
 mod summary;
 mod verify;
 mod write;

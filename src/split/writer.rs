@@ -15,6 +15,7 @@ use parquet::schema::types::SchemaDescriptor;
 use rayon::prelude::*;
 
 use super::encode::{self, Chunk, Task};
+use super::sink::{self, Sink};
 use super::summary::Summary;
 use super::{Effort, Layout, SplitMetadata, WriteOptions, footer, quickwit};
 use crate::sort::Sorted;
@@ -36,7 +37,7 @@ pub(super) type FileColumn = (FieldRef, Option<usize>);
 
 /// Writes a split from one or more pieces, each sorted and following the one before.
 pub(super) struct SplitWriter<'a> {
-    file: SerializedFileWriter<&'a mut (dyn Write + Send)>,
+    file: SerializedFileWriter<Sink<'a>>,
     plan: Plan,
     summary: Summary,
     quickwit: Option<quickwit::Collector>,
@@ -133,7 +134,11 @@ impl<'a> SplitWriter<'a> {
         add_encoded_arrow_schema_to_metadata(&schema, &mut properties);
         let page_rows = page_rows(total_rows, options);
         Ok(Self {
-            file: SerializedFileWriter::new(sink, parquet.root_schema_ptr(), Arc::new(properties))?,
+            file: SerializedFileWriter::new(
+                Sink::new(sink),
+                parquet.root_schema_ptr(),
+                Arc::new(properties),
+            )?,
             plan: Plan {
                 schema,
                 parquet,
@@ -215,7 +220,7 @@ impl<'a> SplitWriter<'a> {
         keys.extend(footer::keys(&split));
         keys.into_iter()
             .for_each(|key| self.file.append_key_value_metadata(key));
-        let parquet = self.file.finish()?;
+        let parquet = sink::finish(&mut self.file)?;
         Ok(SplitMetadata {
             size_bytes: self.file.bytes_written() as u64,
             columns: footer::columns(&parquet, &self.plan.schema),

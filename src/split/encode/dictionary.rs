@@ -92,6 +92,7 @@ impl<V: Value> CodedValues<V> {
         let spread = |hash: u32| u64::from(hash) * 0x1_0000_0001;
         // Steps are short enough that a long string is still in the cache when it is compared.
         for (values, codes) in values.chunks(128).zip(codes.chunks_mut(128)) {
+            V::prefetch(values);
             codes
                 .iter_mut()
                 .zip(values)

@@ -24,7 +24,7 @@ use parquet::file::writer::SerializedRowGroupWriter;
 use parquet::schema::types::ColumnDescPtr;
 
 use super::{Encoding, WriteOptions};
-use crate::schema::{names, no_such_column, types};
+use crate::schema::{no_such_column, types};
 use crate::series::column::Kind;
 use crate::sort::{Sorted, SourceColumn};
 use crate::{Error, Job, Result};
@@ -111,11 +111,6 @@ impl Task<'_> {
 
     fn has_bloom_filter(&self) -> bool {
         self.options.bloom_filters.contains(self.field.name())
-    }
-
-    /// Its values are sorted and share long prefixes, which a dictionary cannot use.
-    fn is_sorted_series(&self) -> bool {
-        self.field.name() == names::SORTED_SERIES
     }
 }
 

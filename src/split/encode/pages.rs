@@ -54,7 +54,7 @@ impl Task<'_> {
         let Some(coded) = &self.column.per_series else {
             return Ok(None);
         };
-        let repetitive = coded.rows.len() * 8 <= self.rows.input_rows() && !self.is_sorted_series();
+        let repetitive = coded.rows.len() * 8 <= self.rows.input_rows();
         if !self
             .fixed()
             .map_or(repetitive, |fixed| fixed == Encoding::Dictionary)

@@ -17,6 +17,8 @@ pub trait Value: Copy + Default + Eq + Hash + Send + Sync {
     /// An integer that orders as the value does, for numbers.
     fn key(self, kind: Kind) -> Option<u64>;
     fn same(self, other: Self) -> bool;
+    /// Starts loading values that lie all over memory, so that their cache misses overlap.
+    fn prefetch(_values: &[Self]) {}
     /// The bytes that statistics and bloom filters take.
     fn stored(self, kind: Kind) -> Vec<u8>;
     /// How many bytes beyond a fixed few the values take.
@@ -123,6 +125,11 @@ impl Value for &[u8] {
             .copied()
             .min_by(order)
             .zip(values.iter().copied().max_by(order))
+    }
+
+    fn prefetch(values: &[Self]) {
+        let lines = values.iter().flat_map(|value| value.iter().step_by(64));
+        std::hint::black_box(lines.fold(0, |all, byte| all ^ byte));
     }
 
     fn key(self, _: Kind) -> Option<u64> {

@@ -1,0 +1,61 @@
+//! Where a file's bytes go, with one mend to its page index.
+//!
+//! Thrift lets a list of booleans declare its elements as type 1 or 2. The parquet crate writes 2,
+//! and DataFusion 45 then fails any query that loads a column index. Every reader takes 1.
+
+use std::io::{self, Write};
+
+use parquet::file::metadata::ParquetMetaData;
+use parquet::file::writer::SerializedFileWriter;
+
+use crate::Result;
+
+/// A column index begins with its list `null_pages`: this field header, then length and type.
+const NULL_PAGES_FIELD: u8 = 0x19;
+
+pub struct Sink<'a> {
+    out: &'a mut (dyn Write + Send),
+    /// The end of the file, while it is held back.
+    tail: Option<Vec<u8>>,
+}
+
+impl<'a> Sink<'a> {
+    pub fn new(out: &'a mut (dyn Write + Send)) -> Self {
+        Self { out, tail: None }
+    }
+}
+
+impl Write for Sink<'_> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        match &mut self.tail {
+            Some(tail) => tail.write(bytes),
+            None => self.out.write(bytes),
+        }
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.out.flush()
+    }
+}
+
+/// Writes the page index and the footer.
+pub fn finish(file: &mut SerializedFileWriter<Sink<'_>>) -> Result<ParquetMetaData> {
+    file.flush()?;
+    let start = file.bytes_written();
+    file.inner_mut().tail = Some(Vec::new());
+    let parquet = file.finish()?;
+    let sink = file.inner_mut();
+    let mut tail = sink.tail.take().unwrap_or_default();
+    let chunks = parquet
+        .row_groups()
+        .iter()
+        .flat_map(|group| group.columns());
+    for offset in chunks.filter_map(|chunk| chunk.column_index_offset()) {
+        if let [NULL_PAGES_FIELD, list, ..] = &mut tail[offset as usize - start..] {
+            *list = *list & 0xf0 | 1;
+        }
+    }
+    sink.write_all(&tail)?;
+    sink.flush()?;
+    Ok(parquet)
+}
