@@ -2,6 +2,7 @@ import json
 import os
 import random
 import shutil
+from concurrent.futures import Executor, Future
 from datetime import UTC, datetime
 
 import pyarrow as pa
@@ -297,3 +298,42 @@ def test_quickwits_own_splits_load(tmp_path, test_data, kind, layout):
     ss.backfill(path, index).check()
     ids = sorted(index.scan().read_all()["timeseries_id"].to_pylist())
     assert ids == sorted(pq.read_table(path)["timeseries_id"].to_pylist())
+
+
+def test_a_file_that_grows_between_two_runs_at_once_is_not_doubled(index, folder):
+    class Overtaken(Executor):
+        """After this run has read the file, it grows, and another run loads it."""
+
+        tasks = 0
+
+        def submit(self, task, *arguments):
+            future = Future()
+            future.set_result(task(*arguments))
+            self.tasks += 1
+            if self.tasks == 2:
+                ss.backfill(csv(folder / "a.csv", [1, 2, 3]), index).check()
+            return future
+
+    report = ss.backfill(csv(folder / "a.csv", [1, 2]), index, executor=Overtaken())
+    assert statuses(report) == {"a.csv": "changed"}
+    assert stored(index) == [1, 2, 3]
+
+
+def test_a_link_does_not_load_a_file_of_a_hive_folder_again(index, folder):
+    ss.backfill(csv(folder / "dc=x" / "a.csv", [1]), index)
+    (folder / "latest").symlink_to(folder / "dc=x")
+    assert statuses(ss.backfill(folder / "latest" / "a.csv", index)) == {"a.csv": "already_loaded"}
+    assert stored(index) == [1]
+
+
+def test_a_file_that_was_wholly_skipped_can_be_tried_again(index, folder):
+    path = csv(folder / "a.csv", [], tail=f"{START},cpu,h,high\n")
+    assert ss.backfill(path, index, on_error="skip").rows_skipped == 1
+    assert statuses(ss.backfill(path, index)) == {"a.csv": "failed"}
+
+
+@pytest.mark.parametrize("inside", ["", "data", "**/*.parquet"])
+def test_an_index_is_not_read_as_plain_files(index, tmp_path, inside):
+    ss.Index.create(tmp_path / "old", ss.METRICS).append(ss.sample_metrics(5))
+    with pytest.raises(ss.ArgumentError, match="old is an index"):
+        ss.backfill(tmp_path / "old" / inside, index)

@@ -426,3 +426,14 @@ def test_a_failing_secondary_gives_a_warning_and_no_half_answer(primary, create,
     (tmp_path / "primary" / "data" / f"{own.split_id}.parquet").unlink()
     with pytest.raises(ss.SortsplitError, match=own.split_id):
         fanout.select("cpu")
+
+
+def test_receivers_differ_by_query_and_need_a_scheme(primary, mock):
+    receivers = [ss.RemoteWrite(f"{mock.url}/write?db={name}") for name in "ab"]
+    receivers.append(ss.RemoteWrite(mock.url, utf8_names=True))
+    names = {account.destination for account in ss.Fanout(primary, receivers).status()}
+    assert len(names) == 3
+    assert all("#" in name for name in names)
+    for bare in ("localhost:9090", "me:hunter2@localhost/api/v1/write"):
+        with pytest.raises(ss.ArgumentError, match="without a scheme"):
+            ss.Fanout(primary, [bare])

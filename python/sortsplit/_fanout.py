@@ -6,6 +6,7 @@ import functools
 import json
 import numbers
 import os
+import re
 import sys
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -202,6 +203,11 @@ def _described(secondary: Secondary, storage_options: StorageOptions | None) -> 
         location, _, metastore = path_text(secondary).partition("#metastore=")
         if "://" in location.partition("#")[2]:
             raise ArgumentError("a secondary has a URL after #; write LOCATION#metastore=URL")
+        if re.match(r"[^/\\]*(:\d+(/|$)|:[^/\\]*@)", location):
+            raise ArgumentError(
+                "a secondary looks like a server without a scheme; begin it with prometheus+http://"
+                " or, if it is a folder, with ./"
+            )
         storage = json.loads(storage_json(storage_options))
         return json.dumps({"place": [location, metastore or None, storage]})
     if isinstance(secondary, Index) and not isinstance(secondary, Fanout):

@@ -448,7 +448,9 @@ class Index:
                 wanted = wanted | {"window_secs": kept["window_secs"]}
             is_default = wanted is ... or (name != "window_secs" and wanted == defaults.get(name))
             if not is_default and wanted != kept:
-                way = "call set_schema() to change it" if name == "schema" else "it cannot change"
+                way = "it cannot change"
+                if name == "schema":
+                    way = "change it with set_schema() or `sortsplit index set-schema`"
                 warn(f"the index exists, and keeps {name}={kept!r} instead of {wanted!r}; {way}")
 
 

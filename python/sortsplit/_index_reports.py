@@ -70,7 +70,7 @@ class Compaction:
 
     def __str__(self) -> str:
         if not self.splits_merged:
-            return "nothing to merge"
+            return "nothing to merge (only splits of one schema and window are merged)"
         dropped = (
             f", less {self.duplicates_dropped:,} duplicates" if self.duplicates_dropped else ""
         )

@@ -74,6 +74,20 @@ impl Index {
     /// and those that a writer began that long ago and died over. It also mends gaps in the log.
     pub fn gc(&self, grace: Duration, job: &Job) -> Result<Collected> {
         self.catch_up(job)?;
+        // The replaced files may be the only copy of those rows. A second look rules out a split that
+        // was merely replaced and collected between the snapshot and the listing.
+        let missing = self.missing_files(job)?;
+        if !missing.is_empty()
+            && let Some(split) = self
+                .missing_files(job)?
+                .iter()
+                .find(|split| missing.contains(split))
+        {
+            return Err(Error::Corrupt(format!(
+                "the live split {} is missing or cut short, so gc deleted nothing; restore it or, if a copy of this folder shares the metastore, rebuild each into its own",
+                split.path
+            )));
+        }
         let lease = self.lease(job)?;
         let until_ms = now_ms().saturating_sub(grace.as_millis().try_into().unwrap_or(i64::MAX));
         let (doomed, last_commit) = self.write(job, |transaction| {

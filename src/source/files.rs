@@ -107,20 +107,35 @@ fn is_hidden(part: &str) -> bool {
 
 struct Search<'a> {
     found: Vec<Entry>,
+    /// The folders that are known not to be an index.
+    checked: foldhash::HashSet<String>,
     destination: Option<String>,
     job: &'a Job,
 }
 
 impl Search<'_> {
     /// Adds a file that a folder or a pattern turned up, unless it is not data.
-    fn add(&mut self, entry: Entry) {
+    fn add(&mut self, entry: Entry) -> Result<()> {
         let name = entry.name.to_ascii_lowercase();
         if name.split('/').any(is_hidden)
             || name.ends_with(rejects::SUFFIX)
             || name.ends_with("$folder$")
             || self.is_in_destination(&entry.location)
         {
-            return;
+            return Ok(());
+        }
+        // An index's folder also holds splits that were replaced, or never committed.
+        let folder = entry
+            .location
+            .parent()
+            .filter(|folder| matches!(folder.file_name(), "data" | "log"));
+        if let Some(index) = folder.and_then(|folder| folder.parent())
+            && self.checked.insert(index.to_string())
+            && index.join(INDEX_MARK).exists(self.job)?
+        {
+            return Err(Error::Argument(format!(
+                "{index} is an index; read it with Index.scan(), or export() its splits to a folder"
+            )));
         }
         match NOT_DATA.iter().find(|ending| name.ends_with(*ending)) {
             Some(ending) => self.job.warn(format!(
@@ -128,6 +143,7 @@ impl Search<'_> {
             )),
             None => self.found.push(entry),
         }
+        Ok(())
     }
 
     fn is_in_destination(&self, location: &Location) -> bool {
@@ -140,15 +156,7 @@ impl Search<'_> {
 
     fn folder(&mut self, folder: &Location) -> Result<()> {
         for entry in folder.list(self.job)? {
-            // An index's folder also holds splits that were replaced, or never committed.
-            if entry.name.ends_with(INDEX_MARK) && !self.is_in_destination(&entry.location) {
-                let index = entry.location.parent().and_then(|log| log.parent());
-                return Err(Error::Argument(format!(
-                    "{} is an index; read it with Index.scan(), or export() its splits to a folder",
-                    index.as_ref().unwrap_or(folder)
-                )));
-            }
-            self.add(entry);
+            self.add(entry)?;
         }
         Ok(())
     }
@@ -169,7 +177,7 @@ impl Search<'_> {
                     .chain([&*entry.name])
                     .any(|name| matcher.is_match(name))
                 {
-                    self.add(entry);
+                    self.add(entry)?;
                 }
             }
             return Ok(());
@@ -188,7 +196,7 @@ impl Search<'_> {
         }) {
             let child = Location::local(path.join(name));
             match child.stat(self.job)? {
-                Some(entry) if rest.is_empty() => self.add(entry),
+                Some(entry) if rest.is_empty() => self.add(entry)?,
                 Some(_) => {}
                 None if rest.is_empty() => self.folder(&child)?,
                 None => self.glob(&child, rest)?,
@@ -254,6 +262,7 @@ pub fn list(
 ) -> Result<Vec<SourceFile>> {
     let mut search = Search {
         found: Vec::new(),
+        checked: Default::default(),
         destination: destination.map(Location::identity),
         job,
     };

@@ -133,18 +133,19 @@ impl Endpoint {
         Ok(endpoint)
     }
 
-    /// Text that is equal for two spellings of one URL, and differs between tenants of one server.
+    /// Text that is equal for two spellings of one URL, and differs between tenants and queries.
     pub fn identity(&self) -> String {
         let tenant = ["x-scope-orgid", "thanos-tenant"]
             .iter()
             .find_map(|name| self.headers.get(*name));
-        match tenant {
-            Some(tenant) => {
-                let digest = blake3::hash(tenant.as_bytes()).to_hex();
-                format!("{}#{}", self.identity, &digest[..8])
-            }
-            None => self.identity.clone(),
+        let query = self.url.split_once('?').map(|(_, query)| query);
+        if tenant.is_none() && query.is_none() {
+            return self.identity.clone();
         }
+        // Either may be a secret.
+        let digest =
+            blake3::hash(serde_json::json!([tenant, query]).to_string().as_bytes()).to_hex();
+        format!("{}#{}", self.identity, &digest[..8])
     }
 
     /// `text`, which came from the server, without this endpoint's credentials.

@@ -130,3 +130,26 @@ def test_a_merge_equals_one_sort_of_all_rows(tmp_path, run_rows):
     order = [("host", "ascending"), ("code", "ascending"), ("pod", "descending")]
     expected = pa.concat_tables(tables).sort_by([*order, ("timestamp", "descending")])
     assert index.scan().read_all().equals(expected)
+
+
+def test_gc_keeps_replaced_files_while_a_live_one_is_missing(index):
+    index.append(points([1]))
+    index.append(points([2]))
+    index.compact()
+    Path(index.splits()[0].path).unlink()
+    with pytest.raises(ss.CorruptFileError, match="gc deleted nothing"):
+        index.gc(grace="0s")
+    assert len(files(index)) == 2
+
+
+def test_a_deleted_index_acknowledges_nothing(tmp_path):
+    index = ss.Index.create(tmp_path / "gone", ss.METRICS)
+    shutil.rmtree(tmp_path / "gone")
+    with pytest.raises((ss.NotFoundError, ss.MetastoreError)):
+        index.append(points([1]))
+
+
+def test_a_mangled_url_is_not_taken_for_a_path(tmp_path):
+    with pytest.raises(ss.ArgumentError, match="neither a postgresql") as caught:
+        ss.Index.create(tmp_path, ss.METRICS, metastore=Path("postgresql://me:hunter2@127.0.0.1/x"))
+    assert "hunter2" not in str(caught.value)

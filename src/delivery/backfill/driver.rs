@@ -427,8 +427,17 @@ impl Driver<'_> {
                         .try_for_each(|half| self.start(half, true));
                 }
                 Err(Error::AlreadyExists(_)) => {
-                    sources[0].1 =
-                        SourceReport::new(sources[0].0.name(), Status::AlreadyLoaded, None)
+                    for unit in self.not_stored_meanwhile(index, vec![sources.remove(0).0])? {
+                        let message = format!(
+                            "another run has just loaded {} with other content, and loading it again could double rows",
+                            unit.name()
+                        );
+                        self.report.sources.push(SourceReport::new(
+                            unit.name(),
+                            Status::Changed,
+                            Some(message),
+                        ));
+                    }
                 }
                 Err(error) => sources[0].1 = sources[0].1.clone().failed(error),
             }
@@ -479,8 +488,10 @@ impl Driver<'_> {
                 "{read} rows were read but {written} were written, so none was published"
             )));
         }
+        // A source whose every record was skipped, as a wrong option does, may be tried again.
         let checkpoints = sources
             .iter()
+            .filter(|(_, report)| rows(report) > 0 || report.rows_skipped == 0)
             .map(|(unit, report)| self.ledger.stored(unit, rows(report)));
         let committed = index.publish(
             &staged,

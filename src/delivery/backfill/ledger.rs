@@ -163,10 +163,14 @@ impl<'a> Ledger<'a> {
                 Some(format!("{} was loaded as {}", file.path, stored.path)),
             );
         }
+        // A link can show one file under other Hive values.
+        if seen.as_ref().is_some_and(|seen| seen.digest == digest) {
+            return verdict(Status::AlreadyLoaded, None);
+        }
         if let Some(seen) = seen.filter(|_| changed == Changed::Report)
             && self
                 .get::<Stored>(&file_key(file, &seen.digest))?
-                .is_some_and(|stored| stored.rows > 0)
+                .is_none_or(|stored| stored.rows > 0)
         {
             let message = format!(
                 "{} changed after it was loaded, and loading it again could double rows; put the new rows in a file of their own or, if all its rows are new, give changed=\"load\" (--changed load)",
@@ -210,7 +214,11 @@ impl<'a> Ledger<'a> {
                     file_key(file, digest),
                     json!({"path": file.path, "rows": rows}),
                 ),
-                self.seen(file, digest)?,
+                // Should another run record this path first, the file has changed between the two.
+                Checkpoint {
+                    replace: self.checkpoints.contains_key(&self.path_key(&file.path)?),
+                    ..self.seen(file, digest)?
+                },
             ],
             Unit::Slice { remote, slice } => {
                 vec![once(remote.slice_key(slice), json!({"rows": rows}))]

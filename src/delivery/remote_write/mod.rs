@@ -94,7 +94,9 @@ impl fmt::Display for RemoteWrite {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{SCHEME_PREFIX}{}", self.endpoint)?;
         match self.endpoint.identity().split_once('#') {
-            Some((_, tenant)) => write!(f, "#{tenant}"),
+            Some((_, digest)) => write!(f, "#{digest}"),
+            // A name without '#' says that the URL alone is enough to deliver the same samples.
+            None if self.utf8_names => f.write_str("#utf8"),
             None => Ok(()),
         }
     }

@@ -53,7 +53,11 @@ impl Metastore {
             }
             Some((_, Some(("sqlite", path)))) => file(path)?,
             // The last condition keeps libpq's `host=... password=...` from becoming a file's name.
-            Some((path, None)) if !path.is_empty() && !looks_like_keywords(path) => file(path)?,
+            Some((path, None))
+                if !path.is_empty() && !looks_like_keywords(path) && !looks_like_url(path) =>
+            {
+                file(path)?
+            }
             Some(_) => {
                 return Err(Error::Argument(
                     "metastore is neither a postgresql:// URL nor the path of a SQLite file".into(),
@@ -224,6 +228,10 @@ impl Metastore {
     }
 
     fn connection(&self, create: bool) -> Result<Box<dyn Connection>> {
+        // An open connection would go on committing to a file that was deleted.
+        if self.file().is_some_and(|file| !file.exists()) {
+            self.pool.clear();
+        }
         Ok(match (self.pool.take(), &self.database) {
             (Some(idle), _) => idle,
             (None, Database::Sqlite(path)) => Box::new(sqlite::Sqlite::connect(path, create)?),
@@ -261,4 +269,9 @@ impl HeldLease {
             connection.disown();
         }
     }
+}
+
+/// `pathlib` makes one slash of a URL's two, and the password would become a folder's name.
+fn looks_like_url(path: &str) -> bool {
+    path.starts_with("postgres:") || path.starts_with("postgresql:")
 }
