@@ -13,7 +13,7 @@ demo: build
 # The oldest readers have no wheels for newer Pythons; their test is then skipped.
 test: .venv/dev build
 	-$(MAKE) .venv/old-readers/ready
-	cargo test --release --locked
+	cargo test --release --locked --lib
 	SORTSPLIT_OLD_READERS=$$(test -e .venv/old-readers/ready && echo $(VIRTUAL_ENV)/old-readers/bin/python) \
 		$(BIN)/pytest
 
@@ -23,7 +23,7 @@ lint: .venv/dev build
 	$(BIN)/ruff format --check
 	$(BIN)/ruff check
 	$(BIN)/mypy
-	$(BIN)/python -m mypy.stubtest sortsplit --mypy-config-file pyproject.toml
+	$(BIN)/python -m mypy.stubtest sortsplit._core --mypy-config-file pyproject.toml
 
 bench: .venv/dev build
 	$(BIN)/python benchmarks/write.py

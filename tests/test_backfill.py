@@ -337,3 +337,14 @@ def test_an_index_is_not_read_as_plain_files(index, tmp_path, inside):
     ss.Index.create(tmp_path / "old", ss.METRICS).append(ss.sample_metrics(5))
     with pytest.raises(ss.ArgumentError, match="old is an index"):
         ss.backfill(tmp_path / "old" / inside, index)
+
+
+def test_the_command_loads_a_bucket_with_a_postgresql_metastore(folder, s3, postgres, cli):
+    csv(folder / "a.csv", [1, 2])
+    location, metastore = f"{s3.url}/index", postgres.new_metastore()
+    flags = [f"--storage-option={key}={value}" for key, value in s3.options.items()]
+    for stored_rows in (2, 0):
+        done = cli("backfill", folder, "--to", location, "--metastore", metastore, "--json", *flags)
+        assert json.loads(done.stdout)["rows_stored"] == stored_rows
+    index = ss.Index.open(location, metastore=metastore, storage_options=s3.options)
+    assert stored(index) == [1, 2]

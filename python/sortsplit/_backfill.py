@@ -19,8 +19,6 @@ from sortsplit._schema import LOGS, METRICS, TRACES, SortSchema
 from sortsplit._source import ReadingOptions, listed, reading_json
 from sortsplit.errors import ArgumentError
 
-__all__ = ["BackfillReport", "SourceReport", "backfill"]
-
 Source: TypeAlias = PathLike | RemoteRead
 Changed: TypeAlias = Literal["report", "load"]
 

@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from typing import Any, Literal, TypeAlias, get_args
 
 from sortsplit import _core
-from sortsplit._accounts import Account, DeliveryReport
+from sortsplit._accounts import DeliveryReport
 from sortsplit._appender import Appender
 from sortsplit._feedback import warn
 from sortsplit._index import Index
@@ -24,8 +24,6 @@ from sortsplit._remote import RemoteRead, RemoteWrite, receiver_from_url
 from sortsplit._schema import TimeUnit
 from sortsplit._series import SeriesSet
 from sortsplit.errors import ArgumentError
-
-__all__ = ["Account", "DeliveryReport", "Fanout", "Retry"]
 
 Delivery: TypeAlias = Literal["independent", "joined"]
 Secondary: TypeAlias = Index | RemoteRead | RemoteWrite | PathLike

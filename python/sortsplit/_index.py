@@ -27,24 +27,12 @@ from sortsplit._options import (
 from sortsplit._quantities import duration_secs, size_bytes
 from sortsplit._read import Time, query_fields, time_text
 from sortsplit._schema import SortSchema, TimeUnit, names, spec_json
-from sortsplit._series import Exemplar, ExemplarSeries, Series, SeriesSet
+from sortsplit._series import Exemplar, ExemplarSeries, SeriesSet
 from sortsplit.errors import ArgumentError
 
 if TYPE_CHECKING:
     import pyarrow.dataset
 
-__all__ = [
-    "Appender",
-    "Collected",
-    "Compaction",
-    "Exemplar",
-    "ExemplarSeries",
-    "Explanation",
-    "Index",
-    "SchemaChange",
-    "Series",
-    "SeriesSet",
-]
 
 Duplicates: TypeAlias = Literal["keep", "drop", "error"]
 Duration: TypeAlias = timedelta | int | str

@@ -16,8 +16,6 @@ from sortsplit._options import PathLike, StorageOptions, path_text, storage_json
 from sortsplit._schema import TimeUnit, names
 from sortsplit.errors import ArgumentError, SelectorError
 
-__all__ = ["ReadStats", "explain_split", "read_split", "scan_split"]
-
 Time: TypeAlias = date | np.datetime64 | str | float
 
 

@@ -16,8 +16,6 @@ from sortsplit._quantities import duration_secs
 from sortsplit._read import Time, query_fields
 from sortsplit.errors import ArgumentError
 
-__all__ = ["RemoteRead", "RemoteWrite"]
-
 SCHEME_PREFIX = "prometheus+"
 _MAX_TIMEOUT_SECS = 86_400
 _T = TypeVar("_T")

@@ -14,8 +14,6 @@ from sortsplit._options import PathLike, StorageOptions, path_text, storage_json
 from sortsplit._schema import SortSchema, TimeUnit, names
 from sortsplit.errors import ArgumentError
 
-__all__ = ["ReadingOptions", "read_source"]
-
 Format: TypeAlias = Literal[
     "parquet", "arrow", "csv", "tsv", "jsonl", "openmetrics", "prometheus", "dump", "otlp"
 ]

@@ -21,16 +21,6 @@ from sortsplit._options import (
 from sortsplit._quantities import size_bytes
 from sortsplit._schema import SortSchema, TimeUnit, names, spec_json
 
-__all__ = [
-    "Verification",
-    "read_metadata",
-    "sort",
-    "sort_indices",
-    "timeseries_id",
-    "verify",
-    "write_split",
-]
-
 
 def timeseries_id(
     data: Data, *, tags: Iterable[str] | None = None, time_column: str | None = None

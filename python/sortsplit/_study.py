@@ -12,11 +12,9 @@ from sortsplit._read import Time, query_fields
 from sortsplit._remote import RemoteRead
 from sortsplit._schema import SortSchema, names
 from sortsplit._source import ReadingOptions, Sources, is_source, read_source
-from sortsplit._study_figures import Candidate, Figures
+from sortsplit._study_figures import Figures
 from sortsplit._study_result import Study
 from sortsplit.errors import ArgumentError
-
-__all__ = ["Candidate", "Study", "StudyQuery", "study"]
 
 MEMORY_LIMIT = "2GiB"
 

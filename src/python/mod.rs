@@ -21,7 +21,7 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 #[pymodule]
 fn _core(m: &Bound<'_, PyModule>) -> PyResult<()> {
     m.add("__version__", env!("CARGO_PKG_VERSION"))?;
-    m.add_class::<batches::PyBatches>()?;
+
     split::register(m)?;
     read::register(m)?;
     study::register(m)?;
@@ -29,5 +29,7 @@ fn _core(m: &Bound<'_, PyModule>) -> PyResult<()> {
     index::register(m)?;
     backfill::register(m)?;
     remote::register(m)?;
-    fanout::register(m)
+    fanout::register(m)?;
+    // The module is private, so it lists no public names.
+    m.delattr("__all__")
 }

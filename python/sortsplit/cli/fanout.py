@@ -4,7 +4,8 @@ from collections.abc import Sequence
 
 import click
 
-from sortsplit._fanout import DeliveryReport, Fanout
+from sortsplit._accounts import DeliveryReport
+from sortsplit._fanout import Fanout
 from sortsplit._feedback import warn
 from sortsplit._index import Index
 from sortsplit._remote import SCHEME_PREFIX

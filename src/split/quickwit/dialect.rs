@@ -73,11 +73,10 @@ pub fn from_quickwit(text: &str) -> Result<SortSchema> {
             }
             None => ("", name),
         };
-        let name = match name {
-            "timestamp__i" => names::TIMESTAMP,
-            "value__s" | "timeseries_id__s" => name,
-            _ => name.strip_suffix("__s").unwrap_or(name),
-        };
+        let name = TYPE_SUFFIXES
+            .iter()
+            .find_map(|suffix| name.strip_suffix(suffix))
+            .unwrap_or(name);
         let mut column = SchemaColumn::new(name);
         column.descending = direction == "-" || (column.descending && direction != "+");
         column
