@@ -141,7 +141,9 @@ def test_names_that_would_merge_two_series_are_refused(primary, mock):
     with pytest.raises(ss.DeliveryError, match="utf8_names"):
         joined(primary, mock.url).append(rows)
     assert not mock.requests
-    assert joined(primary, mock.url, utf8_names=True).sync().ok
+    mended = joined(primary, mock.url, utf8_names=True)
+    assert mended.redirect(f"prometheus+{mock.url}/api/v1/write") == 2
+    assert mended.sync().ok
     assert [labels[0][1] for labels, _, _ in received(mock)] == ["a.b", "a_b"]
 
 

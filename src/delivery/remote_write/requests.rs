@@ -74,7 +74,8 @@ pub(super) fn prepare(
             let (a, b) = (labels_text(other), labels_text(&series.labels));
             return Err(Error::Data(format!(
                 "two series would be one once characters such as dots are made underscores; if \
-                 the receiver takes any name, as Prometheus 3 does, pass utf8_names. They are \
+                 the receiver takes any name, as Prometheus 3 does, pass utf8_names and \
+                 redirect() this backlog to it. They are \
                  {a} and {b}"
             )));
         }
