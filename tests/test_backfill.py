@@ -2,7 +2,7 @@ import json
 import os
 import random
 import shutil
-from concurrent.futures import Executor, Future
+from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from datetime import UTC, datetime
 
 import pyarrow as pa
@@ -348,3 +348,33 @@ def test_the_command_loads_a_bucket_with_a_postgresql_metastore(folder, s3, post
         assert json.loads(done.stdout)["rows_stored"] == stored_rows
     index = ss.Index.open(location, metastore=metastore, storage_options=s3.options)
     assert stored(index) == [1, 2]
+
+
+def late_failure(path, **columns):
+    """A file whose first rows go in, and whose last cannot be stored."""
+    rows = {"metric_name": ["cpu"] * 2, **columns, "value": [1, 2**53 + 1]}
+    table = pa.table({"timestamp": pa.array([START] * 2, pa.timestamp("s")), **rows})
+    with pa.ipc.new_stream(path, table.schema) as writer:
+        writer.write_table(table, max_chunksize=1)
+
+
+@pytest.mark.parametrize("workers", [None, 2])
+def test_a_failed_file_does_not_keep_its_types_from_others(index, folder, workers):
+    late_failure(folder / "a.arrows", host=[1, 2])
+    for number in range(1, 6):
+        csv(folder / f"b{number}.csv", [number])
+    with ThreadPoolExecutor(2) as pool:
+        report = ss.backfill(folder, index, executor=pool if workers else None)
+    assert [os.path.basename(source.source) for source in report.failures] == ["a.arrows"]
+    assert len(report.sources) == 6
+    assert stored(index) == [1, 2, 3, 4, 5]
+
+
+def test_a_failed_file_does_not_choose_the_types_of_the_index(index, folder):
+    late_failure(folder / "a.arrows", port=pa.array([1, 2], pa.int8()))
+    time = pa.array([START * 1000], pa.timestamp("ms"))
+    good = pa.table({"timestamp": time, "metric_name": ["cpu"], "port": [80], "value": [1.0]})
+    pq.write_table(good, folder / "b.parquet")
+    assert statuses(ss.backfill(folder, index)) == {"a.arrows": "failed", "b.parquet": "loaded"}
+    schema = index.scan().schema
+    assert (schema.field("port").type, schema.field("timestamp").type.unit) == (pa.int64(), "ms")

@@ -1,6 +1,6 @@
 //! Planning a backfill, and publishing what its workers stage.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, VecDeque};
 use std::time::{Duration, Instant};
 
 use serde::Deserialize;
@@ -45,7 +45,7 @@ pub struct BackfillOptions {
     pub dry_run: bool,
 }
 
-/// A guess at what a unit's splits weigh. Plain text shrinks far more than what is compressed already.
+/// A guess at what a unit's splits weigh. Plain text shrinks far more than compressed files do.
 fn expected_bytes(unit: &Unit) -> u64 {
     let Unit::File { file, .. } = unit else {
         return u64::MAX;
@@ -95,7 +95,7 @@ struct Finished {
     sources: Vec<(Unit, SourceReport)>,
 }
 
-/// A task that is under way. One that runs `alone` is published by itself, to find whose rows
+/// A task that waits or is under way. One that runs `alone` is published by itself, to find whose rows
 /// the index refuses.
 struct Running {
     units: Vec<Unit>,
@@ -110,6 +110,14 @@ struct Driver<'a> {
     /// None in a dry run.
     index: Option<&'a Index>,
     lease: Option<Lease>,
+    /// Whether the lease claims column types for rows that failed. Claims end only with their
+    /// lease, so no task starts until the rest is published and a new lease is taken.
+    has_stale_claims: bool,
+    /// Whether tasks run side by side, and so see the claims of rows that may yet fail.
+    is_parallel: bool,
+    /// Sources that the index refused while tasks ran side by side. They get a turn of their own.
+    refused: Vec<Unit>,
+    waiting: VecDeque<Running>,
     ledger: Ledger<'a>,
     executor: &'a mut dyn Executor,
     running: HashMap<usize, Running>,
@@ -133,6 +141,10 @@ pub fn backfill(
         commit_bytes: DRY_SPLIT_BYTES,
         index: index.filter(|_| !options.dry_run),
         lease: None,
+        has_stale_claims: false,
+        is_parallel: executor.workers() > 1,
+        refused: Vec::new(),
+        waiting: VecDeque::new(),
         ledger: Ledger::new(checkpoints.unwrap_or_default(), &options.reading.storage)?,
         executor,
         running: HashMap::new(),
@@ -170,6 +182,9 @@ pub fn backfill(
         }));
     }
     driver.load(units)?;
+    driver.is_parallel = false;
+    let refused = std::mem::take(&mut driver.refused);
+    driver.load(refused)?;
     driver
         .report
         .sources
@@ -307,50 +322,62 @@ impl Driver<'_> {
         Ok(units)
     }
 
-    fn start(&mut self, units: Vec<Unit>, alone: bool) -> Result<()> {
-        if units.is_empty() {
-            return Ok(());
+    fn enqueue(&mut self, units: Vec<Unit>, alone: bool) {
+        if !units.is_empty() {
+            self.waiting.push_back(Running { units, alone });
         }
-        if self.lease.is_none() {
-            self.lease = self.index.map(|index| index.lease(self.job)).transpose()?;
+    }
+
+    /// Starts the waiting tasks that may start.
+    fn start(&mut self) -> Result<()> {
+        if self.has_stale_claims && self.running.is_empty() {
+            (self.lease, self.has_stale_claims) = (None, false);
         }
-        let id = self.submit(Work::Load(Box::new(Load {
-            units: units.clone(),
-            options: self.reading.clone(),
-            columns: self.columns.clone(),
-            lease: self.lease.as_ref().map(|lease| lease.id().to_owned()),
-            memory_limit_bytes: self.options.memory_limit_bytes,
-        })))?;
-        self.running.insert(id, Running { units, alone });
+        while !self.has_stale_claims
+            && (self.is_parallel || self.running.is_empty())
+            && let Some(task) = self.waiting.pop_front()
+        {
+            if self.lease.is_none() {
+                self.lease = self.index.map(|index| index.lease(self.job)).transpose()?;
+            }
+            let id = self.submit(Work::Load(Box::new(Load {
+                units: task.units.clone(),
+                options: self.reading.clone(),
+                columns: self.columns.clone(),
+                lease: self.lease.as_ref().map(|lease| lease.id().to_owned()),
+                memory_limit_bytes: self.options.memory_limit_bytes,
+            })))?;
+            self.running.insert(id, task);
+        }
         Ok(())
     }
 
     fn load(&mut self, units: Vec<Unit>) -> Result<()> {
         let size = |units: &[Unit]| units.iter().map(Unit::size).sum::<u64>();
-        let (total, unit) = (
-            size(&units),
-            if self.options.paths.is_empty() {
-                "slices"
-            } else {
-                "B"
-            },
-        );
-        for group in grouped(
-            units,
-            expected_bytes,
-            self.commit_bytes,
-            self.executor.workers(),
-        ) {
-            self.start(group, false)?;
+        let total = size(&units);
+        let unit = if self.options.paths.is_empty() {
+            "slices"
+        } else {
+            "B"
+        };
+        let workers = if self.is_parallel {
+            self.executor.workers()
+        } else {
+            1
+        };
+        for group in grouped(units, expected_bytes, self.commit_bytes, workers) {
+            self.enqueue(group, false);
         }
         let (mut held, mut last_commit) = (Finished::default(), Instant::now());
-        while !self.running.is_empty() {
-            let left: u64 = self.running.values().map(|task| size(&task.units)).sum();
+        while !self.running.is_empty() || !self.waiting.is_empty() {
+            self.start()?;
+            let tasks = self.running.values().chain(&self.waiting);
+            let left: u64 = tasks.map(|task| size(&task.units)).sum();
             let (id, outcome) = self.wait("loading", unit, total - left, total)?;
             let Some(task) = self.running.remove(&id) else {
                 continue;
             };
-            let finished = self.accept(&task, outcome)?;
+            let finished = self.accept(&task, outcome);
             if task.alone {
                 self.publish(finished)?;
             } else {
@@ -360,7 +387,9 @@ impl Driver<'_> {
             let is_full = held.staged.iter().map(Staged::size_bytes).sum::<u64>()
                 >= self.commit_bytes
                 || held.sources.len() >= MAX_TASK_FILES;
-            if is_full || self.running.is_empty() || last_commit.elapsed() >= COMMIT_INTERVAL {
+            let ends_lease =
+                self.running.is_empty() && (self.has_stale_claims || self.waiting.is_empty());
+            if is_full || ends_lease || last_commit.elapsed() >= COMMIT_INTERVAL {
                 self.publish(std::mem::take(&mut held))?;
                 last_commit = Instant::now();
             }
@@ -369,28 +398,31 @@ impl Driver<'_> {
     }
 
     /// Reports a task's failures, and starts again what they spoiled.
-    fn accept(&mut self, task: &Running, outcome: Result<Outcome, String>) -> Result<Finished> {
+    fn accept(&mut self, task: &Running, outcome: Result<Outcome, String>) -> Finished {
         let mut finished = Finished::default();
         match outcome {
-            Err(cause) => task
-                .units
-                .iter()
-                .for_each(|unit| self.fail(unit.name(), &cause)),
+            Err(cause) => {
+                self.has_stale_claims = true;
+                task.units
+                    .iter()
+                    .for_each(|unit| self.fail(unit.name(), &cause));
+            }
             Ok(outcome) => {
+                self.has_stale_claims |= outcome.has_stale_claims;
                 for group in outcome.again {
-                    self.start(
-                        group
-                            .into_iter()
-                            .map(|position| task.units[position].clone())
-                            .collect(),
-                        task.alone,
-                    )?;
+                    let units = group
+                        .into_iter()
+                        .map(|position| task.units[position].clone());
+                    self.enqueue(units.collect(), task.alone);
                 }
                 for (position, report) in outcome.reports {
                     match report.status {
                         Status::Loaded => finished
                             .sources
                             .push((task.units[position].clone(), report)),
+                        _ if self.is_parallel && outcome.refused.contains(&position) => {
+                            self.refused.push(task.units[position].clone())
+                        }
                         _ => self.report.sources.push(report),
                     }
                 }
@@ -399,7 +431,7 @@ impl Driver<'_> {
                     .extend(Some(outcome.staged).filter(|staged| staged.num_splits() > 0));
             }
         }
-        Ok(finished)
+        finished
     }
 
     fn publish(
@@ -410,7 +442,9 @@ impl Driver<'_> {
         }: Finished,
     ) -> Result<()> {
         if let Some(index) = self.index.filter(|_| !sources.is_empty()) {
-            match self.commit(index, staged, &sources) {
+            let committed = self.commit(index, staged, &sources);
+            self.has_stale_claims |= committed.is_err();
+            match committed {
                 Ok(()) => {}
                 // Another run has stored one of them, or their columns contradict each other.
                 Err(error) if !blames_rows(&error) && !matches!(error, Error::AlreadyExists(_)) => {
@@ -422,9 +456,9 @@ impl Driver<'_> {
                         units = self.not_stored_meanwhile(index, units)?;
                     }
                     let second = units.split_off(units.len() / 2);
-                    return [units, second]
-                        .into_iter()
-                        .try_for_each(|half| self.start(half, true));
+                    self.enqueue(units, true);
+                    self.enqueue(second, true);
+                    return Ok(());
                 }
                 Err(Error::AlreadyExists(_)) => {
                     for unit in self.not_stored_meanwhile(index, vec![sources.remove(0).0])? {

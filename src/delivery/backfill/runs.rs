@@ -1,6 +1,8 @@
 //! Rows past the memory limit: staged as sorted runs, and merged a few at a time.
 
 use arrow::array::RecordBatch;
+use arrow::datatypes::{DataType, FieldRef};
+use foldhash::HashSet;
 
 use crate::index::{AppendOptions, Appender, Index, Staged};
 use crate::sort::Duplicates;
@@ -40,6 +42,10 @@ pub(super) struct Runs<'a> {
     appender: Appender,
     held: (MemoryCount, usize),
     staged: Vec<Staged>,
+    /// The columns whose types the index has committed.
+    pinned: HashSet<String>,
+    /// Whether any row has brought another column. The lease then holds a claim on its type.
+    pub may_have_claimed: bool,
 }
 
 impl<'a> Runs<'a> {
@@ -49,7 +55,13 @@ impl<'a> Runs<'a> {
             memory_limit_bytes: Some(memory_limit_bytes),
             ..AppendOptions::default()
         };
-        let keeps_duplicates = index.settings(job)?.duplicates == Duplicates::Keep;
+        let state = index.state(job)?;
+        let keeps_duplicates = state.settings.duplicates == Duplicates::Keep;
+        let pinned = state
+            .columns
+            .columns
+            .iter()
+            .filter(|column| !column.only_nulls);
         Ok(Self {
             index,
             appender: index.appender(options.clone(), job)?,
@@ -62,10 +74,17 @@ impl<'a> Runs<'a> {
             },
             held: Default::default(),
             staged: Vec::new(),
+            pinned: pinned.map(|column| column.name().to_owned()).collect(),
+            may_have_claimed: false,
         })
     }
 
     pub fn append(&mut self, batch: RecordBatch, job: &Job) -> Result<()> {
+        // The keys of a map become columns too.
+        let is_new = |field: &FieldRef| {
+            !self.pinned.contains(field.name()) || matches!(field.data_type(), DataType::Map(..))
+        };
+        self.may_have_claimed |= batch.schema_ref().fields().iter().any(is_new);
         self.held.1 += batch.num_rows() * SORT_BYTES_PER_ROW;
         let bytes = self.held.0.add(&batch) + self.held.1;
         self.appender.append(batch.into(), job)?;

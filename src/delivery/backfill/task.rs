@@ -77,5 +77,9 @@ pub struct Outcome {
     pub(super) staged: Staged,
     /// Groups of sources that shared their splits with one that failed, and must be read again.
     pub(super) again: Vec<Vec<usize>>,
+    /// The failed sources whose rows were read, but do not fit the index's columns.
+    pub(super) refused: Vec<usize>,
+    /// Whether rows that were not staged may have claimed columns under the lease.
+    pub(super) has_stale_claims: bool,
     pub(super) warnings: Vec<String>,
 }

@@ -227,7 +227,8 @@ impl Load {
         reading: &Reading,
         job: &'a Job,
     ) -> Result<Vec<Open<'a>>> {
-        let is_small = |unit: &&Unit| matches!(unit, Unit::File { file, .. } if file.size_bytes <= SMALL_FILE_BYTES);
+        let is_small =
+            |unit: &&Unit| matches!(unit, Unit::File { .. }) && unit.size() <= SMALL_FILE_BYTES;
         let width = (reading.buffer_bytes / READER_BYTES).clamp(1, 4 * threads());
         let count = units.iter().take(width).take_while(is_small).count();
         if count == 0 {
@@ -279,16 +280,22 @@ impl Load {
                 .map(|(position, _)| *position)
                 .collect::<Vec<_>>()
         };
+        let may_have_claimed =
+            |runs: &Option<Runs>| runs.as_ref().is_some_and(|runs| runs.may_have_claimed);
         while position < self.units.len() {
             for mut open in self.open(&self.units[position..], &reading, job)? {
                 match open.append_to(runs.as_mut(), &|bytes| progress(done + bytes))? {
                     None => good.push((position, open.report)),
                     Some((error, appended)) => {
                         let after = (position + 1..self.units.len()).collect();
+                        outcome.has_stale_claims = appended && may_have_claimed(&runs);
                         // An append may also write, and so refuse, the rows of earlier sources.
                         if appended && blames_rows(&error) && !good.is_empty() {
                             outcome.again = vec![positions(&good), vec![position], after];
                             return Ok(outcome);
+                        }
+                        if matches!(error, Error::Data(_)) {
+                            outcome.refused.push(position);
                         }
                         outcome.reports.push((position, open.report.failed(error)));
                         if appended {
@@ -302,7 +309,10 @@ impl Load {
                 progress(done);
             }
         }
-        match runs.map_or(Ok(Staged::default()), |runs| runs.finish(job)) {
+        let has_claims = may_have_claimed(&runs);
+        let finished = runs.map_or(Ok(Staged::default()), |runs| runs.finish(job));
+        outcome.has_stale_claims = has_claims && finished.is_err();
+        match finished {
             Ok(staged) => {
                 outcome.staged = staged;
                 outcome.reports.extend(good);
