@@ -247,3 +247,10 @@ def test_limits(read):
         read(",".join(f"c{number}" for number in range(10_002)))
     with pytest.raises(ss.LimitError, match=r"line 2.*64 MiB"):
         read(pa.compress(b"timestamp,host\n" + b"x" * (80 << 20), "zstd", asbytes=True))
+
+
+@pytest.mark.parametrize("separator", [",", "\t"])
+def test_a_short_line_is_shown(tmp_path, separator):
+    (tmp_path / "a").write_text("timestamp,value\n1706702400,1\n3 rows\n".replace(",", separator))
+    with pytest.raises(ss.SourceError, match=r'line 3: .* starts with "3 rows"; complete or'):
+        ss.read_source(tmp_path / "a").read_all()

@@ -140,3 +140,8 @@ def test_every_valid_case_of_the_openmetrics_suite(test_data):
             continue
         samples = [line for line in path.read_bytes().splitlines() if not line.startswith(b"#")]
         assert ss.read_source(path).read_all().num_rows == len(samples), path
+
+
+def test_a_type_line_may_have_no_break_spaces(read):
+    [row] = read("#\u00a0TYPE\u00a0up\u00a0gauge\nup 1\n")
+    assert row["metric_type"] == "gauge"

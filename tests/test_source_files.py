@@ -158,7 +158,7 @@ def test_the_parquet_projects_files_agree_with_pyarrow(test_data):
         plain = column.cast("int64") if pa.types.is_timestamp(column.type) else column
         return repr(plain.to_pylist())
 
-    refused = {"int96_from_spark": "INT96", "dict-page-offset-zero": "list element type"}
+    refused = {"int96_from_spark": "INT96", "dict-page-offset-zero": "list element type.*footer"}
     compared = 0
     for path in sorted((test_data / "parquet-testing").glob("*.parquet")):
         if path.stem in refused:

@@ -173,3 +173,19 @@ def test_the_protocols_own_examples(test_data):
     assert samples(rows("metrics.json"))[:2] == [("my.counter", None, 5), ("my.gauge", None, 10)]
     assert rows("logs.json")[0]["map.attribute"] == '{"some.map.key":"some value"}'
     assert rows("trace.json")[0]["parent_span_id"] == "eee19b7ec3c1b173"
+
+
+@pytest.mark.parametrize("indent", [None, 2])
+def test_bare_nan_is_read_in_arrays_and_indented_objects(read, indent):
+    values = [math.nan, 1.0, -math.inf] * 20_000
+    records = [{"tags": {"note": 'NaN "}'}, "value": value} for value in values]
+    rows = read(json.dumps(records, indent=indent))
+    assert repr(rows) == repr([{"note": 'NaN "}', "value": value} for value in values])
+
+
+def test_otlp_takes_null_for_a_default_and_a_point_in_an_integer(read):
+    record = {"timeUnixNano": f"{NANOS}.0", "severityNumber": 9.0, "severityText": None}
+    request = {"resourceLogs": [{"resource": None, "scopeLogs": [{"logRecords": [record]}]}]}
+    [row] = read(lines(request))
+    assert row.pop("timestamp").timestamp() * 10**9 == NANOS
+    assert row == {"level": "INFO", "severity_number": 9}

@@ -177,10 +177,14 @@ impl Csv {
 
     #[inline]
     fn read(&self, cells: &[Cell], row: usize, builders: &mut [Builder]) -> Result<(), Fault> {
-        if cells.len() < builders.len()
-            || cells[builders.len()..]
-                .iter()
-                .any(|cell| !cell.trimmed().is_empty())
+        if cells.len() < builders.len() {
+            return Err(format!(
+        "it has {} cells where the header names {}, and starts with {}; complete or remove the line, or give on_error=\"skip\"",
+        cells.len(), builders.len(), shown(cells[0].trimmed())).into());
+        }
+        if cells[builders.len()..]
+            .iter()
+            .any(|cell| !cell.trimmed().is_empty())
         {
             return Err(format!(
                 "it has {} cells where the header names {}; put quotes around cells that hold {:?}, and give every column a name",

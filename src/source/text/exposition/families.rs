@@ -35,8 +35,10 @@ impl Family {
 pub struct Families(HashMap<String, Family>);
 
 impl Families {
-    /// Takes in a line that starts with `#`, given without that sign. Comments and help are passed over.
+    /// Takes in a line that starts with `#`, without that sign. Comments and help are passed over.
     pub fn declare(&mut self, comment: &str) -> Result<(), Fault> {
+        // Text that was copied from a web page has no-break spaces, and would pass for a remark.
+        let comment = &comment.replace('\u{a0}', " ");
         let mut line = Scanner {
             rest: comment,
             go_escapes: false,

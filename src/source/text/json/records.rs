@@ -4,16 +4,16 @@ use std::borrow::Cow;
 use std::fmt;
 use std::sync::LazyLock;
 
-use regex::{Captures, Regex};
+use regex::Regex;
 use serde::de::{Deserialize, Deserializer, MapAccess, Visitor};
 use serde_json::value::RawValue;
 
 use crate::source::cells::{Fault, shown};
 use crate::source::text::Faults;
 
-/// Python writes NaN and the infinities bare, which JSON does not allow.
-static STRING_OR_SPECIAL: LazyLock<Regex> = LazyLock::new(|| {
-    Regex::new(r#""(?:[^"\\]|\\.)*"|(-?Infinity|NaN)"#).expect("the pattern is valid")
+/// Strings, braces, line ends, and the bare NaN and infinities that Python writes and JSON forbids.
+static TOKEN: LazyLock<Regex> = LazyLock::new(|| {
+    Regex::new(r#""(?:[^"\\\n]|\\.)*"|[{}\n]|-?Infinity|NaN"#).expect("the pattern is valid")
 });
 
 /// A JSON string, borrowed unless it has escapes.
@@ -98,17 +98,23 @@ pub fn each(
         let (length, result) = match outcome {
             Ok(done) => done,
             Err(error) if error.is_eof() && !is_last => return Some(start),
-            Err(error) => retry_with_specials(rest, &error, &mut read).unwrap_or_else(|| {
-                // The later lines of a record that is spread out would pass for records themselves.
-                let skippable = !line().trim_end().ends_with(['{', '[']);
-                (
-                    line().len(),
-                    Err(Fault {
-                        cause: cause(&error),
-                        skippable,
-                    }),
-                )
-            }),
+            Err(error) => {
+                let retried = match with_specials_quoted(rest) {
+                    Some((patched, length)) => read(&patched).map(|(_, result)| (length, result)),
+                    None => Err(error),
+                };
+                match retried {
+                    Ok(done) => done,
+                    Err(error) if error.is_eof() && !is_last && is_spread(line()) => {
+                        return Some(start);
+                    }
+                    Err(error) => {
+                        // The later lines of a spread record would pass for records themselves.
+                        let (cause, skippable) = (cause(&error), !is_spread(line()));
+                        (line().len(), Err(Fault { cause, skippable }))
+                    }
+                }
+            }
         };
         if let Err(fault) = result
             && !faults.add(start..start + length, fault)
@@ -119,25 +125,32 @@ pub fn each(
     }
 }
 
-/// Reads a record on one line again, with quotes around its bare NaN and infinities.
-fn retry_with_specials(
-    rest: &str,
-    error: &serde_json::Error,
-    read: &mut impl FnMut(&str) -> Outcome,
-) -> Option<(usize, Result<(), Fault>)> {
-    let line = rest.split('\n').next().filter(|_| error.line() == 1)?;
-    let quote = |found: &Captures| {
-        if found.get(1).is_some() {
-            format!("\"{}\"", &found[0])
-        } else {
-            found[0].to_owned()
+/// Whether a record's first line shows that it goes on in the next.
+fn is_spread(first_line: &str) -> bool {
+    first_line.trim_end().ends_with(['{', '['])
+}
+
+/// The record that `text` starts with, with quotes around its bare NaN and infinities, and its
+/// length in `text`. None if it has none.
+fn with_specials_quoted(text: &str) -> Option<(String, usize)> {
+    let (mut patched, mut copied, mut end) = (String::new(), 0, text.len());
+    let (mut depth, mut spread) = (0, false);
+    for token in TOKEN.find_iter(text) {
+        match token.as_str() {
+            "{" => depth += 1,
+            "}" => depth -= 1,
+            "\n" if spread || is_spread(&text[..token.start()]) => spread = true,
+            "\n" => depth = 0,
+            string if string.starts_with('"') => {}
+            special => {
+                patched.extend([&text[copied..token.start()], "\"", special, "\""]);
+                copied = token.end();
+            }
         }
-    };
-    let patched = STRING_OR_SPECIAL.replace_all(line, quote);
-    let (_, length) = first::<&RawValue>(&patched).ok()?;
-    patched[length..]
-        .trim_matches([' ', ',', ']', '\r'])
-        .is_empty()
-        .then_some(())?;
-    Some((line.len(), read(&patched).ok()?.1))
+        if depth == 0 {
+            end = token.end();
+            break;
+        }
+    }
+    (copied > 0).then(|| (patched + &text[copied..end], end))
 }

@@ -20,14 +20,32 @@ impl<'de, T: std::str::FromStr + Default> Deserialize<'de> for Number<T> {
             .trim_matches('"')
         {
             "null" => Ok(Self::default()),
-            text => text.parse().map(Self).map_err(|_| {
-                D::Error::custom(format!(
-                    "{} is not a number that fits this field",
-                    shown(text)
-                ))
-            }),
+            text => text
+                .parse()
+                .or_else(|_| whole(text).parse())
+                .map(Self)
+                .map_err(|_| {
+                    D::Error::custom(format!(
+                        "{} is not a number that fits this field",
+                        shown(text)
+                    ))
+                }),
         }
     }
+}
+
+/// `10` for `10.0`, which the protocol takes for an integer.
+fn whole(number: &str) -> &str {
+    let parts = number.split_once('.');
+    let parts = parts.filter(|(_, fraction)| fraction.bytes().all(|digit| digit == b'0'));
+    parts.map_or(number, |(whole, _)| whole)
+}
+
+/// The protocol takes null for any field's default.
+fn or_default<'de, D: Deserializer<'de>, T: Deserialize<'de> + Default>(
+    from: D,
+) -> Result<T, D::Error> {
+    Ok(Option::deserialize(from)?.unwrap_or_default())
 }
 
 /// The value of an enumeration, which is written as its number or its name.
@@ -39,7 +57,7 @@ impl<'a> Choice<'a> {
     /// Its position among `names`, which are given without their common prefix.
     pub fn position(self, names: &[&str]) -> Option<usize> {
         let text = self.text();
-        text.parse().ok().or_else(|| {
+        whole(text).parse().ok().or_else(|| {
             names.iter().position(|name| {
                 text.rsplit('_')
                     .next()
@@ -48,7 +66,7 @@ impl<'a> Choice<'a> {
         })
     }
 
-    /// Its name; None for the first, which means unspecified. A choice newer than `names` stays as it is.
+    /// Its name; None for the first, which means unspecified. A newer choice stays as it is.
     pub fn name(self, names: &[&'a str]) -> Option<&'a str> {
         match self.position(names) {
             Some(0) => None,
@@ -71,7 +89,11 @@ macro_rules! messages {
         #[derive(Default, Deserialize)]
         #[serde(default, bound(deserialize = "'de: 'a"))]
         pub struct $name<'a> {
-            $($(#[serde(alias = $camel)])? pub $field: $kind,)*
+            $(
+                $(#[serde(alias = $camel)])?
+                #[serde(deserialize_with = "or_default")]
+                pub $field: $kind,
+            )*
         }
     )*};
 }
