@@ -65,8 +65,8 @@ def _convert(data: Data) -> pa.Table | pa.RecordBatchReader:
         cause = "; ".join(map(str, error.args))
         raise DataError(f"this {type(data).__name__} is not an Arrow table: {cause}") from error
     raise UnsupportedInputError(
-        f"data is a {type(data).__name__}; pass a pyarrow, Polars, DuckDB or pandas table or a "
-        "dict of NumPy arrays (collect a lazy frame; open files with read_source())"
+        f"data has the type {type(data).__name__}; pass a pyarrow, Polars, DuckDB or pandas table "
+        "or a dict of NumPy arrays (collect a lazy frame; open files with read_source())"
     )
 
 

@@ -8,6 +8,7 @@ from concurrent.futures import Executor
 from typing import Literal, TypeAlias, Unpack
 
 from sortsplit import _core
+from sortsplit._arguments import check_choice
 from sortsplit._backfill_report import BackfillReport, SourceReport
 from sortsplit._executor import Pool
 from sortsplit._fanout import Fanout
@@ -51,71 +52,72 @@ def backfill(
         storage_options: Settings of the object store that the sources are in.
         reading: See :class:`ReadingOptions`.
     """
-    if not isinstance(destination, Index):
-        destination = Index.open(path_text(destination), storage_options=storage_options)
-    return load(
+    request = Request(
         listed(sources),
-        destination,
-        executor=executor,
         memory_limit=memory_limit,
         changed=changed,
         dry_run=dry_run,
         storage_options=storage_options,
         reading=reading,
     )
+    if not isinstance(destination, Index):
+        destination = Index.open(path_text(destination), storage_options=storage_options)
+    return request.run(destination, executor)
 
 
-def load(
-    sources: Sequence[Source],
-    index: Index | None,
-    *,
-    executor: Executor | None,
-    memory_limit: int | str,
-    changed: Changed,
-    dry_run: bool,
-    storage_options: StorageOptions | None,
-    reading: ReadingOptions,
-) -> BackfillReport:
-    """As :func:`backfill`. A dry run may lack the index."""
-    started = time.monotonic()
-    if executor is not None and not isinstance(executor, Executor):
-        raise ArgumentError(
-            f"executor is a {type(executor).__name__}; pass a concurrent.futures.Executor, such "
-            "as a Dask client's get_executor()"
-        )
-    if size_bytes("memory_limit", memory_limit) < _LEAST_MEMORY:
-        raise ArgumentError(f'memory_limit={memory_limit!r} is too small; give "16MiB" or more')
-    options = {
-        "paths": _paths(sources),
-        "remotes": [json.loads(s._spec()) for s in sources if isinstance(s, RemoteRead)],
-        "reading": json.loads(reading_json(reading, storage_options)),
-        "memory_limit_bytes": size_bytes("memory_limit", memory_limit),
-        "changed": changed,
-        "dry_run": dry_run,
-    }
-    fanout = index if isinstance(index, Fanout) and not dry_run else None
-    with contextlib.ExitStack() as stack:
-        if fanout is not None:
-            index = stack.enter_context(fanout._loading())
-        pool = None if executor is None else stack.enter_context(Pool(executor, index))
-        inner = None if index is None else index._inner
-        fields = json.loads(_core.run_backfill(json.dumps(options, default=repr), inner, pool))
-    fields["sources"] = tuple(SourceReport(**source) for source in fields["sources"])
-    fields["deliveries"] = None if fanout is None else fanout.sync()
-    return BackfillReport(**fields, seconds=time.monotonic() - started, dry_run=dry_run)
+class Request:
+    """The arguments of :func:`backfill`, checked before any index is opened or created."""
 
+    def __init__(
+        self,
+        sources: Sequence[Source],
+        *,
+        memory_limit: int | str,
+        changed: Changed,
+        dry_run: bool,
+        storage_options: StorageOptions | None,
+        reading: ReadingOptions,
+    ) -> None:
+        check_choice("changed", changed, Changed)
+        limit = size_bytes("memory_limit", memory_limit)
+        if limit < _LEAST_MEMORY:
+            raise ArgumentError(f'memory_limit={memory_limit!r} is too small; give "16MiB" or more')
+        self._dry_run = bool(dry_run)
+        self._paths = [path_text(s) for s in sources if not isinstance(s, RemoteRead)]
+        self._reading = reading_json(reading, storage_options)
+        self._options = {
+            "paths": self._paths,
+            "remotes": [json.loads(s._spec()) for s in sources if isinstance(s, RemoteRead)],
+            "reading": json.loads(self._reading),
+            "memory_limit_bytes": limit,
+            "changed": changed,
+            "dry_run": self._dry_run,
+        }
 
-def _paths(sources: Sequence[Source]) -> list[str]:
-    return [path_text(source) for source in sources if not isinstance(source, RemoteRead)]
+    def preset(self) -> SortSchema:
+        """The preset that fits the first rows. A source that does not exist is an error."""
+        columns = set(_core.first_columns(self._paths, self._reading))
+        if "value" in columns or "metric_name" in columns:
+            return METRICS
+        if "operation_name" in columns:
+            return TRACES
+        return LOGS if columns & {"level", "message", "service_name"} else METRICS
 
-
-def preset_for(
-    sources: Sequence[Source], storage_options: StorageOptions | None, reading: ReadingOptions
-) -> SortSchema:
-    """The preset that fits the first rows. A source that does not exist is an error."""
-    columns = set(_core.first_columns(_paths(sources), reading_json(reading, storage_options)))
-    if "value" in columns or "metric_name" in columns:
-        return METRICS
-    if "operation_name" in columns:
-        return TRACES
-    return LOGS if columns & {"level", "message", "service_name"} else METRICS
+    def run(self, index: Index | None, executor: Executor | None) -> BackfillReport:
+        """A dry run may lack the index."""
+        started, dry_run = time.monotonic(), self._dry_run
+        if not isinstance(executor, Executor | None):
+            raise ArgumentError(
+                f"executor has the type {type(executor).__name__}; pass a "
+                "concurrent.futures.Executor, such as a Dask client's get_executor()"
+            )
+        fanout = index if isinstance(index, Fanout) and not dry_run else None
+        with contextlib.ExitStack() as stack:
+            if fanout is not None:
+                index = stack.enter_context(fanout._loading())
+            pool = None if executor is None else stack.enter_context(Pool(executor, index))
+            inner = None if index is None else index._inner
+            fields = json.loads(_core.run_backfill(json.dumps(self._options), inner, pool))
+        fields["sources"] = tuple(SourceReport(**source) for source in fields["sources"])
+        fields["deliveries"] = None if fanout is None else fanout.sync()
+        return BackfillReport(**fields, seconds=time.monotonic() - started, dry_run=dry_run)

@@ -5,11 +5,11 @@ import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import timedelta
-from typing import Any, Literal, TypeAlias, get_args
+from typing import Any, Literal, TypeAlias
 
 from sortsplit import _core
+from sortsplit._arguments import by_name, check_choice, names, whole_number
 from sortsplit._quantities import duration_secs
-from sortsplit._schema import names
 from sortsplit.errors import ArgumentError
 
 Codec: TypeAlias = Literal["zstd", "snappy", "gzip", "lz4", "none"]
@@ -41,24 +41,21 @@ class WriteOptions:
     """Whether the Quickwit layout may round times down to whole seconds."""
 
     def __post_init__(self) -> None:
-        bloom_filters = tuple(names(self.bloom_filters) or ())
-        vars(self).update(encodings=dict(self.encodings), bloom_filters=bloom_filters)
+        bloom_filters = tuple(names(self.bloom_filters, "bloom_filters") or ())
+        vars(self).update(
+            encodings=by_name("encodings", self.encodings), bloom_filters=bloom_filters
+        )
         vars(self).update(truncate_times=bool(self.truncate_times))
         if self.window is not None:
             vars(self).update(window=duration_secs("window", self.window))
-        choices: list[tuple[str, object, object]] = [
-            ("compression", self.compression, Codec),
-            ("effort", self.effort, Effort),
-            ("layout", self.layout, Layout),
-            *((f"encodings[{name!r}]", value, Encoding) for name, value in self.encodings.items()),
-        ]
-        for name, value, allowed in choices:
-            if value not in get_args(allowed):
-                raise ArgumentError(f"{name}={value!r} is unknown; use one of {get_args(allowed)}")
+        check_choice("compression", self.compression, Codec)
+        check_choice("effort", self.effort, Effort)
+        check_choice("layout", self.layout, Layout)
+        for name, encoding in self.encodings.items():
+            check_choice(f"encodings[{name!r}]", encoding, Encoding)
         for name in ("compression_level", "page_rows", "row_group_rows"):
-            value = getattr(self, name)
-            if value is not None and (not hasattr(value, "__index__") or value < 0):
-                raise ArgumentError(f"{name}={value!r} is not a positive whole number")
+            if (value := getattr(self, name)) is not None:
+                vars(self)[name] = whole_number(name, value)
         _core.check_options(options_json(self))
 
 
@@ -70,7 +67,7 @@ def options_json(options: WriteOptions | None) -> str:
         raise ArgumentError(f"options={options!r} is not a WriteOptions; pass WriteOptions(...)")
     fields = dict(vars(options))
     fields["window_secs"] = fields.pop("window")
-    return json.dumps(fields, default=int)
+    return json.dumps(fields)
 
 
 def options_from(fields: Mapping[str, Any]) -> WriteOptions:
@@ -81,6 +78,11 @@ def options_from(fields: Mapping[str, Any]) -> WriteOptions:
 
 def storage_json(options: StorageOptions | None) -> str:
     """The core's ``StorageOptions``."""
+    if not isinstance(options, Mapping | None):
+        # The value is not shown, since it may hold a secret.
+        raise ArgumentError(
+            'storage_options is not a dict; give one such as {"region": "eu-west-1"}'
+        )
     pairs = (options or {}).items()
     return json.dumps({k: str(v).lower() if isinstance(v, bool) else str(v) for k, v in pairs})
 
@@ -88,5 +90,7 @@ def storage_json(options: StorageOptions | None) -> str:
 def path_text(path: PathLike) -> str:
     """A path or URL as text."""
     if not isinstance(path, str | os.PathLike):
-        raise ArgumentError(f"a {type(path).__name__} is not a path; give a path or a URL as text")
+        raise ArgumentError(
+            f"a value of type {type(path).__name__} is not a path; give a path or a URL as text"
+        )
     return os.path.expanduser(os.fsdecode(path))

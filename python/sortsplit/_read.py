@@ -11,9 +11,10 @@ import numpy as np
 import pyarrow as pa
 
 from sortsplit import _core
+from sortsplit._arguments import names
 from sortsplit._display import html_table, size_text, text_table
 from sortsplit._options import PathLike, StorageOptions, path_text, storage_json
-from sortsplit._schema import TimeUnit, names
+from sortsplit._schema import TimeUnit, time_fields
 from sortsplit.errors import ArgumentError, SelectorError
 
 Time: TypeAlias = date | np.datetime64 | str | float
@@ -149,10 +150,9 @@ def _request(
         **query_fields(selector, start, end),
         "columns": names(columns),
         "dictionaries": bool(dictionaries),
-        "time_column": time_column,
-        "time_unit": time_unit,
+        **time_fields(time_column, time_unit),
     }
-    return json.dumps(request, default=repr)
+    return json.dumps(request)
 
 
 def query_fields(selector: str | None, start: Time | None, end: Time | None) -> dict[str, Any]:

@@ -3,7 +3,7 @@
 import numpy as np
 import pyarrow as pa
 
-from sortsplit.errors import ArgumentError
+from sortsplit._arguments import whole_number
 
 _GAUGES = ["cpu", "memory_used", "disk_used", "load", "queue_depth"]
 _COUNTERS = ["requests_total", "errors_total", "bytes_in_total", "bytes_out_total", "gc_total"]
@@ -19,9 +19,8 @@ def sample_metrics(rows: int = 200_000, *, hosts: int = 100, seed: int = 0) -> p
     The columns are ``metric_name``, ``service``, ``env``, ``datacenter``, ``region``, ``host``,
     ``timestamp`` and ``value``. The same arguments give the same table.
     """
-    if rows < 0 or hosts < 1:
-        raise ArgumentError(f"rows={rows}, hosts={hosts}: give 0 or more rows and 1 or more hosts")
-    random = np.random.default_rng(seed)
+    rows, hosts = whole_number("rows", rows), whole_number("hosts", hosts, 1)
+    random = np.random.default_rng(whole_number("seed", seed))
     metrics = _GAUGES + _COUNTERS
     series = hosts * len(metrics)
     scrapes = -(-rows // series)

@@ -1,13 +1,15 @@
 """Sort schemas."""
 
 import json
+import reprlib
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import Literal, TypeAlias, get_args
+from typing import Literal, TypeAlias
 
 from sortsplit import _core
+from sortsplit._arguments import check_choice, column_name, names as names
 from sortsplit._display import html_table
-from sortsplit.errors import ArgumentError, SchemaError
+from sortsplit.errors import SchemaError
 
 TimeUnit: TypeAlias = Literal["s", "ms", "us", "ns"]
 
@@ -36,7 +38,11 @@ class SortSchema:
 
     def __init__(self, text: "str | SortSchema") -> None:
         if not isinstance(text, str | SortSchema):
-            raise SchemaError(f'a sort schema is text such as "host|timestamp/V2", not {text!r}')
+            raise SchemaError(
+                f'a sort schema is text such as "host|timestamp/V2", not {reprlib.repr(text)}'
+            )
+        if (preset := str(text).upper()) in dict(_core.PRESETS):
+            raise SchemaError(f'"{text}" is not a sort schema; the preset is sortsplit.{preset}')
         canonical, meaning, name, parts, count = _core.parse_schema(str(text))
         columns = tuple(SchemaColumn(*part) for part in parts)
         vars(self).update(name=name, sort_columns=columns[:count], metadata_columns=columns[count:])
@@ -64,11 +70,6 @@ LOGS = PRESETS["LOGS"]
 TRACES = PRESETS["TRACES"]
 
 
-def names(columns: str | Iterable[str] | None) -> list[str] | None:
-    """Column names as a list. A lone string is one name, not its letters."""
-    return None if columns is None else [columns] if isinstance(columns, str) else list(columns)
-
-
 def spec_json(
     schema: SortSchema | str,
     time_column: str | None = None,
@@ -76,7 +77,12 @@ def spec_json(
     tags: Iterable[str] | None = None,
 ) -> str:
     """The core's ``SortSpec``."""
-    if time_unit not in (None, *get_args(TimeUnit)):
-        raise ArgumentError(f"time_unit={time_unit!r} is unknown; use one of {get_args(TimeUnit)}")
-    spec = {"time_column": time_column, "time_unit": time_unit, "tags": names(tags)}
-    return json.dumps({"schema": str(SortSchema(schema)), **spec}, default=repr)
+    spec = {"schema": str(SortSchema(schema)), "tags": names(tags, "tags")}
+    return json.dumps({**spec, **time_fields(time_column, time_unit)})
+
+
+def time_fields(time_column: str | None, time_unit: TimeUnit | None) -> dict[str, str | None]:
+    """The two arguments that say where a table's time is, as the core takes them."""
+    if time_unit is not None:
+        check_choice("time_unit", time_unit, TimeUnit)
+    return {"time_column": column_name("time_column", time_column), "time_unit": time_unit}

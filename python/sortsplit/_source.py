@@ -1,17 +1,19 @@
 """Reading any telemetry export."""
 
 import difflib
+import io
 import json
 import os
 from collections.abc import Iterable, Mapping, Sequence
-from datetime import datetime
-from typing import Any, Literal, TypeAlias, TypedDict, Unpack, cast
+from datetime import datetime, tzinfo
+from typing import Any, Literal, TypeAlias, TypedDict, Unpack, cast, get_args
 
 import pyarrow as pa
 
 from sortsplit import _core
+from sortsplit._arguments import by_name, names, wrong
 from sortsplit._options import PathLike, StorageOptions, path_text, storage_json
-from sortsplit._schema import SortSchema, TimeUnit, names
+from sortsplit._schema import SortSchema, TimeUnit
 from sortsplit.errors import ArgumentError
 
 Format: TypeAlias = Literal[
@@ -23,6 +25,18 @@ OnError: TypeAlias = Literal["fail", "skip"]
 Sources: TypeAlias = PathLike | Iterable[PathLike]
 
 _LISTS = ("column_names", "drop", "unpivot", "keep")
+_EXPECTED = {
+    "format": f"one of {get_args(Format)}",
+    "delimiter": 'one character, or "tab"',
+    "decimal": '"." or ","',
+    "header_line": "a line's number, counted from 1",
+    "time_unit": f"one of {get_args(TimeUnit)}",
+    "time_resolution": f"one of {get_args(TimeUnit)}",
+    "date_order": f"one of {get_args(DateOrder)}",
+    "rename": "each new name as text",
+    "types": f"each column one of {get_args(ColumnType)}",
+    "on_error": f"one of {get_args(OnError)}",
+}
 
 
 class ReadingOptions(TypedDict, total=False):
@@ -43,7 +57,7 @@ class ReadingOptions(TypedDict, total=False):
     """The unit of times that are given as numbers."""
     time_resolution: TimeUnit | None
     """The unit to give the time column. Finer digits are cut."""
-    time_zone: str | None
+    time_zone: str | tzinfo | None
     """The zone of times that name none. UTC by default."""
     date_order: DateOrder | None
     """How to read a date such as 01/02/2024."""
@@ -73,7 +87,7 @@ def is_source(data: object) -> bool:
 def listed(sources: Any) -> list[Any]:
     """One source or several, as a list that is not empty."""
     several = isinstance(sources, list | tuple | set | frozenset) or hasattr(sources, "__next__")
-    found = list(sources) if several else [sources]
+    found = list(sources) if several and not isinstance(sources, io.IOBase) else [sources]
     if not found:
         raise ArgumentError("no source was given; give a file, a folder, a glob or a URL")
     return found
@@ -111,23 +125,25 @@ def reading_json(
 
 def _plain(name: str, value: Any) -> Any:
     """An option's value as the core takes it."""
-    if name in ("rename", "types") and not isinstance(value, Mapping):
-        raise ArgumentError(f"{name}={value!r} is not a dict; give one by column name")
+    plain = value
     match name:
         case "types":
-            value = {column: _type_name(given) for column, given in value.items()}
+            plain = {column: _type_name(given) for column, given in by_name(name, value).items()}
         case "rename":
-            value = dict(value)
+            plain = by_name(name, value)
         case "rejects":
             return path_text(value)
         case "default_time":
             return value.isoformat() if isinstance(value, datetime) else str(value)
+        case "time_zone" if isinstance(value, tzinfo):
+            return str(value).removeprefix("UTC") or "UTC"
         case "delimiter" if value in ("tab", "\\t"):
             return "\t"
         case _ if name in _LISTS:
-            value = names(value)
-    _core.check_option(name, json.dumps(value, default=repr))
-    return value
+            return names(value, name)
+    if not _core.fits_option(name, json.dumps(plain, default=repr)):
+        raise wrong(name, value, f"cannot be used; give {_EXPECTED.get(name, 'it as text')}")
+    return plain
 
 
 def read_source(

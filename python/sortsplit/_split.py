@@ -8,6 +8,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from sortsplit import _core
+from sortsplit._arguments import column_name, names
 from sortsplit._arrow import Data, as_arrow
 from sortsplit._metadata import SplitMetadata
 from sortsplit._options import (
@@ -19,7 +20,7 @@ from sortsplit._options import (
     storage_json,
 )
 from sortsplit._quantities import size_bytes
-from sortsplit._schema import SortSchema, TimeUnit, names, spec_json
+from sortsplit._schema import SortSchema, TimeUnit, spec_json
 
 
 def timeseries_id(
@@ -31,7 +32,9 @@ def timeseries_id(
     and, where there is a ``value`` column, integer and boolean columns. ``tags`` replaces that
     choice. An existing ``timeseries_id`` column is ignored.
     """
-    return _core.timeseries_id(as_arrow(data), time_column, names(tags))
+    return _core.timeseries_id(
+        as_arrow(data), column_name("time_column", time_column), names(tags, "tags")
+    )
 
 
 def sort_indices(

@@ -5,12 +5,13 @@ from collections.abc import Iterable, Mapping
 from typing import Any, TypedDict, Unpack
 
 from sortsplit import _core
+from sortsplit._arguments import names, whole_number
 from sortsplit._arrow import Data, as_arrow
 from sortsplit._options import StorageOptions, WriteOptions, options_json
 from sortsplit._quantities import size_bytes
 from sortsplit._read import Time, query_fields
 from sortsplit._remote import RemoteRead
-from sortsplit._schema import SortSchema, names
+from sortsplit._schema import SortSchema, time_fields
 from sortsplit._source import ReadingOptions, Sources, is_source, read_source
 from sortsplit._study_figures import Figures
 from sortsplit._study_result import Study
@@ -60,19 +61,16 @@ def study(
     """
     candidates = _schemas(schemas)
     asked = [_query(query) for query in _listed(queries, str | Mapping)]
-    if max_rows is not None and not (hasattr(max_rows, "__index__") and 0 < max_rows < 2**63):
-        raise ArgumentError(f"max_rows={max_rows!r} is not a positive whole number")
     request: dict[str, Any] = {
         "schemas": [str(schema) for schema in candidates],
         "queries": asked,
         "options": json.loads(options_json(options)),
-        "time_column": reading.get("time_column"),
-        "time_unit": reading.get("time_unit"),
-        "tags": names(tags),
-        "max_rows": max_rows and int(max_rows),
+        **time_fields(reading.get("time_column"), reading.get("time_unit")),
+        "tags": names(tags, "tags"),
+        "max_rows": None if max_rows is None else whole_number("max_rows", max_rows, 1),
         "memory_limit": size_bytes("memory_limit", memory_limit),
     }
-    _core.check_study(json.dumps(request, default=repr))
+    _core.check_study(json.dumps(request))
     source: Any = data
     if is_source(source):
         spelling = candidates[0] if candidates else None
@@ -84,7 +82,7 @@ def study(
     elif isinstance(source, RemoteRead):
         # The stream itself keeps the types of its errors; Arrow's C interface would not.
         source = source.read()
-    report = json.loads(_core.study(as_arrow(source), json.dumps(request, default=repr)))
+    report = json.loads(_core.study(as_arrow(source), json.dumps(request)))
     return Study(**Figures.fields_of(report, tuple(map(_describe, asked))))
 
 

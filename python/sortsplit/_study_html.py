@@ -133,7 +133,8 @@ def _scatter(study: Figures) -> str:
         shapes.append(f"<text {place}>{size_text(tick)}</text>")
     for label, size, read, colour in found:
         shapes.append(f'<circle cx="{x(size)}" cy="{y(read)}" r="5" fill="{colour}"/>')
-        shapes.append(f'<text x="{x(size)}" y="{y(read)}" dx="8" dy="-3">{label}</text>')
+        place = f'x="{x(size)}" y="{y(read)}" dy="-9" text-anchor="middle"'
+        shapes.append(f"<text {place}>{label}</text>")
     shapes.append(
         f'<text x="{x(right / 2)}" y="{bottom + 36}" text-anchor="middle">file size</text>'
     )

@@ -100,7 +100,9 @@ def _scatter(axes: "Axes", study: Figures) -> None:
     found = points(study)
     for label, size, read, colour in found:
         axes.scatter(size, read, color=colour, s=45)
-        axes.annotate(label, (size, read), xytext=(6, 3), textcoords="offset points", fontsize=9)
+        axes.annotate(
+            label, (size, read), xytext=(0, 7), textcoords="offset points", ha="center", fontsize=9
+        )
     reads = [read for _, _, read, _ in found]
     axes.set_yscale("log")
     axes.set_ylim(min(reads) / 2, max(reads) * 2)

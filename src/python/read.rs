@@ -100,10 +100,17 @@ fn flatten_batch(py: Python<'_>, batch: PyRecordBatch) -> PyResult<Bound<'_, PyA
     PyRecordBatch::new(run(py, |_| json::flatten(batch.as_ref()))?).into_pyarrow(py)
 }
 
+#[pyfunction]
+fn quote_formulas(py: Python<'_>, batch: PyRecordBatch) -> PyResult<(Bound<'_, PyAny>, usize)> {
+    let (batch, count) = run(py, |_| json::quote_formulas(batch.as_ref()))?;
+    Ok((PyRecordBatch::new(batch).into_pyarrow(py)?, count))
+}
+
 pub fn register(m: &Bound<'_, PyModule>) -> PyResult<()> {
     m.add_function(wrap_pyfunction!(read_split, m)?)?;
     m.add_function(wrap_pyfunction!(scan_split, m)?)?;
     m.add_function(wrap_pyfunction!(explain_split, m)?)?;
     m.add_function(wrap_pyfunction!(json_lines, m)?)?;
+    m.add_function(wrap_pyfunction!(quote_formulas, m)?)?;
     m.add_function(wrap_pyfunction!(flatten_batch, m)?)
 }

@@ -9,7 +9,7 @@ use pyo3::prelude::*;
 use super::batches::to_reader;
 use super::call::Call;
 use super::convert::Json;
-use crate::Error;
+
 use crate::schema::types::is_string;
 use crate::source::{self, ReadOptions, Reading};
 
@@ -61,17 +61,14 @@ fn check_reading(options: Json<ReadOptions>) -> PyResult<()> {
     Ok(Reading::new(&options.0, &[]).map(drop)?)
 }
 
-/// Checks one option alone, so that the message can name it.
+/// Whether one option can have this value, so that a message can name it.
 #[pyfunction]
-fn check_option(name: &str, value: Json<serde_json::Value>) -> PyResult<()> {
-    let options = serde_json::from_value::<ReadOptions>(serde_json::json!({name: value.0}));
-    Ok(options
-        .map(drop)
-        .map_err(|error| Error::Argument(format!("{name}={}: {error}", value.0)))?)
+fn fits_option(name: &str, value: Json<serde_json::Value>) -> bool {
+    serde_json::from_value::<ReadOptions>(serde_json::json!({name: value.0})).is_ok()
 }
 
 pub fn register(m: &Bound<'_, PyModule>) -> PyResult<()> {
     m.add_function(wrap_pyfunction!(read_source, m)?)?;
-    m.add_function(wrap_pyfunction!(check_option, m)?)?;
+    m.add_function(wrap_pyfunction!(fits_option, m)?)?;
     m.add_function(wrap_pyfunction!(check_reading, m)?)
 }

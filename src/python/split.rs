@@ -1,10 +1,9 @@
 //! Bindings for schemas, sorting and writing.
 
-use pyo3::prelude::*;
-
 use std::sync::Arc;
 
 use numpy::{IntoPyArray, PyArray1};
+use pyo3::prelude::*;
 use pyo3_arrow::PyArray;
 
 use super::batches::{Data, to_table};
@@ -13,7 +12,7 @@ use super::convert::Json;
 use crate::schema::{self, SortSchema, SortSpec};
 use crate::split::{self, Destination, SplitMetadata, WriteOptions};
 use crate::storage::{Location, StorageOptions};
-use crate::{Job, Result, Table, series};
+use crate::{Error, Job, Result, Table, series};
 
 /// The canonical text, the meaning, the name, each column with its direction, and how many sort.
 type SchemaParts = (String, String, Option<String>, Vec<(String, bool)>, usize);
@@ -41,7 +40,12 @@ fn check_options(options: Json<WriteOptions>) -> PyResult<()> {
 }
 
 #[pyfunction]
-fn set_threads(count: i64) -> PyResult<()> {
+fn set_threads(count: &Bound<'_, PyAny>) -> PyResult<()> {
+    let count = count.extract().map_err(|_| {
+        Error::Argument(format!(
+            "count={count:?} is not a number of threads; give a whole number"
+        ))
+    })?;
     Ok(crate::job::set_threads(count)?)
 }
 

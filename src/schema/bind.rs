@@ -93,7 +93,10 @@ impl SortSpec {
         let mut hints: Vec<String> = (self.schema.columns().iter().zip(slots))
             .filter(|(_, slot)| **slot == Slot::Missing)
             .filter_map(|(column, _)| {
-                let time = time_column.filter(|_| names::is_time(&column.name)).map(|index| table.field(index).name().as_str());
+                if column.name.contains(',') {
+    return Some(format!("the table has no column \"{}\"; separate a schema's columns with '|'", column.name));
+}
+let time = time_column.filter(|_| names::is_time(&column.name)).map(|index| table.field(index).name().as_str());
 let likely = time.or_else(|| likely_name(&column.name, unused.clone()))?;
                 Some(format!(
                     "the table has no column \"{}\", so it counts as all null; did you mean \"{likely}\"?",
@@ -174,6 +177,9 @@ fn column_list(table: &Schema) -> String {
         .collect();
     if table.fields().len() > SHOWN {
         names.push(format!("and {} more", table.fields().len() - SHOWN));
+    }
+    if names.is_empty() {
+        return "none".to_owned();
     }
     names.join(", ")
 }

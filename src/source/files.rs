@@ -236,9 +236,18 @@ impl Search<'_> {
             (None, _) => self.folder(&location)?,
         }
         if self.found.len() == before {
-            return Err(Error::NotFound(format!(
-                "{location} is no file, and no data file lies in it or matches it"
-            )));
+            let is_folder = location.local_path().map(|path| path.is_dir());
+            return Err(Error::NotFound(match is_folder {
+                _ if text == "-" => {
+                    "standard input is not a source; save it as a file first".to_owned()
+                }
+                Some(true) => format!(
+                    "the folder {location} holds no data file; hidden files and the destination's own are left out"
+                ),
+                _ if text.contains(WILDCARDS) => format!("no data file matches {location}"),
+                Some(false) => format!("there is no file or folder {location}"),
+                None => format!("there is no object {location}, and no data file lies below it"),
+            }));
         }
         Ok(())
     }

@@ -1,5 +1,7 @@
 """The ``sortsplit`` command: a thin layer over the Python calls."""
 
+import difflib
+import errno
 import importlib
 import warnings
 from typing import Any
@@ -36,25 +38,45 @@ class _Commands(click.Group):
         module = importlib.import_module(f"sortsplit.cli.{COMMANDS[cmd_name][0]}")
         return next((command for command in module.COMMANDS if command.name == cmd_name), None)
 
+    def resolve_command(
+        self, ctx: click.Context, args: list[str]
+    ) -> tuple[str | None, click.Command | None, list[str]]:
+        if args[0] not in COMMANDS and not ctx.resilient_parsing:
+            from sortsplit.cli.index import index
+
+            known = {name: f"index {name}" for name in index.commands} | {n: n for n in COMMANDS}
+            if close := difflib.get_close_matches(args[0], known, 1):
+                ctx.fail(f"No such command {args[0]!r}. Did you mean {known[close[0]]!r}?")
+        return super().resolve_command(ctx, args)
+
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         with formatter.section("Commands"):
             formatter.write_dl([(name, summary) for name, (_, summary) in COMMANDS.items()])
 
     def invoke(self, ctx: click.Context) -> Any:
+        shown: set[str] = set()
+
+        def show_once(message: Warning | str, *_where: Any, **_more: Any) -> None:
+            if str(message) not in shown:
+                shown.add(str(message))
+                click.echo(f"Warning: {message}", err=True)
+
         with warnings.catch_warnings():
             warnings.simplefilter("always", SortsplitWarning)
-            warnings.showwarning = _show_warning
+            warnings.showwarning = show_once
             try:
                 return super().invoke(ctx)
             except SortsplitError as error:
                 click.echo(f"Error: {error}", err=True)
                 ctx.exit(2 if isinstance(error, ArgumentError) else 1)
+            except OSError as error:
+                # Click ends quietly when a reader such as `head` has had enough.
+                if error.errno == errno.EPIPE:
+                    raise
+                click.echo(f"Error: {error}", err=True)
+                ctx.exit(1)
             except KeyboardInterrupt:
                 ctx.exit(130)
-
-
-def _show_warning(message: Warning | str, *_where: Any, **_more: Any) -> None:
-    click.echo(f"Warning: {message}", err=True)
 
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})

@@ -10,14 +10,21 @@ from typing import Any, get_args
 import click
 
 from sortsplit import _core
-from sortsplit._backfill import Changed, load, preset_for
+from sortsplit._backfill import Changed, Request
 from sortsplit._fanout import Fanout
 from sortsplit._index import Duplicates, Index
 from sortsplit._schema import SortSchema
 from sortsplit._source import ReadingOptions
 from sortsplit.cli.fanout import also_option
-from sortsplit.cli.index import metastore_option
-from sortsplit.cli.options import SCHEMA, echo_json, json_option, storage_option, write_options
+from sortsplit.cli.index import given_settings
+from sortsplit.cli.options import (
+    SCHEMA,
+    echo_report,
+    json_option,
+    metastore_option,
+    storage_option,
+    write_options,
+)
 from sortsplit.cli.remote import prometheus_options, sources_from
 from sortsplit.cli.source import reading_options
 from sortsplit.errors import ArgumentError, NotFoundError, SortsplitWarning, UnavailableError
@@ -110,17 +117,22 @@ def backfill(
     prometheus+http://HOST/api/v1/read. After a kill or a failure, run the same command again.
     Exits with 1 if a source failed or changed, or if a destination is still owed rows.
     """
-    found = sources_from(sources, selector, start, end)
-    settings = {name: value for name, value in settings.items() if value not in (None, ())}
-    if settings.get("window", "").lower() == "none":
-        settings["window"] = None
+    request = Request(
+        sources_from(sources, selector, start, end),
+        memory_limit=memory_limit,
+        changed=changed,
+        dry_run=dry_run,
+        storage_options=storage_options,
+        reading=reading,
+    )
+    settings = given_settings(settings)
     place: dict[str, Any] = {"metastore": metastore, "storage_options": storage_options}
     try:
         index: Index | None = Index.open(location, **place)
     except NotFoundError:
         index = None
     if index is None:
-        preset = preset_for(found, storage_options, reading)
+        preset = request.preset()
         if not dry_run:
             index = _create(location, schema or preset, place | settings)
     elif schema or settings:
@@ -128,22 +140,8 @@ def backfill(
     if also and index is not None and not dry_run:
         index = Fanout(index, also, storage_options=storage_options)
     with _executor(dask, processes) as executor:
-        report = load(
-            found,
-            index,
-            executor=executor,
-            memory_limit=memory_limit,
-            changed=changed,
-            dry_run=dry_run,
-            storage_options=storage_options,
-            reading=reading,
-        )
-    if as_json:
-        echo_json(report.to_dict())
-    else:
-        click.echo(report)
-    if not report.ok:
-        click.get_current_context().exit(1)
+        report = request.run(index, executor)
+    echo_report(report, as_json, ok=report.ok)
 
 
 COMMANDS: list[click.Command] = [backfill]

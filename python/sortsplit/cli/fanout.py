@@ -4,13 +4,17 @@ from collections.abc import Sequence
 
 import click
 
-from sortsplit._accounts import DeliveryReport
 from sortsplit._fanout import Fanout
 from sortsplit._feedback import warn
 from sortsplit._index import Index
 from sortsplit._remote import SCHEME_PREFIX
-from sortsplit.cli.index import metastore_option
-from sortsplit.cli.options import echo_json, json_option, storage_option, together
+from sortsplit.cli.options import (
+    echo_report,
+    json_option,
+    metastore_option,
+    storage_option,
+    together,
+)
 
 also_option = click.option(
     "--also",
@@ -44,15 +48,6 @@ def _reopen(
         else:
             warn(f"{name} needs settings that are not stored, so it is only counted; give --also")
     return Fanout(primary, secondaries, storage_options=storage_options)
-
-
-def _finish(report: DeliveryReport, as_json: bool) -> None:
-    if as_json:
-        echo_json(report.to_dict())
-    else:
-        click.echo(report)
-    if not report.ok:
-        click.get_current_context().exit(1)
 
 
 @click.command()
@@ -90,7 +85,8 @@ def sync(
         fanout.redirect(name)
     for name in discard:
         fanout.discard(name)
-    _finish(fanout.sync(resend=resend), as_json)
+    report = fanout.sync(resend=resend)
+    echo_report(report, as_json, ok=report.ok)
 
 
 @click.command()
@@ -106,7 +102,8 @@ def reconcile(
 
     Exits with 1 if rows are pending or rejected, or if the two sides disagree.
     """
-    _finish(_reopen(location, metastore, storage_options, also).reconcile(), as_json)
+    report = _reopen(location, metastore, storage_options, also).reconcile()
+    echo_report(report, as_json, ok=report.ok)
 
 
 COMMANDS: list[click.Command] = [sync, reconcile]

@@ -8,28 +8,24 @@ import click
 
 from sortsplit._display import size_text, text_table
 from sortsplit._index import Duplicates, Index
-from sortsplit._index_reports import Collected, Compaction, Explanation
 from sortsplit._metadata import SplitMetadata
 from sortsplit._schema import SortSchema
 from sortsplit.cli.options import (
     SCHEMA,
     Command,
     echo_json,
+    echo_report,
     json_option,
+    metastore_option,
     storage_option,
-    table_options,
+    tag_option,
+    time_options,
     together,
     write_options,
 )
-from sortsplit.cli.read import emit, output_options, query_options
+from sortsplit.cli.read import answer, query_options, range_options
 from sortsplit.errors import ArgumentError
 
-metastore_option = click.option(
-    "--metastore",
-    envvar="SORTSPLIT_METASTORE",
-    show_envvar=True,
-    help="A postgresql:// URL or a SQLite file. [default: a SQLite file in the index]",
-)
 _place = together(click.argument("location"), metastore_option, storage_option)
 _target_option = click.option("--target-split-size", help="Such as 64MiB.")
 
@@ -46,11 +42,12 @@ def _opened(command: Callable[..., None]) -> Command:
     return run
 
 
-def _report(report: Collected | Compaction | Explanation, as_json: bool) -> None:
-    if as_json:
-        echo_json(report.to_dict())
-    else:
-        click.echo(report)
+def given_settings(flags: dict[str, Any]) -> dict[str, Any]:
+    """The keywords of ``Index.create`` whose flags were given."""
+    given = {name: value for name, value in flags.items() if value not in (None, ())}
+    if given.get("window", "").lower() == "none":
+        given["window"] = None
+    return given
 
 
 def _total(verb: str, splits: list[SplitMetadata], as_json: bool) -> None:
@@ -81,15 +78,13 @@ def index() -> None:
 @click.option("--max-age", help="Refuse rows older than this, such as 30d.")
 @_target_option
 @click.option("--exist-ok", is_flag=True, help="Succeed if the index is there already.")
-@table_options
+@time_options
+@tag_option
 @json_option
 @write_options
 def create(location: str, schema: SortSchema, as_json: bool, **settings: Any) -> None:
     """Create an index at LOCATION, a folder or an object-store URL."""
-    given = {name: value for name, value in settings.items() if value is not None}
-    if given.get("window", "").lower() == "none":
-        given["window"] = None
-    with Index.create(location, schema, **given) as created:
+    with Index.create(location, schema, **given_settings(settings)) as created:
         _show(created, as_json)
 
 
@@ -113,8 +108,7 @@ def set_schema(opened: Index, schema: SortSchema) -> None:
 @index.command()
 @_opened
 @click.argument("selector", required=False)
-@click.option("--start", help="The earliest time, inclusive: ISO 8601 or an epoch number.")
-@click.option("--end", help="The latest time, exclusive.")
+@range_options
 @json_option
 @click.option("--quickwit", is_flag=True, help="Print the JSON that Quickwit's metastore stages.")
 @click.option("--index-uid", help="Quickwit's `<index id>:<ULID>`, for --quickwit.")
@@ -152,36 +146,14 @@ def splits(
 
 @index.command()
 @_opened
-@click.argument("selector", required=False)
 @query_options
-@output_options
-@click.option("--explain", is_flag=True, help="Print what would be skipped and read, not the rows.")
-@json_option
-def query(
-    opened: Index,
-    selector: str | None,
-    start: str | None,
-    end: str | None,
-    columns: list[str] | None,
-    explain: bool,
-    as_json: bool,
-    **output: Any,
-) -> None:
+def query(opened: Index, **given: Any) -> None:
     """Print or save the rows that SELECTOR picks.
 
     \b
     sortsplit index query metrics/ 'cpu{host=~"web-.*"}' --start 2024-05-01 -o cpu.csv
     """
-    if explain:
-        if output["output"] or output["format"] or output["limit"] is not None:
-            raise ArgumentError("--explain gives no rows; leave out --output, --format and --limit")
-        _report(opened.explain(selector, start=start, end=end, columns=columns), as_json)
-        return
-    if as_json:
-        if output["format"] not in (None, "jsonl"):
-            raise ArgumentError(f"--json and --format {output['format']} disagree; give one")
-        output["format"] = "jsonl"
-    emit(opened.scan(selector, start=start, end=end, columns=columns), **output)
+    answer(opened.scan, opened.explain, **given)
 
 
 @index.command()
@@ -201,7 +173,7 @@ def export(opened: Index, folder: str, overwrite: bool, as_json: bool) -> None:
 @json_option
 def compact(opened: Index, target_split_size: str | None, full: bool, as_json: bool) -> None:
     """Merge splits of the same schema and window."""
-    _report(opened.compact(target_split_size=target_split_size, full=full), as_json)
+    echo_report(opened.compact(target_split_size=target_split_size, full=full), as_json)
 
 
 @index.command()
@@ -219,7 +191,7 @@ def expire(opened: Index, before: str, as_json: bool) -> None:
 @json_option
 def gc(opened: Index, grace: str, as_json: bool) -> None:
     """Delete replaced, expired and abandoned files."""
-    _report(opened.gc(grace), as_json)
+    echo_report(opened.gc(grace), as_json)
 
 
 @index.command()

@@ -1,15 +1,17 @@
 """Options that several commands share."""
 
+import difflib
 import functools
 import json
 from collections.abc import Callable
 from dataclasses import fields
-from typing import Any, TypeAlias, get_args
+from typing import Any, Protocol, TypeAlias, get_args
 
 import click
 
 from sortsplit._options import Codec, Effort, Layout, WriteOptions
 from sortsplit._schema import PRESETS, SortSchema, TimeUnit
+from sortsplit.errors import SchemaError
 
 Command: TypeAlias = Callable[..., Any]
 
@@ -18,7 +20,12 @@ class _Schema(click.ParamType[SortSchema]):
     name = "schema"
 
     def convert(self, value: Any, param: Any, ctx: Any) -> SortSchema:
-        return PRESETS.get(str(value).upper()) or SortSchema(value)
+        word = str(value).upper()
+        if word in PRESETS:
+            return PRESETS[word]
+        if word.isalpha() and (close := difflib.get_close_matches(word, PRESETS, 1, 0.8)):
+            raise SchemaError(f'there is no preset "{value}"; did you mean {close[0].lower()}?')
+        return SortSchema(value)
 
 
 SCHEMA = _Schema()
@@ -37,6 +44,13 @@ def together(*options: Callable[[Command], Command]) -> Callable[[Command], Comm
     return lambda command: functools.reduce(lambda f, add: add(f), reversed(options), command)
 
 
+def list_option(*names: str, help: str) -> Callable[[Command], Command]:
+    """A repeatable option that passes a list, or None where it is not given."""
+    return click.option(
+        *names, multiple=True, callback=lambda ctx, param, given: list(given) or None, help=help
+    )
+
+
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 
 storage_option = click.option(
@@ -48,22 +62,27 @@ storage_option = click.option(
     help="A setting of the object store, beside its environment variables. Repeatable.",
 )
 
-tag_option = click.option(
+metastore_option = click.option(
+    "--metastore",
+    envvar="SORTSPLIT_METASTORE",
+    show_envvar=True,
+    help="A postgresql:// URL or a SQLite file. [default: a SQLite file in the index]",
+)
+
+tag_option = list_option(
     "--tag",
     "tags",
-    multiple=True,
-    callback=lambda ctx, param, given: list(given) or None,
     help="A column that identifies a series, in place of the default choice. Repeatable.",
 )
 
-table_options = together(
+time_options = together(
     click.option("--time-column", help="The time column, if it is not found by itself."),
     click.option(
-        "--time-unit", type=click.Choice(get_args(TimeUnit)), help="The unit of integer times."
+        "--time-unit",
+        type=click.Choice(get_args(TimeUnit)),
+        help="The unit of times that are given as numbers.",
     ),
-    tag_option,
 )
-"""Passes ``time_column``, ``time_unit`` and ``tags``."""
 
 
 def write_options(command: Command) -> Command:
@@ -112,3 +131,17 @@ def write_options(command: Command) -> Command:
 def echo_json(value: object) -> None:
     """Print strict JSON."""
     click.echo(json.dumps(value, indent=2, allow_nan=False, default=str))
+
+
+class Report(Protocol):
+    def to_dict(self) -> dict[str, Any]: ...
+
+
+def echo_report(report: Report, as_json: bool, *, ok: bool = True) -> None:
+    """Print a result as text or JSON, and exit with 1 unless it is ``ok``."""
+    if as_json:
+        echo_json(report.to_dict())
+    else:
+        click.echo(report)
+    if not ok:
+        click.get_current_context().exit(1)

@@ -7,9 +7,7 @@ import click
 
 from sortsplit._schema import TimeUnit
 from sortsplit._source import ColumnType, DateOrder, Format, OnError, ReadingOptions
-from sortsplit.cli.options import Command, pairs, together
-
-COMMANDS: list[click.Command] = []
+from sortsplit.cli.options import Command, pairs, time_options, together
 
 
 def _column_list(flag: str, text: str) -> Any:
@@ -31,10 +29,7 @@ def reading_options(command: Command) -> Command:
             "--header-line", type=click.IntRange(1), help="The line that names the CSV columns."
         ),
         _column_list("--column-names", "The columns of a CSV file that has no header."),
-        click.option("--time-column", help="The time column, if it is not found by itself."),
-        click.option(
-            "--time-unit", type=click.Choice(get_args(TimeUnit)), help="The unit of epoch numbers."
-        ),
+        time_options,
         click.option(
             "--time-resolution",
             type=click.Choice(get_args(TimeUnit)),

@@ -8,7 +8,6 @@ import pyarrow as pa
 
 from sortsplit import _split
 from sortsplit._display import size_text
-from sortsplit._metadata import SplitMetadata
 from sortsplit._options import WriteOptions
 from sortsplit._sample import sample_metrics
 from sortsplit._schema import METRICS, SortSchema
@@ -16,22 +15,17 @@ from sortsplit._source import read_source
 from sortsplit.cli.options import (
     SCHEMA,
     echo_json,
+    echo_report,
     json_option,
     storage_option,
     tag_option,
     write_options,
 )
 from sortsplit.cli.source import reading_options
-from sortsplit.errors import NotFoundError, VersionError
+from sortsplit.errors import ArgumentError, NotFoundError, VersionError
 
+_NOT_PARQUET = (".csv", ".tsv", ".json", ".jsonl", ".ndjson", ".txt", ".prom", ".om", ".gz", ".zst")
 _overwrite = click.option("--overwrite", is_flag=True, help="Replace an existing file.")
-
-
-def _show(split: SplitMetadata, as_json: bool) -> None:
-    if as_json:
-        echo_json(split.to_dict())
-    else:
-        click.echo(split)
 
 
 @click.command()
@@ -67,6 +61,12 @@ def write(
 
     DESTINATION is a file or URL, or a folder, in which the split is named by its id.
     """
+    # In `write *.csv` the shell makes the last source the destination.
+    if destination.lower().endswith(_NOT_PARQUET):
+        raise ArgumentError(
+            f"{destination} is the destination, but a split is Parquet; end the command with a "
+            "name such as split.parquet"
+        )
     storage = settings["storage_options"]
     rows = read_source(
         sources, schema=schema, dictionaries=True, storage_options=storage, **reading
@@ -76,7 +76,7 @@ def write(
     if window:
         options = replace(options or WriteOptions(), window=window)
     settings |= {"options": options, "time_unit": reading.get("time_unit")}
-    _show(_split.write_split(rows, destination, schema, **settings), as_json)
+    echo_report(_split.write_split(rows, destination, schema, **settings), as_json)
 
 
 @click.command()
@@ -92,7 +92,7 @@ def inspect(
     if quickwit:
         echo_json(split.to_quickwit(quickwit))
     else:
-        _show(split, as_json)
+        echo_report(split, as_json)
 
 
 @click.command()

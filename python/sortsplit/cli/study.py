@@ -10,7 +10,14 @@ from sortsplit._display import text_table
 from sortsplit._schema import SortSchema
 from sortsplit._study import MEMORY_LIMIT, study
 from sortsplit._study_result import Study
-from sortsplit.cli.options import SCHEMA, echo_json, json_option, storage_option, write_options
+from sortsplit.cli.options import (
+    SCHEMA,
+    echo_json,
+    json_option,
+    storage_option,
+    tag_option,
+    write_options,
+)
 from sortsplit.cli.remote import prometheus_options, sources_from
 from sortsplit.cli.source import reading_options
 from sortsplit.errors import AlreadyExistsError, ArgumentError, StorageError
@@ -31,7 +38,7 @@ _FILE = click.Path(dir_okay=False, path_type=Path)
 @click.option(
     "--query", "-q", "queries", multiple=True, help="A selector to count reads for. Repeatable."
 )
-@click.option("--tag", "tags", multiple=True, help="A column that identifies a series. Repeatable.")
+@tag_option
 @click.option("--columns", "by_column", is_flag=True, help="Also print each column's size.")
 @click.option("--html", type=_FILE, help="Save a page with charts.")
 @click.option("--plot", type=_FILE, help="Save the charts as .png, .svg or .pdf.")
@@ -50,7 +57,6 @@ _FILE = click.Path(dir_okay=False, path_type=Path)
 def study_command(
     sources: tuple[str, ...],
     schemas: tuple[SortSchema, ...],
-    tags: tuple[str, ...],
     by_column: bool,
     html: Path | None,
     plot: Path | None,
@@ -75,7 +81,6 @@ def study_command(
     result = study(
         servers[0] if servers else list(sources),
         schemas or None,
-        tags=tags or None,
         **settings,
         **reading,
     )

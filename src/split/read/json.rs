@@ -1,5 +1,6 @@
-//! Rows as JSON, for the command line.
+//! Rows as JSON and as CSV cells, for the command line.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, LargeStringArray, RecordBatch};
@@ -46,6 +47,35 @@ pub fn flatten(batch: &RecordBatch) -> Result<RecordBatch> {
         columns.push((field.name(), flat, true));
     }
     Ok(RecordBatch::try_from_iter_with_nullable(columns)?)
+}
+
+/// Whether a spreadsheet would compute this text. A number with a sign is only a number to it.
+fn is_formula(text: &str) -> bool {
+    text.trim_start().starts_with(['=', '+', '-', '@']) && !text.parse().is_ok_and(f64::is_finite)
+}
+
+/// A [flattened](flatten) batch with `'` before each name and text that a spreadsheet would take
+/// for a formula, and how many those are.
+pub fn quote_formulas(batch: &RecordBatch) -> Result<(RecordBatch, usize)> {
+    fn quoted<'a>(text: &'a str, count: &mut usize) -> Cow<'a, str> {
+        if !is_formula(text) {
+            return text.into();
+        }
+        *count += 1;
+        format!("'{text}").into()
+    }
+    let (mut columns, mut count) = (Vec::new(), 0);
+    for (field, column) in batch.schema_ref().fields().iter().zip(batch.columns()) {
+        let column: ArrayRef = match column.as_string_opt::<i64>() {
+            Some(texts) if texts.iter().flatten().any(is_formula) => {
+                let texts = texts.iter().map(|text| Some(quoted(text?, &mut count)));
+                Arc::new(texts.collect::<LargeStringArray>())
+            }
+            _ => Arc::clone(column),
+        };
+        columns.push((quoted(field.name(), &mut count), column, true));
+    }
+    Ok((RecordBatch::try_from_iter_with_nullable(columns)?, count))
 }
 
 /// The JSON text of each value.

@@ -1,0 +1,144 @@
+"""Printing or saving the rows of a query."""
+
+import os
+import shutil
+import sys
+import tempfile
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from itertools import chain
+from pathlib import Path
+from typing import Any
+
+import click
+import pyarrow as pa
+
+from sortsplit import _core
+from sortsplit._display import text_table
+from sortsplit._feedback import warn
+from sortsplit.errors import AlreadyExistsError, ArgumentError, StorageError
+
+FORMATS = ("table", "csv", "jsonl", "parquet", "arrow")
+TABLE_ROWS = 40
+_ALWAYS_SHOWN = ("metric_name", "timestamp", "timestamp_secs", "value", "message")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Output:
+    """Where rows go, and in what form."""
+
+    path: str | None
+    format: str | None
+    limit: int | None
+    overwrite: bool
+    verbatim: bool
+    """Whether CSV text stays as it is, even where a spreadsheet would compute it."""
+    may_hide_columns: bool
+    """Whether a table leaves out columns to fit a terminal."""
+
+    def emit(self, rows: pa.RecordBatchReader) -> None:
+        """Print the rows, or save them. A saved file appears whole or not at all."""
+        if self.path is None:
+            sink = sys.stdout.buffer
+            self._write(rows, sink, self.format or ("table" if sink.isatty() else "csv"))
+            sink.flush()
+            return
+        path = Path(self.path)
+        format = self.format or path.suffix[1:].lower()
+        if format not in FORMATS:
+            raise ArgumentError(f"the suffix of {path} names no format; give --format")
+        if path.exists() and not self.overwrite:
+            raise AlreadyExistsError(f"{path} exists; give --overwrite to replace it")
+        try:
+            with tempfile.TemporaryDirectory(dir=path.parent, prefix=".sortsplit-") as scratch:
+                with open(Path(scratch, "rows"), "wb") as file:
+                    self._write(rows, file, format)
+                os.replace(file.name, path)
+        except StorageError:
+            raise
+        except OSError as error:
+            raise StorageError(f"cannot write {path}: {error.strerror or error}") from error
+
+    def _write(self, rows: pa.RecordBatchReader, sink: Any, format: str) -> None:
+        # Schema.empty_table() would import pandas, which takes longer than most queries.
+        empty = pa.RecordBatch.from_arrays(
+            [pa.nulls(0, field.type) for field in rows.schema], schema=rows.schema
+        )
+        batches = _first(rows, self.limit)
+        if format == "table":
+            self._write_table(chain([empty], batches), sink)
+        elif format == "jsonl":
+            sink.writelines(_core.json_lines(batch).encode() for batch in batches)
+        elif format == "csv":
+            self._write_csv(chain([empty], batches), sink)
+        elif format == "parquet":
+            from pyarrow.parquet import ParquetWriter
+
+            _copy(batches, ParquetWriter(sink, rows.schema, compression="zstd"))
+        else:
+            _copy(batches, pa.ipc.new_stream(sink, rows.schema))
+
+    def _write_csv(self, batches: Iterable[pa.RecordBatch], sink: Any) -> None:
+        from pyarrow.csv import CSVWriter
+
+        flat = map(_core.flatten_batch, batches)
+        cells = flat if self.verbatim else _without_formulas(flat)
+        _copy(cells, CSVWriter(sink, next(cells).schema))
+
+    def _write_table(self, batches: Iterable[pa.RecordBatch], sink: Any) -> None:
+        shown = TABLE_ROWS if self.limit is None else self.limit
+        table = pa.Table.from_batches(map(_core.flatten_batch, _first(batches, shown + 1)))
+        columns = {
+            name: column[:shown].cast(pa.string()).to_pylist()
+            for name, column in zip(table.column_names, table.columns, strict=True)
+        }
+        if self.may_hide_columns and sink.isatty():
+            columns = fitted(columns, shutil.get_terminal_size().columns)
+        sink.write(f"{text_table(zip(*columns.values(), strict=True), list(columns))}\n".encode())
+        sink.flush()
+        if hidden := table.num_columns - len(columns):
+            click.echo(f"{hidden} more column(s) do not fit; choose with --column.", err=True)
+        if table.num_rows > shown:
+            click.echo("More rows follow; see --limit, --format and --output.", err=True)
+
+
+def fitted(columns: dict[str, list[Any]], width: int) -> dict[str, list[Any]]:
+    """The columns that matter most, and then the others that are not empty, as far as they fit."""
+    widths = {
+        name: len(max([name, *filter(None, cells)], key=len)) + 2 for name, cells in columns.items()
+    }
+    room = width + 2
+    if sum(widths.values()) <= room:
+        return columns
+    kept = {name for name in columns if name in _ALWAYS_SHOWN} or {next(iter(columns))}
+    room -= sum(widths[name] for name in kept)
+    for name, cells in columns.items():
+        if name not in kept and any(cells) and widths[name] <= room:
+            kept.add(name)
+            room -= widths[name]
+    return {name: cells for name, cells in columns.items() if name in kept}
+
+
+def _without_formulas(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+    changed = False
+    for batch, count in map(_core.quote_formulas, batches):
+        changed |= count > 0
+        yield batch
+    if changed:
+        warn(
+            "text that starts with =, +, - or @ has a ' before it, so that no spreadsheet takes it "
+            "for a formula; give --verbatim for the exact text"
+        )
+
+
+def _copy(batches: Iterable[pa.RecordBatch], writer: Any) -> None:
+    with writer:
+        for batch in batches:
+            writer.write_batch(batch)
+
+
+def _first(batches: Iterable[pa.RecordBatch], rows: int | None) -> Iterator[pa.RecordBatch]:
+    for batch in batches:
+        yield batch[:rows]
+        if rows is not None and (rows := rows - batch.num_rows) <= 0:
+            return

@@ -1,0 +1,111 @@
+"""A newcomer's mistakes give errors that name the argument and the way out."""
+
+import io
+from datetime import UTC, datetime, timedelta, timezone
+from zoneinfo import ZoneInfo
+
+import pytest
+
+import sortsplit as ss
+
+TABLE = ss.sample_metrics(10)
+
+
+@pytest.fixture(autouse=True)
+def folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "a.csv").write_text("time,metric_name,value\n2024-01-29 12:00,cpu,0.5\n")
+    (tmp_path / "empty").mkdir()
+
+
+def write(**given):
+    return ss.write_split(TABLE, "a.parquet", ss.METRICS, **given)
+
+
+def read(**given):
+    return ss.read_split("a.parquet", **given)
+
+
+def source(**given):
+    return ss.read_source("a.csv", **given)
+
+
+def backfill(**given):
+    return ss.backfill("a.csv", "index", **given)
+
+
+def study(**given):
+    return ss.study(TABLE, **given)
+
+
+def series(**given):
+    return ss.timeseries_id(TABLE, **given)
+
+
+@pytest.mark.parametrize(
+    ("call", "name", "value"),
+    [
+        *[(call, "tags", bad) for call in (write, study, series) for bad in (3, [1])],
+        *[(call, "time_column", 3) for call in (write, read, study, series, source)],
+        *[(call, "time_unit", "seconds") for call in (write, read, study, source)],
+        *[(call, "storage_options", "x") for call in (write, read, source, backfill)],
+        (read, "columns", [0]),
+        (study, "max_rows", 1e5),
+        (source, "format", "excel"),
+        (source, "delimiter", 1),
+        (source, "header_line", "1"),
+        (source, "types", {"value": "complex"}),
+        (source, "rename", {1: "a"}),
+        (source, "unpivot", True),
+        (source, "on_error", "ignore"),
+        (backfill, "changed", True),
+        (ss.WriteOptions, "bloom_filters", True),
+        (ss.WriteOptions, "encodings", "plain"),
+        (ss.WriteOptions, "page_rows", 2**70),
+        (ss.sample_metrics, "rows", 1e4),
+        (ss.set_threads, "count", "2"),
+    ],
+)
+def test_a_wrong_value_is_named_with_a_way_out(call, name, value):
+    with pytest.raises(ss.ArgumentError, match=f"^{name}.*; (give|use) "):
+        call(**{name: value})
+
+
+def test_a_presets_name_points_to_the_preset():
+    with pytest.raises(ss.SchemaError, match=r"sortsplit\.LOGS"):
+        ss.sort(TABLE, "logs")
+
+
+def test_commas_in_a_schema_point_to_the_separator():
+    with pytest.warns(ss.SortsplitWarning, match=r"separate a schema's columns with '\|'"):
+        ss.sort(TABLE, "host,timestamp/V2")
+
+
+def test_what_is_not_a_path_is_named_by_its_type():
+    with pytest.raises(ss.ArgumentError, match="type Index is not a path"):
+        ss.backfill(ss.Index.create("index", ss.METRICS), "a.csv")
+    with pytest.raises(ss.ArgumentError, match="type StringIO is not a path"):
+        ss.read_source(io.StringIO("time,value\n"))
+
+
+@pytest.mark.parametrize(
+    ("path", "message"),
+    [
+        ("b.csv", "there is no file or folder .*b.csv"),
+        ("*.tsv", "no data file matches"),
+        ("empty", "the folder .*empty holds no data file"),
+        ("-", "standard input is not a source"),
+    ],
+)
+def test_a_missing_source_says_what_is_missing(path, message):
+    with pytest.raises(ss.NotFoundError, match=message):
+        ss.read_source(path)
+
+
+@pytest.mark.parametrize(
+    ("zone", "hour"),
+    [(UTC, 12), (ZoneInfo("Europe/Paris"), 11), (timezone(timedelta(hours=-2)), 14)],
+)
+def test_a_time_zone_may_be_an_object(zone, hour):
+    [time] = source(time_zone=zone).read_all()["time"].to_pylist()
+    assert time == datetime(2024, 1, 29, hour, tzinfo=UTC)
