@@ -165,8 +165,9 @@ impl Cells {
         self.get(row)
     }
 
+    /// Whether a row is null. A key into a dictionary is not, even if its entry is.
     #[inline(always)]
-    fn is_null(&self, row: usize) -> bool {
+    pub fn is_null(&self, row: usize) -> bool {
         self.nulls.as_ref().is_some_and(|nulls| nulls.is_null(row))
     }
 
@@ -231,6 +232,25 @@ impl Cells {
         matches!(self.layout, Layout::Map(..))
     }
 
+    /// Whether maps that compare as the same are equal. They are not where a null map stands
+    /// beside an empty one, or an entry's value is null.
+    pub fn has_plain_maps(chunks: &[Self]) -> bool {
+        let (mut has_null, mut has_empty) = (false, false);
+        for cells in chunks {
+            let Layout::Map(offsets, children) = &cells.layout else {
+                return false;
+            };
+            if children[1].nulls.is_some() {
+                return false;
+            }
+            has_null |= cells.nulls.is_some();
+            let mut rows = offsets.windows(2).enumerate();
+            has_empty =
+                has_empty || rows.any(|(row, ends)| ends[0] == ends[1] && !cells.is_null(row));
+        }
+        !(has_null && has_empty)
+    }
+
     /// The dictionary, where rows are keys into one.
     pub fn dictionary(&self) -> Option<&Self> {
         match &self.layout {
@@ -248,6 +268,16 @@ impl Cells {
             }
             _ => None,
         }
+    }
+
+    /// Equal for rows that are the [`Cells::same`].
+    pub fn hash(&self, row: usize) -> u64 {
+        let mut mixed = hash(self.get(row));
+        for (key, value) in self.entries(row) {
+            mix(&mut mixed, hash(Some(key)));
+            mix(&mut mixed, hash(Some(value)));
+        }
+        mixed
     }
 
     /// Whether two rows hold the same value. Nulls are equal.
@@ -418,6 +448,16 @@ pub fn same_bytes(left: &[u8], right: &[u8]) -> bool {
             17..=32 => ends::<16>(left, right),
             _ => left == right,
         }
+}
+
+/// Makes what stands in `bytes` from `start` on stand there `times` times, in ever longer copies.
+#[inline(always)]
+pub fn repeat_tail(bytes: &mut Vec<u8>, start: usize, times: usize) {
+    let end = start + (bytes.len() - start) * times;
+    while bytes.len() < end {
+        let copied = (bytes.len() - start).min(end - bytes.len());
+        bytes.extend_from_within(start..start + copied);
+    }
 }
 
 /// The little-endian number at `index` among numbers of `width` bytes, with zeros above it.

@@ -5,7 +5,7 @@ use std::ops::Range;
 use foldhash::HashMap;
 use hashbrown::HashTable;
 
-use super::cells::{Cells, hash, mix, same_bytes};
+use super::cells::{Cells, same_bytes};
 use super::column::Column;
 use crate::{Job, Result};
 
@@ -122,11 +122,7 @@ impl<'a> Coder<'a> {
                 .get(offset)
                 .map_or(NULL, |value| self.code(value, row));
         }
-        let mut mixed = 0;
-        cells
-            .entries(offset)
-            .flat_map(|(key, value)| [key, value])
-            .for_each(|text| mix(&mut mixed, hash(Some(text))));
+        let mixed = cells.hash(offset);
         let is_same = |&(other, code): &(u64, u32)| {
             let (chunk, first) = column.chunking.locate(rows[code as usize]);
             other == mixed && cells.same(offset, &column.chunks[chunk], first)

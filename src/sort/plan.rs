@@ -7,7 +7,7 @@ use rand::rngs::SmallRng;
 use rand::{RngExt, SeedableRng};
 use rayon::prelude::*;
 
-use crate::series::cells::{hash, mix};
+use crate::series::cells::mix;
 use crate::series::column::Column;
 
 /// Series that are shorter than this on average do not repay finding them.
@@ -34,7 +34,10 @@ pub fn series_columns<'a>(
     let hashes = |&index: &usize| {
         sample
             .iter()
-            .map(|&row| hash(column(index).get(row)))
+            .map(|&row| {
+                let (chunk, offset) = column(index).chunking.locate(row);
+                column(index).chunks[chunk].hash(offset)
+            })
             .collect::<Vec<_>>()
     };
     let mixed = |rows: &[u64], column: &[u64]| {

@@ -10,6 +10,7 @@ use rayon::prelude::*;
 
 use super::plan;
 use crate::schema::{Binding, Slot, SortSpec, names, types};
+use crate::series::cells::Cells;
 use crate::series::column::{Chunking, Column};
 use crate::series::{Coded, Identity, Series};
 use crate::{Error, Job, Result, Table};
@@ -151,13 +152,16 @@ impl Source {
         let riders = (0..columns.len()).filter(|index| {
             let field = &columns[*index].field;
             let repeats = matches!(field.data_type(), DataType::Utf8 | DataType::Binary)
+                || types::is_string_map(field.data_type())
                 || field.name() == names::METRIC_TYPE;
             repeats && purpose != Purpose::Order && !keys.contains(index)
         });
         let mut candidates: Vec<usize> = (keys.iter().copied().chain(riders))
             .filter(|index| {
                 let data_type = columns[*index].field.data_type();
-                (types::is_label(data_type) || types::is_binary(data_type))
+                (types::is_label(data_type)
+                    || types::is_binary(data_type)
+                    || types::is_string_map(data_type))
                     && !required.contains(index)
                     && binding.time_column != Some(*index)
             })
@@ -182,8 +186,10 @@ impl Source {
         )?;
 
         for (index, coded) in chosen.into_iter().zip(coded) {
-            columns[index].per_series =
-                types::is_sortable(columns[index].field.data_type()).then_some(coded);
+            let column = &mut columns[index];
+            let is_exact = types::is_sortable(column.field.data_type())
+                || Cells::has_plain_maps(&column.flat().chunks);
+            column.per_series = is_exact.then_some(coded);
         }
         if let Some(identity) = identity {
             let ids = identity.ids(

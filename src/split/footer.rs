@@ -6,7 +6,7 @@ use std::ops::Range;
 use arrow::datatypes::Schema;
 use bytes::Bytes;
 use parquet::DecodeResult;
-use parquet::arrow::{ARROW_SCHEMA_META_KEY, parquet_to_arrow_schema};
+use parquet::arrow::ARROW_SCHEMA_META_KEY;
 use parquet::basic::Encoding;
 use parquet::file::metadata::{
     ColumnChunkMetaData, KeyValue, PageIndexPolicy, ParquetMetaData, ParquetMetaDataPushDecoder,
@@ -131,6 +131,7 @@ pub(super) fn key<'a>(parquet: &'a ParquetMetaData, name: &str) -> Option<&'a st
 /// only in a file of the writer that made them.
 pub fn split_metadata(
     parquet: &ParquetMetaData,
+    schema: &Schema,
     path: &str,
     size_bytes: u64,
 ) -> Result<Option<SplitMetadata>> {
@@ -141,7 +142,7 @@ pub fn split_metadata(
         "parquet-rs "
     };
     if writer.starts_with(expected) {
-        claimed_metadata(parquet, path, size_bytes)
+        claimed_metadata(parquet, schema, path, size_bytes)
     } else {
         Ok(None)
     }
@@ -150,22 +151,17 @@ pub fn split_metadata(
 /// What the footer keys say, whoever wrote the file.
 pub(super) fn claimed_metadata(
     parquet: &ParquetMetaData,
+    schema: &Schema,
     path: &str,
     size_bytes: u64,
 ) -> Result<Option<SplitMetadata>> {
-    let file = parquet.file_metadata();
-    let columns = || {
-        Ok::<_, Error>(columns(
-            parquet,
-            &parquet_to_arrow_schema(file.schema_descr(), file.key_value_metadata())?,
-        ))
-    };
+    let columns = || columns(parquet, schema);
     let split = match key(parquet, OWN_KEY) {
         Some(own) => Some(SplitMetadata {
-            columns: columns()?,
+            columns: columns(),
             ..parse(parquet, own)?
         }),
-        None if quickwit::wrote(parquet) => Some(quickwit::metadata(parquet, path, columns()?)?),
+        None if quickwit::wrote(parquet) => Some(quickwit::metadata(parquet, path, columns())?),
         None => None,
     };
     Ok(split.map(|split| SplitMetadata {

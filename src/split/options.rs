@@ -97,13 +97,21 @@ impl WriteOptions {
                 ));
             }
         }
-        match self.layout {
- Layout::Default if self.window_secs.is_some() || self.truncate_times => return refuse("window and truncate_times belong to layout=\"quickwit\"; set it, or leave them out".into()),
- Layout::Default => {}
- Layout::Quickwit if self.row_group_rows.is_some() => return refuse("Quickwit's streaming merge needs one row group in a file; leave row_group_rows unset".into()),
- Layout::Quickwit if matches!(self.compression, Codec::Gzip | Codec::Lz4) => return refuse("Quickwit's merges cannot read gzip or lz4; use zstd, snappy or none".into()),
- Layout::Quickwit => self.layout.check_window(self.window_secs.or(self.layout.default_window_secs()))?,
-}
+        let conflict = match self.layout {
+            Layout::Default => (self.window_secs.is_some() || self.truncate_times).then_some(
+                "window and truncate_times belong to layout=\"quickwit\"; set it, or leave them out",
+            ),
+            Layout::Quickwit if self.row_group_rows.is_some() => Some(
+                "Quickwit's streaming merge needs one row group in a file; leave row_group_rows \
+                 unset",
+            ),
+            Layout::Quickwit => matches!(self.compression, Codec::Gzip | Codec::Lz4)
+                .then_some("Quickwit's merges cannot read gzip or lz4; use zstd, snappy or none"),
+        };
+        if let Some(conflict) = conflict {
+            return refuse(conflict.into());
+        }
+        (self.layout).check_window(self.window_secs.or(self.layout.default_window_secs()))?;
         match (self.compression, self.compression_level) {
             (_, None) | (Codec::Zstd, Some(1..=22)) | (Codec::Gzip, Some(0..=9)) => {}
             (_, Some(level)) => {

@@ -28,6 +28,12 @@ CHOICES = {
 }
 
 
+def with_maps(table):
+    maps = [[("a", "1"), ("b", "2")], None, [("c", "3")]]
+    kind = pa.map_(pa.string(), pa.string())
+    return table.append_column("map", pa.array(maps, kind).take(np.arange(len(table)) // 1000))
+
+
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):
     folder, random, rows = tmp_path_factory.mktemp("readers"), np.random.default_rng(0), 3000
@@ -53,6 +59,10 @@ def folder(tmp_path_factory):
         ss.write_split(table, folder / f"{name}.parquet", SCHEMA, options=options)
         with pa.ipc.new_file(folder / f"{name}.arrow", table.schema) as file:
             file.write_table(ss.sort(table, SCHEMA).cast(table.schema))
+    mapped = with_maps(table.select(["row"]))
+    ss.write_split(mapped, folder / "maps.parquet", "row/V2")
+    with pa.ipc.new_file(folder / "maps.arrow", mapped.schema) as file:
+        file.write_table(mapped)
     return folder
 
 

@@ -56,6 +56,14 @@ pub fn hybrid(runs: impl Iterator<Item = (u32, u32)>, width: u32, min_run: u32, 
     flush(&mut literals, out);
 }
 
+/// The same as one stretch of literals, from values that are packed already.
+pub fn packed(bytes: &[u8], width: usize, out: &mut Vec<u8>) {
+    let groups = bytes.len().div_ceil(width);
+    encode_varint((groups as u64) << 1 | 1, out);
+    out.extend_from_slice(bytes);
+    out.resize(out.len() + groups * width - bytes.len(), 0);
+}
+
 /// The same from single values of `width` whole bytes. Only runs of whole groups are looked for.
 pub fn hybrid_of_values(values: &[u32], width: usize, out: &mut Vec<u8>) {
     const MIN_RUN_GROUPS: usize = 6;

@@ -1,5 +1,6 @@
 //! Puts pages together as a column chunk, with its statistics and page index.
 
+use arrow::datatypes::DataType;
 use bytes::Bytes;
 use parquet::basic::{self, BoundaryOrder, PageType, Type};
 use parquet::bloom_filter::Sbbf;
@@ -35,9 +36,12 @@ impl Task<'_> {
         } = pages;
         let (leaf, kind) = (&self.leaves[0], self.column.flat().kind);
         let encoding = parquet_encoding(encoding, kind == Kind::Bytes);
-        let (rows, nulls) = data.iter().fold((0, 0), |(rows, nulls), page| {
-            (rows + page.count, nulls + page.nulls)
-        });
+        let total = |of: fn(&Page<V>) -> usize| data.iter().map(of).sum::<usize>();
+        let (rows, count, nulls) = (
+            total(|page| page.rows),
+            total(|page| page.count),
+            total(|page| page.nulls),
+        );
         let extremes: Vec<(V, V)> = data.iter().filter_map(|page| page.extremes).collect();
         let overall = V::extremes(
             &extremes
@@ -89,6 +93,7 @@ impl Task<'_> {
         for Page {
             bytes,
             raw_bytes: size,
+            rows,
             count,
             nulls,
             extremes,
@@ -106,7 +111,7 @@ impl Task<'_> {
             let written = writer.write_page(CompressedPage::new(page, size))?;
             raw_bytes += written.uncompressed_size;
             offsets.append_offset_and_size(written.offset as i64, written.compressed_size as i32);
-            offsets.append_row_count(count as i64);
+            offsets.append_row_count(rows as i64);
             let (min, max) = extremes
                 .map(|extremes| self.bounds(extremes))
                 .unwrap_or_default();
@@ -123,7 +128,7 @@ impl Task<'_> {
                     .chain([basic::Encoding::RLE])
                     .collect(),
             )
-            .set_num_values(rows as i64)
+            .set_num_values(count as i64)
             .set_total_compressed_size(bytes.len() as i64)
             .set_total_uncompressed_size(raw_bytes as i64)
             .set_dictionary_page_offset((data_offset > 0).then_some(0))
@@ -150,7 +155,11 @@ impl Task<'_> {
         let (mut min, mut max) = (min.stored(kind), max.stored(kind));
         match kind {
             Kind::Bytes => {
-                return shorten::bounds(&min, &max, self.column.field.data_type(), BOUND_BYTES);
+                let data_type = match self.column.field.data_type() {
+                    DataType::Map(..) => &DataType::Utf8,
+                    flat => flat,
+                };
+                return shorten::bounds(&min, &max, data_type, BOUND_BYTES);
             }
             Kind::Number(Number::Float(width)) => {
                 for (bound, sign) in [(&mut min, 0x80), (&mut max, 0)] {

@@ -30,6 +30,16 @@ pub struct Raw {
 }
 
 impl Raw {
+    /// Adds the levels that `write` appends, after 4 bytes that give their length.
+    pub fn levels(&mut self, write: impl FnOnce(&mut Vec<u8>)) {
+        let start = self.bytes.len() + 4;
+        self.bytes.resize(start, 0);
+        write(&mut self.bytes);
+        let length = (self.bytes.len() - start) as u32;
+        self.bytes[start - 4..start].copy_from_slice(&length.to_le_bytes());
+        self.cut(0);
+    }
+
     /// Ends a part, this many bytes before the end.
     pub fn cut(&mut self, bytes_after: usize) {
         let end = self.bytes.len() - bytes_after;

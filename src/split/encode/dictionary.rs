@@ -10,6 +10,7 @@ use super::bits;
 use super::codec::Raw;
 use super::value::Value;
 use crate::series::NULL;
+use crate::series::cells::repeat_tail;
 use crate::series::column::Kind;
 
 /// Codes are whole bytes wide, so that zstd can find repeats among them.
@@ -142,6 +143,28 @@ impl<V: Value> CodedValues<V> {
             .map(|entry| self.entries[entry.1 as usize])
             .collect();
         self
+    }
+
+    /// Appends lists of the codes, each so many times over.
+    pub fn encode_repeated<'a>(
+        &self,
+        lists: impl Iterator<Item = (&'a [u32], usize)>,
+        page: &mut Raw,
+    ) {
+        let (width, mut bytes) = (code_width(self.entries.len()) as usize, Vec::new());
+        for (codes, times) in lists {
+            let start = bytes.len();
+            bytes.extend(
+                codes
+                    .iter()
+                    .flat_map(|code| code.to_le_bytes().into_iter().take(width / 8)),
+            );
+            repeat_tail(&mut bytes, start, times);
+        }
+        page.bytes.push(width as u8);
+        if !bytes.is_empty() {
+            bits::packed(&bytes, width, &mut page.bytes);
+        }
     }
 
     /// Appends some of the codes.

@@ -11,6 +11,7 @@ mod codec;
 mod dense;
 mod dictionary;
 mod general;
+mod map;
 mod pages;
 mod value;
 
@@ -77,6 +78,15 @@ impl Task<'_> {
     /// One chunk per leaf.
     pub fn run(&self) -> Result<Vec<Chunk>> {
         self.job.check()?;
+        if let Some(per_series) = &self.column.per_series
+            && types::is_string_map(self.field.data_type())
+            && self
+                .fixed()
+                .is_none_or(|fixed| fixed == Encoding::Dictionary)
+            && let Some(chunks) = self.map_chunks(per_series)?
+        {
+            return Ok(chunks);
+        }
         if let Some(position) = self.position.filter(|_| !is_flat(self.field.data_type())) {
             return self.general_chunks(position);
         }

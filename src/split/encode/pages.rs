@@ -30,7 +30,8 @@ const MIN_TUNED_BYTES: usize = 1 << 15;
 pub struct Page<V> {
     pub bytes: Vec<u8>,
     pub raw_bytes: usize,
-    /// Rows, or entries of a dictionary.
+    pub rows: usize,
+    /// Rows, or entries of a dictionary or of maps.
     pub count: usize,
     pub nulls: usize,
     pub extremes: Option<(V, V)>,
@@ -210,7 +211,7 @@ impl Task<'_> {
         pages
     }
 
-    fn dictionary_page<V: Value>(&self, entries: &[V]) -> Result<Page<V>> {
+    pub(super) fn dictionary_page<V: Value>(&self, entries: &[V]) -> Result<Page<V>> {
         let (kind, mut raw) = (self.column.flat().kind, Raw::default());
         V::encode(entries, Encoding::Plain, kind, &mut raw);
         let sample = (raw.bytes.len() >= MIN_TUNED_BYTES)
@@ -224,15 +225,11 @@ impl Task<'_> {
         )
     }
 
-    /// A data page of a nullable column starts with the length of its definition levels, and the levels.
+    /// A data page of a nullable column starts with its definition levels.
     fn start_page(&self, levels: Vec<(u32, u32)>) -> Raw {
         let mut raw = Raw::default();
         if self.leaves[0].max_def_level() > 0 {
-            raw.bytes.extend([0; 4]);
-            bits::hybrid(levels.into_iter(), 1, 32, &mut raw.bytes);
-            let length = raw.bytes.len() as u32 - 4;
-            raw.bytes[..4].copy_from_slice(&length.to_le_bytes());
-            raw.cut(0);
+            raw.levels(|out| bits::hybrid(levels.into_iter(), 1, 32, out));
         }
         raw
     }
@@ -247,16 +244,19 @@ impl Task<'_> {
     ) -> Result<Page<V>> {
         self.job.check()?;
         if nulls > 0 && self.leaves[0].max_def_level() == 0 {
-            return Err(Error::Data(
-                "it is declared not nullable and holds nulls; declare it nullable".into(),
-            ));
+            return Err(unexpected_null());
         }
         Ok(Page {
             bytes: compressor.compress(raw)?,
             raw_bytes: raw.bytes.len(),
+            rows: count,
             count,
             nulls,
             extremes,
         })
     }
+}
+
+pub(super) fn unexpected_null() -> Error {
+    Error::Data("it is declared not nullable and holds nulls; declare it nullable".into())
 }

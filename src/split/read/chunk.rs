@@ -6,7 +6,8 @@ use std::sync::Arc;
 
 use bytes::{Buf, Bytes};
 use parking_lot::Mutex;
-use parquet::arrow::arrow_reader::RowSelection;
+
+use parquet::basic::Compression;
 use parquet::column::page::PageReader;
 use parquet::errors::Result as ParquetResult;
 use parquet::file::metadata::ColumnChunkMetaData;
@@ -15,7 +16,9 @@ use parquet::file::reader::{ChunkReader, Length};
 use parquet::file::serialized_reader::SerializedPageReader;
 
 use super::file::ParquetFile;
+use super::inflate::Inflating;
 use super::page_index;
+use super::rows::Rows;
 use super::stats::ReadStats;
 use crate::{Error, Result};
 
@@ -29,6 +32,8 @@ const MAGIC_BYTES: i64 = 4;
 pub(super) struct Chunk {
     file: ParquetFile,
     metadata: ColumnChunkMetaData,
+    /// Whether pages are left to [`Inflating`]; `metadata` then calls them uncompressed.
+    inflates: bool,
     extent: Range<u64>,
     rows: usize,
     pages: Option<Vec<PageLocation>>,
@@ -74,10 +79,16 @@ impl Chunk {
             touched: vec![false; pages.as_ref().map_or(1, Vec::len)],
             ..State::default()
         };
-        let mended = metadata.clone().into_builder();
+        let mut mended = metadata.clone().into_builder();
+        let inflates = matches!(metadata.compression(), Compression::ZSTD(_))
+            && file.split().is_some_and(|split| split.format_version > 0);
+        if inflates {
+            mended = mended.set_compression(Compression::UNCOMPRESSED);
+        }
         Ok(Self {
             file: file.clone(),
             metadata: mended.set_dictionary_page_offset(dictionary).build()?,
+            inflates,
             extent,
             rows,
             pages,
@@ -93,13 +104,21 @@ impl Chunk {
     }
 
     /// Notes that these rows will be decoded, and returns the ranges still to be fetched.
-    pub fn want(&self, rows: Option<&RowSelection>) -> Vec<Range<u64>> {
+    pub fn want(&self, rows: &Rows) -> Vec<Range<u64>> {
         let mut state = self.state.lock();
         state.wanted.clear();
-        let ranges = match (&self.pages, rows) {
-            (Some(pages), Some(rows)) => {
+        let ranges = match &self.pages {
+            Some(pages) if !rows.is_all() => {
                 let dictionary = self.extent.start..pages[0].offset as u64;
-                [vec![dictionary], rows.scan_ranges(pages)].concat()
+                let ends = pages[1..].iter().map(|page| page.first_row_index as usize);
+                let wanted = pages
+                    .iter()
+                    .zip(ends.chain([self.rows]))
+                    .filter(|(page, end)| rows.has_any(page.first_row_index as usize..*end));
+                let wanted = wanted.map(|(page, _)| {
+                    page.offset as u64..(page.offset + i64::from(page.compressed_page_size)) as u64
+                });
+                [dictionary].into_iter().chain(wanted).collect()
             }
             _ => vec![self.extent.clone()],
         };
@@ -124,7 +143,13 @@ impl Chunk {
         let pages = self.pages.clone().filter(|_| skipping);
         let bytes = Arc::new(ChunkBytes(self.clone()));
         let reader = SerializedPageReader::new(bytes, &self.metadata, self.rows, pages)?;
-        Ok(Box::new(reader))
+        Ok(match self.inflates {
+            true => Box::new(Inflating {
+                stored: reader,
+                most_bytes: self.metadata.uncompressed_size().max(0) as u64,
+            }),
+            false => Box::new(reader),
+        })
     }
 
     pub fn take_failure(&self) -> Option<Error> {

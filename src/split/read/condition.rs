@@ -59,8 +59,11 @@ impl Condition {
             Self::Time { ticks, .. } => {
                 let times = time::ticks(batch.column(0))?;
                 let values = times.values();
+                let clamp = |tick: i128| tick.clamp(i64::MIN.into(), i64::MAX.into()) as i64;
+                let (first, last) = (clamp(ticks.start), clamp(ticks.end.saturating_sub(1)));
+                let has_any = ticks.contains(&first.into());
                 let within = BooleanBuffer::collect_bool(values.len(), |row| {
-                    ticks.contains(&values[row].into())
+                    has_any & (first <= values[row]) & (values[row] <= last)
                 });
                 match times.nulls() {
                     Some(nulls) => &within & nulls.inner(),

@@ -1,18 +1,23 @@
-//! Column chunks into Arrow batches, through the `parquet` crate's decoder.
+//! Column chunks into Arrow arrays.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use arrow::array::RecordBatch;
-use parquet::arrow::FieldLevels;
-use parquet::arrow::arrow_reader::{ParquetRecordBatchReader, RowGroups, RowSelection};
+use parquet::arrow::arrow_reader::{ParquetRecordBatchReader, RowGroups};
 use parquet::column::page::{PageIterator, PageReader};
 use parquet::errors::{ParquetError, Result as ParquetResult};
 use parquet::file::metadata::{ParquetMetaData, RowGroupMetaData};
 
 use super::chunk::Chunk;
+use super::coded::CodedColumn;
 use super::file::ParquetFile;
+use super::projection::{Method, Piece};
+use super::rows::Rows;
 use crate::{Error, Result};
+
+pub(super) fn wrong_row_count() -> Error {
+    Error::Data("its pages and its footer disagree on the number of rows".into())
+}
 
 /// Some rows of some columns of one row group.
 pub(super) struct Source<'a> {
@@ -20,48 +25,78 @@ pub(super) struct Source<'a> {
     pub group: &'a RowGroupMetaData,
     /// By leaf.
     pub chunks: BTreeMap<usize, Arc<Chunk>>,
-    /// `None` is every row.
-    pub selection: Option<&'a RowSelection>,
+    pub rows: &'a Rows,
 }
 
-/// The batches of a [`Source`].
+/// Decoders flatten a failed fetch into text. This gives the failure back.
+pub(super) fn true_cause(chunks: &BTreeMap<usize, Arc<Chunk>>, error: Error) -> Error {
+    let failure = chunks.values().find_map(|chunk| chunk.take_failure());
+    failure.unwrap_or(error)
+}
+
+enum Reader {
+    Coded(Box<CodedColumn>),
+    General(ParquetRecordBatchReader),
+}
+
+/// The pieces of a [`Source`].
 pub(super) struct Decoder {
-    reader: ParquetRecordBatchReader,
+    reader: Reader,
+    batch_rows: usize,
     rows_left: usize,
     chunks: BTreeMap<usize, Arc<Chunk>>,
 }
 
 impl Decoder {
-    pub fn new(source: Source, levels: &FieldLevels, batch_rows: usize) -> Result<Self> {
-        let rows_left = (source.selection).map_or(source.num_rows(), RowSelection::row_count);
-        let reader = ParquetRecordBatchReader::try_new_with_row_groups(
-            levels,
-            &source,
-            // Buffers are reserved for a whole batch. One row more shows a footer that counts too few.
-            batch_rows.min(rows_left + 1),
-            source.selection.cloned(),
-        )?;
+    pub fn new(source: Source, method: &Method, batch_rows: usize) -> Result<Self> {
+        let rows_left = source.rows.count();
+        let reader = match method {
+            Method::Coded(data_type) => Reader::Coded(CodedColumn::new(&source, data_type)?.into()),
+            Method::General(levels) => {
+                Reader::General(ParquetRecordBatchReader::try_new_with_row_groups(
+                    levels,
+                    &source,
+                    // Buffers are reserved for a whole batch. One row more shows a footer that
+                    // counts too few.
+                    batch_rows.min(rows_left + 1),
+                    source.rows.selection(),
+                )?)
+            }
+        };
         Ok(Self {
             reader,
+            batch_rows,
             rows_left,
             chunks: source.chunks,
         })
     }
 
-    pub fn next_batch(&mut self) -> Result<Option<RecordBatch>> {
-        let batch = self.reader.next().transpose().map_err(|error| {
-            let failure = self.chunks.values().find_map(|chunk| chunk.take_failure());
-            failure.unwrap_or_else(|| error.into())
-        })?;
-        match batch {
-            None if self.rows_left == 0 => Ok(None),
-            Some(batch) if batch.num_rows() <= self.rows_left => {
-                self.rows_left -= batch.num_rows();
-                Ok(Some(batch))
+    fn next_piece(&mut self) -> Result<Option<Piece>> {
+        Ok(match &mut self.reader {
+            Reader::Coded(column) => column.next(self.batch_rows)?.map(|column| Piece {
+                rows: column.len(),
+                columns: vec![column],
+            }),
+            Reader::General(reader) => reader.next().transpose()?.map(|batch| Piece {
+                rows: batch.num_rows(),
+                columns: batch.into_parts().1,
+            }),
+        })
+    }
+}
+
+impl Iterator for Decoder {
+    type Item = Result<Piece>;
+
+    fn next(&mut self) -> Option<Self::Item> {
+        match self.next_piece() {
+            Err(error) => Some(Err(true_cause(&self.chunks, error))),
+            Ok(None) if self.rows_left == 0 => None,
+            Ok(Some(piece)) if piece.rows <= self.rows_left => {
+                self.rows_left -= piece.rows;
+                Some(Ok(piece))
             }
-            _ => Err(Error::Data(
-                "its pages and its footer disagree on the number of rows".into(),
-            )),
+            Ok(_) => Some(Err(wrong_row_count())),
         }
     }
 }
@@ -73,7 +108,7 @@ impl RowGroups for Source<'_> {
 
     fn column_chunks(&self, leaf: usize) -> ParquetResult<Box<dyn PageIterator>> {
         let chunk = (self.chunks.get(&leaf)).ok_or(ParquetError::IndexOutOfBound(leaf, 0))?;
-        let pages = chunk.page_reader(self.selection.is_some())?;
+        let pages = chunk.page_reader(!self.rows.is_all())?;
         Ok(Box::new(OneChunk(Some(pages))))
     }
 

@@ -159,7 +159,7 @@ impl Opened {
         });
         Ok(Self {
             name: name.to_owned(),
-            split: footer::split_metadata(&parquet, name, store.size())?,
+            split: footer::split_metadata(&parquet, &schema, name, store.size())?,
             schema: Arc::new(schema),
             leaves: footer::leaves(columns),
             num_rows: num_rows.ok_or_else(|| Error::Data("its row counts are absurd".into()))?,

@@ -4,6 +4,8 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
 
+use arrow::array::{RecordBatch, RecordBatchOptions};
+use arrow::datatypes::{Fields, Schema};
 use bytes::Bytes;
 use parquet::arrow::arrow_reader::RowSelection;
 use parquet::basic::Type as Physical;
@@ -11,16 +13,20 @@ use parquet::bloom_filter::Sbbf;
 use parquet::file::metadata::RowGroupMetaData;
 
 use super::chunk::Chunk;
+use super::coded;
 use super::condition::Condition;
-use super::decoder::{Decoder, Source};
+use super::decoder::{Decoder, Source, true_cause};
 use super::file::ParquetFile;
 use super::int96;
 use super::matcher::Op;
 use super::page_index;
-use super::plan::{Plan, Projection};
+use super::plan::Plan;
+use super::projection::Projection;
+use super::rows::Rows;
 use super::statistics::ColumnStatistics;
 use super::stats::ReadStats;
 use super::verdict::{Bounds, Summary, Verdict};
+use crate::schema::types;
 use crate::{Job, Result};
 
 const BATCH_ROWS: usize = 65_536;
@@ -35,8 +41,7 @@ pub(super) struct Group {
     rows: usize,
     /// By leaf.
     chunks: BTreeMap<usize, Arc<Chunk>>,
-    /// `None` is every row.
-    selection: Option<RowSelection>,
+    selection: Rows,
     batch_rows: usize,
     stats: ReadStats,
 }
@@ -60,7 +65,7 @@ impl Group {
             index,
             rows,
             chunks: BTreeMap::new(),
-            selection: Some(RowSelection::default()),
+            selection: Rows::default(),
             batch_rows: BATCH_ROWS,
             stats: ReadStats {
                 row_groups: 1,
@@ -80,7 +85,7 @@ impl Group {
     }
 
     pub fn selected_rows(&self) -> usize {
-        (self.selection.as_ref()).map_or(self.rows, RowSelection::row_count)
+        self.selection.count()
     }
 
     pub fn stats(&self) -> ReadStats {
@@ -164,7 +169,7 @@ impl Group {
         self.open_chunks(&columns, count_pages || !open.is_empty())?;
         self.batch_rows = self.rows_per_batch(plan.batch_rows);
         self.stats.rows_examined = self.rows as u64;
-        self.selection = None;
+        self.selection = Rows::all(self.rows);
         if open.is_empty() {
             return Ok(());
         }
@@ -189,7 +194,7 @@ impl Group {
             }
         }
         self.stats.rows_examined = rows_examined;
-        self.selection = Some(left).filter(|left| left.row_count() < self.rows);
+        self.selection = Rows::new(left, self.rows);
         Ok(())
     }
 
@@ -209,7 +214,7 @@ impl Group {
             let chunk = Arc::new(chunk);
             let column = self.metadata().column(leaf).column_descr_ptr();
             if column.physical_type() == Physical::INT96 {
-                chunk.want(None);
+                chunk.want(&Rows::all(self.rows));
                 int96::check_range(column, chunk.page_reader(false)?)?;
             }
             self.chunks.insert(leaf, chunk);
@@ -266,12 +271,30 @@ impl Group {
         rows: &RowSelection,
         job: &Job,
     ) -> Result<RowSelection> {
-        let projection = Projection::new(&self.file, &plan.tested_fields, open.columns.clone())?;
-        self.prefetch(self.want(&projection.columns, Some(rows)))?;
-        let mut decoder = self.decoder_of(&projection, Some(rows))?;
+        let tested = Rows::new(rows.clone(), self.rows);
+        self.prefetch(self.want(&open.columns, &tested))?;
+        let source = self.source(&open.columns, &tested);
+        if let (Condition::Label { matcher, .. }, &[column]) = (open.condition, &open.columns[..])
+            && let data_type = plan.tested_fields[column].data_type()
+            && types::is_string(data_type)
+            && coded::is_coded(&self.file, column, data_type)
+        {
+            let passing = coded::matching(&source, matcher, job);
+            return Ok(rows.and_then(&passing.map_err(|error| true_cause(&source.chunks, error))?));
+        }
+        let projection =
+            Projection::general(&self.file, &plan.tested_fields, open.columns.clone())?;
+        let fields = projection
+            .columns
+            .iter()
+            .map(|&at| plan.tested_fields[at].clone());
+        let schema = Arc::new(Schema::new(fields.collect::<Fields>()));
         let mut passes = Vec::new();
-        while let Some(batch) = decoder.next_batch()? {
+        for piece in Decoder::new(source, &projection.method, self.batch_rows)? {
             job.check()?;
+            let piece = piece?;
+            let options = RecordBatchOptions::new().with_row_count(Some(piece.rows));
+            let batch = RecordBatch::try_new_with_options(schema.clone(), piece.columns, &options)?;
             passes.push(open.condition.test(&batch)?);
         }
         Ok(rows.and_then(&RowSelection::from_filters(&passes)))
@@ -282,7 +305,7 @@ impl Group {
         if self.selected_rows() == 0 {
             return Ok(());
         }
-        let missing = self.want(columns, self.selection.as_ref());
+        let missing = self.want(columns, &self.selection);
         if fetch {
             self.prefetch(missing)
         } else {
@@ -290,7 +313,7 @@ impl Group {
         }
     }
 
-    fn want(&self, columns: &[usize], rows: Option<&RowSelection>) -> Vec<(&Chunk, Range<u64>)> {
+    fn want(&self, columns: &[usize], rows: &Rows) -> Vec<(&Chunk, Range<u64>)> {
         let leaves = columns.iter().flat_map(|&column| self.file.leaves(column));
         let chunks = leaves.map(|leaf| self.chunks[&leaf].as_ref());
         let ranges = chunks.flat_map(|chunk| chunk.want(rows).into_iter().map(move |r| (chunk, r)));
@@ -314,21 +337,19 @@ impl Group {
         Ok(())
     }
 
-    /// Decodes the passing rows. Decoders of one group cut their batches alike.
+    /// Decodes the passing rows.
     pub fn decoder(&self, projection: &Projection) -> Result<Decoder> {
-        self.decoder_of(projection, self.selection.as_ref())
+        let source = self.source(&projection.columns, &self.selection);
+        Decoder::new(source, &projection.method, self.batch_rows)
     }
 
-    fn decoder_of(&self, projection: &Projection, rows: Option<&RowSelection>) -> Result<Decoder> {
-        let leaves = projection.columns.iter().flat_map(|&c| self.file.leaves(c));
-        let source = Source {
+    fn source<'a>(&'a self, columns: &[usize], rows: &'a Rows) -> Source<'a> {
+        let leaves = columns.iter().flat_map(|&column| self.file.leaves(column));
+        Source {
             file: &self.file,
             group: self.metadata(),
-            chunks: leaves
-                .map(|leaf| (leaf, self.chunks[&leaf].clone()))
-                .collect(),
-            selection: rows,
-        };
-        Decoder::new(source, &projection.levels, self.batch_rows)
+            chunks: (leaves.map(|leaf| (leaf, self.chunks[&leaf].clone()))).collect(),
+            rows,
+        }
     }
 }

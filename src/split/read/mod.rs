@@ -5,11 +5,12 @@
 //! decoded to test their rows, and only the pages with a passing row are fetched for the result.
 
 mod chunk;
+mod coded;
 mod condition;
 mod decoder;
 mod file;
-
 mod group;
+mod inflate;
 mod int96;
 pub mod json;
 pub mod labels;
@@ -17,7 +18,9 @@ mod matcher;
 mod page_index;
 mod pattern;
 mod plan;
+mod projection;
 mod query;
+mod rows;
 mod scan;
 mod selector;
 mod statistics;

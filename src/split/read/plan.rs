@@ -3,9 +3,8 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, RecordBatch, RecordBatchOptions};
 use arrow::datatypes::{DataType, Fields, Schema, SchemaRef};
-use parquet::arrow::{FieldLevels, ProjectionMask, parquet_to_arrow_field_levels};
+
 use parquet::basic::Encoding;
 
 use super::condition::Condition;
@@ -48,25 +47,6 @@ pub struct ReadOptions {
     pub time_unit: Option<TimeUnit>,
 }
 
-/// Columns that one decoder reads together.
-pub(super) struct Projection {
-    /// In file order, as the decoder returns them.
-    pub columns: Vec<usize>,
-    pub levels: FieldLevels,
-}
-
-impl Projection {
-    pub fn new(file: &ParquetFile, fields: &Fields, mut columns: Vec<usize>) -> Result<Self> {
-        columns.sort_unstable();
-        let schema = file.parquet().file_metadata().schema_descr();
-        let mask = ProjectionMask::roots(schema, columns.iter().copied());
-        Ok(Self {
-            levels: parquet_to_arrow_field_levels(schema, mask, Some(fields))?,
-            columns,
-        })
-    }
-}
-
 pub(super) struct Plan {
     pub file: ParquetFile,
     pub conditions: Vec<Condition>,
@@ -74,11 +54,10 @@ pub(super) struct Plan {
     pub tested_fields: Fields,
     /// Every column, in the type to return.
     pub fields: Fields,
-    /// The columns to return, in file order.
+    /// The columns to return, as in `schema`.
     pub columns: Vec<usize>,
     pub schema: SchemaRef,
-    /// For each column of `schema`, its place in `columns`.
-    order: Vec<usize>,
+
     pub row_groups: Range<usize>,
     pub batch_rows: Option<usize>,
     /// What is known before any row group is looked at.
@@ -89,11 +68,9 @@ impl Plan {
     pub fn new(file: &ParquetFile, query: &Query, options: &ReadOptions) -> Result<Self> {
         let declared = file.schema();
         let conditions = conditions(file, query, options)?;
-        let chosen = chosen_columns(&declared, options.columns.as_deref())?;
-        let mut columns = chosen.clone();
-        columns.sort_unstable();
+        let columns = chosen_columns(&declared, options.columns.as_deref())?;
         let fields = retyped(file, options.strings);
-        let returned: Fields = chosen.iter().map(|&at| fields[at].clone()).collect();
+        let returned: Fields = columns.iter().map(|&at| fields[at].clone()).collect();
 
         // The metadata speaks of the time column that the split was written with.
         let is_own_time = options.time_column.is_none() && options.time_unit.is_none();
@@ -117,9 +94,6 @@ impl Plan {
                 returned,
                 declared.metadata().clone(),
             )),
-            order: (chosen.iter())
-                .map(|column| columns.partition_point(|other| other < column))
-                .collect(),
             columns,
             row_groups: wanted.start..wanted.end.min(available),
             batch_rows: options.batch_rows,
@@ -132,15 +106,6 @@ impl Plan {
                 ..ReadStats::default()
             },
         })
-    }
-
-    /// A batch of the result, from [`Self::columns`].
-    pub fn batch(&self, columns: &[ArrayRef], rows: usize) -> Result<RecordBatch> {
-        Ok(RecordBatch::try_new_with_options(
-            self.schema.clone(),
-            self.order.iter().map(|&at| columns[at].clone()).collect(),
-            &RecordBatchOptions::new().with_row_count(Some(rows)),
-        )?)
     }
 }
 

@@ -9,12 +9,13 @@ use rayon::prelude::*;
 use super::decoder::Decoder;
 use super::file::ParquetFile;
 use super::group::Group;
-use super::plan::{Plan, Projection, ReadOptions};
+use super::plan::{Plan, ReadOptions};
+use super::projection::{Projection, Zip};
 use super::query::Query;
 use super::stats::ReadStats;
 use crate::{Job, Result, Table};
 
-/// The most decoders for one row group. Making one costs time for every column of the file.
+/// The most general decoders for one row group. Making one costs time for every column of the file.
 const MAX_DECODERS: usize = 32;
 
 impl ParquetFile {
@@ -22,8 +23,7 @@ impl ParquetFile {
     pub fn scan(&self, query: &Query, options: &ReadOptions, job: &Job) -> Result<Scan> {
         let plan = Plan::new(self, query, options)?;
         Ok(Scan {
-            projection: self
-                .decoding(|| Projection::new(self, &plan.fields, plan.columns.clone()))?,
+            projections: self.decoding(|| Projection::of_plan(&plan, 1))?,
             row_groups: plan.row_groups.clone(),
             current: None,
             stats: plan.stats,
@@ -46,14 +46,7 @@ impl ParquetFile {
             return Ok((table, stats));
         }
         let groups: Vec<_> = self.decoding(|| {
-            let mut bundles: Vec<_> = (plan.columns)
-                .chunks(plan.columns.len().div_ceil(MAX_DECODERS).max(1))
-                .collect();
-            // Without columns, one decoder still counts the rows.
-            bundles.resize(bundles.len().max(1), &[]);
-            let projections: Vec<_> = (bundles.into_iter())
-                .map(|columns| Projection::new(self, &plan.fields, columns.to_vec()))
-                .collect::<Result<_>>()?;
+            let projections = Projection::of_plan(&plan, MAX_DECODERS)?;
             let indexes = plan.row_groups.clone().into_par_iter();
             job.parallel(|| {
                 indexes
@@ -95,30 +88,23 @@ fn read_group(
     }
     group.prepare(&plan.columns, true)?;
     let decode = |projection| {
-        let mut decoder = group.decoder(projection)?;
-        let mut batches = Vec::new();
-        while let Some(batch) = decoder.next_batch()? {
-            job.check()?;
-            batches.push(batch);
-        }
-        Ok(batches)
+        let pieces = group
+            .decoder(projection)?
+            .map(|piece| job.check().and(piece));
+        Ok(pieces.collect::<Result<Vec<_>>>()?.into_iter().map(Ok))
     };
-    let parts: Vec<_> = (projections.par_iter().with_max_len(1))
-        .map(decode)
-        .collect::<Result<_>>()?;
-    let batches = parts[0].iter().enumerate().map(|(at, first)| {
-        let columns = parts.iter().flat_map(|part| part[at].columns());
-        plan.batch(&columns.cloned().collect::<Vec<_>>(), first.num_rows())
-    });
+    let parts = projections.par_iter().with_max_len(1).map(decode);
+    let mut zip = Zip::new(plan, projections, parts.collect::<Result<_>>()?);
+    let batches = std::iter::from_fn(|| zip.next_batch().transpose());
     Ok((batches.collect::<Result<_>>()?, group.stats()))
 }
 
 /// The batches of a pruned read. None is empty, and none follows an error.
 pub struct Scan {
     plan: Plan,
-    projection: Projection,
+    projections: Vec<Projection>,
     row_groups: Range<usize>,
-    current: Option<(Group, Decoder)>,
+    current: Option<(Group, Zip<Decoder>)>,
     stats: ReadStats,
     job: Job,
 }
@@ -141,10 +127,10 @@ impl Scan {
     fn advance(&mut self) -> Result<Option<RecordBatch>> {
         loop {
             self.job.check()?;
-            if let Some((_, decoder)) = &mut self.current
-                && let Some(batch) = decoder.next_batch()?
+            if let Some((_, zip)) = &mut self.current
+                && let Some(batch) = zip.next_batch()?
             {
-                return self.plan.batch(batch.columns(), batch.num_rows()).map(Some);
+                return Ok(Some(batch));
             }
             self.stats = self.stats();
             self.current = None;
@@ -156,8 +142,13 @@ impl Scan {
                 self.stats += group.stats();
             } else {
                 group.prepare(&self.plan.columns, true)?;
-                let decoder = group.decoder(&self.projection)?;
-                self.current = Some((group, decoder));
+                let decoders = self.projections.iter().map(|each| group.decoder(each));
+                let zip = Zip::new(
+                    &self.plan,
+                    &self.projections,
+                    decoders.collect::<Result<_>>()?,
+                );
+                self.current = Some((group, zip));
             }
         }
     }

@@ -63,9 +63,12 @@ pub fn check(file: &ParquetFile, claimed: &SplitMetadata, job: &Job) -> Result<V
     )?;
     let empty = Table::new(scan.schema(), Vec::new());
     let mut summary = Summary::new(&sort::sort(&empty, &spec, job)?);
-    let mut orders = vec![spec.clone()];
+    let mut orders = vec![(0, spec.clone())];
     if is_quickwit {
-        orders.push(SortSchema::parse("sorted_series|timestamp_secs/V2")?.into());
+        orders.push((
+            1,
+            SortSchema::parse("sorted_series|timestamp_secs/V2")?.into(),
+        ));
     }
     let mut regexes = Vec::new();
     for (slot, regex) in claimed.regexes.iter().enumerate() {
@@ -81,24 +84,31 @@ pub fn check(file: &ParquetFile, claimed: &SplitMetadata, job: &Job) -> Result<V
     let (mut before, mut done): (Option<RecordBatch>, u64) = (None, 0);
     for batch in scan {
         let batch = batch?;
-        let joined = Table::new(
-            batch.schema(),
-            before.iter().chain([&batch]).cloned().collect(),
-        );
-        for order in std::mem::take(&mut orders) {
-            match (0..)
-                .zip(sort::sort_indices(&joined, &order, job)?)
-                .find(|(position, row)| position != row)
+        let rows = sort::sort(&batch.clone().into(), &spec, job)?;
+        let seam = before.iter().cloned().chain([batch.slice(0, 1)]);
+        let seam = Table::new(batch.schema(), seam.collect());
+        for (number, order) in std::mem::take(&mut orders) {
+            let misplaced = |rows: &[u32]| {
+                (0..)
+                    .zip(rows)
+                    .find_map(|(at, &row)| (at != row).then_some(row))
+            };
+            let within = match number {
+                0 => misplaced(rows.order()),
+                _ => misplaced(&sort::sort_indices(&batch.clone().into(), &order, job)?),
+            };
+            match misplaced(&sort::sort_indices(&seam, &order, job)?)
+                .map(|_| 0)
+                .or(within)
             {
-                Some((_, row)) => problems.push(format!(
+                Some(row) => problems.push(format!(
                     "the rows are not sorted by \"{}\": row {} is out of order",
                     order.schema,
-                    done.saturating_sub(1) + u64::from(row)
+                    done + u64::from(row)
                 )),
-                None => orders.push(order),
+                None => orders.push((number, order)),
             }
         }
-        let rows = sort::sort(&batch.clone().into(), &spec, job)?;
         summary.add(&rows, job)?;
         for (slot, value) in unmatched(&rows, &mut regexes) {
             problems.push(format!(
@@ -107,11 +117,7 @@ pub fn check(file: &ParquetFile, claimed: &SplitMetadata, job: &Job) -> Result<V
             ));
         }
         done += batch.num_rows() as u64;
-        before = batch
-            .num_rows()
-            .checked_sub(1)
-            .map(|last| batch.slice(last, 1))
-            .or(before);
+        before = Some(batch.slice(batch.num_rows() - 1, 1));
     }
     problems.extend(disagreements(claimed, &summary));
     Ok(problems)

@@ -3,6 +3,7 @@
 mod keys;
 mod pages;
 
+use bytes::Bytes;
 use parquet::file::metadata::{PageIndexPolicy, ParquetMetaDataReader};
 use rayon::prelude::*;
 
@@ -19,30 +20,14 @@ const MAX_PROBLEMS: usize = 50;
 pub fn verify(location: &Location, job: &Job) -> Result<Vec<String>> {
     let bytes = location.read(job)?;
     let mut problems = job.parallel(|| {
-        let mut problems = Vec::new();
-        let outcome = catch_panic(|| {
+        as_problems(|| {
             let file = ParquetFile::from_bytes(bytes.clone(), location.to_string())?;
-            match footer::claimed_metadata(file.parquet(), file.name(), file.size_bytes())? {
-                None => problems.push("the footer has no sort_schema, so this is not a split".into()),
-                Some(claimed) => {
-                    if file.split().is_none() {
-                        problems.push("another program rewrote the file, and copied the footer keys of a split".into());
-                    }
-                    problems.extend(as_problems(catch_panic(|| keys::check(&file, &claimed, job)))?);
-                }
-            }
-            let indexed = ParquetMetaDataReader::new().with_page_index_policy(PageIndexPolicy::Optional).parse_and_finish(&bytes);
-            let indexed = indexed.map_err(|error| Error::from(error).context("the page index cannot be read"))?;
-            let chunks: Vec<_> = (0..indexed.num_row_groups()).flat_map(|group| (0..file.schema().fields().len()).map(move |column| (group, column))).collect();
-            let checked = chunks.into_par_iter().map(|(group, column)| {
-                let place = format!("column \"{}\", row group {group}", file.schema().field(column).name());
-                let found = as_problems(catch_panic(|| pages::check(&file, &indexed, &bytes, group, column, job)))?;
-                Ok(found.into_iter().map(|problem| format!("{place}: {problem}")).collect())
-            });
-            Ok(checked.collect::<Result<Vec<Vec<String>>>>()?.concat())
-        });
-        problems.extend(as_problems(outcome)?);
-        Ok(problems)
+            let (keys, pages) = rayon::join(
+                || as_problems(|| check_keys(&file, job)),
+                || as_problems(|| check_chunks(&file, &bytes, job)),
+            );
+            Ok([keys?, pages?].concat())
+        })
     })?;
     if problems.len() > MAX_PROBLEMS {
         let more = problems.split_off(MAX_PROBLEMS).len();
@@ -51,9 +36,44 @@ pub fn verify(location: &Location, job: &Job) -> Result<Vec<String>> {
     Ok(problems)
 }
 
+fn check_keys(file: &ParquetFile, job: &Job) -> Result<Vec<String>> {
+    let (parquet, schema) = (file.parquet(), file.schema());
+    let Some(claimed) = footer::claimed_metadata(parquet, &schema, file.name(), file.size_bytes())?
+    else {
+        return Ok(vec![
+            "the footer has no sort_schema, so this is not a split".into(),
+        ]);
+    };
+    let mut problems = as_problems(|| keys::check(file, &claimed, job))?;
+    if file.split().is_none() {
+        let copied = "another program rewrote the file, and copied the footer keys of a split";
+        problems.insert(0, copied.into());
+    }
+    Ok(problems)
+}
+
+fn check_chunks(file: &ParquetFile, bytes: &Bytes, job: &Job) -> Result<Vec<String>> {
+    let indexed = ParquetMetaDataReader::new()
+        .with_page_index_policy(PageIndexPolicy::Optional)
+        .parse_and_finish(bytes)
+        .map_err(|error| Error::from(error).context("the page index cannot be read"))?;
+    let schema = file.schema();
+    let columns = schema.fields().len();
+    let checked = (0..indexed.num_row_groups() * columns)
+        .into_par_iter()
+        .map(|chunk| {
+            let (group, column) = (chunk / columns, chunk % columns);
+            let found = as_problems(|| pages::check(file, &indexed, bytes, group, column, job))?;
+            let name = schema.field(column).name();
+            let placed = |problem| format!("column \"{name}\", row group {group}: {problem}");
+            Ok(found.into_iter().map(placed).collect())
+        });
+    Ok(checked.collect::<Result<Vec<Vec<String>>>>()?.concat())
+}
+
 /// Here damage is a finding rather than a failure.
-fn as_problems(outcome: Result<Vec<String>>) -> Result<Vec<String>> {
-    match outcome {
+fn as_problems(check: impl FnOnce() -> Result<Vec<String>>) -> Result<Vec<String>> {
+    match catch_panic(check) {
         Err(stop @ (Error::Interrupted | Error::Version(_))) => Err(stop),
         Err(Error::Internal(cause)) => Ok(vec![format!("cannot be decoded: {cause}")]),
         outcome => Ok(outcome.unwrap_or_else(|damage| vec![damage.to_string()])),

@@ -6,6 +6,7 @@ use arrow::array::{Array, ArrayRef, UInt64Array};
 use arrow::datatypes::{DataType, Field, Schema};
 use bytes::Bytes;
 use parquet::arrow::arrow_reader::statistics::StatisticsConverter;
+use parquet::basic::Compression;
 use parquet::column::page::PageReader;
 use parquet::file::metadata::{ColumnChunkMetaData, ParquetMetaData};
 use parquet::file::page_index::column_index::ColumnIndexMetaData;
@@ -26,14 +27,39 @@ struct Found {
 }
 
 impl Found {
-    fn add(&mut self, key: Option<&[u8]>) {
-        match (key, &mut self.extremes) {
-            (None, _) => self.nulls += 1,
-            (Some(key), None) => self.extremes = Some((key.to_vec(), key.to_vec())),
-            (Some(key), Some((min, _))) if key < &min[..] => *min = key.to_vec(),
-            (Some(key), Some((_, max))) if key > &max[..] => *max = key.to_vec(),
+    fn add(&mut self, key: &[u8]) {
+        match &mut self.extremes {
+            None => self.extremes = Some((key.to_vec(), key.to_vec())),
+            Some((min, _)) if key < &min[..] => *min = key.to_vec(),
+            Some((_, max)) if key > &max[..] => *max = key.to_vec(),
             _ => {}
         }
+    }
+
+    /// `array` is not empty.
+    fn add_rows(&mut self, array: &ArrayRef) -> Result<()> {
+        self.nulls += array.logical_null_count() as u64;
+        let column = Column::single(array)?;
+        let cells = &column.chunks[0];
+        if let (Kind::Number(number), Some(words)) = (column.kind, cells.as_words()) {
+            let extremes = number
+                .extremes(words)
+                .into_iter()
+                .flat_map(<[u64; 2]>::from);
+            extremes.for_each(|bits| self.add(&number.key(bits).to_be_bytes()));
+            return Ok(());
+        }
+        let mut changes = vec![false; array.len()];
+        changes[0] = true;
+        cells.mark_changes(1, &mut changes[1..]);
+        let heads = memchr::memchr_iter(1, bytemuck::cast_slice(&changes));
+        for value in heads.filter_map(|row| cells.get(row)) {
+            match column.kind {
+                Kind::Number(number) => self.add(&number.key(number.bits(value)).to_be_bytes()),
+                Kind::Bytes => self.add(value),
+            }
+        }
+        Ok(())
     }
 }
 
@@ -78,28 +104,18 @@ pub fn check(
     let has_order = types::is_sortable(field.data_type()) && !field.data_type().is_null();
     let (mut pages, mut page, mut done) = (vec![Found::default(); locations.len().max(1)], 0, 0);
     for batch in file.scan(&Query::default(), &options, job)? {
-        let batch = batch?;
-        let values = has_order
-            .then(|| Column::single(batch.column(0)))
-            .transpose()?;
-        for (values, row) in values
-            .iter()
-            .flat_map(|values| (0..batch.num_rows()).map(move |row| (values, row)))
-        {
-            while locations
+        let mut rest = batch?.column(0).clone();
+        while !rest.is_empty() {
+            let end = locations
                 .get(page + 1)
-                .is_some_and(|next| next.first_row_index as usize <= done + row)
-            {
-                page += 1;
+                .map(|next| next.first_row_index as usize);
+            let length = end.map_or(rest.len(), |end| rest.len().min(end.saturating_sub(done)));
+            if has_order && length > 0 {
+                pages[page].add_rows(&rest.slice(0, length))?;
             }
-            match (values.kind, values.get(row as u32)) {
-                (Kind::Number(number), Some(value)) => {
-                    pages[page].add(Some(&number.key(number.bits(value)).to_be_bytes()))
-                }
-                (_, value) => pages[page].add(value),
-            }
+            (rest, done) = (rest.slice(length, rest.len() - length), done + length);
+            page += usize::from(end.is_some_and(|end| end <= done));
         }
-        done += batch.num_rows();
     }
     if done != rows {
         problems.push(format!("it has {done} rows, and the footer says {rows}"));
@@ -116,7 +132,7 @@ pub fn check(
         .iter()
         .flat_map(|page| &page.extremes)
         .flat_map(|(min, max)| [min, max])
-        .for_each(|key| whole.add(Some(key)));
+        .for_each(|key| whole.add(key));
     let has_nan = field.data_type().is_floating()
         && whole
             .extremes
@@ -188,9 +204,15 @@ fn check_locations(
     {
         return Ok(Some("the offset index does not lead to its pages".into()));
     }
+    // Only the headers matter here, so the pages stay as they are stored.
+    let stored = chunk
+        .clone()
+        .into_builder()
+        .set_compression(Compression::UNCOMPRESSED)
+        .build()?;
     let mut reader = SerializedPageReader::new(
         Arc::new(bytes.clone()),
-        chunk,
+        &stored,
         rows,
         Some(locations.to_vec()),
     )?;

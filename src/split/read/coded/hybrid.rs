@@ -1,0 +1,124 @@
+//! Reads Parquet's hybrid of run lengths and bit packing, a run at a time. The byte layout is drawn
+//! beside its encoder.
+
+use bytes::Bytes;
+use prost::encoding::decode_varint;
+
+use crate::{Error, Result};
+
+/// Some neighbouring values.
+#[derive(Clone, Copy)]
+pub enum Piece {
+    /// One value, repeated.
+    Run { value: u32, length: usize },
+    /// Values that stand one by one from this bit of [`Hybrid::bytes`] on.
+    Packed { bit: usize, length: usize },
+}
+
+#[derive(Default)]
+pub struct Hybrid {
+    bytes: Bytes,
+    width: usize,
+    /// Where the next header is.
+    next: usize,
+    /// What is left of the piece under the last header.
+    left: usize,
+    is_packed: bool,
+    /// The run's value, or the bit of the next packed one.
+    current: usize,
+}
+
+pub fn cut_short() -> Error {
+    Error::Data("a page ends before its last value".into())
+}
+
+impl Hybrid {
+    pub fn new(bytes: Bytes, width: u8) -> Result<Self> {
+        if width > 32 {
+            return Err(Error::Data(format!("a page has codes of {width} bits")));
+        }
+        Ok(Self {
+            bytes,
+            width: width.into(),
+            ..Self::default()
+        })
+    }
+
+    pub fn bytes(&self) -> &[u8] {
+        &self.bytes
+    }
+
+    /// The next values: at least one, and at most `most`.
+    #[inline(always)]
+    pub fn next(&mut self, most: usize) -> Result<Piece> {
+        while self.left == 0 {
+            self.read_header()?;
+        }
+        let (length, current) = (self.left.min(most), self.current);
+        self.left -= length;
+        if !self.is_packed {
+            let value = current as u32;
+            return Ok(Piece::Run { value, length });
+        }
+        self.current += length * self.width;
+        Ok(Piece::Packed {
+            bit: current,
+            length,
+        })
+    }
+
+    #[inline(always)]
+    pub fn skip(&mut self, mut count: usize) -> Result<()> {
+        while count > 0 {
+            let (Piece::Run { length, .. } | Piece::Packed { length, .. }) = self.next(count)?;
+            count -= length;
+        }
+        Ok(())
+    }
+
+    fn read_header(&mut self) -> Result<()> {
+        let mut rest = self.bytes.get(self.next..).unwrap_or_default();
+        let header = decode_varint(&mut rest).map_err(|_| cut_short())?;
+        let count = u32::try_from(header >> 1).map_err(|_| cut_short())? as usize;
+        let start = self.bytes.len() - rest.len();
+        self.is_packed = header & 1 == 1;
+        if self.is_packed {
+            // Some writers leave out the padding of the last group.
+            let held = (8 * rest.len()).checked_div(self.width);
+            self.left = (8 * count).min(held.unwrap_or(usize::MAX));
+            (self.current, self.next) = (8 * start, start + count * self.width);
+        } else {
+            let value = rest.get(..self.width.div_ceil(8)).ok_or_else(cut_short)?;
+            let bytes = value.iter().rev();
+            self.current = bytes.fold(0, |word, &byte| word << 8 | usize::from(byte));
+            (self.left, self.next) = (count, start + value.len());
+        }
+        Ok(())
+    }
+
+    /// Fills `values` from a [`Piece::Packed`], and returns the bit that follows them.
+    pub fn unpack(&self, bit: usize, values: &mut [u32]) -> usize {
+        let bytes = &self.bytes[bit / 8..];
+        match self.width {
+            8 => (values.iter_mut().zip(bytes)).for_each(|(value, &byte)| *value = byte.into()),
+            16 => (values.iter_mut().zip(bytes.as_chunks().0))
+                .for_each(|(value, &pair)| *value = u16::from_le_bytes(pair).into()),
+            width => {
+                for (number, value) in values.iter_mut().enumerate() {
+                    let bit = bit % 8 + number * width;
+                    let word = word_at(&bytes[bit / 8..]);
+                    *value = (word >> (bit % 8) & ((1 << width) - 1)) as u32;
+                }
+            }
+        }
+        bit + values.len() * self.width
+    }
+}
+
+#[inline(always)]
+fn word_at(bytes: &[u8]) -> u64 {
+    match bytes.first_chunk() {
+        Some(word) => u64::from_le_bytes(*word),
+        None => (bytes.iter().rev()).fold(0, |word, &byte| word << 8 | u64::from(byte)),
+    }
+}

@@ -1,0 +1,64 @@
+//! A choice among the rows of a row group.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use parquet::arrow::arrow_reader::{RowSelection, RowSelector};
+
+/// Stretches to skip and to read, in turn. Cloning is cheap.
+#[derive(Clone, Default)]
+pub(super) struct Rows {
+    selectors: Arc<[RowSelector]>,
+    /// The stretches to read.
+    ranges: Arc<[Range<usize>]>,
+    count: usize,
+    is_all: bool,
+}
+
+impl Rows {
+    pub fn all(rows: usize) -> Self {
+        Self::new(vec![RowSelector::select(rows)].into(), rows)
+    }
+
+    /// `selection` among so many `rows`.
+    pub fn new(selection: RowSelection, rows: usize) -> Self {
+        let (count, mut end) = (selection.row_count(), 0);
+        let ranges = selection.iter().filter_map(|selector| {
+            end += selector.row_count;
+            (!selector.skip).then_some(end - selector.row_count..end)
+        });
+        Self {
+            ranges: ranges.collect(),
+            selectors: Vec::from(selection).into(),
+            count,
+            is_all: count == rows,
+        }
+    }
+
+    /// How many are chosen.
+    pub fn count(&self) -> usize {
+        self.count
+    }
+
+    pub fn is_all(&self) -> bool {
+        self.is_all
+    }
+
+    pub fn has_any(&self, among: Range<usize>) -> bool {
+        let first = self
+            .ranges
+            .partition_point(|range| range.end <= among.start);
+        self.ranges
+            .get(first)
+            .is_some_and(|range| range.start < among.end)
+    }
+
+    pub fn selectors(&self) -> &[RowSelector] {
+        &self.selectors
+    }
+
+    /// As the `parquet` crate takes it; `None` is every row.
+    pub fn selection(&self) -> Option<RowSelection> {
+        (!self.is_all).then(|| self.selectors.to_vec().into())
+    }
+}
