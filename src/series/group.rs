@@ -16,7 +16,9 @@ use crate::{Job, Result, Table};
 
 /// Rows per step: large enough to pay for a pass over the columns, small enough for the cache.
 const MAX_STEP: usize = 4096;
-/// Codes per step, for the same reasons.
+/// However many the columns, each is read in stretches that the prefetcher can follow.
+const MIN_STEP: usize = 1024;
+/// Codes per step, as far as those bounds allow.
 const STEP_CODES: usize = 8192;
 /// Confirming fewer rows than this in bulk costs more than looking them up.
 const MIN_STRETCH: usize = 16;
@@ -143,7 +145,7 @@ impl<'a> Known<'a> {
 
     /// How many rows' codes fit the cache.
     fn most_rows(&self) -> usize {
-        (STEP_CODES / self.columns.len()).max(MIN_STRETCH)
+        (STEP_CODES / self.columns.len()).max(MIN_STEP)
     }
 
     /// Numbers the rows from `start` on.

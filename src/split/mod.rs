@@ -3,6 +3,7 @@
 mod bounds;
 mod encode;
 pub mod footer;
+mod groups;
 mod layout;
 mod merge;
 mod metadata;

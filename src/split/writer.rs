@@ -1,20 +1,17 @@
 //! The one writer: sorted rows in, a Parquet file with our footer out.
 
-use std::cmp::Reverse;
-use std::collections::BTreeMap;
 use std::io::Write;
 use std::ops::Range;
 use std::sync::Arc;
 
-use arrow::datatypes::{DataType, FieldRef, Schema};
+use arrow::datatypes::{DataType, Schema};
 use parquet::arrow::{ArrowSchemaConverter, add_encoded_arrow_schema_to_metadata};
 use parquet::file::metadata::KeyValue;
 use parquet::file::properties::WriterProperties;
 use parquet::file::writer::SerializedFileWriter;
-use parquet::schema::types::SchemaDescriptor;
-use rayon::prelude::*;
 
-use super::encode::{self, Chunk, Task};
+use super::encode::{self, Chunk};
+use super::groups::{FileColumn, Plan};
 use super::sink::{self, Sink};
 use super::summary::Summary;
 use super::{Effort, Layout, SplitMetadata, WriteOptions, footer, quickwit};
@@ -26,14 +23,8 @@ const ARCHIVE_ROW_GROUP_ROWS: usize = 1 << 23;
 const ARCHIVE_PAGE_ROWS: usize = 1 << 20;
 /// Smaller pages compress badly; larger ones make a selective read fetch too much.
 const PAGE_ROWS: Range<usize> = 1 << 16..1 << 17;
-/// Several, since building a dictionary takes one thread; few, since each is held until written.
-const MAX_GROUPS_AT_ONCE: usize = 4;
 /// Parquet counts a file's row groups in 16 bits.
 const MAX_ROW_GROUPS: usize = i16::MAX as usize;
-
-/// A column of the file: how it is declared, and its position among the sorted columns, unless the
-/// layout adds it.
-pub(super) type FileColumn = (FieldRef, Option<usize>);
 
 /// Writes a split from one or more pieces, each sorted and following the one before.
 pub(super) struct SplitWriter<'a> {
@@ -42,14 +33,6 @@ pub(super) struct SplitWriter<'a> {
     summary: Summary,
     quickwit: Option<quickwit::Collector>,
     split_id: String,
-}
-
-struct Plan {
-    schema: Schema,
-    parquet: SchemaDescriptor,
-    columns: Vec<FileColumn>,
-    options: WriteOptions,
-    page_rows: usize,
 }
 
 /// The usual rows of a page, in a split of `total_rows`.
@@ -175,35 +158,17 @@ impl<'a> SplitWriter<'a> {
         if let Some(quickwit) = quickwit {
             quickwit.add(rows)?;
         }
-        let mut append = |groups: Vec<Vec<Chunk>>| {
-            groups.into_iter().try_for_each(|chunks| {
-                let mut group = file.next_row_group()?;
-                chunks
-                    .into_iter()
-                    .try_for_each(|chunk| chunk.append_to(&mut group))?;
-                Ok(group.close().map(drop)?)
-            })
-        };
-        let starts: Vec<usize> = (0..total).step_by(group_rows).collect();
-        let encode = |&start: &usize| {
-            plan.encode(
-                &rows.slice(start..total.min(start.saturating_add(group_rows))),
-                job,
-            )
+        let append = |chunks: Vec<Chunk>| {
+            let mut group = file.next_row_group()?;
+            (chunks.into_iter()).try_for_each(|chunk| chunk.append_to(&mut group))?;
+            Ok(group.close().map(drop)?)
         };
         job.parallel(|| {
-            // While some row groups are encoded, those before are written; first, the summary is made.
-            let mut encoded = None;
-            for starts in starts.chunks(rayon::current_num_threads().clamp(2, MAX_GROUPS_AT_ONCE)) {
-                let before = encoded.take();
-                let (groups, written) = rayon::join(
-                    || starts.par_iter().map(encode).collect::<Result<Vec<_>>>(),
-                    || before.map_or_else(|| summary.add(rows, job), &mut append),
-                );
-                written?;
-                encoded = Some(groups?);
-            }
-            encoded.map_or(Ok(()), &mut append)
+            let (encoded, summarised) = rayon::join(
+                || plan.encode(rows, group_rows, append, job),
+                || summary.add(rows, job),
+            );
+            encoded.and(summarised)
         })
     }
 
@@ -226,62 +191,6 @@ impl<'a> SplitWriter<'a> {
             columns: footer::columns(&parquet, &self.plan.schema),
             ..split
         })
-    }
-}
-
-impl Plan {
-    fn encode(&self, rows: &Sorted, job: &Job) -> Result<Vec<Chunk>> {
-        let keys = &rows.slots()[..rows.spec().schema.sort_columns().len()];
-        let mut columns: Vec<_> = self
-            .columns
-            .iter()
-            .zip(footer::leaves(&self.parquet))
-            .enumerate()
-            .collect();
-        // The heaviest go first, so that no thread is left alone with one at the end.
-        columns.sort_by_cached_key(|(_, ((_, position), _))| {
-            let column = position
-                .map(|position| &rows.columns()[position])
-                .filter(|column| column.per_series.is_none());
-            Reverse(
-                column
-                    .and_then(|column| column.chunks.first())
-                    .map_or(0, |chunk| chunk.get_buffer_memory_size()),
-            )
-        });
-        let chunks =
-            columns
-                .into_iter()
-                .par_bridge()
-                .map(|(number, ((field, position), leaves))| {
-                    let added;
-                    let column = match position {
-                        Some(position) => &rows.columns()[*position],
-                        None => {
-                            added = quickwit::sorted_series(rows)?;
-                            &added
-                        }
-                    };
-                    let task = Task {
-                        rows,
-                        column,
-                        position: *position,
-                        field,
-                        leaves: &self.parquet.columns()[leaves],
-                        is_key: position.is_some() && keys.contains(position),
-                        page_rows: self.page_rows,
-                        options: &self.options,
-                        job,
-                    };
-                    task.run()
-                        .map(|chunks| (number, chunks))
-                        .map_err(|error| error.context(format!("column \"{}\"", field.name())))
-                });
-        Ok(chunks
-            .collect::<Result<BTreeMap<_, _>>>()?
-            .into_values()
-            .flatten()
-            .collect())
     }
 }
 

@@ -2,17 +2,17 @@
 
 use std::ops::Range;
 
+use arrow::datatypes::DataType;
 use foldhash::HashSet;
 
-use super::codec::{Compressor, Raw};
-
 use super::Task;
+use super::codec::{Compressor, Raw};
 use super::dictionary::CodedValues;
 use super::value::Value;
 use crate::Result;
 use crate::series::column::{Kind, Number};
+
 use crate::split::{Effort, Encoding, WriteOptions};
-use arrow::datatypes::DataType;
 
 /// A reader must load a whole dictionary for any one row.
 pub const MAX_DICTIONARY_BYTES: usize = 64 << 20;

@@ -25,6 +25,8 @@ use crate::split::{Encoding, shorten};
 
 /// Longer strings are shortened in Parquet's statistics.
 const BOUND_BYTES: usize = 64;
+/// More than a page's header takes.
+const HEADER_BYTES: usize = 48;
 
 impl Task<'_> {
     pub(super) fn chunk<V: Value>(&self, pages: Pages<V>) -> Result<Chunk> {
@@ -57,7 +59,11 @@ impl Task<'_> {
             value.stored(kind).len() <= BOUND_BYTES
         }));
 
-        let mut sink = TrackedWrite::new(Vec::new());
+        let stored = dictionary
+            .iter()
+            .chain(&data)
+            .map(|page| page.bytes.len() + HEADER_BYTES);
+        let mut sink = TrackedWrite::new(Vec::with_capacity(stored.sum()));
         let mut writer = SerializedPageWriter::new(&mut sink);
         let (mut offsets, mut raw_bytes, mut data_offset) = (OffsetIndexBuilder::new(), 0, 0);
         let mut counts = vec![PageEncodingStats {

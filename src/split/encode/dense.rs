@@ -12,6 +12,8 @@ use crate::series::column::{Column, Words};
 use crate::sort::{Sorted, SourceColumn};
 
 const GATHER_ROWS: usize = 1 << 15;
+/// Shorter runs do not repay ordering them, and the lines of longer ones overflow the cache.
+const STRETCH_ROWS: Range<usize> = 16..1024;
 
 /// The values that are not null, and which rows have one.
 pub struct Dense<V> {
@@ -20,12 +22,31 @@ pub struct Dense<V> {
 }
 
 impl Dense<u64> {
-    pub fn of_words(words: &Words<'_>, rows: &[u32]) -> Self {
-        let mut values = vec![0; rows.len()];
-        (values
-            .par_chunks_mut(GATHER_ROWS)
-            .zip(rows.par_chunks(GATHER_ROWS)))
-        .for_each(|(values, rows)| words.gather(rows, values, |bits, _| bits));
+    /// Series that arrived side by side share their cache lines. So stretches of a series are
+    /// fetched in the order of the input, and most find their lines loaded by the one before.
+    pub fn of_words(words: &Words<'_>, rows: &Sorted) -> Self {
+        let (mut values, mut order) = (vec![0; rows.num_rows()], rows.order());
+        let (mut rest, mut stretches) = (&mut values[..], Vec::new());
+        let has_long_runs = rows.runs().len() * STRETCH_ROWS.start <= order.len();
+        let lengths: Vec<usize> = match has_long_runs {
+            true => rows.run_lengths().map(|run| run.1 as usize).collect(),
+            false => vec![order.len()],
+        };
+        for length in lengths {
+            let (values, rows) = (rest.split_off_mut(..length), order.split_off(..length));
+            let (values, rows) = (values.unwrap_or_default(), rows.unwrap_or_default());
+            stretches.extend(
+                values
+                    .chunks_mut(STRETCH_ROWS.end)
+                    .zip(rows.chunks(STRETCH_ROWS.end)),
+            );
+        }
+        if has_long_runs {
+            stretches.sort_by_cached_key(|(_, rows)| rows[0]);
+        }
+        let at_once = (GATHER_ROWS * stretches.len()).div_ceil(rows.num_rows().max(1));
+        (stretches.into_par_iter().with_min_len(at_once.max(1)))
+            .for_each(|(values, rows)| words.gather(rows, values, |bits, _| bits));
         Self {
             values,
             valid: None,

@@ -105,7 +105,7 @@ impl Task<'_> {
                             .words()
                             .filter(|_| column.per_series.is_none())
                         {
-                            Some(words) => Dense::of_words(&words, rows.order()),
+                            Some(words) => Dense::of_words(&words, rows),
                             None => Dense::gather(rows, column, |bytes| number.bits(bytes)),
                         },
                     )?,

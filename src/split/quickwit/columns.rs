@@ -9,7 +9,7 @@ use crate::schema::names;
 use crate::series::NULL;
 use crate::series::column::Number;
 use crate::sort::{Sorted, SourceColumn};
-use crate::split::writer::FileColumn;
+use crate::split::groups::FileColumn;
 use crate::{Error, Result};
 
 /// The sort columns, `sorted_series`, then the rest by the bytes of their names.

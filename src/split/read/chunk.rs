@@ -80,8 +80,7 @@ impl Chunk {
             ..State::default()
         };
         let mut mended = metadata.clone().into_builder();
-        let inflates = matches!(metadata.compression(), Compression::ZSTD(_))
-            && file.split().is_some_and(|split| split.format_version > 0);
+        let inflates = matches!(metadata.compression(), Compression::ZSTD(_));
         if inflates {
             mended = mended.set_compression(Compression::UNCOMPRESSED);
         }
@@ -146,7 +145,7 @@ impl Chunk {
         Ok(match self.inflates {
             true => Box::new(Inflating {
                 stored: reader,
-                most_bytes: self.metadata.uncompressed_size().max(0) as u64,
+                total_bytes: self.metadata.uncompressed_size().max(0) as u64,
             }),
             false => Box::new(reader),
         })

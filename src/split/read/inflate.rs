@@ -1,42 +1,71 @@
-//! Decompresses a split's zstd pages with one context per thread.
+//! Decompresses zstd pages with one context per thread.
 //!
 //! The `parquet` crate makes two contexts for each column chunk, and each asks the CPU for its
 //! features. On a virtual machine that takes longer than a page of tags.
 
 use std::cell::RefCell;
+use std::io::Cursor;
 
+use bytes::Bytes;
 use parquet::column::page::{Page, PageMetadata, PageReader};
 use parquet::errors::{ParquetError, Result};
 use zstd::zstd_safe::{self, DCtx};
+
+/// A page's header has 31 bits for its size.
+const MAX_PAGE_BYTES: u64 = i32::MAX as u64;
 
 thread_local! {
     static CONTEXT: RefCell<DCtx<'static>> = RefCell::new(DCtx::create());
 }
 
-/// A split's pages are of version 1, and each is one frame that states its size.
 pub(super) struct Inflating<R> {
     /// Gives pages as they are stored.
     pub stored: R,
     /// The size that the footer gives for all of them together.
-    pub most_bytes: u64,
+    pub total_bytes: u64,
+}
+
+impl<R> Inflating<R> {
+    /// The first `plain` bytes are not compressed.
+    fn inflate(&self, page: &mut Bytes, plain: usize) -> Result<()> {
+        let damaged = |cause: &str| ParquetError::General(format!("a page is damaged: {cause}"));
+        let parts = page.split_at_checked(plain);
+        let (levels, frames) = parts.ok_or_else(|| damaged("its levels are too long"))?;
+        let is_one_frame = zstd_safe::find_frame_compressed_size(frames) == Ok(frames.len());
+        let stated = zstd_safe::get_frame_content_size(frames).ok().flatten();
+        let room = stated.filter(|_| is_one_frame).unwrap_or(self.total_bytes);
+        let mut bytes = Vec::with_capacity(plain + room.min(MAX_PAGE_BYTES) as usize);
+        bytes.extend_from_slice(levels);
+        let mut end = Cursor::new(&mut bytes);
+        end.set_position(plain as u64);
+        (CONTEXT.with_borrow_mut(|context| context.decompress(&mut end, frames)))
+            .map_err(|code| damaged(zstd_safe::get_error_name(code)))?;
+        bytes.shrink_to_fit();
+        *page = bytes.into();
+        Ok(())
+    }
 }
 
 impl<R: PageReader> PageReader for Inflating<R> {
     fn get_next_page(&mut self) -> Result<Option<Page>> {
-        let damaged = |cause: &str| ParquetError::General(format!("a page is damaged: {cause}"));
         let mut page = self.stored.get_next_page()?;
         match &mut page {
             Some(Page::DataPage { buf, .. } | Page::DictionaryPage { buf, .. }) => {
-                let size = zstd_safe::get_frame_content_size(buf).ok().flatten();
-                let size = size.filter(|&size| size <= self.most_bytes.min(i32::MAX as u64));
-                let size = size.ok_or_else(|| damaged("it states no possible size"))?;
-                let mut bytes = Vec::with_capacity(size as usize);
-                (CONTEXT.with_borrow_mut(|context| context.decompress(&mut bytes, buf)))
-                    .map_err(|code| damaged(zstd_safe::get_error_name(code)))?;
-                *buf = bytes.into();
+                self.inflate(buf, 0)?;
             }
-            Some(Page::DataPageV2 { .. }) => return Err(damaged("it claims to be of version 2")),
-            None => {}
+            Some(Page::DataPageV2 {
+                buf,
+                def_levels_byte_len,
+                rep_levels_byte_len,
+                is_compressed: true,
+                ..
+            }) => {
+                self.inflate(
+                    buf,
+                    *def_levels_byte_len as usize + *rep_levels_byte_len as usize,
+                )?;
+            }
+            _ => {}
         }
         Ok(page)
     }

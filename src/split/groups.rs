@@ -1,0 +1,120 @@
+//! Encodes row groups in parallel, and hands them on in order.
+//!
+//! Columns wait in one queue, and each thread works on one at a time. So no thread waits for the
+//! end of a row group, and only a few columns are ever gathered at once.
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+use std::ops::Range;
+
+use arrow::datatypes::{FieldRef, Schema};
+use parking_lot::Mutex;
+use parquet::schema::types::SchemaDescriptor;
+use rayon::prelude::*;
+
+use super::encode::{Chunk, Task};
+use super::{WriteOptions, footer, quickwit};
+use crate::sort::Sorted;
+use crate::{Job, Result};
+
+/// A column of the file: how it is declared, and its position among the sorted columns, unless the
+/// layout adds it.
+pub(super) type FileColumn = (FieldRef, Option<usize>);
+
+/// What is the same for every row group of a file.
+pub(super) struct Plan {
+    pub schema: Schema,
+    pub parquet: SchemaDescriptor,
+    pub columns: Vec<FileColumn>,
+    pub options: WriteOptions,
+    pub page_rows: usize,
+}
+
+impl Plan {
+    /// Gives `append` the chunks of each group of `group_rows` rows. Call it inside
+    /// [`Job::parallel`].
+    pub fn encode(
+        &self,
+        rows: &Sorted,
+        group_rows: usize,
+        append: impl FnMut(Vec<Chunk>) -> Result<()> + Send,
+        job: &Job,
+    ) -> Result<()> {
+        let (total, columns) = (rows.num_rows(), self.heaviest_first(rows));
+        let leaves = footer::leaves(&self.parquet);
+        let groups = (0..total).step_by(group_rows);
+        let groups =
+            groups.map(|start| rows.slice(start..total.min(start.saturating_add(group_rows))));
+        let tasks = groups.enumerate().flat_map(|(group, rows)| {
+            (columns.iter()).map(move |&column| (group, column, rows.clone()))
+        });
+        let queue = Mutex::new(Some(tasks));
+        // Holding this while a group is written keeps encoding from running far ahead of the sink.
+        let finished = Mutex::new((BTreeMap::<usize, BTreeMap<_, _>>::new(), 0, append));
+        let work = || loop {
+            let Some((group, column, rows)) = queue.lock().as_mut().and_then(Iterator::next) else {
+                return Ok(());
+            };
+            let chunks = self.encode_column(&rows, column, leaves[column].clone(), job)?;
+            let (waiting, written, append) = &mut *finished.lock();
+            waiting.entry(group).or_default().insert(column, chunks);
+            while let Some(first) = waiting.first_entry()
+                && *first.key() == *written
+                && first.get().len() == columns.len()
+            {
+                append(first.remove().into_values().flatten().collect())?;
+                *written += 1;
+            }
+        };
+        let workers = (0..rayon::current_num_threads())
+            .into_par_iter()
+            .with_max_len(1);
+        workers.try_for_each(|_| work().inspect_err(|_| *queue.lock() = None))
+    }
+
+    /// So that no thread is left alone with a heavy column at the end.
+    fn heaviest_first(&self, rows: &Sorted) -> Vec<usize> {
+        let mut numbers: Vec<usize> = (0..self.columns.len()).collect();
+        numbers.sort_by_cached_key(|&number| {
+            let column = self.columns[number]
+                .1
+                .map(|position| &rows.columns()[position]);
+            let column = column.filter(|column| column.per_series.is_none());
+            let chunk = column.and_then(|column| column.chunks.first());
+            Reverse(chunk.map_or(0, |chunk| chunk.get_buffer_memory_size()))
+        });
+        numbers
+    }
+
+    fn encode_column(
+        &self,
+        rows: &Sorted,
+        number: usize,
+        leaves: Range<usize>,
+        job: &Job,
+    ) -> Result<Vec<Chunk>> {
+        let (field, position) = &self.columns[number];
+        let keys = &rows.slots()[..rows.spec().schema.sort_columns().len()];
+        let added;
+        let column = match position {
+            Some(position) => &rows.columns()[*position],
+            None => {
+                added = quickwit::sorted_series(rows)?;
+                &added
+            }
+        };
+        let task = Task {
+            rows,
+            column,
+            position: *position,
+            field,
+            leaves: &self.parquet.columns()[leaves],
+            is_key: position.is_some() && keys.contains(position),
+            page_rows: self.page_rows,
+            options: &self.options,
+            job,
+        };
+        let named = |error: crate::Error| error.context(format!("column \"{}\"", field.name()));
+        task.run().map_err(named)
+    }
+}
