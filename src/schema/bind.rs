@@ -69,7 +69,8 @@ impl SortSpec {
             slots.push(match found {
                 Some(index) if !types::is_sortable(table.field(index).data_type()) => {
                     return Err(Error::Schema(format!(
-                        "column \"{}\" has type {}, whose values have no order; leave it out of the sort schema",
+                        "column \"{}\" has type {}, whose values have no order; leave it out of \
+                         the sort schema",
                         column.name,
                         table.field(index).data_type()
                     )));
@@ -94,12 +95,18 @@ impl SortSpec {
             .filter(|(_, slot)| **slot == Slot::Missing)
             .filter_map(|(column, _)| {
                 if column.name.contains(',') {
-    return Some(format!("the table has no column \"{}\"; separate a schema's columns with '|'", column.name));
-}
-let time = time_column.filter(|_| names::is_time(&column.name)).map(|index| table.field(index).name().as_str());
-let likely = time.or_else(|| likely_name(&column.name, unused.clone()))?;
+                    return Some(format!(
+                        "the table has no column \"{}\"; separate a schema's columns with '|'",
+                        column.name
+                    ));
+                }
+                let time = time_column
+                    .filter(|_| names::is_time(&column.name))
+                    .map(|index| table.field(index).name().as_str());
+                let likely = time.or_else(|| likely_name(&column.name, unused.clone()))?;
                 Some(format!(
-                    "the table has no column \"{}\", so it counts as all null; did you mean \"{likely}\"?",
+                    "the table has no column \"{}\", so it counts as all null; did you mean \
+                     \"{likely}\"?",
                     column.name
                 ))
             })

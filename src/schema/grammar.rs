@@ -22,7 +22,8 @@ fn refuse(text: &str, at: usize, problem: impl AsRef<str>) -> Error {
 pub(super) fn parse(text: &str) -> Result<SortSchema> {
     if text.len() > MAX_BYTES {
         return Err(Error::Schema(format!(
-            "the sort schema has {} bytes, and the limit is {MAX_BYTES} (4 KiB); name fewer columns",
+            "the sort schema has {} bytes, and the limit is {MAX_BYTES} (4 KiB); name fewer \
+             columns",
             text.len()
         )));
     }

@@ -85,7 +85,8 @@ impl SortSchema {
             Ok(schema)
         } else {
             Err(Error::Schema(format!(
-                "a column name in \"{schema}\" holds one of | & = or ends in a space or a direction; rename the column"
+                "a column name in \"{schema}\" holds one of | & = or ends in a space or a \
+                 direction; rename the column"
             )))
         }
     }

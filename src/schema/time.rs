@@ -148,7 +148,8 @@ pub fn unit_of(
 /// The error for integer times that [`unit_of`] cannot place.
 pub fn unknown_unit(column: &str, min: i64, max: i64) -> Error {
     Error::Data(format!(
-        "column \"{column}\" holds integers from {min} to {max}, whose unit is not clear; give time_unit=\"s\", \"ms\", \"us\" or \"ns\""
+        "column \"{column}\" holds integers from {min} to {max}, whose unit is not clear; give \
+         time_unit=\"s\", \"ms\", \"us\" or \"ns\""
     ))
 }
 

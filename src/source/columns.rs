@@ -110,9 +110,14 @@ impl Plan {
     /// Headers also take the spelling of the `existing` columns.
     pub fn new(options: &ReadOptions, existing: &[String]) -> Result<Self> {
         let zone = options.time_zone.as_deref().map(|name| {
-            jiff::fmt::temporal::DateTimeParser::new().parse_time_zone(name).map_err(|_| {
-                Error::Argument(format!("time_zone={name:?} is unknown; give a name such as \"Europe/Paris\" or an offset such as \"+01:00\""))
-            })
+            jiff::fmt::temporal::DateTimeParser::new()
+                .parse_time_zone(name)
+                .map_err(|_| {
+                    Error::Argument(format!(
+                        "time_zone={name:?} is unknown; give a name such as \"Europe/Paris\" or \
+                         an offset such as \"+01:00\""
+                    ))
+                })
         });
         let zone: Option<TimeZone> = zone.transpose()?;
         if let Some(mark) = options.decimal.filter(|mark| !matches!(mark, '.' | ',')) {

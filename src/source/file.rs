@@ -54,10 +54,20 @@ impl Reading {
         let plan = Plan::new(options, taken)?;
         given_delimiter(options)?;
         let encoding = options.encoding.as_deref().map(|label| {
-            let spellings = [label.to_owned(), label.replace(['-', '_'], ""), label.replace('_', "-").replace("-sig", "")];
-            spellings.iter().find_map(|label| Encoding::for_label_no_replacement(label.as_bytes())).ok_or_else(|| {
-                Error::Argument(format!("encoding={label:?} is unknown; give a name such as \"windows-1252\" or \"utf-16le\""))
-            })
+            let spellings = [
+                label.to_owned(),
+                label.replace(['-', '_'], ""),
+                label.replace('_', "-").replace("-sig", ""),
+            ];
+            spellings
+                .iter()
+                .find_map(|label| Encoding::for_label_no_replacement(label.as_bytes()))
+                .ok_or_else(|| {
+                    Error::Argument(format!(
+                        "encoding={label:?} is unknown; give a name such as \"windows-1252\" or \
+                         \"utf-16le\""
+                    ))
+                })
         });
         let default_nanos = options.default_time.as_deref().map(|text| {
             plan.notation
@@ -95,7 +105,7 @@ impl Reading {
 
 enum Body {
     Columnar(Columnar),
-    /// Text whose parser has applied the options, with the columns to unpivot if a header gives them.
+    /// Text whose parser has applied the options, with the columns to unpivot if it has a header.
     Table(TextReader, Option<Vec<String>>),
     /// Text whose format names the columns.
     Telemetry(TextReader),
@@ -129,7 +139,8 @@ fn in_file<T>(path: &str, step: impl FnOnce() -> Result<T>) -> Result<T> {
 fn in_footer(error: Error) -> Error {
     match error {
         Error::Corrupt(message) => Error::Corrupt(format!(
-            "{message}. Its footer is missing or breaks the format's definition; if another reader opens the file, write it again with that one"
+            "{message}. Its footer is missing or breaks the format's definition; if another \
+             reader opens the file, write it again with that one"
         )),
         other => other,
     }

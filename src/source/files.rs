@@ -134,7 +134,8 @@ impl Search<'_> {
             && index.join(INDEX_MARK).exists(self.job)?
         {
             return Err(Error::Argument(format!(
-                "{index} is an index; read it with Index.scan(), or export() its splits to a folder"
+                "{index} is an index; read it with Index.scan(), or export() its splits to a \
+                 folder"
             )));
         }
         match NOT_DATA.iter().find(|ending| name.ends_with(*ending)) {
@@ -242,7 +243,8 @@ impl Search<'_> {
                     "standard input is not a source; save it as a file first".to_owned()
                 }
                 Some(true) => format!(
-                    "the folder {location} holds no data file; hidden files and the destination's own are left out"
+                    "the folder {location} holds no data file; hidden files and the destination's \
+                     own are left out"
                 ),
                 _ if text.contains(WILDCARDS) => format!("no data file matches {location}"),
                 Some(false) => format!("there is no file or folder {location}"),

@@ -55,7 +55,8 @@ impl Rejects {
         if !self.saves {
             return Ok(());
         }
-        let mut entry = json!({"file": self.source, "line": line, "cause": cause, "record": String::from_utf8_lossy(record)});
+        let text = String::from_utf8_lossy(record);
+        let mut entry = json!({"file": self.source, "line": line, "cause": cause, "record": text});
         if str::from_utf8(record).is_err() {
             entry["record_base64"] = BASE64_STANDARD.encode(record).into();
         }

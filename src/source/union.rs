@@ -66,7 +66,8 @@ impl<'a> Union<'a> {
             let (old_type, new_type) = (field.data_type(), new.data_type());
             let data_type = joined(old_type, new_type).ok_or_else(|| {
                 Error::Source(format!(
-                    "column {} is {} in {first} but {} in {path}; give it one type with types= (--type)",
+                    "column {} is {} in {first} but {} in {path}; give it one type with types= \
+                     (--type)",
                     shown(new.name()),
                     value_type(old_type),
                     value_type(new_type)

@@ -95,8 +95,8 @@ struct Finished {
     sources: Vec<(Unit, SourceReport)>,
 }
 
-/// A task that waits or is under way. One that runs `alone` is published by itself, to find whose rows
-/// the index refuses.
+/// A task that waits or is under way. One that runs `alone` is published by itself, to find
+/// whose rows the index refuses.
 struct Running {
     units: Vec<Unit>,
     alone: bool,
@@ -463,7 +463,8 @@ impl Driver<'_> {
                 Err(Error::AlreadyExists(_)) => {
                     for unit in self.not_stored_meanwhile(index, vec![sources.remove(0).0])? {
                         let message = format!(
-                            "another run has just loaded {} with other content, and loading it again could double rows",
+                            "another run has just loaded {} with other content, and loading it \
+                             again could double rows",
                             unit.name()
                         );
                         self.report.sources.push(SourceReport::new(

@@ -173,7 +173,9 @@ impl<'a> Ledger<'a> {
                 .is_none_or(|stored| stored.rows > 0)
         {
             let message = format!(
-                "{} changed after it was loaded, and loading it again could double rows; put the new rows in a file of their own or, if all its rows are new, give changed=\"load\" (--changed load)",
+                "{} changed after it was loaded, and loading it again could double rows; put the \
+                 new rows in a file of their own or, if all its rows are new, give \
+                 changed=\"load\" (--changed load)",
                 file.path
             );
             return verdict(Status::Changed, Some(message));

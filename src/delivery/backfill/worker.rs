@@ -16,7 +16,7 @@ use crate::source::{FileReader, Reading, SourceFile};
 use crate::storage::{Location, StorageOptions};
 use crate::{Error, Job, MemoryCount, Result};
 
-/// A digest is the BLAKE3 hash of the hashes of pieces of this size, so that threads can share a file.
+/// A digest is the BLAKE3 hash of the hashes of pieces of this size, so threads can share a file.
 const DIGEST_PIECE_BYTES: u64 = 1 << 20;
 /// A file up to this size cannot keep the threads busy alone, so several are read at once.
 const SMALL_FILE_BYTES: u64 = 4 << 20;

@@ -11,7 +11,11 @@ pub fn exact_float(integer: i128) -> Result<f64, Fault> {
     if float as i128 == integer {
         return Ok(float);
     }
-    Err(format!("a float64 value cannot hold the integer {integer} exactly; to round it, give the column the type float64 in types=").into())
+    Err(format!(
+        "a float64 value cannot hold the integer {integer} exactly; to round it, give the column \
+         the type float64 in types="
+    )
+    .into())
 }
 
 /// How a file writes numbers.
@@ -71,7 +75,8 @@ impl Numbers {
             Some(mark) => mark,
             None if text.contains(',') || (self.wary && text.contains('.')) => {
                 return Err(Fault::fatal(format!(
-                    "{} may have a decimal mark or grouped thousands; give decimal=\",\" or decimal=\".\" (--decimal)",
+                    "{} may have a decimal mark or grouped thousands; give decimal=\",\" or \
+                     decimal=\".\" (--decimal)",
                     shown(text)
                 )));
             }

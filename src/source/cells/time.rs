@@ -134,7 +134,7 @@ impl<'a> Parts<'a> {
                 _ if date.len() == 2 && word.len() == 4 && word.parse::<u16>().is_ok() => {
                     date.push(word)
                 }
-                // A name such as CST means several zones, so it only counts as a remark on an offset.
+                // A name such as CST means several zones, so it is only a remark on an offset.
                 _ => drop(offset?),
             }
         }
@@ -281,13 +281,17 @@ impl Times {
             && text.is_ascii()
             && (text.starts_with("19") || text.starts_with("20"));
         let compact = is_compact.then(|| format!("{}T{:0<6}", &text[..8], &text[8..]));
-        compact.and_then(|text| self.written(&text).ok()).ok_or_else(|| {
-            format!(
-                "{} is no time from 2001 to 2200 in any unit; give time_unit= (--time-unit) as s, ms, us or ns, name another time_column=, or save spreadsheet dates as text",
-                shown(text)
-            )
-            .into()
-        })
+        compact
+            .and_then(|text| self.written(&text).ok())
+            .ok_or_else(|| {
+                format!(
+                    "{} is no time from 2001 to 2200 in any unit; give time_unit= (--time-unit) \
+                     as s, ms, us or ns, name another time_column=, or save spreadsheet dates as \
+                     text",
+                    shown(text)
+                )
+                .into()
+            })
     }
 
     fn written(&self, text: &str) -> Result<i128, Fault> {
@@ -299,10 +303,21 @@ impl Times {
             _ => self.spelled(text)?,
         };
         let instant = match (offset, &self.zone) {
-            (None, Some(zone)) => zone.to_ambiguous_timestamp(local).unambiguous().map_err(|_| {
-                format!("a change of clocks in the time_zone skips or repeats {}; add its offset, such as +01:00", shown(text))
-            })?,
-            _ => offset.unwrap_or(Offset::UTC).to_timestamp(local).map_err(|error| error.to_string())?,
+            (None, Some(zone)) => {
+                zone.to_ambiguous_timestamp(local)
+                    .unambiguous()
+                    .map_err(|_| {
+                        format!(
+                            "a change of clocks in the time_zone skips or repeats {}; add its \
+                             offset, such as +01:00",
+                            shown(text)
+                        )
+                    })?
+            }
+            _ => offset
+                .unwrap_or(Offset::UTC)
+                .to_timestamp(local)
+                .map_err(|error| error.to_string())?,
         };
         Ok(instant.as_nanosecond())
     }
@@ -329,7 +344,8 @@ impl Times {
             }
             None => {
                 return Err(Fault::fatal(format!(
-                    "the day and month of {} are ambiguous; give date_order= (--date-order) as dmy, mdy or ymd",
+                    "the day and month of {} are ambiguous; give date_order= (--date-order) as \
+                     dmy, mdy or ymd",
                     shown(text)
                 )));
             }

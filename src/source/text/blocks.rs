@@ -16,7 +16,8 @@ pub const MAX_RECORD_BYTES: usize = 64 << 20;
 
 pub fn too_long(line: u64) -> Error {
     Error::Limit(format!(
-        "line {line}: the record that starts here is over the limit of {} MiB; close its quote or bracket, or write one record per line",
+        "line {line}: the record that starts here is over the limit of {} MiB; close its quote or \
+         bracket, or write one record per line",
         MAX_RECORD_BYTES >> 20
     ))
 }

@@ -122,7 +122,8 @@ pub fn given_delimiter(options: &ReadOptions) -> Result<Option<u8>> {
     let check = |delimiter: char| match u8::try_from(delimiter) {
         Ok(byte) if byte.is_ascii() && !b"\"\r\n".contains(&byte) => Ok(byte),
         _ => Err(Error::Argument(format!(
-            "delimiter={delimiter:?} cannot separate cells; give one ASCII character, such as \";\""
+            "delimiter={delimiter:?} cannot separate cells; give one ASCII character, such as \
+             \";\""
         ))),
     };
     options.delimiter.map(check).transpose()
@@ -185,7 +186,8 @@ pub fn find(head: &Block, options: &ReadOptions, plan: &Plan) -> Result<Header> 
     if !fixed && header.looks_like_data() {
         return Err(at_line(
             head.line + count_lines(&text.as_bytes()[..header.start]),
-            "this looks like data, and no header stands above it; give column_names= (--column-names), header_line= or format=",
+            "this looks like data, and no header stands above it; give column_names= \
+             (--column-names), header_line= or format=",
         ));
     }
     let padded = header

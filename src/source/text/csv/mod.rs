@@ -71,7 +71,7 @@ impl Csv {
                 && texts(&sample, *column).take(5).all(Times::is_date)
         };
         let dated: Vec<_> = (0..names.len()).filter(is_dates).collect();
-        // A data frame saves its index, of times or of row numbers, as a first column without a name.
+        // A data frame saves its index, of times or of row numbers, as an unnamed first column.
         let has_index =
             names.first().is_some_and(String::is_empty) && texts(&sample, 0).next().is_some();
         let is_numbered = has_index
@@ -79,7 +79,10 @@ impl Csv {
         if has_index && dated == [0] && !names.iter().any(|name| fold(name) == names::TIMESTAMP) {
             names::TIMESTAMP.clone_into(&mut names[0]);
         } else if is_numbered {
-            job.warn("a first column of row numbers without a name was left out; name it in the header to keep it");
+            job.warn(
+                "a first column of row numbers without a name was left out; name it in the header \
+                 to keep it",
+            );
         }
         let raw: Vec<_> = names.iter().map(String::as_str).collect();
         plan.choose_time(
@@ -152,7 +155,8 @@ impl Csv {
             && options.delimiter.is_none()
         {
             return Err(Error::Source(format!(
-                "its format is unknown: as CSV it has the one column {}; give format= (--format) or delimiter= (--delimiter)",
+                "its format is unknown: as CSV it has the one column {}; give format= (--format) \
+                 or delimiter= (--delimiter)",
                 shown(only)
             )));
         }
@@ -179,15 +183,21 @@ impl Csv {
     fn read(&self, cells: &[Cell], row: usize, builders: &mut [Builder]) -> Result<(), Fault> {
         if cells.len() < builders.len() {
             return Err(format!(
-        "it has {} cells where the header names {}, and starts with {}; complete or remove the line, or give on_error=\"skip\"",
-        cells.len(), builders.len(), shown(cells[0].trimmed())).into());
+                "it has {} cells where the header names {}, and starts with {}; complete or \
+                 remove the line, or give on_error=\"skip\"",
+                cells.len(),
+                builders.len(),
+                shown(cells[0].trimmed())
+            )
+            .into());
         }
         if cells[builders.len()..]
             .iter()
             .any(|cell| !cell.trimmed().is_empty())
         {
             return Err(format!(
-                "it has {} cells where the header names {}; put quotes around cells that hold {:?}, and give every column a name",
+                "it has {} cells where the header names {}; put quotes around cells that hold \
+                 {:?}, and give every column a name",
                 cells.len(),
                 builders.len(),
                 char::from(self.delimiter)
@@ -313,8 +323,12 @@ impl Parser for Csv {
                     break;
                 }
                 Err(Broken::Unclosed) => "a quote is never closed".into(),
-                Err(Broken::AfterQuote) => "text follows a closing quote; close each quote, and write a quote inside quotes twice".into(),
-                Err(Broken::TooWide) => format!("it has more cells than the limit of {MAX_COLUMNS}").into(),
+                Err(Broken::AfterQuote) => "text follows a closing quote; close each quote, and \
+                                            write a quote inside quotes twice"
+                    .into(),
+                Err(Broken::TooWide) => {
+                    format!("it has more cells than the limit of {MAX_COLUMNS}").into()
+                }
             };
             for builder in &mut builders {
                 match builder {

@@ -121,8 +121,9 @@ impl Exposition {
                     .is_ok_and(|time| time < LIKE_SECONDS.end as f64) =>
             {
                 Err(Fault::fatal(format!(
-                    "the time {word} looks like the seconds of OpenMetrics, but no \"# EOF\" ends the file, so it may be cut short; \
-                 add that line, or give time_unit= (--time-unit) as s or ms"
+                    "the time {word} looks like the seconds of OpenMetrics, but no \"# EOF\" ends \
+                     the file, so it may be cut short; add that line, or give time_unit= \
+                     (--time-unit) as s or ms"
                 )))
             }
             _ => Err(format!("{} is not a time in whole milliseconds", shown(word)).into()),
@@ -133,10 +134,17 @@ impl Exposition {
 #[inline]
 fn nanos(word: &str, unit: TimeUnit) -> Result<i64, Fault> {
     let nanos = epoch_nanos(word, unit).filter(|_| !word.contains(','));
-    nanos.ok_or_else(|| format!("{} is not a time", shown(word)))?.try_into().map_err(|_| {
-        let (word, unit) = (shown(word), unit.name());
-        format!("the time {word} lies outside the years 1678 to 2261 in the unit {unit}; if it has another, give time_unit= (--time-unit)").into()
-    })
+    nanos
+        .ok_or_else(|| format!("{} is not a time", shown(word)))?
+        .try_into()
+        .map_err(|_| {
+            let (word, unit) = (shown(word), unit.name());
+            format!(
+                "the time {word} lies outside the years 1678 to 2261 in the unit {unit}; if it \
+                 has another, give time_unit= (--time-unit)"
+            )
+            .into()
+        })
 }
 
 #[inline]
@@ -352,7 +360,9 @@ impl Parser for Exposition {
     fn finish(&self) -> Result<()> {
         if self.format == Format::OpenMetrics && !self.ends_in_eof {
             return Err(Error::Source(
-                "no \"# EOF\" ends this OpenMetrics file, so it may be cut short; add that line, or give format=\"prometheus\" and a time_unit=".to_owned(),
+                "no \"# EOF\" ends this OpenMetrics file, so it may be cut short; add that line, \
+                 or give format=\"prometheus\" and a time_unit="
+                    .to_owned(),
             ));
         }
         Ok(())

@@ -17,7 +17,7 @@ use crate::source::cells::{Fault, Kind};
 use crate::source::tags::Tag;
 
 const SERVICE_NAME: &str = "service.name";
-/// Columns of the presets, and the resource attribute that fills each unless an attribute has its name.
+/// Columns of the presets, and the resource attribute that fills each unless one has its name.
 const CONVENTIONS: [(&str, &str); 4] = [
     ("host", "host.name"),
     ("env", "deployment.environment"),
@@ -159,7 +159,11 @@ impl Records {
             (Signal::Traces, &request.resource_spans),
         ];
         if parts.iter().all(|(_, resources)| resources.is_none()) && text.contains(':') {
-            return Err("this object has no resourceMetrics, resourceLogs or resourceSpans, so it is not OTLP that can be stored".into());
+            return Err(
+                "this object has no resourceMetrics, resourceLogs or resourceSpans, so it is not \
+                 OTLP that can be stored"
+                    .into(),
+            );
         }
         for (signal, resources) in parts {
             self.signal = signal;
