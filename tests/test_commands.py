@@ -6,11 +6,13 @@ import json
 import os
 import subprocess
 import sys
+import time
 
 import pyarrow as pa
 import pytest
 
 import sortsplit as ss
+from sortsplit._feedback import ProgressBar
 from sortsplit.cli.rows import fitted
 
 FORMULAS = ["=1+1", "+Inf", "-2+3", "@SUM(A1)", "\t=A1", "- item"]
@@ -62,6 +64,7 @@ def test_a_wide_table_keeps_what_matters_and_what_fits():
     assert list(fitted(table, 80)) == list(table)
     assert list(fitted(table, 30)) == ["host", "env", "value"]
     assert list(fitted(table, 12)) == ["host", "value"]
+    assert list(fitted({"host": ["a"], "message": ["x" * 500]}, 80)) == ["host", "message"]
 
 
 def test_printing_rows_does_not_load_pandas(query):
@@ -101,3 +104,15 @@ def test_a_backfill_warns_once_and_checks_its_flags_before_it_creates_an_index(c
     assert cli(*words, "--memory-limit", "1kB").exit_code == 2
     assert not (tmp_path / "index").exists()
     assert cli(*words).stderr.count("Warning") == 1
+
+
+def test_a_long_step_that_reports_nothing_still_gets_a_bar(capsys, monkeypatch):
+    monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
+    bar = ProgressBar()
+    bar.show("writing", "splits", 0, 1)
+    time.sleep(0.6)
+    bar.tick()
+    bar.close()
+    assert "writing" in capsys.readouterr().err
+    bar.tick()
+    assert capsys.readouterr().err == ""

@@ -70,6 +70,8 @@ fn poll(py: Python<'_>, bar: &OnceLock<Py<PyAny>>, progress: Option<Progress>) -
             }
         };
         bar.call_method1(py, "show", (stage, unit, done, total))?;
+    } else if let Some(bar) = bar.get() {
+        bar.call_method0(py, "tick")?;
     }
     Ok(())
 }

@@ -21,6 +21,8 @@ from sortsplit.errors import AlreadyExistsError, ArgumentError, StorageError
 FORMATS = ("table", "csv", "jsonl", "parquet", "arrow")
 TABLE_ROWS = 40
 _ALWAYS_SHOWN = ("metric_name", "timestamp", "timestamp_secs", "value", "message")
+_WRAPPED_WIDTH = 40
+"""A longer text, such as a log's message, wraps rather than crowd out the other columns."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -111,7 +113,7 @@ def fitted(columns: dict[str, list[Any]], width: int) -> dict[str, list[Any]]:
     if sum(widths.values()) <= room:
         return columns
     kept = {name for name in columns if name in _ALWAYS_SHOWN} or {next(iter(columns))}
-    room -= sum(widths[name] for name in kept)
+    room -= sum(min(widths[name], _WRAPPED_WIDTH) for name in kept)
     for name, cells in columns.items():
         if name not in kept and any(cells) and widths[name] <= room:
             kept.add(name)
