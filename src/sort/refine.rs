@@ -7,7 +7,7 @@ use crate::{Job, Result};
 
 /// Ranges longer than this are shared between threads.
 const PARALLEL_ITEMS: usize = 16_384;
-/// One comparison sort takes well under a second up to this length; see [`sort_pairs`].
+/// One comparison sort takes well under a second up to this length; see [`sort_in_parts`].
 const UNINTERRUPTED_ITEMS: usize = 1 << 22;
 
 /// What orders items. Nulls come last in both directions.
@@ -232,20 +232,28 @@ fn prefix(value: &[u8]) -> u64 {
     }
 }
 
-/// Very long inputs are first cut at their median, so that Ctrl-C is seen between the parts.
 fn sort_pairs(pairs: &mut [Pair], job: &Job) -> Result<()> {
+    sort_in_parts(pairs, rayon::current_num_threads(), job)
+}
+
+/// Long inputs are cut at their median: for the `threads`, and so that Ctrl-C is seen between the
+/// parts. The standard library's sort is twice as fast as rayon's.
+fn sort_in_parts(pairs: &mut [Pair], threads: usize, job: &Job) -> Result<()> {
     let wide = |pair: &Pair| u128::from(pair.0) << 32 | u128::from(pair.1);
-    if pairs.len() <= PARALLEL_ITEMS {
+    let most = if threads > 1 {
+        PARALLEL_ITEMS
+    } else {
+        UNINTERRUPTED_ITEMS
+    };
+    if pairs.len() <= most {
         pairs.sort_unstable_by_key(wide);
-    } else if pairs.len() <= UNINTERRUPTED_ITEMS {
-        job.check()?;
-        pairs.par_sort_unstable_by_key(wide);
     } else if pairs.is_sorted_by(|a, b| a.0 > b.0) {
         pairs.reverse();
     } else if !pairs.is_sorted() {
         job.check()?;
         let (low, _, high) = pairs.select_nth_unstable_by_key(pairs.len() / 2, wide);
-        let (low, high) = rayon::join(|| sort_pairs(low, job), || sort_pairs(high, job));
+        let half = |pairs| sort_in_parts(pairs, threads.div_ceil(2), job);
+        let (low, high) = rayon::join(|| half(low), || half(high));
         low.and(high)?;
     }
     Ok(())

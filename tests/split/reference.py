@@ -78,6 +78,7 @@ def random_table(seed, rows):
     columns = {
         "text": pick(random, AWKWARD, rows, pa.string()),
         "many": pick(random, [f"{n & MASK:x}" for n in wide], rows, pa.string()),
+        "uuid": pick(random, [b"\0" * 70, b"\xff" * 70, b"ab" * 35], rows, pa.binary(70)),
         "blob": pick(random, [b"", b"\xff" * 300, b"\0", b"\xff"], rows, pa.binary()),
         "i8": pick(random, [0, -128, 127, 5], rows, pa.int8()),
         "i32": pick(random, [0, -(2**31), 2**31 - 1, 9], rows, pa.int32()),

@@ -19,7 +19,9 @@ CHOICES = {
     "smallest": {"effort": "smallest"},
     "bloom": {"bloom_filters": ["tag", "int"], "row_group_rows": 700},
     "plain": {"encodings": dict.fromkeys(TEXTS + INTEGERS + FLOATS, "plain"), "compression": "lz4"},
-    "dictionary": {"encodings": dict.fromkeys([*TEXTS, *INTEGERS, *FLOATS, "unset"], "dictionary")},
+    "dictionary": {
+        "encodings": dict.fromkeys([*TEXTS, *INTEGERS, *FLOATS, "unset", "uuid"], "dictionary")
+    },
     "delta": {"encodings": dict.fromkeys(TEXTS + INTEGERS, "delta")},
     "split": {
         "encodings": dict.fromkeys(FLOATS, "byte_stream_split")
@@ -50,6 +52,7 @@ def folder(tmp_path_factory):
             "float": np.where(np.arange(rows) % 97 == 96, np.nan, 3.0),
             "f32": pa.array(random.normal(size=rows).astype("f4"), mask=gaps),
             "unset": pa.nulls(rows, pa.string()),
+            "uuid": pa.array([random.bytes(16) for _ in range(rows)], pa.binary(16), mask=gaps),
             "flag": pa.array(random.random(rows) < 0.5, mask=gaps),
             "timestamp": pa.array(random.integers(2**40, 2**40 + 10**6, rows), pa.timestamp("ms")),
         }

@@ -160,7 +160,7 @@ impl Task<'_> {
         let kind = self.column.flat().kind;
         let (mut min, mut max) = (min.stored(kind), max.stored(kind));
         match kind {
-            Kind::Bytes => {
+            Kind::Bytes if self.leaves[0].physical_type() == Type::BYTE_ARRAY => {
                 let data_type = match self.column.field.data_type() {
                     DataType::Map(..) => &DataType::Utf8,
                     flat => flat,
@@ -174,7 +174,7 @@ impl Task<'_> {
                     }
                 }
             }
-            Kind::Number(_) => {}
+            _ => {}
         }
         (min, max)
     }
@@ -200,6 +200,13 @@ impl Task<'_> {
             Type::INT64 => numbers!(int64, |bits| bits as i64),
             Type::FLOAT => numbers!(float, |bits| f32::from_bits(bits as u32)),
             Type::DOUBLE => numbers!(double, f64::from_bits),
+            Type::FIXED_LEN_BYTE_ARRAY => Statistics::fixed_len_byte_array(
+                min.map(Into::into),
+                max.map(Into::into),
+                None,
+                Some(nulls),
+                false,
+            ),
             _ => {
                 let (whole_min, whole_max) = extremes
                     .map(|(min, max)| (min.stored(kind), max.stored(kind)))

@@ -20,6 +20,7 @@ use std::io::Write;
 use arrow::datatypes::{DataType, Field, FieldRef, Schema};
 use bytes::Bytes;
 use parquet::arrow::arrow_writer::ArrowColumnChunk;
+use parquet::basic::Type;
 use parquet::column::writer::ColumnCloseResult;
 use parquet::file::writer::SerializedRowGroupWriter;
 use parquet::schema::types::ColumnDescPtr;
@@ -30,6 +31,7 @@ use crate::series::column::Kind;
 use crate::sort::{Sorted, SourceColumn};
 use crate::{Error, Job, Result};
 use dense::Dense;
+use value::{Fixed, Value};
 
 /// An encoded column chunk.
 pub enum Chunk {
@@ -69,6 +71,7 @@ pub struct Task<'a> {
 fn is_flat(data_type: &DataType) -> bool {
     match types::value_type(data_type) {
         DataType::Utf8 | DataType::Binary | DataType::Float32 | DataType::Float64 => true,
+        DataType::FixedSizeBinary(_) => true,
         DataType::Interval(_) => false,
         other => other.is_integer() || other.is_temporal(),
     }
@@ -90,29 +93,25 @@ impl Task<'_> {
         if let Some(position) = self.position.filter(|_| !is_flat(self.field.data_type())) {
             return self.general_chunks(position);
         }
-        let (rows, column) = (self.rows, self.column);
-        let chunk = match column.flat().kind {
-            Kind::Bytes => match self.run_pages(|bytes| bytes)? {
-                Some(pages) => self.chunk(pages),
-                None => self.chunk(self.dense_pages(Dense::gather(rows, column, |bytes| bytes))?),
-            },
-            Kind::Number(number) => match self.run_pages(|bytes| number.bits(bytes))? {
-                Some(pages) => self.chunk(pages),
-                None => self.chunk(
-                    self.dense_pages(
-                        match column
-                            .flat()
-                            .words()
-                            .filter(|_| column.per_series.is_none())
-                        {
-                            Some(words) => Dense::of_words(&words, rows),
-                            None => Dense::gather(rows, column, |bytes| number.bits(bytes)),
-                        },
-                    )?,
-                ),
-            },
+        let cells = self.column.flat();
+        let chunk = match (cells.kind, cells.words()) {
+            (Kind::Number(_), Some(words)) if self.column.per_series.is_none() => {
+                self.chunk(self.dense_pages(Dense::of_words(&words, self.rows))?)
+            }
+            (Kind::Number(number), _) => self.flat_chunk(|bytes| number.bits(bytes)),
+            _ if self.leaves[0].physical_type() == Type::BYTE_ARRAY => {
+                self.flat_chunk(|bytes| bytes)
+            }
+            _ => self.flat_chunk(Fixed),
         };
         Ok(vec![chunk?])
+    }
+
+    fn flat_chunk<'a, V: Value>(&'a self, value: impl Fn(&'a [u8]) -> V + Sync) -> Result<Chunk> {
+        self.chunk(match self.run_pages(&value)? {
+            Some(pages) => pages,
+            None => self.dense_pages(Dense::gather(self.rows, self.column, value))?,
+        })
     }
 
     fn fixed(&self) -> Option<Encoding> {
@@ -136,6 +135,7 @@ pub fn check_options(schema: &Schema, options: &WriteOptions) -> Result<()> {
         let fitting: &[Encoding] = match data_type {
             DataType::Utf8 | DataType::Binary => &[Encoding::Delta, Encoding::DeltaLength],
             DataType::Float32 | DataType::Float64 => &[Encoding::ByteStreamSplit],
+            DataType::FixedSizeBinary(_) => &[],
             other if is_flat(other) => &[Encoding::Delta, Encoding::ByteStreamSplit],
             _ => &[],
         };

@@ -1,4 +1,4 @@
-//! The two kinds of value that we encode ourselves: numbers, as their bits, and byte strings.
+//! The kinds of value that we encode ourselves: numbers, as their bits, and byte strings.
 
 use std::cmp::Ordering;
 use std::hash::Hash;
@@ -26,7 +26,19 @@ pub trait Value: Copy + Default + Eq + Hash + Send + Sync {
     fn encode(values: &[Self], encoding: Encoding, kind: Kind, page: &mut Raw);
 
     /// The least and the greatest value. Any NaN is the greatest.
-    fn extremes(values: &[Self], kind: Kind) -> Option<(Self, Self)>;
+    fn extremes(values: &[Self], kind: Kind) -> Option<(Self, Self)> {
+        let first = *values.first()?;
+        Some(values.iter().fold((first, first), |(min, max), &value| {
+            match (
+                value.order(min, kind).is_lt(),
+                value.order(max, kind).is_gt(),
+            ) {
+                (true, _) => (value, max),
+                (_, true) => (min, value),
+                _ => (min, max),
+            }
+        }))
+    }
 }
 
 fn number(kind: Kind) -> Number {
@@ -118,15 +130,6 @@ impl Value for &[u8] {
         self.to_vec()
     }
 
-    fn extremes(values: &[Self], kind: Kind) -> Option<(Self, Self)> {
-        let order = |a: &Self, b: &Self| a.order(b, kind);
-        values
-            .iter()
-            .copied()
-            .min_by(order)
-            .zip(values.iter().copied().max_by(order))
-    }
-
     fn prefetch(values: &[Self]) {
         let lines = values.iter().flat_map(|value| value.iter().step_by(64));
         std::hint::black_box(lines.fold(0, |all, byte| all ^ byte));
@@ -188,6 +191,48 @@ impl Value for &[u8] {
                 }
             }
         }
+    }
+}
+
+/// A byte string of its column's one length, such as a UUID.
+#[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
+pub struct Fixed<'a>(pub &'a [u8]);
+
+impl Value for Fixed<'_> {
+    /// Not every reader knows the other encodings for this type.
+    fn candidates(_: Kind) -> &'static [Encoding] {
+        &[Encoding::Plain]
+    }
+
+    #[inline]
+    fn order(self, other: Self, kind: Kind) -> Ordering {
+        self.0.order(other.0, kind)
+    }
+
+    fn key(self, _: Kind) -> Option<u64> {
+        None
+    }
+
+    #[inline]
+    fn same(self, other: Self) -> bool {
+        same_bytes(self.0, other.0)
+    }
+
+    fn stored(self, _: Kind) -> Vec<u8> {
+        self.0.to_vec()
+    }
+
+    fn extra_bytes(values: &[Self]) -> usize {
+        values
+            .first()
+            .map_or(0, |first| first.0.len() * values.len())
+    }
+
+    fn encode(values: &[Self], _: Encoding, _: Kind, page: &mut Raw) {
+        page.bytes.reserve(Self::extra_bytes(values));
+        values
+            .iter()
+            .for_each(|value| page.bytes.extend_from_slice(value.0));
     }
 }
 
