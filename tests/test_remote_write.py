@@ -123,6 +123,7 @@ def test_requests_are_bounded_in_bytes_too(primary, mock):
     assert max(len(prompb.decompress(request.body)) for request in mock.requests) < 1.1 * 2**20
 
 
+@pytest.mark.filterwarnings("ignore:.*without a metric_name")
 def test_a_window_that_is_loaded_in_parts_arrives_whole(primary, mock):
     rows = 2**23 + 1000
     hosts = pa.DictionaryArray.from_arrays(np.arange(rows, dtype="i4") % 2, ["a", "b"])
@@ -145,6 +146,28 @@ def test_names_that_would_merge_two_series_are_refused(primary, mock):
     assert mended.redirect(f"prometheus+{mock.url}/api/v1/write") == 2
     assert mended.sync().ok
     assert [labels[0][1] for labels, _, _ in received(mock)] == ["a.b", "a_b"]
+
+
+def test_a_series_without_a_name_is_sent_with_a_warning(primary, mock):
+    with pytest.warns(ss.SortsplitWarning, match="without a metric_name"):
+        joined(primary, mock.url).append(table([T0, T0], metric_name=["cpu", None], host="a"))
+    assert len(received(mock)) == 2
+
+
+@pytest.mark.parametrize(
+    ("url", "options"),
+    [
+        ("{}", {"headers": {"Authorization": "Token hunter2"}}),
+        ("hunter2@{}", {}),
+        ("{}/write?key=hunter2%2B", {}),
+    ],
+)
+def test_a_token_that_the_receiver_repeats_is_hidden(primary, mock, url, options):
+    mock.fault = lambda request: Reply(401, b"unknown token hunter2%2B")
+    url = "http://" + url.format(mock.url.removeprefix("http://"))
+    with pytest.raises(ss.DeliveryError, match="unknown token") as failure:
+        joined(primary, url, **options).append(table([T0]))
+    assert "hunter2" not in str(failure.value)
 
 
 def test_labels_that_get_one_name_are_joined(primary, mock):

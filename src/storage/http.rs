@@ -100,6 +100,10 @@ impl Endpoint {
             .map(|(name, value)| (name.to_ascii_lowercase(), value))
             .collect();
         let mut secrets: Vec<String> = headers.values().cloned().collect();
+        // A server may repeat a token without its scheme, and a query as it was sent.
+        let tokens = headers.values().filter_map(|value| value.split_once(' '));
+        let sent = (url.query().unwrap_or_default().split('&')).filter_map(|p| p.split_once('='));
+        secrets.extend(tokens.chain(sent).map(|(_, value)| value.to_owned()));
         secrets.extend(url.query_pairs().map(|(_, value)| value.into_owned()));
         secrets.retain(|secret| secret.len() >= 4);
         for auth in auth.into_iter().chain(in_url) {
@@ -107,7 +111,8 @@ impl Endpoint {
                 Auth::Bearer(token) => ("Bearer", token.trim().to_owned()),
                 Auth::Basic(user, password) => {
                     let pair = format!("{user}:{password}");
-                    secrets.push(password);
+                    // Some services take a token as the user, and no password.
+                    secrets.push(if password.is_empty() { user } else { password });
                     ("Basic", base64::prelude::BASE64_STANDARD.encode(pair))
                 }
             };

@@ -5,7 +5,7 @@ use prost::encoding::message;
 use crate::index::Labels;
 use crate::source::remote::proto::Label;
 
-const NAME: &str = "__name__";
+pub(super) const NAME: &str = "__name__";
 
 /// `name` with `_` for each character that Prometheus 2 does not allow, and before a leading digit.
 fn legal(name: &str, is_metric: bool) -> String {
@@ -21,7 +21,7 @@ pub(super) fn outgoing(labels: &Labels, utf8_names: bool) -> Vec<Label> {
     let present = labels.iter().filter(|(_, value)| !value.is_empty());
     let mut sent: Vec<Label> = present
         .map(|(name, value)| match &**name {
-            _ if utf8_names => (name.to_string(), value.to_string()),
+            _ if utf8_names && !name.is_empty() => (name.to_string(), value.to_string()),
             NAME => (name.to_string(), legal(value, true)),
             _ => (legal(name, false), value.to_string()),
         })

@@ -42,7 +42,15 @@ pub(super) fn prepare(
     let mut originals = HashMap::new();
     let mut prepared = Vec::with_capacity(set.series.len());
     for series in set.series {
-        let encoded = labels::encode(&labels::outgoing(&series.labels, receiver.utf8_names));
+        let sent = labels::outgoing(&series.labels, receiver.utf8_names);
+        if !sent.iter().any(|label| label.name == labels::NAME) {
+            job.warn(format!(
+                "{} is sent series without a metric_name, which Prometheus 3 acknowledges and \
+                 then drops; give every row a name",
+                receiver.endpoint
+            ));
+        }
+        let encoded = labels::encode(&sent);
         let (mut times_ms, mut values) = (series.timestamps, series.values);
         let mut kept = 0;
         for at in 0..times_ms.len() {
@@ -75,8 +83,7 @@ pub(super) fn prepare(
             return Err(Error::Data(format!(
                 "two series would be one once characters such as dots are made underscores; if \
                  the receiver takes any name, as Prometheus 3 does, pass utf8_names and \
-                 redirect() this backlog to it. They are \
-                 {a} and {b}"
+                 redirect() this backlog to it. They are {a} and {b}"
             )));
         }
         originals.insert(encoded.clone(), series.labels);

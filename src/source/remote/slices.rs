@@ -60,7 +60,8 @@ mod tests {
                 .collect();
             prop_assert_eq!(fetched, wanted);
             for slice in slices {
-                prop_assert_eq!(slice.start_ms.div_euclid(step), (slice.end_ms - 1).div_euclid(step));
+                let last_ms = slice.end_ms - 1;
+                prop_assert_eq!(slice.start_ms.div_euclid(step), last_ms.div_euclid(step));
             }
         }
     }
