@@ -6,6 +6,7 @@ import subprocess
 import sys
 import time
 import warnings
+from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
@@ -107,6 +108,30 @@ def test_only_commits_through_the_fanout_are_owed(primary, create):
         raise ZeroDivisionError
     pickle.loads(pickle.dumps(fanout)).append(batch(0))
     assert values(secondary) == list(range(6))
+
+
+def test_a_joined_append_records_all_acknowledgements_in_one_commit(primary, create, tmp_path):
+    fanout = ss.Fanout(primary, [create(name) for name in "abc"], delivery="joined")
+    fanout.append(batch(0))
+    assert primary.describe()["last_commit"] == 3
+    rebuilt = ss.Index.rebuild(tmp_path / "primary", metastore=tmp_path / "new.db")
+    assert [counts(account) for account in ss.Fanout(rebuilt, []).status()] == [(6, 0, 0)] * 3
+
+
+def test_a_file_that_is_cut_short_is_not_passed_on(primary, blocked):
+    fanout = ss.Fanout(primary, [blocked], delivery="joined")
+    with pytest.raises(ss.DeliveryError):
+        fanout.append(batch(0))
+    path = Path(primary.splits()[0].path)
+    whole = path.read_bytes()
+    path.write_bytes(whole[:-1])
+    blocked.parent.unlink()
+    with pytest.raises(ss.CorruptFileError, match="restore it"):
+        fanout.sync().check()
+    path.write_bytes(whole)
+    (blocked / "data" / path.name).write_bytes(b"left by an earlier attempt")
+    assert fanout.sync().ok
+    assert values(ss.Index.open(blocked)) == list(range(6))
 
 
 def test_a_stalled_secondary_holds_up_no_one(primary, create, mock):

@@ -1,3 +1,4 @@
+import json
 import multiprocessing
 import os
 
@@ -114,6 +115,89 @@ def test_a_refusal_is_not_retried_and_shows_no_key(s3, proxy):
     assert SECRET_KEY not in str(failure.value)
 
 
+def refusal(status, code, more=""):
+    return Reply(status, f"<Error><Code>{code}</Code><Message>No.</Message>{more}</Error>".encode())
+
+
+@pytest.mark.parametrize(
+    "reply", [refusal(200, "ServiceUnavailable"), Reply(200, b"<Error><Co")], ids=["whole", "cut"]
+)
+def test_a_completion_that_fails_under_status_200_is_retried(s3, proxy, reply):
+    proxy.fault = once(reply, lambda r: r.method == "POST" and "uploadId" in r.path)
+    written = write(large(), f"{s3.url}/a.parquet", proxy.options)
+    assert stored(s3, "a.parquet").num_rows == written.num_rows
+
+
+def test_a_lost_completion_on_gcs_counts_if_the_object_is_there(mock):
+    completions = [DROP, refusal(404, "NoSuchUpload")]
+
+    def answer(request):
+        if request.method == "PUT":
+            return Reply(200, headers={"ETag": "1"})
+        if request.method == "HEAD":
+            size = sum(len(part.body) for part in mock.requests if part.method == "PUT")
+            headers = {"Content-Length": size, "Last-Modified": "Thu, 01 Jan 2026 00:00:00 GMT"}
+            return Reply(200, headers=headers | {"ETag": "1"})
+        if "uploadId" in request.path:
+            return completions.pop(0)
+        return Reply(200, b"<Result><UploadId>1</UploadId></Result>")
+
+    mock.fault = answer
+    options = {"google_base_url": mock.url, "google_bearer_token": "token"}
+    write(large(), "gs://bucket/a.parquet", options, overwrite=True)
+    assert not completions
+
+
+@pytest.mark.parametrize(
+    ("reply", "error", "message"),
+    [
+        (refusal(400, "ExpiredToken", "<Token-0>hunter2</Token-0>"), ss.StorageError, "Expired"),
+        (refusal(403, "RequestTimeTooSkewed"), ss.StorageError, "RequestTimeTooSkewed"),
+        (refusal(409, "BlobArchived"), ss.StorageError, "BlobArchived"),
+        (refusal(416, "InvalidRange"), ss.CorruptFileError, "cut short"),
+    ],
+)
+def test_a_refused_read_names_the_cause_and_repeats_no_token(s3, proxy, reply, error, message):
+    write(SMALL, f"{s3.url}/a.parquet", s3.options)
+    proxy.script = [None, reply]
+    with pytest.raises(error, match=message) as failure:
+        ss.read_split(f"{s3.url}/a.parquet", storage_options=proxy.options)
+    assert "hunter2" not in str(failure.value)
+
+
+def test_a_key_given_in_place_of_its_file_is_not_shown(mock):
+    options = {"base_url": mock.url, "service_account": json.dumps({"private_key": "hunter2"})}
+    with pytest.raises(ss.ArgumentError) as failure:
+        write(SMALL, "gs://bucket/a.parquet", options)
+    assert "hunter2" not in str(failure.value)
+
+
+def test_a_given_credential_outranks_another_kind_in_the_environment(mock, monkeypatch):
+    monkeypatch.setenv("AZURE_STORAGE_ACCOUNT_KEY", "a2V5")
+    mock.script = [404, Reply(201, headers={"ETag": "1"})]
+    options = {"endpoint": mock.url, "account_name": "account", "sas_token": "sv=1&sig=given"}
+    write(SMALL, "az://bucket/a.parquet", options)
+    assert "sig=given" in mock.requests[1].path
+    assert "Authorization" not in mock.requests[1].headers
+
+
+def test_an_empty_variable_counts_as_unset(s3, proxy, monkeypatch):
+    monkeypatch.setenv("AWS_REGION", "")
+    options = {name: value for name, value in proxy.options.items() if name != "region"}
+    write(SMALL, f"{s3.url}/a.parquet", options)
+    assert "/us-east-1/" in proxy.requests[0].headers["Authorization"]
+
+
+def test_the_markers_of_folders_are_not_files(s3, tmp_path):
+    for marker in ("in/", "in/day/", "in/empty/"):
+        s3.client.put_object(Bucket=s3.name, Key=marker, Body=b"")
+    url = f"{s3.url}/in/day/a.parquet"
+    ss.write_split(ss.sample_metrics(100), url, ss.METRICS, storage_options=s3.options)
+    index = ss.Index.create(tmp_path / "index", ss.METRICS)
+    result = ss.backfill(f"{s3.url}/in", index, storage_options=s3.options)
+    assert (result.rows_stored, result.ok) == (100, True)
+
+
 def test_what_is_missing_is_named(s3):
     with pytest.raises(ss.NotFoundError, match=f"{s3.url}/a.parquet"):
         ss.read_split(f"{s3.url}/a.parquet", storage_options=s3.options)
@@ -126,6 +210,7 @@ def test_what_is_missing_is_named(s3):
     [
         ("s3://key:hunter2@bucket/a", {}, "storage_options"),
         ("s3://bucket/a?X-Amz-Signature=hunter2", {}, "storage_options"),
+        ("s3:/bucket/a", {}, "pathlib"),
         ("s3:///a", {}, "s3://bucket/key"),
         ("s3://bucket/../a", {}, "not a valid key"),
         ("ftp://me:hunter2@127.0.0.1/a", {}, "ftp://"),

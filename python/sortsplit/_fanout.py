@@ -21,7 +21,6 @@ from sortsplit._metadata import SplitMetadata
 from sortsplit._options import PathLike, StorageOptions, path_text, storage_json
 from sortsplit._read import Time, query_fields
 from sortsplit._remote import RemoteRead, RemoteWrite, receiver_from_url
-from sortsplit._schema import TimeUnit
 from sortsplit._series import SeriesSet
 from sortsplit.errors import ArgumentError
 
@@ -104,17 +103,6 @@ class Fanout(Index):
         """The primary. What is appended to it directly goes nowhere else."""
         return self._primary
 
-    def appender(
-        self,
-        *,
-        batch_id: str | int | None = None,
-        memory_limit: int | str | None = None,
-        time_unit: TimeUnit | None = None,
-    ) -> Appender:
-        """As :meth:`Index.appender`. The commit is then delivered."""
-        inner = super().appender(batch_id=batch_id, memory_limit=memory_limit, time_unit=time_unit)
-        return _Appender(inner._inner, self._fanout)
-
     def select(
         self, selector: str | None = None, *, start: Time | None = None, end: Time | None = None
     ) -> SeriesSet:
@@ -152,6 +140,9 @@ class Fanout(Index):
         It is for a destination that was mistyped or has moved. :meth:`sync` then delivers.
         """
         return self._fanout.discard(path_text(destination), True)
+
+    def _appender_of(self, inner: _core.Appender) -> Appender:
+        return _Appender(inner, self._fanout)
 
     @contextlib.contextmanager
     def _loading(self) -> Iterator[Index]:

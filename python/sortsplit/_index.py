@@ -216,7 +216,7 @@ class Index:
         limit = None if memory_limit is None else size_bytes("memory_limit", memory_limit)
         batch = None if batch_id is None else str(batch_id)
         unit = None if time_unit is None else str(time_unit)
-        return Appender(self._inner.appender(batch, limit, unit))
+        return self._appender_of(self._inner.appender(batch, limit, unit))
 
     def splits(
         self, selector: str | None = None, *, start: Time | None = None, end: Time | None = None
@@ -420,6 +420,9 @@ class Index:
             (("column", "type", "role"), columns),
             (("commit", "since", "sort schema"), history),
         ]
+
+    def _appender_of(self, inner: _core.Appender) -> Appender:
+        return Appender(inner)
 
     def _settings(self) -> dict[str, Any]:
         settings: dict[str, Any] = json.loads(self._inner.state())["settings"]

@@ -6,6 +6,7 @@ use rayon::prelude::*;
 use super::buffer::{Buffer, Footprint};
 use super::commit::{MarkKind, now_ms};
 use super::conform::{Incoming, Plan, check_age};
+use super::publish::ids_of;
 use super::{Column, Columns, Committed, Index, Lease, Settings, Staged, State, digest};
 use crate::schema::time::TimeUnit;
 use crate::sort::{Duplicates, Sorted};
@@ -47,6 +48,8 @@ pub struct Appender {
     staged: Staged,
     /// Every split begun, finished or not.
     begun: Vec<String>,
+    /// Whether the metastore may hold a claim of new columns.
+    has_claimed: bool,
     sorted_runs: usize,
     digest: u128,
     /// Whether the batch id is committed already, so that only the rows' digest is needed.
@@ -65,7 +68,7 @@ impl Index {
                 "batch_id is empty; give an id, or None".into(),
             ));
         }
-        let (state, is_repeat) = self.read(job, |transaction| {
+        let (state, is_repeat) = self.peek(job, |transaction| {
             let id = options
                 .batch_id
                 .as_deref()
@@ -95,6 +98,7 @@ impl Index {
             state,
             buffer: Buffer::default(),
             begun: Vec::new(),
+            has_claimed: false,
             sorted_runs: 0,
             digest: 0,
             is_repeat,
@@ -111,9 +115,9 @@ impl Index {
         job: &Job,
         encode: impl FnOnce(&mut crate::storage::Upload) -> Result<T>,
     ) -> Result<T> {
-        let mut upload = self
-            .split_location(split_id)
-            .create_via(&self.scratch(), false, job)?;
+        let mut upload =
+            self.split_location(split_id)
+                .create_via(Some(&self.scratch()), false, job)?;
         upload.defer_folder_sync();
         let written = encode(&mut upload)?;
         upload.commit()?;
@@ -217,8 +221,14 @@ impl Appender {
         }
         let staged = self.finish(job)?;
         let digest = format!("{:032x}", self.digest);
-        self.index
-            .publish_batch(staged, self.options.batch_id.as_deref(), &digest, job)
+        let batch_id = self.options.batch_id.as_deref();
+        let committed = self.index.publish_batch(staged, batch_id, &digest, job)?;
+        let is_clean = !self.has_claimed && ids_of(&committed.splits) == self.begun;
+        if is_clean && let Some(lease) = self.own_lease.take() {
+            self.begun.clear();
+            lease.end_clean();
+        }
+        Ok(committed)
     }
 
     /// Writes every row, and leaves publishing to the holder of the lease.
@@ -279,6 +289,7 @@ impl Appender {
         if with(&self.state.columns, &plan.columns)? == self.state.columns {
             return Ok(plan);
         }
+        self.has_claimed = true;
         let lease_id = &self.staged.lease_id;
         (plan, self.state) = self.index.write(job, |transaction| {
             let mut state = transaction.state()?;
@@ -393,7 +404,7 @@ impl Appender {
             };
             self.staged.splits.extend(written);
         }
-        index.location().join("data").sync_folder()
+        index.data().sync_folder()
     }
 }
 

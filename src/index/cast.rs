@@ -107,8 +107,8 @@ pub(super) fn to_pinned_time(
     };
     let refuse = |time: String| {
         Error::Data(format!(
-            "column \"{}\" is {} in the index and counts in {}, so it cannot hold {time}; round the \
-             times, or use an index whose first rows have a finer unit",
+            "column \"{}\" is {} in the index and counts in {}, so it cannot hold {time}; round \
+             the times, or use an index whose first rows have a finer unit",
             pinned.name(),
             pinned.data_type(),
             to.name()

@@ -22,7 +22,7 @@ pub struct Column {
     pub field: FieldRef,
     /// Whether it identifies a series.
     pub tag: bool,
-    /// Whether it has only held nulls. No split stores it then, so its type and role are still open.
+    /// Whether it has only held nulls. No split stores it then, so its type and role are open.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub only_nulls: bool,
     /// Whether it is a map key that took one of the limited places.

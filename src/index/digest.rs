@@ -1,8 +1,8 @@
 //! A digest of rows, which tells a repeated batch from another.
 //!
-//! A row's hash is the sum of its values' hashes, each seeded with its column's name, and the digest
-//! is a sum over rows. So it is blind to the order of rows and columns, to chunks and encodings, to
-//! a null against a missing column, and to whether a key is in a map or has a column. Metastores
+//! A row's hash is the sum of its values' hashes, each seeded with its column's name, and the
+//! digest is a sum over rows. So it is blind to the order of rows and columns, chunks and
+//! encodings, a null against a missing column, and a key in a map against a column. Metastores
 //! hold digests: none of this may change.
 
 use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, UInt32Array};

@@ -6,7 +6,7 @@ use parking_lot::Mutex;
 
 use super::commit::new_id;
 use super::metastore::HeldLease;
-use super::{Collected, Index};
+use super::{Collected, Index, file_name};
 use crate::{Job, Result};
 
 /// While it lives, gc spares the splits staged under it, by any process. Dropping it deletes those
@@ -16,13 +16,20 @@ pub struct Lease {
     index: Index,
     id: String,
     process_id: u32,
-    held: Mutex<Option<HeldLease>>,
+    held: Option<Mutex<HeldLease>>,
+    is_clean: bool,
 }
 
 impl Lease {
     /// What workers pass as [`super::AppendOptions::lease`].
     pub fn id(&self) -> &str {
         &self.id
+    }
+
+    /// Ends a lease that has claimed no columns and whose splits are all published, which spares
+    /// a transaction.
+    pub(super) fn end_clean(mut self) {
+        self.is_clean = true;
     }
 
     fn clean_up(&self) -> Result<()> {
@@ -39,12 +46,14 @@ impl Lease {
 
 impl Drop for Lease {
     fn drop(&mut self) {
-        let Some(held) = self.held.get_mut().take() else {
+        let Some(held) = self.held.take().map(Mutex::into_inner) else {
             return;
         };
         if self.process_id == std::process::id() {
-            // What cannot be deleted now is left to gc.
-            let _ = self.clean_up();
+            if !self.is_clean {
+                // What cannot be deleted now is left to gc.
+                let _ = self.clean_up();
+            }
             self.index.shared.metastore.release_lease(&self.id, held);
         } else {
             held.disown();
@@ -57,7 +66,8 @@ impl Index {
     pub fn lease(&self, job: &Job) -> Result<Lease> {
         let id = new_id();
         Ok(Lease {
-            held: Mutex::new(Some(self.shared.metastore.hold_lease(&id, job)?)),
+            held: Some(Mutex::new(self.shared.metastore.hold_lease(&id, job)?)),
+            is_clean: false,
             index: self.clone(),
             id,
             process_id: std::process::id(),
@@ -100,7 +110,8 @@ impl Index {
         self.delete_splits(&abandoned, job).map(drop)
     }
 
-    /// Deletes the files of abandoned or removed splits, half-written ones too, and then their rows.
+    /// Deletes the files of abandoned or removed splits, and then their rows. It returns the
+    /// half-written files that it found among them.
     pub(super) fn delete_splits(&self, split_ids: &[String], job: &Job) -> Result<Collected> {
         const ROWS_PER_TRANSACTION: usize = 500;
         let mut collected = Collected::default();
@@ -114,14 +125,10 @@ impl Index {
             }
         }
         for (done, ids) in split_ids.chunks(ROWS_PER_TRANSACTION).enumerate() {
-            for (position, split_id) in ids.iter().enumerate() {
-                job.check()?;
-                let done = (done * ROWS_PER_TRANSACTION + position) as u64;
-                job.progress("deleting", "splits", done, Some(split_ids.len() as u64));
-                if let Some(entry) = self.split_location(split_id).stat(job)? {
-                    collected.delete(&entry, job)?;
-                }
-            }
+            let done = (done * ROWS_PER_TRANSACTION) as u64;
+            job.progress("deleting", "splits", done, Some(split_ids.len() as u64));
+            let names: Vec<_> = ids.iter().map(|id| file_name(id)).collect();
+            self.data().delete_files(&names, job)?;
             self.write(job, |transaction| {
                 ids.iter().try_for_each(|id| transaction.forget_deleted(id))
             })?;

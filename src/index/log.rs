@@ -83,14 +83,17 @@ impl Index {
             }
             false => error,
         })?;
-        // Also where nothing changed: the answer rests on earlier commits.
-        self.write_log(last, &steady).map_err(|error| match sent {
-            Some(_) => error.context(format!(
+        let Some((_, record)) = sent else {
+            // The answer rests on earlier commits, which must be as durable as a new one.
+            return self.write_log(last, &steady).map(|()| false);
+        };
+        let logged = self.write_log(last - 1, &steady);
+        let logged = logged.and_then(|()| self.write_record(last, record, &steady));
+        logged.map(|()| true).map_err(|error| {
+            error.context(format!(
                 "commit {last} is stored, but its log record is left to the next writer"
-            )),
-            None => error,
-        })?;
-        Ok(sent.is_some())
+            ))
+        })
     }
 
     /// Writes the records up to `last` that the log lacks at its end.
@@ -99,7 +102,7 @@ impl Index {
         while logged > 0 && !self.is_logged(logged, job)? {
             logged -= 1;
         }
-        (logged + 1..=last).try_for_each(|number| self.write_record(number, job))
+        (logged + 1..=last).try_for_each(|number| self.copy_to_log(number, job))
     }
 
     fn is_logged(&self, number: u64, job: &Job) -> Result<bool> {
@@ -109,22 +112,25 @@ impl Index {
             Err(error) => Err(error),
             Ok(logged) if logged == self.record(number, job)?.as_bytes() => Ok(true),
             Ok(_) => Err(Error::Conflict(format!(
-                "{location} differs from commit {number} in the metastore {}: the file was changed, \
-                 or two metastores wrote to this index; rebuild it into a new metastore",
+                "{location} differs from commit {number} in the metastore {}: the file was \
+                 changed, or two metastores wrote to this index; rebuild it into a new metastore",
                 self.shared.metastore
             ))),
         }
     }
 
     fn record(&self, number: u64, job: &Job) -> Result<String> {
-        self.read(job, |transaction| transaction.record(number))?
+        self.peek(job, |transaction| transaction.record(number))?
             .ok_or_else(|| Error::Corrupt(format!("the metastore lacks commit {number}")))
     }
 
-    pub(super) fn write_record(&self, number: u64, job: &Job) -> Result<()> {
-        let record = self.record(number, job)?;
+    pub(super) fn copy_to_log(&self, number: u64, job: &Job) -> Result<()> {
+        self.write_record(number, self.record(number, job)?, job)
+    }
+
+    pub(super) fn write_record(&self, number: u64, record: String, job: &Job) -> Result<()> {
         let location = record_location(self.location(), number);
-        match location.put_via(&self.scratch(), record.into(), false, job) {
+        match location.put_new(&self.scratch(), record.into(), job) {
             // Another process may have written it meanwhile, but perhaps not synced it yet.
             Err(_) if self.is_logged(number, job)? => self.location().join("log").sync_folder(),
             outcome => outcome,
@@ -133,12 +139,15 @@ impl Index {
 
     /// Replays the log's records that the metastore lacks, and returns the last commit's number.
     pub(super) fn catch_up(&self, job: &Job) -> Result<u64> {
-        let last_commit = || self.read(job, |transaction| transaction.last_commit());
-        let known = last_commit()?;
+        self.catch_up_from(self.last_commit(job)?, job)
+    }
+
+    /// The same, where the metastore's last commit has just been seen to be `known`.
+    pub(super) fn catch_up_from(&self, known: u64, job: &Job) -> Result<u64> {
         if !record_location(self.location(), known + 1).exists(job)? {
             return Ok(known);
         }
-        match last_commit()? {
+        match self.last_commit(job)? {
             // Another writer has merely committed in between.
             later if later > known => Ok(later),
             _ => self.replay(known, job),

@@ -54,7 +54,7 @@ use crate::schema::SortSchema;
 use crate::storage::Location;
 use crate::{Error, Job, Result};
 
-/// A handle on an index. Clones share their connections, and any thread or forked child may use one.
+/// A handle on an index, for any thread or forked child. Clones share their connections.
 #[derive(Clone)]
 pub struct Index {
     shared: Arc<Shared>,
@@ -98,7 +98,7 @@ impl Index {
         let beside = metastore.is_none().then_some(&index.shared.metastore);
         if uid_at(location, beside, job)?.is_none() {
             index.shared.metastore.prepare(true, job)?;
-            location.join("data").create_folder()?;
+            index.data().create_folder()?;
             let mut commit = Commit::new(index.uid(), 1, Operation::Create);
             (commit.settings, commit.columns) = (Some(settings), Some(Columns::default()));
             let record = to_json(&commit)?;
@@ -107,7 +107,7 @@ impl Index {
                 _ => Ok(()),
             })?;
             // Of several creators, the one whose record this is has won.
-            match index.write_record(1, job) {
+            match index.write_record(1, record, job) {
                 Ok(()) => return Ok(index),
                 Err(Error::Conflict(_)) => index.write(job, |t| t.forget_index())?,
                 Err(error) => return Err(error),
@@ -125,17 +125,17 @@ impl Index {
     pub fn open(location: &Location, metastore: Option<&str>, job: &Job) -> Result<Self> {
         let index = Self::find(location, metastore, job)?;
         let known = match index.shared.metastore.prepare(false, job) {
-            Err(Error::NotFound(_)) => false,
-            prepared => prepared.and_then(|()| index.read(job, |t| t.last_commit()))? > 0,
+            Err(Error::NotFound(_)) => 0,
+            prepared => prepared.and_then(|()| index.last_commit(job))?,
         };
-        if !known {
+        if known == 0 {
             return Err(Error::Metastore(format!(
                 "the index at {location} is not in the metastore {}; pass the metastore= that it \
                  was created with or, if that is lost, call Index.rebuild()",
                 index.shared.metastore
             )));
         }
-        match index.write_log(index.catch_up(job)?, job) {
+        match index.write_log(index.catch_up_from(known, job)?, job) {
             // A reader need not be allowed to write.
             Ok(()) | Err(Error::Storage(_)) => Ok(index),
             Err(error) => Err(error),
@@ -199,7 +199,7 @@ impl Index {
 
     /// Where a split's file is.
     pub fn split_location(&self, split_id: &str) -> Location {
-        self.location().join(&format!("data/{split_id}.parquet"))
+        self.data().join(&file_name(split_id))
     }
 
     /// Closes idle connections to the metastore. The index stays usable.
@@ -209,7 +209,7 @@ impl Index {
 
     /// The settings and columns as they are now.
     pub fn state(&self, job: &Job) -> Result<State> {
-        self.read(job, |transaction| transaction.state())
+        self.peek(job, |transaction| transaction.state())
     }
 
     /// The settings as they are now.
@@ -242,7 +242,7 @@ impl Index {
 
     /// Every schema that the index has had, oldest first.
     pub fn schema_history(&self, job: &Job) -> Result<Vec<SchemaChange>> {
-        let commits = self.read(job, |t| {
+        let commits = self.peek(job, |t| {
             t.commits(0, [Operation::Create, Operation::SetSchema])
         })?;
         let changes = commits.into_iter().filter_map(|commit| {
@@ -255,8 +255,23 @@ impl Index {
         Ok(changes.collect())
     }
 
+    fn data(&self) -> Location {
+        self.location().join("data")
+    }
+
     fn scratch(&self) -> Location {
         self.location().join("tmp")
+    }
+
+    fn last_commit(&self, job: &Job) -> Result<u64> {
+        self.peek(job, |transaction| transaction.last_commit())
+    }
+
+    /// For reads whose statements need not see the same commit.
+    fn peek<T>(&self, job: &Job, work: impl FnMut(&mut Transaction) -> Result<T>) -> Result<T> {
+        self.shared
+            .metastore
+            .transact(self.uid(), Access::Peek, job, work)
     }
 
     fn read<T>(&self, job: &Job, work: impl FnMut(&mut Transaction) -> Result<T>) -> Result<T> {
@@ -270,6 +285,11 @@ impl Index {
             .metastore
             .transact(self.uid(), Access::Write, job, work)
     }
+}
+
+/// The name of a split's file.
+fn file_name(split_id: &str) -> String {
+    format!("{split_id}.parquet")
 }
 
 /// The index at `location`: the one of its first log record or, should that be lost, the one in the

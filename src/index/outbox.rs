@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::commit::{Mark, MarkKind, Operation};
-use super::metastore::from_json;
+use super::metastore::{Transaction, from_json};
 use super::publish::add_staged;
 use super::{Index, Staged, window};
 use crate::split::SplitMetadata;
@@ -79,18 +79,22 @@ impl Index {
         states: &[DeliveryState],
         job: &Job,
     ) -> Result<Vec<Delivery>> {
-        let found: Vec<_> = self.read(job, |t| {
-            states
+        let find = |transaction: &mut Transaction| {
+            (states
                 .iter()
-                .map(|state| t.deliveries(destination, *state))
-                .collect()
-        })?;
+                .map(|state| transaction.deliveries(destination, *state)))
+            .collect()
+        };
+        let found: Vec<_> = match states {
+            [_] => self.peek(job, find)?,
+            _ => self.read(job, find)?,
+        };
         let mut found: Vec<Delivery> = found.into_iter().flatten().collect();
         found.sort_by_cached_key(|d| (d.commit, d.window_start_secs, d.split_id.clone()));
         Ok(found)
     }
 
-    /// Stores the state and note of deliveries. One that is delivered stays so, as its file may be gone.
+    /// Stores the state and note of deliveries. A delivered one stays so, as its file may be gone.
     pub fn settle(&self, deliveries: &[Delivery], job: &Job) -> Result<()> {
         self.commit(Operation::Settle, &[], job, |transaction, _, commit| {
             for delivery in deliveries {
@@ -123,7 +127,7 @@ impl Index {
 
     /// A split that is live or owed.
     pub fn split(&self, split_id: &str, job: &Job) -> Result<SplitMetadata> {
-        match self.read(job, |transaction| transaction.split(split_id))? {
+        match self.peek(job, |transaction| transaction.split(split_id))? {
             Some(text) => Ok(self.with_path(from_json(&text)?)),
             None => Err(Error::NotFound(format!(
                 "the index at {} has no split {split_id}",
@@ -134,7 +138,7 @@ impl Index {
 
     /// The rows of every split that was ever adopted, by its id.
     pub fn adopted(&self, job: &Job) -> Result<BTreeMap<String, u64>> {
-        let marks = self.read(job, |transaction| transaction.marks(MarkKind::Adopted))?;
+        let marks = self.peek(job, |transaction| transaction.marks(MarkKind::Adopted))?;
         let rows = |mark: Mark| (mark.key, mark.value.as_u64().unwrap_or_default());
         Ok(marks.into_iter().map(rows).collect())
     }
@@ -144,6 +148,12 @@ impl Index {
     pub fn adopt(&self, from: &Self, split_ids: &[String], job: &Job) -> Result<u64> {
         let lease = self.lease(job)?;
         let wanted = self.stage_adoption(split_ids, lease.id(), job)?;
+        if wanted.is_empty() {
+            // Whoever adopted them may not have logged that yet.
+            self.write_log(self.catch_up(job)?, job)?;
+            lease.end_clean();
+            return Ok(0);
+        }
         let state = self.state(job)?;
         let splits: Vec<_> = wanted
             .iter()
@@ -155,21 +165,13 @@ impl Index {
                 .iter()
                 .any(|s| s.columns.iter().any(|c| c.name == name))
         });
-        if !splits.is_empty() {
-            state
-                .columns
-                .clone()
-                .absorb(&columns)
-                .map_err(|e| Error::Schema(e.to_string()))?;
-        }
+        let mut joined = state.columns.clone();
+        (joined.absorb(&columns)).map_err(|error| Error::Schema(error.to_string()))?;
         for split in &splits {
             self.check_fit(split, &state.settings)?;
-            let target = self.split_location(&split.split_id);
-            // The row is ours, so a file there is what an earlier attempt left.
-            target.delete(job)?;
-            let source = from.split_location(&split.split_id);
-            source.copy(&target, Some(&self.scratch()), job)?;
+            self.copy_split(from, split, job)?;
         }
+        self.data().sync_folder()?;
         let staged = Staged {
             splits,
             columns,
@@ -180,9 +182,6 @@ impl Index {
             &staged.splits,
             job,
             |transaction, state, commit| {
-                if staged.splits.is_empty() {
-                    return Ok(false);
-                }
                 let mark =
                     |s: &SplitMetadata| Mark::new(MarkKind::Adopted, &s.split_id, s.num_rows);
                 commit.marks = staged.splits.iter().map(mark).collect();
@@ -190,7 +189,33 @@ impl Index {
                 Ok(true)
             },
         )?;
+        lease.end_clean();
         Ok(wanted.len() as u64)
+    }
+
+    /// Copies a split that has been staged here. The caller syncs the data folder.
+    fn copy_split(&self, from: &Self, split: &SplitMetadata, job: &Job) -> Result<()> {
+        let source = (from.split_location(&split.split_id)).open_sized(split.size_bytes, job)?;
+        if source.size() != split.size_bytes {
+            return Err(Error::Corrupt(format!(
+                "{} has {} bytes and should have {}; restore it, or discard() what is owed",
+                source.location(),
+                source.size(),
+                split.size_bytes
+            )));
+        }
+        let target = self.split_location(&split.split_id);
+        let copy = |overwrite| {
+            let mut upload = target.create_via(Some(&self.scratch()), overwrite, job)?;
+            upload.defer_folder_sync();
+            source.copy_to(&mut upload)?;
+            upload.commit()
+        };
+        match copy(false) {
+            // The row is ours, so that file is what an earlier attempt left.
+            Err(Error::AlreadyExists(_)) => copy(true),
+            copied => copied,
+        }
     }
 
     /// Stages the splits that are new here, once no other process is busy with any of them.
@@ -249,19 +274,5 @@ impl Index {
             )));
         }
         Ok(())
-    }
-
-    /// The live splits whose file is gone or has another size.
-    pub fn missing_files(&self, job: &Job) -> Result<Vec<SplitMetadata>> {
-        let snapshot = self.snapshot(&Default::default(), job)?;
-        let files = self.location().join("data").list(job)?;
-        let sizes: BTreeMap<_, _> = files
-            .iter()
-            .map(|file| (file.name.as_str(), file.size))
-            .collect();
-        let missing = snapshot.splits.iter().filter(|split| {
-            sizes.get(format!("{}.parquet", split.split_id).as_str()) != Some(&split.size_bytes)
-        });
-        Ok(missing.map(|split| SplitMetadata::clone(split)).collect())
     }
 }

@@ -117,7 +117,7 @@ impl Index {
 
     /// Every checkpoint's value by its key. Checkpoints outlast compaction and expiry.
     pub fn checkpoints(&self, job: &Job) -> Result<BTreeMap<String, Value>> {
-        let marks = self.read(job, |transaction| transaction.marks(MarkKind::Checkpoint))?;
+        let marks = self.peek(job, |transaction| transaction.marks(MarkKind::Checkpoint))?;
         Ok(marks
             .into_iter()
             .map(|mark| (mark.key, mark.value))
@@ -238,7 +238,8 @@ pub(super) fn add_staged(
         if !seen.insert(split_id) || !transaction.is_staged(split_id)? {
             return Err(Error::Conflict(format!(
                 "split {split_id} is no longer staged: it was published already, or gc took it \
-                 after its writer lost touch with the metastore; nothing was stored, so append again"
+                 after its writer lost touch with the metastore; nothing was stored, so append \
+                 again"
             )));
         }
     }

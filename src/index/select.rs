@@ -350,7 +350,8 @@ fn check_conflicts<'a>(
             if let Some(at) = own().zip(first).position(|(own, first)| own != *first) {
                 return Err(Error::Data(format!(
                     "{} has different values at {}, in rows that also differ in \"{}\", which is \
-                     not a tag; if that column tells series apart, create the index with it in tags=",
+                     not a tag; if that column tells series apart, create the index with it in \
+                     tags=",
                     labels_text(labels),
                     time_text(time.unit.to_nanos(tick)),
                     extras[at]

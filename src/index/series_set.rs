@@ -103,7 +103,7 @@ impl Parts {
         }
         let parts = self.0.entry(std::mem::take(&mut part.labels)).or_default();
         match parts.last_mut() {
-            // Splits mostly come in order of time, and many short parts would outweigh their samples.
+            // Splits mostly come in order of time, and many short parts outweigh their samples.
             Some((last, last_rank))
                 if *last_rank == rank && last.timestamps.last() < part.timestamps.first() =>
             {
@@ -114,7 +114,7 @@ impl Parts {
         }
     }
 
-    /// At a conflict the lowest rank wins and then the greatest value, which no compaction can change.
+    /// At a conflict the lowest rank wins and then the greatest value, whatever was compacted.
     pub fn into_set(self, unit: TimeUnit) -> (SeriesSet, Conflicts) {
         let mut grouped: Vec<_> = self.0.into_iter().collect();
         grouped.sort_unstable_by(|a, b| a.0.cmp(&b.0));
@@ -196,14 +196,18 @@ pub fn labels_text(labels: &Labels) -> String {
 }
 
 fn warnings_of(conflicts: &Conflicts, unit: TimeUnit) -> Vec<String> {
-    let named = conflicts.iter().take(MAX_NAMED_CONFLICTS).map(|(labels, times)| {
-        format!(
-            "{} has conflicting values at {} of its timestamps, first at {}; one value was kept for each",
-            labels_text(labels),
-            times.len(),
-            time_text(unit.to_nanos(times[0]))
-        )
-    });
+    let named = conflicts
+        .iter()
+        .take(MAX_NAMED_CONFLICTS)
+        .map(|(labels, times)| {
+            format!(
+                "{} has conflicting values at {} of its timestamps, first at {}; one value was \
+             kept for each",
+                labels_text(labels),
+                times.len(),
+                time_text(unit.to_nanos(times[0]))
+            )
+        });
     let others = conflicts.len().saturating_sub(MAX_NAMED_CONFLICTS);
     named
         .chain((others > 0).then(|| format!("{others} more series have conflicting values")))

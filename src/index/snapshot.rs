@@ -52,7 +52,7 @@ fn map_all<T: Sync, U: Send>(
 }
 
 impl Index {
-    /// The splits that may hold rows of `query`, pruned by time, bounds and regexes. No file is opened.
+    /// The splits that may hold rows of `query`, by time, bounds and regexes. No file is opened.
     pub fn snapshot(&self, query: &Query, job: &Job) -> Result<Snapshot> {
         let (state, live) = self.live_splits(query, job)?;
         check_query(query, &state, job)?;
@@ -73,6 +73,13 @@ impl Index {
     ) -> Result<(State, Arc<Vec<Arc<SplitMetadata>>>)> {
         // Never waited for: a thread that held it during a fork would hold it for good.
         let cached = self.shared.cache.try_lock().and_then(|cache| cache.clone());
+        if let Some(cached) = &cached {
+            let state = self.state(job)?;
+            let wanted = secs_of(query, &state);
+            if cached.commit == state.last_commit && covers(cached.secs.as_ref(), wanted.as_ref()) {
+                return Ok((state, cached.splits.clone()));
+            }
+        }
         let (state, base, secs, added, removed) = self.read(job, |transaction| {
             let state = transaction.state()?;
             let wanted = secs_of(query, &state);
@@ -93,9 +100,6 @@ impl Index {
                 };
                 return Ok((state, Arc::default(), secs, all, HashSet::new()));
             };
-            if commit == state.last_commit {
-                return Ok((state, splits, secs, Vec::new(), HashSet::new()));
-            }
             let added = transaction.live_splits(commit)?;
             let removals = transaction.commits(commit, [Operation::Compact, Operation::Expire])?;
             let removed = removals
@@ -106,17 +110,7 @@ impl Index {
         })?;
         let mut splits = base;
         if !added.is_empty() || !removed.is_empty() {
-            let data = self.location().join("data").to_string();
-            let separator = if self.location().local_path().is_some() {
-                std::path::MAIN_SEPARATOR
-            } else {
-                '/'
-            };
-            let parse = |text: &String| {
-                let mut split: SplitMetadata = from_json(text)?;
-                split.path = format!("{data}{separator}{}.parquet", split.split_id);
-                Ok(Arc::new(split))
-            };
+            let parse = |text: &String| Ok(Arc::new(self.with_path(from_json(text)?)));
             let kept = splits
                 .iter()
                 .filter(|split| removed.is_empty() || !removed.contains(&split.split_id));
@@ -167,7 +161,9 @@ pub(super) fn check_query(query: &Query, state: &State, job: &Job) -> Result<()>
     }
     if query.has_time_range() && state.columns.time.is_none() {
         return Err(Error::Argument(
-            "start and end need a time column, and this index has none; create it with time_column=".into(),
+            "start and end need a time column, and this index has none; create it with \
+             time_column="
+                .into(),
         ));
     }
     let mut stored = state.columns.clone();

@@ -1,6 +1,6 @@
 //! Expiry, garbage collection and export.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::time::{Duration, SystemTime};
 
 use serde::Serialize;
@@ -9,7 +9,7 @@ use super::commit::{Operation, now_ms};
 use super::metastore::from_json;
 use super::publish::ids_of;
 use super::window::{self, NANOS_PER_SEC};
-use super::{Index, log};
+use super::{Index, file_name, log};
 use crate::split::SplitMetadata;
 use crate::split::read::{Query, Time};
 use crate::storage::{Entry, Location};
@@ -27,15 +27,19 @@ pub struct Collected {
 impl Collected {
     pub(super) fn delete(&mut self, file: &Entry, job: &Job) -> Result<()> {
         file.location.delete(job)?;
-        self.files_deleted += 1;
-        self.bytes_deleted += file.size;
+        self.count(file.size);
         Ok(())
+    }
+
+    fn count(&mut self, size_bytes: u64) {
+        self.files_deleted += 1;
+        self.bytes_deleted += size_bytes;
     }
 }
 
 impl Index {
-    /// Drops the windows that end no later than `before`, and returns their splits. Without windows,
-    /// it drops the splits that lie wholly before it. Rows without a time never expire.
+    /// Drops the windows that end no later than `before`, and returns their splits. Without
+    /// windows, it drops the splits that lie wholly before it. Rows without a time never expire.
     pub fn expire(&self, before: Time, job: &Job) -> Result<Vec<SplitMetadata>> {
         let mut expired = Vec::new();
         self.commit(Operation::Expire, &[], job, |transaction, state, commit| {
@@ -74,9 +78,9 @@ impl Index {
     /// and those that a writer began that long ago and died over. It also mends gaps in the log.
     pub fn gc(&self, grace: Duration, job: &Job) -> Result<Collected> {
         self.catch_up(job)?;
-        // The replaced files may be the only copy of those rows. A second look rules out a split that
-        // was merely replaced and collected between the snapshot and the listing.
-        let missing = self.missing_files(job)?;
+        // The replaced files may be the only copy of those rows. A second look rules out a split
+        // that was merely replaced and collected between the snapshot and the listing.
+        let (missing, sizes) = self.inventory(job)?;
         if !missing.is_empty()
             && let Some(split) = self
                 .missing_files(job)?
@@ -84,7 +88,8 @@ impl Index {
                 .find(|split| missing.contains(split))
         {
             return Err(Error::Corrupt(format!(
-                "the live split {} is missing or cut short, so gc deleted nothing; restore it or, if a copy of this folder shares the metastore, rebuild each into its own",
+                "the live split {} is missing or cut short, so gc deleted nothing; restore it \
+                 or, if a copy of this folder shares the metastore, rebuild each into its own",
                 split.path
             )));
         }
@@ -107,9 +112,12 @@ impl Index {
         // Were the metastore lost now, the log must not list a deleted file as live.
         let logged = self.logged_numbers(job)?;
         for number in (1..=last_commit).filter(|number| !logged.contains(number)) {
-            self.write_record(number, job)?;
+            self.copy_to_log(number, job)?;
         }
         let mut collected = self.delete_splits(&doomed, job)?;
+        for size in doomed.iter().filter_map(|id| sizes.get(&file_name(id))) {
+            collected.count(*size);
+        }
         for (name, file) in self.temporary_files(job)? {
             let is_old = SystemTime::now()
                 .duration_since(file.modified)
@@ -122,7 +130,23 @@ impl Index {
         Ok(collected)
     }
 
-    /// The files that are being written or were left half-written, each with the name it was to get.
+    /// The live splits whose file is gone or has another size.
+    pub fn missing_files(&self, job: &Job) -> Result<Vec<SplitMetadata>> {
+        Ok(self.inventory(job)?.0)
+    }
+
+    /// The missing files, and the size of each file that is there, by name.
+    fn inventory(&self, job: &Job) -> Result<(Vec<SplitMetadata>, HashMap<String, u64>)> {
+        let live = self.snapshot(&Query::default(), job)?.splits;
+        let files = self.data().list(job)?.into_iter();
+        let sizes: HashMap<_, _> = files.map(|file| (file.name, file.size)).collect();
+        let missing = (live.iter())
+            .filter(|split| sizes.get(&file_name(&split.split_id)) != Some(&split.size_bytes))
+            .map(|split| SplitMetadata::clone(split));
+        Ok((missing.collect(), sizes))
+    }
+
+    /// The files that are being written or were left half-written, with the names they were to get.
     pub(super) fn temporary_files(&self, job: &Job) -> Result<Vec<(String, Entry)>> {
         if self.location().local_path().is_none() {
             return Ok(Vec::new());
@@ -153,24 +177,23 @@ impl Index {
                 "{folder} is inside the index; export to a folder of its own"
             )));
         }
-        let name_of = |split_id: &str| format!("{split_id}.parquet");
         let splits = self.snapshot(&Query::default(), job)?.splits;
         let live: HashSet<_> = splits
             .iter()
-            .map(|split| (name_of(&split.split_id), split.size_bytes))
+            .map(|split| (file_name(&split.split_id), split.size_bytes))
             .collect();
         let (present, others): (Vec<_>, Vec<_>) = folder
             .list(job)?
             .into_iter()
             .partition(|file| live.contains(&(file.name.clone(), file.size)));
         if let Some(first) = others.first() {
-            let removals = self.read(job, |t| {
+            let removals = self.peek(job, |t| {
                 t.commits(0, [Operation::Compact, Operation::Expire])
             })?;
             let former: HashSet<_> = removals
                 .iter()
                 .flat_map(|commit| &commit.removed)
-                .map(|id| name_of(id))
+                .map(|id| file_name(id))
                 .collect();
             if let Some(file) = others.iter().find(|file| !former.contains(&file.name)) {
                 return Err(Error::AlreadyExists(format!(
@@ -200,7 +223,7 @@ impl Index {
                 exported.len() as u64,
                 Some(splits.len() as u64),
             );
-            let name = name_of(&split.split_id);
+            let name = file_name(&split.split_id);
             let target = folder.join(&name);
             if !present.contains(&name) {
                 self.split_location(&split.split_id)

@@ -16,6 +16,7 @@ use object_store::client::{
     ReqwestConnector,
 };
 use object_store::gcp::{GoogleCloudStorageBuilder, GoogleConfigKey};
+use object_store::list::PaginatedListStore;
 use object_store::multipart::MultipartStore;
 use object_store::{ClientOptions, ObjectStore, RetryConfig};
 use parking_lot::Mutex;
@@ -51,6 +52,26 @@ impl Provider {
             Self::S3 => "AWS_",
             Self::Gcs => "GOOGLE_",
             Self::Azure => "AZURE_",
+        }
+    }
+
+    /// Settings that each are a way to sign in. Of several, object_store takes its own favourite.
+    fn rival_credentials(self) -> &'static [&'static str] {
+        match self {
+            Self::S3 => &["aws_access_key_id", "aws_web_identity_token_file"],
+            Self::Gcs => &[
+                "google_bearer_token",
+                "google_service_account",
+                "google_service_account_key",
+                "google_application_credentials",
+            ],
+            Self::Azure => &[
+                "azure_storage_token",
+                "azure_storage_account_key",
+                "azure_federated_token_file",
+                "azure_storage_client_secret",
+                "azure_storage_sas_key",
+            ],
         }
     }
 
@@ -107,17 +128,23 @@ impl Bucket {
             .filter_map(|(name, value)| {
                 let name = name.to_str()?;
                 name.starts_with(provider.variable_prefix()).then_some(())?;
-                Some((provider.setting(name)?, value.into_string().ok()?))
+                let value = value.into_string().ok().filter(|value| !value.is_empty())?;
+                Some((provider.setting(name)?, value))
             })
             .collect();
         // These variables would otherwise spoil or outrank what the caller gave.
         for (option, variable) in [
             ("aws_access_key_id", "aws_session_token"),
+            ("aws_web_identity_token_file", "aws_secret_access_key"),
             ("aws_endpoint", "aws_endpoint_url_s3"),
         ] {
             if given.contains_key(option) {
                 settings.remove(variable);
             }
+        }
+        let rivals = provider.rival_credentials();
+        if rivals.iter().any(|name| given.contains_key(*name)) {
+            settings.retain(|name, _| !rivals.contains(&name.as_str()));
         }
         settings.extend(given);
         let scheme = match provider {
@@ -171,10 +198,15 @@ impl Bucket {
                 .iter()
                 .any(|word| name.contains(word))
         };
-        let values = self.settings.iter().filter(|(name, _)| secret(name));
+        // A service account's key is often given where the name of its file belongs.
+        let values = (self.settings.iter())
+            .filter(|(name, value)| secret(name) || value.trim_start().starts_with('{'));
         let endpoint = self.endpoint().and_then(|text| url::Url::parse(text).ok());
-        let password = endpoint.as_ref().and_then(url::Url::password);
-        secrets::quote(text, values.map(|(_, v)| v.as_str()).chain(password))
+        let in_endpoint = endpoint
+            .iter()
+            .flat_map(|url| [url.password(), url.query()]);
+        let values = values.map(|(_, value)| value.as_str());
+        secrets::quote(text, values.chain(in_endpoint.flatten()))
     }
 
     /// This process's client for the bucket.
@@ -234,9 +266,9 @@ impl Bucket {
     }
 }
 
-/// Parts go through [`MultipartStore`], as only there can a failed part be sent again.
-pub(super) trait Store: ObjectStore + MultipartStore {}
-impl<T: ObjectStore + MultipartStore> Store for T {}
+/// Parts and pages are requested one by one, as only so can a failed one be sent again.
+pub(super) trait Store: ObjectStore + MultipartStore + PaginatedListStore {}
+impl<T: ObjectStore + MultipartStore + PaginatedListStore> Store for T {}
 
 #[derive(Clone)]
 pub(super) struct Client {

@@ -6,14 +6,14 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use futures::future::BoxFuture;
-use futures::{FutureExt, TryStreamExt};
-use object_store::client::{HttpError, HttpErrorKind};
+use futures::{FutureExt, StreamExt, TryStreamExt, future, stream};
+use object_store::list::PaginatedListOptions;
 use object_store::path::Path;
 use object_store::{GetOptions, ObjectMeta, ObjectStoreExt, PutMode};
 
-use super::bucket::{Bucket, Busy, Store};
+use super::bucket::{Bucket, Store};
+use super::failure::classify;
 use super::runtime::wait;
-use super::transient;
 use crate::{Error, Job, Result};
 
 /// A key, or a prefix of keys.
@@ -63,53 +63,9 @@ impl Key {
                 path: path.clone(),
                 is_repeat,
             });
-            tried.map(move |result| result.map_err(|error| key.classify(verb, &error)))
+            tried.map(move |result| result.map_err(|error| classify(&key, verb, &error)))
         });
         Ok(retried.boxed())
-    }
-
-    fn classify(&self, verb: &str, error: &object_store::Error) -> Error {
-        use object_store::Error as E;
-        let failed = |cause: &str| format!("cannot {verb} {self}: {}", self.bucket.quote(cause));
-        let text = error.to_string();
-        let causes = || transient::causes(error);
-        if let Some(http) = causes().find_map(|cause| cause.downcast_ref::<HttpError>()) {
-            let root = transient::root_cause(error);
-            let mut message = failed(&root);
-            if text.contains("/latest/api/token") || text.contains("/computeMetadata/") {
-                message += "; no credentials were found, so set them in storage_options or the \
-                            environment (~/.aws is not read)";
-                return Error::Storage(message);
-            }
-            if http.kind() == HttpErrorKind::InvalidRequest || transient::is_tls_failure(error) {
-                return Error::Storage(message + "; check the endpoint");
-            }
-            let busy = causes().find_map(|cause| cause.downcast_ref::<Busy>());
-            return Error::Transient {
-                message,
-                retry_after: busy.and_then(|busy| busy.retry_after),
-            };
-        }
-        // S3 reports these in the body of a 200 or 400 answer.
-        let codes = ["InternalError", "SlowDown", "RequestTimeout"];
-        if codes.iter().any(|c| text.contains(&format!("<Code>{c}<"))) {
-            return Error::Transient {
-                message: failed(&text),
-                retry_after: None,
-            };
-        }
-        match error {
-            _ if text.contains("NoSuchBucket") || text.contains("ContainerNotFound") => {
-                Error::NotFound(format!("the bucket {} does not exist", self.bucket.url))
-            }
-            E::NotFound { .. } => Error::NotFound(format!("{self} does not exist")),
-            E::AlreadyExists { .. } => super::upload::already_exists(self),
-            E::Precondition { .. } => Error::Storage(failed("it was replaced while being read")),
-            E::PermissionDenied { .. } | E::Unauthenticated { .. } => Error::Storage(failed(
-                "access was denied; check the credentials in storage_options or the environment",
-            )),
-            _ => Error::Storage(failed(&text)),
-        }
     }
 
     pub fn head(&self, job: &Job) -> Result<Option<ObjectMeta>> {
@@ -166,8 +122,41 @@ impl Key {
         }
     }
 
+    /// Deletes the keys directly below this one that have `names`, in as few requests as may be.
+    pub fn delete_below(&self, names: &[String], job: &Job) -> Result<()> {
+        let names = names.to_vec();
+        let delete = move |to: Attempt| {
+            let path = |name: &String| Ok(Path::parse(format!("{}/{name}", to.path))?);
+            let paths: Vec<_> = names.iter().map(path).collect();
+            let is_absent = |outcome: &object_store::Result<Path>| {
+                matches!(outcome, Err(object_store::Error::NotFound { .. }))
+            };
+            (to.store.delete_stream(stream::iter(paths).boxed()))
+                .filter(move |outcome| future::ready(!is_absent(outcome)))
+                .try_for_each(|_| future::ok(()))
+        };
+        wait(self.request("delete", delete)?, job)
+    }
+
+    /// Page by page, so that a failure repeats one request and not the whole listing.
     pub fn list(&self, job: &Job) -> Result<Vec<ObjectMeta>> {
-        let list = |to: Attempt| to.store.list(Some(&to.path)).try_collect();
-        wait(self.request("list", list)?, job)
+        let (mut found, mut page_token) = (Vec::new(), None::<String>);
+        loop {
+            let next = move |to: Attempt| {
+                let options = PaginatedListOptions {
+                    page_token: page_token.clone(),
+                    ..PaginatedListOptions::default()
+                };
+                let prefix = (!to.path.as_ref().is_empty()).then(|| format!("{}/", to.path));
+                async move { to.store.list_paginated(prefix.as_deref(), options).await }
+            };
+            let page = wait(self.request("list", next)?, job)?;
+            found.extend(page.result.objects);
+            // An empty page need not be the last, and Azure's last has an empty token.
+            page_token = page.page_token.filter(|token| !token.is_empty());
+            if page_token.is_none() {
+                return Ok(found);
+            }
+        }
     }
 }

@@ -4,7 +4,7 @@ use std::fs::{self, File};
 use std::io::{self, BufWriter};
 use std::path::{Path, PathBuf};
 
-use tempfile::NamedTempFile;
+use tempfile::{NamedTempFile, TempPath};
 
 use super::upload::already_exists;
 use crate::{Error, Result};
@@ -12,6 +12,8 @@ use crate::{Error, Result};
 const BUFFER_BYTES: usize = 256 << 10;
 /// Leaves room for the rest of a temporary name within the usual limit of 255 bytes.
 const MAX_KEPT_NAME_BYTES: usize = 200;
+/// macOS's `ENOTSUP`, which has no `ErrorKind`.
+const APPLE_NOT_SUPPORTED: i32 = 45;
 
 /// Names the action and the path in an I/O error.
 pub(super) fn failed<'a>(verb: &'a str, path: &'a Path) -> impl Fn(io::Error) -> Error + 'a {
@@ -25,20 +27,27 @@ fn folder_of(path: &Path) -> &Path {
     path.parent().unwrap_or(path)
 }
 
+/// Whether the file system lacks the call, as some network, FUSE and FAT file systems do.
+fn is_unsupported(error: &io::Error) -> bool {
+    use io::ErrorKind::{InvalidInput, Unsupported};
+    matches!(error.kind(), InvalidInput | Unsupported)
+        || (cfg!(target_vendor = "apple") && error.raw_os_error() == Some(APPLE_NOT_SUPPORTED))
+}
+
+/// Makes a file or folder survive a power cut, where its file system can.
+fn sync(file: &File) -> io::Result<()> {
+    match file.sync_all() {
+        Err(error) if is_unsupported(&error) => Ok(()),
+        result => result,
+    }
+}
+
 /// Makes the folder's entries survive a power cut. Windows has no such call.
 pub(super) fn sync_folder(folder: &Path) -> Result<()> {
-    if cfg!(unix) {
-        match File::open(folder).and_then(|folder| folder.sync_all()) {
-            // Some network and FUSE file systems cannot sync a folder.
-            Err(error)
-                if matches!(
-                    error.kind(),
-                    io::ErrorKind::InvalidInput | io::ErrorKind::Unsupported
-                ) => {}
-            result => result.map_err(failed("sync", folder))?,
-        }
+    if cfg!(windows) {
+        return Ok(());
     }
-    Ok(())
+    (File::open(folder).and_then(|folder| sync(&folder))).map_err(failed("sync", folder))
 }
 
 pub(super) fn create_folder(folder: &Path) -> Result<()> {
@@ -135,15 +144,37 @@ impl LocalUpload {
     pub fn commit(self) -> Result<()> {
         let failed = failed("write", &self.path);
         let file = self.file.into_inner().map_err(|e| failed(e.into_error()))?;
-        file.as_file().sync_all().map_err(&failed)?;
-        let renamed = match self.overwrite {
-            true => file.persist(&self.path),
-            false => file.persist_noclobber(&self.path),
-        };
-        renamed.map_err(|failure| failed(failure.error))?;
+        sync(file.as_file()).map_err(&failed)?;
+        let (file, name) = file.into_parts();
+        rename(name, &self.path, self.overwrite).map_err(&failed)?;
+        // In place of syncing the folder: NTFS stores a file's new name when it is flushed.
+        if cfg!(windows) {
+            sync(&file).map_err(&failed)?;
+        }
         if self.sync_folder {
             sync_folder(folder_of(&self.path))?;
         }
         Ok(())
     }
+}
+
+fn rename(mut from: TempPath, to: &Path, overwrite: bool) -> io::Result<()> {
+    if !overwrite {
+        let Err(failure) = from.persist_noclobber(to) else {
+            return Ok(());
+        };
+        // Without an exclusive rename it tries a hard link, which Linux denies where there are none.
+        let is_denied = failure.error.kind() == io::ErrorKind::PermissionDenied;
+        if !is_denied && !is_unsupported(&failure.error) {
+            return Err(failure.error);
+        }
+        if to.try_exists()? {
+            return Err(io::ErrorKind::AlreadyExists.into());
+        }
+        from = failure.path;
+    }
+    // Unlike tempfile's `persist`, this replaces a file that a reader has open on Windows too.
+    fs::rename(&from, to)?;
+    from.disable_cleanup(true);
+    Ok(())
 }

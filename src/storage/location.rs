@@ -19,8 +19,6 @@ use super::upload::{Target, already_exists};
 use super::{Object, StorageOptions, Upload};
 use crate::{Error, Job, Result};
 
-const COPY_BYTES: u64 = 8 << 20;
-
 /// A file or folder. It displays as an absolute path or a URL, never with credentials.
 #[derive(Clone)]
 pub struct Location {
@@ -60,6 +58,15 @@ impl Location {
             s.len() > 1 && (s.chars()).all(|c| c.is_ascii_alphanumeric() || "+-".contains(c))
         };
         let Some((scheme, rest)) = text.split_once("://").filter(|(s, _)| is_scheme(s)) else {
+            if let Some((scheme, rest)) = text.split_once(':')
+                && Provider::of_scheme(scheme).is_some()
+                && rest.starts_with(['/', '\\'])
+            {
+                return refuse(format!(
+                    "the location has one slash after {scheme}:, as pathlib leaves of a URL; give \
+                     {scheme}://bucket/key as text, or begin a folder of that name with ./"
+                ));
+            }
             return Ok(match (text.strip_prefix("~/"), std::env::home_dir()) {
                 (Some(rest), Some(home)) => Self::local(home.join(rest)),
                 _ => Self::local(text),
@@ -225,7 +232,9 @@ impl Location {
         Ok(self.stat(job)?.is_some())
     }
 
-    /// The files below this folder at any depth, by name. A missing folder has none.
+    /// The files below this folder at any depth, by name. A missing folder has none. A bucket's
+    /// empty objects are left out: consoles and Hadoop mark each folder with one, `name/`, which
+    /// object_store lists as the file `name`.
     pub fn list(&self, job: &Job) -> Result<Vec<Entry>> {
         let mut entries = Vec::new();
         match &self.place {
@@ -249,10 +258,9 @@ impl Location {
                 }
             }
             Place::Cloud(key) => {
-                for meta in key.list(job)? {
+                for meta in key.list(job)?.into_iter().filter(|meta| meta.size > 0) {
                     let below = meta.location.as_ref().strip_prefix(&key.name);
                     let name = below.unwrap_or_default().trim_start_matches('/').to_owned();
-                    // Consoles mark a folder with an empty object of its name.
                     if !name.is_empty() {
                         entries.push(cloud_entry(key, meta, name));
                     }
@@ -266,19 +274,15 @@ impl Location {
     /// Starts writing the file, and makes missing folders. Without `overwrite`, an existing file
     /// is [`Error::AlreadyExists`], both now and at the commit.
     pub fn create(&self, overwrite: bool, job: &Job) -> Result<Upload> {
-        self.start_upload(None, overwrite, job)
-    }
-
-    /// As [`create`](Self::create), with the unfinished file in the folder `scratch`, which must
-    /// be on the same file system.
-    pub fn create_via(&self, scratch: &Self, overwrite: bool, job: &Job) -> Result<Upload> {
-        self.start_upload(Some(scratch), overwrite, job)
-    }
-
-    fn start_upload(&self, scratch: Option<&Self>, overwrite: bool, job: &Job) -> Result<Upload> {
         if !overwrite && self.exists(job)? {
             return Err(already_exists(self));
         }
+        self.create_via(None, overwrite, job)
+    }
+
+    /// As [`create`](Self::create), but an existing file is noticed only at the commit. The
+    /// unfinished file is in the folder `scratch`, which must be on the same file system.
+    pub fn create_via(&self, scratch: Option<&Self>, overwrite: bool, job: &Job) -> Result<Upload> {
         let scratch = scratch.and_then(Self::local_path);
         Ok(Upload(match &self.place {
             Place::Local(path) => Target::Local(LocalUpload::new(path, scratch, overwrite)?),
@@ -286,21 +290,13 @@ impl Location {
         }))
     }
 
-    /// Writes a small file at once. Of several writers without `overwrite`, exactly one succeeds.
-    pub fn put(&self, bytes: Bytes, overwrite: bool, job: &Job) -> Result<()> {
-        self.put_from(None, bytes, overwrite, job)
-    }
-
-    /// As [`put`](Self::put), with the unfinished file in the folder `scratch`.
-    pub fn put_via(&self, scratch: &Self, bytes: Bytes, overwrite: bool, job: &Job) -> Result<()> {
-        self.put_from(Some(scratch), bytes, overwrite, job)
-    }
-
-    fn put_from(&self, via: Option<&Self>, bytes: Bytes, overwrite: bool, job: &Job) -> Result<()> {
+    /// Writes a small new file at once, by way of the folder `scratch`. Of several writers exactly
+    /// one succeeds, and the others get [`Error::AlreadyExists`].
+    pub fn put_new(&self, scratch: &Self, bytes: Bytes, job: &Job) -> Result<()> {
         if let Place::Cloud(key) = &self.place {
-            return key.put(bytes, overwrite, job);
+            return key.put(bytes, false, job);
         }
-        let mut upload = self.start_upload(via, overwrite, job)?;
+        let mut upload = self.create_via(Some(scratch), false, job)?;
         upload.write_all(&bytes)?;
         upload.commit()
     }
@@ -313,6 +309,15 @@ impl Location {
                 result => result.map_err(failed("delete", path)),
             },
             Place::Cloud(key) => key.delete(job),
+        }
+    }
+
+    /// Deletes those of the files `names` that this folder has.
+    pub fn delete_files(&self, names: &[String], job: &Job) -> Result<()> {
+        match &self.place {
+            Place::Local(_) => (names.iter())
+                .try_for_each(|name| job.check().and_then(|()| self.join(name).delete(job))),
+            Place::Cloud(key) => key.delete_below(names, job),
         }
     }
 
@@ -330,18 +335,12 @@ impl Location {
     pub fn link_or_copy(&self, to: &Self, job: &Job) -> Result<()> {
         match (self.local_path(), to.local_path()) {
             (Some(from), Some(to)) if local::link(from, to)? => Ok(()),
-            _ => self.copy(to, None, job),
+            _ => {
+                let (from, mut upload) = (self.open(job)?, to.create_via(None, false, job)?);
+                from.copy_to(&mut upload)?;
+                upload.commit()
+            }
         }
-    }
-
-    /// Copies the file to `to`, which must not exist, in any store.
-    pub fn copy(&self, to: &Self, scratch: Option<&Self>, job: &Job) -> Result<()> {
-        let (from, mut upload) = (self.open(job)?, to.start_upload(scratch, false, job)?);
-        for start in (0..from.size()).step_by(COPY_BYTES as usize) {
-            job.check()?;
-            upload.write_all(&from.read(start..from.size().min(start + COPY_BYTES))?)?;
-        }
-        upload.commit()
     }
 }
 

@@ -5,6 +5,7 @@
 
 mod bucket;
 mod cloud;
+mod failure;
 mod http;
 mod local;
 mod location;

@@ -4,6 +4,7 @@ use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
 
 use bytes::Bytes;
+use http::StatusCode;
 use object_store::multipart::PartId;
 use object_store::{MultipartId, ObjectStoreExt};
 use parking_lot::Mutex;
@@ -11,14 +12,17 @@ use tokio::sync::Semaphore;
 use tokio::task::JoinHandle;
 
 use super::cloud::{Attempt, Key};
+use super::failure::answer_of;
 use super::runtime::{handle, wait};
 use super::upload::already_exists;
 use super::{Retrier, Retry};
 use crate::job::PerProcess;
 use crate::{Error, Job, Result};
 
-/// Stores take 10,000 parts of at least 5 MiB, so an object can reach 78 GiB.
+/// S3 and GCS want at least 5 MiB in all parts but the last, and R2 the same size in those.
 const PART_BYTES: usize = 8 << 20;
+/// The most that S3 and GCS take.
+const MAX_PARTS: usize = 10_000;
 /// Parts on their way at once, over all uploads of the process to one bucket.
 const PARTS_IN_FLIGHT: usize = 6;
 
@@ -66,6 +70,14 @@ impl CloudUpload {
     }
 
     fn send_part(&mut self) -> Result<MultipartId> {
+        let number = self.stored.len() + self.sending.len();
+        if number == MAX_PARTS {
+            return Err(Error::Limit(format!(
+                "{} would be over {} GiB, the most for one object; write several splits",
+                self.key,
+                (MAX_PARTS as u64 * PART_BYTES as u64) >> 30
+            )));
+        }
         let id = match &self.id {
             Some(id) => id.clone(),
             None => {
@@ -80,7 +92,7 @@ impl CloudUpload {
             .clone();
         let slot = wait(async { Ok(slots.acquire_owned().await) }, &self.job)?;
         let part = Bytes::from(std::mem::take(&mut self.buffer));
-        let (upload, number) = (id.clone(), self.stored.len() + self.sending.len());
+        let upload = id.clone();
         let send = self.key.request("write", move |to| {
             let (id, part) = (upload.clone(), part.clone().into());
             async move { to.store.put_part(&to.path, &id, number, part).await }
@@ -131,7 +143,7 @@ impl CloudUpload {
             async move {
                 match to.store.complete_multipart(&to.path, &id, parts).await {
                     // The upload is gone if an earlier try completed it.
-                    Err(error @ object_store::Error::NotFound { .. }) if to.is_repeat => {
+                    Err(error) if to.is_repeat && is_gone(&error) => {
                         let found = to.store.head(&to.path).await?.size;
                         if found == size_bytes {
                             Ok(())
@@ -147,6 +159,11 @@ impl CloudUpload {
         self.id = None;
         Ok(())
     }
+}
+
+/// For GCS, object_store does not turn this 404 into its `NotFound`.
+fn is_gone(error: &object_store::Error) -> bool {
+    answer_of(error).is_some_and(|(status, _)| status == StatusCode::NOT_FOUND)
 }
 
 impl Drop for CloudUpload {

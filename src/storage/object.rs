@@ -1,7 +1,7 @@
 //! A file being read.
 
 use std::fs::File;
-use std::io::{self, Read, Seek, SeekFrom};
+use std::io::{self, Read, Seek, SeekFrom, Write};
 use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
@@ -18,6 +18,7 @@ use crate::{Error, Job, Result};
 const MAX_GAP_BYTES: u64 = 1 << 20;
 /// A stream's first request is small, for those who only look at the head of a file.
 const STREAM_REQUEST_BYTES: Range<u64> = (256 << 10)..(8 << 20);
+const COPY_BYTES: u64 = 8 << 20;
 
 /// An open file that threads can read at once. It keeps the job that opened it.
 #[derive(Clone)]
@@ -106,6 +107,15 @@ impl Object {
                 wait(fetched, &self.0.job)
             }
         }
+    }
+
+    /// Writes the whole file to `to`.
+    pub fn copy_to(&self, to: &mut impl Write) -> Result<()> {
+        for start in (0..self.size()).step_by(COPY_BYTES as usize) {
+            self.0.job.check()?;
+            to.write_all(&self.read(start..self.size().min(start + COPY_BYTES))?)?;
+        }
+        Ok(())
     }
 
     /// The file from its start. Local reads are not buffered.

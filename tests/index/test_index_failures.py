@@ -9,17 +9,15 @@ import multiprocessing
 import os
 import random
 import shutil
-import socket
-import socketserver
 import subprocess
 import sys
-import threading
 import time
 from concurrent.futures import ProcessPoolExecutor
 
 import pytest
 import workers
 from points import files, live_files, stored
+from services.relay import running_relay
 from workers import batch, whole_batches
 
 import sortsplit as ss
@@ -146,61 +144,28 @@ def test_a_full_disk_loses_and_doubles_nothing(tmp_path):
         assert any(failing in error for error in outcome["errors"])
 
 
-class Relay(socketserver.ThreadingTCPServer):
-    """Stands between the index and PostgreSQL, and cuts a connection at a chosen COMMIT."""
-
-    daemon_threads = True
-
-    def __init__(self, port):
-        super().__init__(("127.0.0.1", 0), None)
-        self.port, self.commits_left, self.delivers, self.stays_down = port, -1, False, False
-
-    def finish_request(self, client, _address):
-        if self.stays_down and self.commits_left == 0:
-            return
-        with socket.create_connection(("127.0.0.1", self.port)) as server:
-            for end in (client, server):
-                end.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-            threading.Thread(target=self._answer, args=(server, client), daemon=True).start()
-            while request := client.recv(65536):
-                is_cut = b"COMMIT\0" in request and self.commits_left == 1
-                self.commits_left -= b"COMMIT\0" in request and self.commits_left > 0
-                if is_cut:
-                    client.shutdown(socket.SHUT_RDWR)
-                if self.delivers or not is_cut:
-                    server.sendall(request)
-            with contextlib.suppress(OSError):
-                server.shutdown(socket.SHUT_WR)
-
-    @staticmethod
-    def _answer(server, client):
-        with contextlib.suppress(OSError):
-            while answer := server.recv(65536):
-                client.sendall(answer)
-
-
 @pytest.fixture
 def relayed(postgres, folder):
-    with Relay(postgres.port) as relay:
-        threading.Thread(target=relay.serve_forever, args=(0.01,), daemon=True).start()
-        url = postgres.new_metastore(relay.server_address[1]) + "&sslmode=disable"
+    with running_relay(postgres.port) as relay:
+        url = relay.url(postgres.new_metastore())
         with ss.Index.create(folder, ss.METRICS, metastore=url) as index:
             index.append(batch(0))
             yield relay, index
-        relay.shutdown()
 
 
 @pytest.mark.parametrize("delivers", [False, True])
-def test_a_connection_lost_at_any_commit_stores_the_rows_once(relayed, delivers):
+def test_a_connection_lost_at_any_statement_stores_the_rows_once(relayed, delivers):
     relay, index = relayed
     n = 0
-    while relay.commits_left <= 0:
+    while relay.cut_in <= 0:
+        # Each cut then meets connections whose statements are prepared, and so the next statement.
+        index.append(batch(2 * n + 1))
         n += 1
-        relay.commits_left, relay.delivers = n, delivers
-        assert len(index.append(batch(n))) == 2
-    relay.commits_left = -1
-    assert n > 3
-    assert whole_batches(index) == set(range(n + 1))
+        relay.cut_in, relay.delivers = n, delivers
+        assert len(index.append(batch(2 * n))) == 2
+    relay.cut_in = -1
+    assert n > 15
+    assert whole_batches(index) == set(range(2 * n + 1))
     collect_all(index)
 
 
@@ -209,8 +174,7 @@ def test_a_database_that_stays_away_mid_commit_leaves_the_files(relayed):
     appender = index.appender(batch_id="b")
     appender.append(batch(1))
     appender.flush()
-    # The first transaction of a commit only reads.
-    relay.commits_left, relay.delivers, relay.stays_down = 2, True, True
+    relay.cut_in, relay.marker, relay.delivers, relay.stays_down = 1, b"COMMIT\0", True, True
     with pytest.raises(ss.UnavailableError, match="may have been stored"):
         appender.commit()
     relay.stays_down = False

@@ -2,11 +2,14 @@ import json
 import shutil
 import subprocess
 import sys
+import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
 from points import DAY, T0, column, points, rows, stored, stream
+from services.mock import Reply
+from services.relay import running_relay
 
 import sortsplit as ss
 
@@ -171,6 +174,8 @@ def test_the_password_reaches_no_message_and_no_file(postgres, folder):
         url.replace(secret, "1/" + secret),
         url.replace("postgresql", "mysql"),
         url + "&sslmode=always",
+        url.replace(secret, f"{secret}@{secret}"),
+        url.replace("postgresql://", "postgresql+psycopg:/"),
         f"host=127.0.0.1 password={secret}",
     ):
         with pytest.raises((ss.MetastoreError, ss.ArgumentError)) as caught:
@@ -178,6 +183,125 @@ def test_the_password_reaches_no_message_and_no_file(postgres, folder):
         texts.append(str(caught.value))
     texts += [path.read_text("latin-1") for path in folder.rglob("*") if path.is_file()]
     assert not [text for text in texts if secret in text]
+
+
+def test_urls_are_read_as_libpq_reads_them(postgres, folder):
+    url = postgres.new_metastore()
+    ss.Index.create(folder, ss.METRICS, metastore=url).append(points([1]))
+    server, start = f"127.0.0.1:{postgres.port}", "@127.0.0.1"
+    no_host = url.replace(server, "") + f"&port={postgres.port}"
+    for other in (
+        url.replace(server, f"{server},{server}") + "&target_session_attrs=read-write",
+        f"{no_host}&host={postgres.socket_folder}&sslmode=require",
+        f"{no_host}&hostaddr=127.0.0.1",
+        url.replace(f"test:{postgres.password}{start}", "127.0.0.1")
+        + f"&application_name=a@b&user=test&password={postgres.password}",
+    ):
+        with ss.Index.open(folder, metastore=other) as index:
+            assert column(index, "value") == [1]
+
+
+def test_a_lock_met_inside_a_transaction_is_waited_for(postgres, folder):
+    url = postgres.new_metastore()
+    index = ss.Index.create(folder, ss.METRICS, metastore=url)
+    with ThreadPoolExecutor(1) as pool:
+        # As VACUUM FULL takes it.
+        held = pool.submit(postgres.sql, "LOCK sortsplit_splits; SELECT pg_sleep(2)", url)
+        waiting = "SELECT count(*) FROM pg_stat_activity WHERE wait_event = 'PgSleep'"
+        while postgres.sql(waiting) == "0" and not held.done():
+            time.sleep(0.01)
+        index.append(points([1]))
+        held.result()
+    assert column(index, "value") == [1]
+
+
+@pytest.mark.parametrize("state", ["40001", "40P01"])
+def test_a_transaction_that_postgresql_rolls_back_is_repeated(postgres, folder, state):
+    url = postgres.new_metastore()
+    index = ss.Index.create(folder, ss.METRICS, metastore=url)
+    fail_once = f"""
+        CREATE SEQUENCE tries;
+        CREATE FUNCTION fail() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
+            IF nextval('tries') = 1 THEN RAISE SQLSTATE '{state}'; END IF; RETURN NULL; END $$;
+        CREATE TRIGGER fail AFTER INSERT ON sortsplit_commits EXECUTE FUNCTION fail()"""
+    postgres.sql(fail_once, url)
+    index.append(points([1]))
+    assert column(index, "value") == [1]
+    assert postgres.sql("SELECT last_value FROM tries", url) == "2"
+
+
+def test_a_lease_outlasts_the_servers_limit_on_idle_sessions(postgres, folder):
+    url = postgres.new_metastore() + "%20-cidle_session_timeout%3D200"
+    index = ss.Index.create(folder, ss.METRICS, metastore=url)
+    with index.appender() as appender:
+        appender.append(points([1]))
+        appender.flush()
+        time.sleep(0.6)
+        assert index.gc(0).files_deleted == 0
+    assert column(index, "value") == [1]
+
+
+def test_nul_in_text_is_stored(index):
+    index.append(points([1], host="a\0b"), batch_id="\0")
+    assert index.append(points([1], host="a\0b"), batch_id="\0") == []
+    assert index.label_values("host") == ["a\0b"]
+
+
+@pytest.fixture
+def proxied(s3, start_mock):
+    """Arguments for an index on S3, and the proxy that its requests pass."""
+    proxy = start_mock(s3.endpoint)
+    options = s3.options | {"endpoint": proxy.url}
+    return {"location": f"{s3.url}/index", "storage_options": options}, proxy
+
+
+def test_calls_make_few_round_trips(postgres, proxied):
+    place, proxy = proxied
+    with running_relay(postgres.port) as relay:
+        url = relay.url(postgres.new_metastore())
+        index = ss.Index.create(schema=ss.METRICS, metastore=url, **place)
+
+        def cost(call):
+            relay.round_trips, proxy.requests = 0, []
+            call()
+            return relay.round_trips, [request.method for request in proxy.requests]
+
+        for n in range(8):
+            trips, methods = cost(lambda n=n: index.append(points([n])))
+        assert trips <= 18
+        assert methods == ["PUT", "HEAD", "GET", "PUT"]
+        index.compact()
+        index.splits()
+        assert cost(index.splits) == (1, [])
+        assert cost(lambda: index.gc(0))[1] == ["HEAD", "GET", "GET", "POST"]
+        index.close()
+
+
+def test_gc_follows_pages_and_repeats_what_was_throttled(s3, proxied, tmp_path):
+    place, proxy = proxied
+    index = ss.Index.create(schema=ss.METRICS, metastore=tmp_path / "metastore", **place)
+    old = [split for n in range(2) for split in index.append(points([n]))]
+    index.compact()
+    [live] = index.splits()
+    listed = "".join(
+        f"<Contents><Key>index/data/{split.split_id}.parquet</Key><Size>{split.size_bytes}</Size>"
+        "<LastModified>2026-01-01T00:00:00Z</LastModified></Contents>"
+        for split in (*old, live)
+    )
+    page = (
+        "<ListBucketResult>{}<NextContinuationToken>{}</NextContinuationToken></ListBucketResult>"
+    )
+    throttled = (
+        f"<DeleteResult><Error><Key>index/data/{old[0].split_id}.parquet</Key>"
+        "<Code>SlowDown</Code><Message>Reduce your request rate.</Message></Error></DeleteResult>"
+    )
+    empty, last = (Reply(200, page.format(*parts).encode()) for parts in (("", "2"), (listed, "")))
+    proxy.requests = []
+    proxy.script = [None, empty, 503, last, None, Reply(200, throttled.encode())]
+    collected = index.gc(0)
+    assert (collected.files_deleted, collected.bytes_deleted) == (2, sum(s.size_bytes for s in old))
+    assert ["token=2" in request.path for request in proxy.requests[1:4]] == [False, True, True]
+    assert [key for key in s3.keys() if "data/" in key] == [f"index/data/{live.split_id}.parquet"]  # noqa: SIM118
 
 
 def test_an_index_on_s3(s3, metastore, new_metastore, tmp_path):

@@ -4,7 +4,7 @@ import http.client
 import socket
 import threading
 import time
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import urlsplit
@@ -110,18 +110,21 @@ class _Handler(BaseHTTPRequestHandler):
             self.connection.shutdown(socket.SHUT_RDWR)
 
 
+@contextmanager
+def running_mock(upstream=None, tls=None):
+    with Mock(upstream, tls) as mock:
+        threading.Thread(target=mock.serve_forever, args=(0.01,), daemon=True).start()
+        try:
+            yield mock
+        finally:
+            mock.released.set()
+            mock.shutdown()
+
+
 @pytest.fixture
 def start_mock():
     with ExitStack() as stack:
-
-        def start(upstream=None, tls=None):
-            mock = Mock(upstream, tls)
-            threading.Thread(target=mock.serve_forever, args=(0.01,), daemon=True).start()
-            for end in (mock.server_close, mock.shutdown, mock.released.set):
-                stack.callback(end)
-            return mock
-
-        yield start
+        yield lambda upstream=None, tls=None: stack.enter_context(running_mock(upstream, tls))
 
 
 @pytest.fixture

@@ -6,6 +6,7 @@ import shutil
 import subprocess
 import tempfile
 import uuid
+from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
@@ -21,11 +22,12 @@ class Postgres:
     def __init__(self, programs, folder):
         self._programs, self._folder = programs, folder
         self.port = free_port()
+        self.socket_folder = folder
         self.root_certificate = folder / "ca.crt"
         # The server refuses to run as root.
         self._user = "nobody" if hasattr(os, "geteuid") and os.geteuid() == 0 else None
 
-    def create(self):
+    def create(self, fsync):
         if self._user:
             shutil.chown(self._folder, self._user)
         (self._folder / "password").write_text(PASSWORD)
@@ -40,7 +42,7 @@ class Postgres:
         with (self._folder / "data" / "postgresql.conf").open("a") as settings:
             settings.write(
                 f"listen_addresses = '127.0.0.1'\nport = {self.port}\n"
-                "unix_socket_directories = ''\nssl = on\nfsync = off\n"
+                f"unix_socket_directories = '{self._folder}'\nssl = on\nfsync = {fsync}\n"
             )
         self.start()
 
@@ -51,17 +53,17 @@ class Postgres:
         """As in a crash: connections are cut, and the next start has to recover."""
         self._run("pg_ctl", "stop", "-D", "data", "-m", "immediate")
 
-    def url(self, port=None):
-        return f"postgresql://test:{PASSWORD}@127.0.0.1:{port or self.port}/postgres"
+    def url(self):
+        return f"postgresql://test:{PASSWORD}@127.0.0.1:{self.port}/postgres"
 
     def sql(self, statement, url=None):
         return self._run("psql", "-XAtc", statement, url or self.url()).strip()
 
-    def new_metastore(self, port=None):
+    def new_metastore(self):
         """The URL of an empty schema."""
         name = f"s{uuid.uuid4().hex}"
         self.sql(f"CREATE SCHEMA {name}")
-        return f"{self.url(port)}?options=-csearch_path%3D{name}"
+        return f"{self.url()}?options=-csearch_path%3D{name}"
 
     def _run(self, program, *words):
         done = subprocess.run(
@@ -75,14 +77,22 @@ class Postgres:
         return done.stdout
 
 
-@pytest.fixture(scope="session")
-def postgres():
+@contextmanager
+def running_postgres(fsync=False):
     programs = os.pathsep.join([*glob.glob("/usr/lib/postgresql/*/bin"), os.environ["PATH"]])
     if not all(shutil.which(name, path=programs) for name in ("initdb", "openssl")):
         unavailable("PostgreSQL and OpenSSL are not installed")
     # Not under pytest's own folder, which only its owner may enter.
     with tempfile.TemporaryDirectory(prefix="sortsplit-postgres-") as folder:
         server = Postgres(programs, Path(folder))
-        server.create()
+        server.create(fsync)
+        try:
+            yield server
+        finally:
+            server.stop()
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    with running_postgres() as server:
         yield server
-        server.stop()

@@ -2,6 +2,7 @@
 
 import logging
 import uuid
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 import pytest
@@ -43,8 +44,8 @@ class Bucket:
         return [entry["Key"] for page in pages for entry in page.get("Contents", [])]
 
 
-@pytest.fixture(scope="session")
-def s3_server():
+@contextmanager
+def running_s3():
     try:
         import boto3
         from moto.server import ThreadedMotoServer
@@ -61,13 +62,25 @@ def s3_server():
         aws_secret_access_key=SECRET_KEY,
         region_name=REGION,
     )
-    yield endpoint, client
-    server.stop()
+    try:
+        yield endpoint, client
+    finally:
+        server.stop()
+
+
+def new_bucket(server):
+    bucket = Bucket(f"test-{uuid.uuid4().hex[:12]}", *server)
+    bucket.client.create_bucket(Bucket=bucket.name)
+    return bucket
+
+
+@pytest.fixture(scope="session")
+def s3_server():
+    with running_s3() as server:
+        yield server
 
 
 @pytest.fixture
 def s3(s3_server):
     """An empty bucket."""
-    bucket = Bucket(f"test-{uuid.uuid4().hex[:12]}", *s3_server)
-    bucket.client.create_bucket(Bucket=bucket.name)
-    return bucket
+    return new_bucket(s3_server)

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use parking_lot::{Condvar, Mutex};
 
 use super::ledger::Ledger;
-use super::rounds::Round;
+use super::rounds::{Receipts, Round};
 use super::secondary::Target;
 use crate::index::Index;
 use crate::job::{PerProcess, catch_panic};
@@ -112,9 +112,9 @@ impl Courier {
     }
 
     /// Runs a round now, after any that is under way.
-    pub fn deliver(&self, job: &Job) -> Result<()> {
+    pub fn deliver(&self, receipts: Option<&Receipts>, job: &Job) -> Result<()> {
         let desk = self.desk()?;
-        self.round(&desk, job)?;
+        self.round(&desk, receipts, job)?;
         let mut state = desk.state.lock();
         (state.failures, state.halted) = (0, false);
         state.alarm = None;
@@ -123,7 +123,7 @@ impl Courier {
         Ok(())
     }
 
-    fn round(&self, desk: &Desk, job: &Job) -> Result<()> {
+    fn round(&self, desk: &Desk, receipts: Option<&Receipts>, job: &Job) -> Result<()> {
         let _turn = loop {
             match desk.turn.try_lock_for(POLL) {
                 Some(turn) => break turn,
@@ -133,6 +133,7 @@ impl Courier {
         let round = Round {
             ledger: self.ledger(),
             retrier: &desk.retrier,
+            receipts,
             job,
         };
         catch_panic(|| round.run(&self.target))
@@ -211,7 +212,7 @@ impl Courier {
     /// A round that warns of the first rejection, as no caller sees its result.
     fn watched_round(&self, desk: &Desk, job: &Job) -> Result<()> {
         let was_clean = self.ledger().rejection_of(None, job)?.is_none();
-        self.round(desk, job)?;
+        self.round(desk, None, job)?;
         if was_clean && let Some(error) = self.ledger().rejection_of(None, job)? {
             job.warn(format!(
                 "{} rejected rows, which sync(resend=True) sends again: {error}",

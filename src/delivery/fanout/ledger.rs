@@ -74,6 +74,15 @@ impl Debt {
     }
 }
 
+/// Stores deliveries to any destinations in one commit. It ignores interruption: what a destination
+/// has acknowledged should not be sent again.
+pub(super) fn settle(primary: &Index, deliveries: &[Delivery]) -> Result<()> {
+    match deliveries.is_empty() {
+        true => Ok(()),
+        false => primary.settle(deliveries, &Job::default()),
+    }
+}
+
 pub(super) struct Ledger<'a> {
     pub primary: &'a Index,
     pub destination: &'a str,
@@ -93,9 +102,13 @@ impl<'a> Ledger<'a> {
         deliveries.into_iter().map(Debt::new).collect()
     }
 
-    /// Stores `debts` in `state`, all or none. It ignores interruption: what a destination has
-    /// acknowledged should not be sent again.
+    /// Stores `debts` in `state`, all or none.
     pub fn store(&self, debts: &mut [Debt], state: DeliveryState) -> Result<()> {
+        settle(self.primary, &Self::records(debts, state)?)
+    }
+
+    /// Puts `debts` in `state`, and gives them in the form that [`settle`] stores.
+    pub fn records(debts: &mut [Debt], state: DeliveryState) -> Result<Vec<Delivery>> {
         let mut deliveries = Vec::with_capacity(debts.len());
         for Debt { delivery, note } in debts {
             delivery.state = state;
@@ -107,10 +120,7 @@ impl<'a> Ledger<'a> {
             }
             deliveries.push(stored);
         }
-        match deliveries.is_empty() {
-            true => Ok(()),
-            false => self.primary.settle(&deliveries, &Job::default()),
-        }
+        Ok(deliveries)
     }
 
     /// Makes rejected rows pending again.

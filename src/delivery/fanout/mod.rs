@@ -21,6 +21,7 @@ pub use report::Account;
 pub use secondary::{Replica, Secondary};
 
 use self::courier::Courier;
+use self::rounds::Receipts;
 use self::secondary::Target;
 use crate::index::{Index, SeriesSet};
 use crate::job::catch_panic;
@@ -116,15 +117,17 @@ impl Fanout {
         if self.mode == Mode::Independent {
             return self.couriers.iter().try_for_each(|c| c.wake(job));
         }
+        let receipts = Receipts::default();
         let outcomes = each(&self.couriers, job, |courier| {
             let ledger = courier.ledger();
             if split_ids.is_none() {
                 ledger.requeue(job)?;
             }
-            courier.deliver(job)?;
+            courier.deliver(Some(&receipts), job)?;
             ledger.rejection_of(split_ids, job)?.map_or(Ok(()), Err)
-        })?;
-        for (courier, outcome) in self.couriers.iter().zip(outcomes) {
+        });
+        let settled = ledger::settle(&self.primary, &receipts.into_inner());
+        for (courier, outcome) in self.couriers.iter().zip(outcomes?) {
             outcome.map_err(|error| {
                 let what = format!(
                     "the primary has the rows, but {} has not acknowledged them (repeat the \
@@ -139,7 +142,12 @@ impl Fanout {
                 }
             })?;
         }
-        Ok(())
+        settled.map_err(|error| {
+            Error::Delivery(format!(
+                "every destination has the rows, but the primary has not recorded that (repeat \
+                 the append or call sync(); neither stores them twice): {error}"
+            ))
+        })
     }
 
     /// Marks the start or the end of a load that commits in any order. Meanwhile secondary indexes
@@ -155,7 +163,7 @@ impl Fanout {
             if resend {
                 courier.ledger().requeue(job)?;
             }
-            courier.deliver(job)
+            courier.deliver(None, job)
         })?;
         let mut accounts = self.status(job)?;
         for (account, outcome) in accounts.iter_mut().zip(outcomes) {
@@ -196,7 +204,8 @@ impl Fanout {
             let heirs = self.primary.owed_to();
             if heirs.is_empty() || heirs.iter().any(|heir| heir == destination) {
                 return Err(Error::Argument(format!(
-                    "to redirect {destination}, give the secondaries that replace it, and not itself"
+                    "to redirect {destination}, give the secondaries that replace it, and not \
+                     itself"
                 )));
             }
             for heir in heirs {

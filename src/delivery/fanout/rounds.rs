@@ -3,10 +3,12 @@
 use std::collections::{BTreeMap, HashMap};
 use std::time::{Duration, Instant};
 
+use parking_lot::Mutex;
+
 use super::ledger::{Debt, Ledger};
 use super::secondary::Target;
 use crate::delivery::remote_write::{RemoteWrite, Transfer};
-use crate::index::{DeliveryState, Index};
+use crate::index::{Delivery, DeliveryState, Index};
 use crate::storage::Retrier;
 use crate::{Error, Job, Result};
 
@@ -15,9 +17,15 @@ const SPLITS_PER_COMMIT: usize = 256;
 /// How much of a remote write a crash can make us send again.
 const CHECKPOINT_EVERY: Duration = Duration::from_secs(1);
 
+/// Acknowledgements of secondary indexes, gathered to share one commit of the primary. Losing them
+/// is harmless, as an index never takes a split twice.
+pub(super) type Receipts = Mutex<Vec<Delivery>>;
+
 pub(super) struct Round<'a> {
     pub ledger: Ledger<'a>,
     pub retrier: &'a Retrier,
+    /// Without these, acknowledgements are stored at once.
+    pub receipts: Option<&'a Receipts>,
     pub job: &'a Job,
 }
 
@@ -42,6 +50,16 @@ impl Round<'_> {
     fn store(&self, debts: &mut [Debt], state: DeliveryState) -> Result<()> {
         debts[0].note.retries += self.retrier.take_retries();
         self.ledger.store(debts, state)
+    }
+
+    fn acknowledge(&self, debts: &mut [Debt]) -> Result<()> {
+        let Some(receipts) = self.receipts else {
+            return self.store(debts, DeliveryState::Delivered);
+        };
+        debts[0].note.retries += self.retrier.take_retries();
+        let records = Ledger::records(debts, DeliveryState::Delivered)?;
+        receipts.lock().extend(records);
+        Ok(())
     }
 
     /// Leaves `debts` pending, and keeps the count of the retries spent on them.
@@ -74,7 +92,7 @@ impl Round<'_> {
         let adopt = || secondary.adopt(self.ledger.primary, &ids, self.job);
         let same_commit = |a: &Debt, b: &Debt| a.delivery.commit == b.delivery.commit;
         match self.retrier.govern(adopt) {
-            Ok(_) => self.store(debts, DeliveryState::Delivered),
+            Ok(_) => self.acknowledge(debts),
             Err(Error::Schema(_)) if debts.chunk_by(same_commit).count() > 1 => {
                 (debts.chunk_by_mut(same_commit)).try_for_each(|one| self.adopt(one, secondary))
             }

@@ -46,19 +46,36 @@ pub trait Row {
     }
 }
 
+/// Another process has held a lock for longer than one wait.
+pub fn locked(metastore: impl std::fmt::Display) -> Error {
+    Error::Conflict(format!(
+        "the metastore {metastore} is locked by another process"
+    ))
+}
+
+/// A row does not have the types that its table was made with.
+pub fn misshapen(error: impl std::fmt::Display) -> Error {
+    Error::Corrupt(format!("the metastore holds an unexpected value: {error}"))
+}
+
 /// What a transaction may do.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Access {
+    /// Reads without a transaction, which saves two round trips. Each statement sees its own snapshot.
+    Peek,
     /// Sees one snapshot and blocks nobody.
     Read,
-    /// Sees what earlier writers committed, once it has locked the index's row.
+    /// Waits for other writers, and sees what they committed.
     Write,
 }
 
 /// An open connection. A lock that is held by another is `Error::Conflict`; a connection that is
 /// lost is `Error::Transient`.
 pub trait Connection: Send {
-    fn begin(&mut self, access: Access) -> Result<()>;
+    fn begin_read(&mut self) -> Result<()>;
+
+    /// Keeps out other writers that give the same `name`, until the transaction ends.
+    fn begin_write(&mut self, name: &str) -> Result<()>;
 
     /// Runs statements that have no parameters.
     fn script(&mut self, sql: &str) -> Result<()>;
@@ -75,12 +92,6 @@ pub trait Connection: Send {
 
     /// Whether the table of versions exists.
     fn has_tables(&mut self) -> Result<bool>;
-
-    /// Keeps other migrations out until the current write transaction ends.
-    fn lock_tables(&mut self) -> Result<()>;
-
-    /// Keeps other writers of one index out until the current write transaction ends.
-    fn lock_index(&mut self, index_uid: &str) -> Result<()>;
 
     /// Whether a living process holds the lease. Only valid inside a write transaction.
     fn lease_is_held(&mut self, lease_id: &str) -> Result<bool>;

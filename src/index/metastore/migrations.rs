@@ -58,7 +58,8 @@ const MIGRATIONS: &[&str] = &["
         delivery TEXT NOT NULL,
         PRIMARY KEY (index_uid, split_id, destination)
     );
-    CREATE INDEX sortsplit_deliveries_by_state ON sortsplit_deliveries (index_uid, state, destination);
+    CREATE INDEX sortsplit_deliveries_by_state
+        ON sortsplit_deliveries (index_uid, state, destination);
 "];
 
 /// The tables' version, 0 if there are none. A version from a later release is refused.

@@ -5,6 +5,7 @@ mod forks;
 mod migrations;
 mod pool;
 mod postgres;
+mod server;
 mod splits;
 mod sqlite;
 mod tls;
@@ -18,6 +19,7 @@ pub(super) use connection::Access;
 use connection::Connection;
 pub use forks::{after_fork, before_fork};
 use pool::Pool;
+use server::Server;
 pub(super) use transaction::{Transaction, from_json, to_json};
 
 use crate::storage::{Location, Retrier, Retry};
@@ -30,7 +32,7 @@ const LOCK_POLL: Duration = Duration::from_millis(5);
 
 enum Database {
     Sqlite(PathBuf),
-    Postgres(Box<postgres::Server>),
+    Postgres(Box<Server>),
 }
 
 /// A database that holds any number of indexes.
@@ -49,7 +51,11 @@ impl Metastore {
         };
         let database = match address.map(|text| (text, text.split_once("://"))) {
             Some((url, Some(("postgresql" | "postgres", _)))) => {
-                Database::Postgres(Box::new(postgres::Server::parse(url)?))
+                Database::Postgres(Box::new(Server::parse(url)?))
+            }
+            // On Windows `sqlite:///C:/a.db` has a slash too many.
+            Some((_, Some(("sqlite", path)))) if cfg!(windows) && path.get(2..3) == Some(":") => {
+                file(path.trim_start_matches('/'))?
             }
             Some((_, Some(("sqlite", path)))) => file(path)?,
             // The last condition keeps libpq's `host=... password=...` from becoming a file's name.
@@ -102,8 +108,7 @@ impl Metastore {
                 return Err(Error::NotFound(format!("the metastore {name} is empty")));
             }
             if !migrations::is_current(version) {
-                connection.begin(Access::Write)?;
-                connection.lock_tables()?;
+                connection.begin_write("sortsplit_version")?;
                 migrations::migrate(connection, &name)?;
                 connection.script("COMMIT")?;
             }
@@ -137,17 +142,21 @@ impl Metastore {
         mut work: impl FnMut(&mut Transaction) -> Result<T>,
     ) -> Result<T> {
         self.session(false, job, |connection| {
-            connection.begin(access)?;
-            if access == Access::Write {
-                connection.lock_index(index_uid)?;
+            match access {
+                Access::Peek => {}
+                Access::Read => connection.begin_read()?,
+                Access::Write => connection.begin_write(index_uid)?,
             }
-            let outcome = work(&mut Transaction {
+            let mut transaction = Transaction {
                 connection,
                 index_uid,
-            });
-            // The work's own refusals must not be taken for a busy database.
+                has_failed: false,
+            };
+            // The work's own conflicts must not be taken for a busy database, nor the reverse.
+            let outcome = work(&mut transaction);
             match outcome {
-                Err(error) if error.is_transient() => return Err(error),
+                Err(error) if transaction.has_failed || error.is_transient() => return Err(error),
+                _ if access == Access::Peek => {}
                 Err(_) => connection.script("ROLLBACK").unwrap_or_default(),
                 Ok(_) => connection.script("COMMIT")?,
             }
@@ -235,7 +244,7 @@ impl Metastore {
         Ok(match (self.pool.take(), &self.database) {
             (Some(idle), _) => idle,
             (None, Database::Sqlite(path)) => Box::new(sqlite::Sqlite::connect(path, create)?),
-            (None, Database::Postgres(server)) => Box::new(server.connect()?),
+            (None, Database::Postgres(server)) => Box::new(postgres::Postgres::connect(server)?),
         })
     }
 }
@@ -273,5 +282,8 @@ impl HeldLease {
 
 /// `pathlib` makes one slash of a URL's two, and the password would become a folder's name.
 fn looks_like_url(path: &str) -> bool {
-    path.starts_with("postgres:") || path.starts_with("postgresql:")
+    let scheme = path
+        .split_once(':')
+        .map(|(scheme, _)| scheme.split('+').next());
+    matches!(scheme.flatten(), Some("postgres" | "postgresql"))
 }

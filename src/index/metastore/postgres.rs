@@ -2,99 +2,16 @@
 
 use std::collections::HashMap;
 use std::error::Error as _;
-use std::time::Duration;
 
 use postgres::error::SqlState;
 use postgres::fallible_iterator::FallibleIterator;
 use postgres::types::{ToSql, Type};
-use postgres::{Client, Config, Statement};
-use tokio_postgres_rustls::MakeRustlsConnect;
-use url::Url;
+use postgres::{Client, Statement};
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::connection::{Access, Connection, Param, Row};
-use super::tls::Tls;
+use super::connection::{Connection, Param, Row, locked, misshapen};
+use super::server::Server;
 use crate::{Error, Result};
-
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
-/// How long a server may stay silent at the TCP level before it counts as gone.
-const SILENCE_TIMEOUT: Duration = Duration::from_secs(60);
-
-/// A parsed `postgresql://` URL.
-pub struct Server {
-    config: Config,
-    tls: MakeRustlsConnect,
-    /// The URL without its user, password and parameters.
-    pub name: String,
-}
-
-impl Server {
-    pub fn parse(text: &str) -> Result<Self> {
-        // Neither parser's message is shown: a password with a stray `/` or `?` could be in it.
-        let invalid = || {
-            Error::Argument(
-                "the metastore URL is not valid: write postgresql://user:password@host:port/database, \
-                 percent-encode special characters, and check the parameters' names"
-                    .into(),
-            )
-        };
-        let (base, parameters) = text.split_once('?').unwrap_or((text, ""));
-        let url = Url::parse(base).map_err(|_| invalid())?;
-        if url.path().contains('@') || url.fragment().is_some() {
-            return Err(invalid());
-        }
-        let mut tls = Tls::from_environment();
-        let mut others = Vec::new();
-        for pair in parameters.split('&').filter(|pair| !pair.is_empty()) {
-            let (key, value) = pair.split_once('=').ok_or_else(invalid)?;
-            let value = percent_encoding::percent_decode_str(value).decode_utf8_lossy();
-            if !tls.set(key, &value) {
-                others.push(pair);
-            }
-        }
-        let plain = format!("{base}?{}", others.join("&"));
-        let mut config: Config = plain.parse().map_err(|_| invalid())?;
-        if config.get_password().is_none()
-            && let Ok(password) = std::env::var("PGPASSWORD")
-        {
-            config.password(password);
-        }
-        if config.get_connect_timeout().is_none() {
-            config.connect_timeout(CONNECT_TIMEOUT);
-        }
-        if config.get_tcp_user_timeout().is_none() {
-            config.tcp_user_timeout(SILENCE_TIMEOUT);
-            config.keepalives_idle(SILENCE_TIMEOUT / 2);
-        }
-        if config.get_application_name().is_none() {
-            config.application_name("sortsplit");
-        }
-        let (mode, client) = tls.configure()?;
-        config.ssl_mode(mode);
-        let host = url.host_str().unwrap_or_default();
-        let port = url
-            .port()
-            .map(|port| format!(":{port}"))
-            .unwrap_or_default();
-        Ok(Self {
-            config,
-            tls: MakeRustlsConnect::new(client),
-            name: format!("postgresql://{host}{port}{}", url.path()),
-        })
-    }
-
-    pub fn connect(&self) -> Result<Postgres> {
-        let client = self.config.connect(self.tls.clone());
-        let mut connection = Postgres {
-            client: client.map_err(|error| classify(&self.name, &error))?,
-            statements: HashMap::new(),
-            name: self.name.clone(),
-        };
-        // Short, since the caller waits again after looking for Ctrl-C.
-        connection.script("SET lock_timeout = '500ms'")?;
-        Ok(connection)
-    }
-}
 
 fn classify(name: &str, error: &postgres::Error) -> Error {
     let cause = match (error.as_db_error(), error.source()) {
@@ -107,17 +24,22 @@ fn classify(name: &str, error: &postgres::Error) -> Error {
         .source()
         .and_then(|source| source.downcast_ref::<std::io::Error>())
         .map(std::io::Error::kind);
-    let lost = match error.code() {
-        Some(&SqlState::LOCK_NOT_AVAILABLE) => {
-            return Error::Conflict(format!("the metastore {name} is locked by another process"));
-        }
-        Some(&SqlState::TOO_MANY_CONNECTIONS) => true,
+    let may_pass = match error.code() {
+        Some(&SqlState::LOCK_NOT_AVAILABLE) => return locked(name),
+        Some(&SqlState::DISK_FULL) => return Error::Storage(message),
+        // A standby also ends reads with the first of these, whatever their isolation.
+        Some(
+            &SqlState::T_R_SERIALIZATION_FAILURE
+            | &SqlState::T_R_DEADLOCK_DETECTED
+            | &SqlState::TOO_MANY_CONNECTIONS
+            | &SqlState::IDLE_IN_TRANSACTION_SESSION_TIMEOUT,
+        ) => true,
         // Connection exceptions, and a server that is starting or stopping.
         Some(state) => state.code().starts_with("08") || state.code().starts_with("57P"),
         // rustls reports a certificate that it refuses as invalid data.
         None => error.is_closed() || io_kind.is_some_and(|k| k != std::io::ErrorKind::InvalidData),
     };
-    if lost {
+    if may_pass {
         Error::Transient {
             message,
             retry_after: None,
@@ -134,6 +56,23 @@ pub struct Postgres {
 }
 
 impl Postgres {
+    pub fn connect(server: &Server) -> Result<Self> {
+        let client = server.config.connect(server.tls.clone());
+        let mut connection = Self {
+            client: client.map_err(|error| classify(&server.name, &error))?,
+            statements: HashMap::new(),
+            name: server.name.clone(),
+        };
+        // The first is short, since the caller waits again after looking for Ctrl-C. The second
+        // would end a lease under a writer that is merely busy; servers before 14 do not have it.
+        connection.script(
+            "SET lock_timeout = '500ms';
+             SELECT set_config('idle_session_timeout', '0', false)
+             WHERE current_setting('idle_session_timeout', true) <> '0'",
+        )?;
+        Ok(connection)
+    }
+
     fn statement(&mut self, sql: &'static str, params: &[Param]) -> Result<Statement> {
         if let Some(statement) = self.statements.get(sql) {
             return Ok(statement.clone());
@@ -162,23 +101,16 @@ fn values<'a>(params: &'a [Param]) -> impl ExactSizeIterator<Item = &'a (dyn ToS
 
 /// Takes a lock that lasts until it is released, or the connection ends.
 pub fn hold_lease(connection: &mut dyn Connection, lease_id: &str) -> Result<()> {
-    connection
-        .execute("SELECT pg_advisory_lock($1)", &lock_key(lease_id))
-        .map(drop)
+    connection.script(&format!("SELECT pg_advisory_lock({})", lock_key(lease_id)))
 }
 
 pub fn release_lease(connection: &mut dyn Connection, lease_id: &str) -> Result<()> {
-    connection
-        .execute("SELECT pg_advisory_unlock($1)", &lock_key(lease_id))
-        .map(drop)
+    let key = lock_key(lease_id);
+    connection.script(&format!("SELECT pg_advisory_unlock({key})"))
 }
 
-fn lock_key(name: &str) -> [Param<'static>; 1] {
-    [xxh3_64(name.as_bytes()).cast_signed().into()]
-}
-
-fn misshapen(error: postgres::Error) -> Error {
-    Error::Corrupt(format!("the metastore holds an unexpected value: {error}"))
+fn lock_key(name: &str) -> i64 {
+    xxh3_64(name.as_bytes()).cast_signed()
 }
 
 impl Row for postgres::Row {
@@ -192,11 +124,17 @@ impl Row for postgres::Row {
 }
 
 impl Connection for Postgres {
-    fn begin(&mut self, access: Access) -> Result<()> {
-        self.script(match access {
-            Access::Read => "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY",
-            Access::Write => "BEGIN ISOLATION LEVEL READ COMMITTED",
-        })
+    fn begin_read(&mut self) -> Result<()> {
+        self.script("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY")
+    }
+
+    // The lock is advisory, so that it also works for an index whose row does not exist yet. Any
+    // higher isolation would take its snapshot before the wait.
+    fn begin_write(&mut self, name: &str) -> Result<()> {
+        self.script(&format!(
+            "BEGIN ISOLATION LEVEL READ COMMITTED; SELECT pg_advisory_xact_lock({})",
+            lock_key(name)
+        ))
     }
 
     fn script(&mut self, sql: &str) -> Result<()> {
@@ -238,19 +176,9 @@ impl Connection for Postgres {
         )
     }
 
-    fn lock_tables(&mut self) -> Result<()> {
-        self.lock_index("sortsplit_version")
-    }
-
-    // Advisory, so that it also works for an index whose row does not exist yet.
-    fn lock_index(&mut self, index_uid: &str) -> Result<()> {
-        self.execute("SELECT pg_advisory_xact_lock($1)", &lock_key(index_uid))?;
-        Ok(())
-    }
-
     fn lease_is_held(&mut self, lease_id: &str) -> Result<bool> {
         let sql = "SELECT 1 WHERE NOT pg_try_advisory_xact_lock_shared($1)";
-        self.returns_a_row(sql, &lock_key(lease_id))
+        self.returns_a_row(sql, &[lock_key(lease_id).into()])
     }
 
     // Dropping it would tell the server to end the parent's session.

@@ -66,9 +66,12 @@ impl Transaction<'_> {
                 ..split.clone()
             })
         });
-        self.forget_split(split_id)?;
         self.execute(
-            "INSERT INTO sortsplit_splits VALUES ($1, $2, 'live', $3, NULL, $4, $5, $6, $7, $8, $9)",
+            "INSERT INTO sortsplit_splits VALUES ($1, $2, 'live', $3, NULL, $4, $5, $6, $7, $8, $9)
+             ON CONFLICT (index_uid, split_id) DO UPDATE
+             SET state = 'live', state_since_ms = $3, lease_id = NULL, commit_number = $4,
+                 position_in_commit = $5, min_time_secs = $6, max_time_secs = $7,
+                 sort_schema = $8, metadata = $9",
             &[
                 split_id.into(),
                 commit.time_ms.into(),
@@ -105,7 +108,8 @@ impl Transaction<'_> {
     pub fn live_splits_in(&mut self, secs: &RangeInclusive<i64>) -> Result<Vec<String>> {
         self.in_commit_order(
             "SELECT commit_number, position_in_commit, metadata FROM sortsplit_splits
-             WHERE index_uid = $1 AND state = 'live' AND max_time_secs >= $2 AND min_time_secs <= $3",
+             WHERE index_uid = $1 AND state = 'live'
+                 AND max_time_secs >= $2 AND min_time_secs <= $3",
             &[(*secs.start()).into(), (*secs.end()).into()],
         )
     }
@@ -158,12 +162,6 @@ impl Transaction<'_> {
                  WHERE d.index_uid = $1 AND d.split_id = s.split_id AND d.state <> 'delivered')",
             &[until_ms.into()],
         )
-    }
-
-    fn forget_split(&mut self, split_id: &str) -> Result<()> {
-        let sql = "DELETE FROM sortsplit_splits WHERE index_uid = $1 AND split_id = $2";
-        self.execute(sql, &[split_id.into()])?;
-        Ok(())
     }
 
     /// Drops the row of a split whose file has been deleted.

@@ -9,7 +9,7 @@ use rusqlite::config::DbConfig;
 use rusqlite::types::Assign;
 use rusqlite::{ErrorCode, OpenFlags, ToSql, params_from_iter};
 
-use super::connection::{Access, Connection, Param, Row};
+use super::connection::{Connection, Param, Row, locked, misshapen};
 use crate::{Error, Result};
 
 /// Short, since the caller waits again after looking for Ctrl-C.
@@ -40,7 +40,11 @@ impl Sqlite {
             connection.set_prepared_statement_cache_capacity(64);
             // A power cut may then cost the last transactions, but never the file. No acknowledged
             // commit is lost: its log record is synced, and is replayed when the index is opened.
-            connection.execute_batch("PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL")?;
+            // On macOS only a full sync keeps a checkpoint's writes in order.
+            connection.execute_batch(
+                "PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL;
+                 PRAGMA checkpoint_fullfsync = ON",
+            )?;
             Ok(connection)
         };
         Ok(Self {
@@ -76,9 +80,7 @@ pub fn hold_lease(path: &Path) -> Result<File> {
 fn classify(path: &Path, error: rusqlite::Error) -> Error {
     let path = path.display();
     match error.sqlite_error_code() {
-        Some(ErrorCode::DatabaseBusy | ErrorCode::DatabaseLocked) => {
-            Error::Conflict(format!("the metastore {path} is locked by another process"))
-        }
+        Some(ErrorCode::DatabaseBusy | ErrorCode::DatabaseLocked) => locked(path),
         Some(ErrorCode::DatabaseCorrupt | ErrorCode::NotADatabase) => Error::Corrupt(format!(
             "the metastore {path} is damaged ({error}); move it away and rebuild the index"
         )),
@@ -98,10 +100,6 @@ impl ToSql for Param<'_> {
     }
 }
 
-fn misshapen(error: impl std::fmt::Display) -> Error {
-    Error::Corrupt(format!("the metastore holds an unexpected value: {error}"))
-}
-
 impl Row for rusqlite::Row<'_> {
     fn nullable_int(&self, column: usize) -> Result<Option<i64>> {
         self.get(column).map_err(misshapen)
@@ -114,11 +112,13 @@ impl Row for rusqlite::Row<'_> {
 }
 
 impl Connection for Sqlite {
-    fn begin(&mut self, access: Access) -> Result<()> {
-        self.script(match access {
-            Access::Read => "BEGIN",
-            Access::Write => "BEGIN IMMEDIATE",
-        })
+    fn begin_read(&mut self) -> Result<()> {
+        self.script("BEGIN")
+    }
+
+    // There is one lock, for the whole database.
+    fn begin_write(&mut self, _name: &str) -> Result<()> {
+        self.script("BEGIN IMMEDIATE")
     }
 
     fn script(&mut self, sql: &str) -> Result<()> {
@@ -152,15 +152,6 @@ impl Connection for Sqlite {
         self.statement("SELECT 1 FROM sqlite_master WHERE name = 'sortsplit_version'")
             .and_then(|mut statement| statement.exists([]))
             .map_err(|error| classify(&self.path, error))
-    }
-
-    // BEGIN IMMEDIATE has locked the whole database.
-    fn lock_tables(&mut self) -> Result<()> {
-        Ok(())
-    }
-
-    fn lock_index(&mut self, _index_uid: &str) -> Result<()> {
-        Ok(())
     }
 
     fn lease_is_held(&mut self, lease_id: &str) -> Result<bool> {

@@ -24,12 +24,14 @@ pub fn from_json<T: DeserializeOwned>(text: &str) -> Result<T> {
 pub struct Transaction<'a> {
     pub(super) connection: &'a mut dyn Connection,
     pub(super) index_uid: &'a str,
+    /// Whether a statement failed, rather than the work refusing to go on.
+    pub(super) has_failed: bool,
 }
 
 impl Transaction<'_> {
     pub(super) fn execute(&mut self, sql: &'static str, params: &[Param]) -> Result<u64> {
         let params = [&[self.index_uid.into()], params].concat();
-        self.connection.execute(sql, &params)
+        (self.connection.execute(sql, &params)).inspect_err(|_| self.has_failed = true)
     }
 
     pub(super) fn rows<T>(
@@ -40,10 +42,8 @@ impl Transaction<'_> {
     ) -> Result<Vec<T>> {
         let params = [&[self.index_uid.into()], params].concat();
         let mut found = Vec::new();
-        self.connection.query(sql, &params, &mut |row| {
-            found.push(read(row)?);
-            Ok(())
-        })?;
+        let mut keep = |row: &dyn Row| read(row).map(|value| found.push(value));
+        (self.connection.query(sql, &params, &mut keep)).inspect_err(|_| self.has_failed = true)?;
         Ok(found)
     }
 
@@ -120,8 +120,10 @@ impl Transaction<'_> {
             match commit.operation {
                 Operation::Create => "INSERT INTO sortsplit_indexes VALUES ($1, $2, $3, $4)",
                 _ => {
-                    "UPDATE sortsplit_indexes SET last_commit = $2, settings = COALESCE($3, settings),
-                         pinned_columns = COALESCE($4, pinned_columns) WHERE index_uid = $1"
+                    "UPDATE sortsplit_indexes
+                     SET last_commit = $2, settings = COALESCE($3, settings),
+                         pinned_columns = COALESCE($4, pinned_columns)
+                     WHERE index_uid = $1"
                 }
             },
             &[
@@ -199,7 +201,8 @@ impl Transaction<'_> {
 
     pub fn is_owed(&mut self, delivery: &Delivery) -> Result<bool> {
         let sql = "SELECT state FROM sortsplit_deliveries
-                   WHERE index_uid = $1 AND split_id = $2 AND destination = $3 AND state <> 'delivered'";
+                   WHERE index_uid = $1 AND split_id = $2 AND destination = $3
+                       AND state <> 'delivered'";
         let key = [(&delivery.split_id).into(), (&delivery.destination).into()];
         Ok(!self.texts(sql, &key)?.is_empty())
     }
