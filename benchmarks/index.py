@@ -1,15 +1,18 @@
 """Times an index's appends, compaction, queries and planning, beside their peers.
 
-python benchmarks/index.py [--folder FOLDER] [append commits compact query plan]
+python benchmarks/index.py [--folder FOLDER] [append commits compact query plan stores]
 
-With --folder, the indexes that queries run on are kept there for the next run.
+With --folder, the indexes that queries run on are kept there for the next run. The part "stores"
+starts PostgreSQL and an S3 emulator on loopback, as the tests do.
 """
 
 # Each closure is called at once, inside its loop.
 # ruff: noqa: B023
 import argparse
+import itertools
 import shutil
 import statistics
+import sys
 import tempfile
 import time
 from pathlib import Path
@@ -24,6 +27,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 import sortsplit as ss
+
+DAY_MS = 86_400_000
 
 
 def timed(work):
@@ -83,8 +88,9 @@ def commits(scratch, _kept, count=2000, sample=100):
     for n in range(sample):
         batch = shifted(table, n * 15_000)
         theirs.append(timed(lambda: deltalake.write_deltalake(scratch / "d", batch, mode="append")))
-    delta = {f"deltalake, first {n}": statistics.median(theirs[:n]) for n in (sample, 10)}
-    report(f"1,000-row commit, first {sample}", statistics.median(ours[:sample]), delta)
+    for n in (10, sample):
+        delta = {"deltalake": statistics.median(theirs[:n])}
+        report(f"1,000-row commit, first {n}", statistics.median(ours[:n]), delta)
     report(f"the same, last {sample} of {count}", statistics.median(ours[-sample:]), {})
 
 
@@ -173,8 +179,71 @@ def plan(_scratch, kept):
             report(f"plan over 100,000 splits, {case}, {run}", seconds, {})
 
 
+def measure_store(open_index, open_counted, counts):
+    """Times each call on a direct connection, then counts its requests on a relayed one."""
+    large, small = inputs.metrics(1_000_000, 10_000), inputs.metrics(1000, 1000)
+    selector = f'{small["metric_name"][0]}{{host="{small["host"][0]}"}}'
+    day = {"start": inputs.START_MS, "end": inputs.START_MS + DAY_MS}
+    batches = (shifted(small, DAY_MS + n * 15_000) for n in itertools.count())
+    later = (shifted(large, n * DAY_MS) for n in itertools.count(2))
+    index, counted = open_index(), open_counted()
+    # Each query reads 24 splits.
+    index.append(pa.concat_tables(shifted(small, n * 3_600_000) for n in range(24)))
+    calls = {
+        "commit of 1,000 rows": (30, batches, lambda index, _, rows: index.append(rows)),
+        "append of 1M rows": (3, later, lambda index, _, rows: index.append(rows)),
+        "query": (5, None, lambda index, _, __: index.scan(selector, **day).read_all()),
+        "open and query": (5, None, lambda _, open_, __: open_().scan(selector, **day).read_all()),
+    }
+    for name, (runs, tables, call) in calls.items():
+        given = list(itertools.islice(tables or itertools.repeat(None), runs + 3))
+        seconds = [timed(lambda: call(index, open_index, rows)) for rows in given[3:]]
+        # The first calls on a connection also prepare their statements.
+        for rows in given[:3]:
+            before = counts()
+            call(counted, open_counted, rows)
+        trips, requests = np.subtract(counts(), before)
+        print(
+            f"    {name}: {statistics.median(seconds) * 1000:.1f} ms, "
+            f"{trips} round trips to PostgreSQL, {requests} requests to S3",
+            flush=True,
+        )
+
+
+def stores(scratch, _kept):
+    sys.path.insert(0, str(Path(__file__).parent.parent / "tests"))
+    from services.mock import running_mock
+    from services.postgres import running_postgres
+    from services.relay import running_relay
+    from services.s3 import new_bucket, running_s3
+
+    with (
+        running_postgres(fsync=True) as postgres,
+        running_relay(postgres.port) as relay,
+        running_s3() as s3,
+        running_mock(s3[0]) as proxy,
+    ):
+        for store, database in itertools.product(("disk", "S3"), ("SQLite", "PostgreSQL")):
+            print(f"{store} and {database}")
+            location, direct, relayed = scratch / database, {}, {}
+            if store == "S3":
+                bucket = new_bucket(s3)
+                location, direct["storage_options"] = bucket.url + "/index", bucket.options
+                relayed["storage_options"] = bucket.options | {"endpoint": proxy.url}
+            direct["metastore"] = relayed["metastore"] = scratch / f"{store}.sqlite"
+            if database == "PostgreSQL":
+                direct["metastore"] = postgres.new_metastore()
+                relayed["metastore"] = relay.url(direct["metastore"])
+            ss.Index.create(location, ss.METRICS, window="1h", **direct)
+            measure_store(
+                lambda: ss.Index.open(location, **direct),
+                lambda: ss.Index.open(location, **relayed),
+                lambda: (relay.round_trips, len(proxy.requests)),
+            )
+
+
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (append, commits, compact, query, plan)}
+    parts = {part.__name__: part for part in (append, commits, compact, query, plan, stores)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", metavar="|".join(parts))
     parser.add_argument("--folder", type=Path)
