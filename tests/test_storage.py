@@ -1,6 +1,6 @@
 import json
 import multiprocessing
-import os
+import sys
 
 import numpy as np
 import pyarrow as pa
@@ -103,6 +103,16 @@ def test_reads_are_retried_and_wait_as_long_as_asked(s3, proxy):
     proxy.script = [Reply(503, headers={"Retry-After": "1"}), None, CUT]
     assert ss.read_split(f"{s3.url}/a.parquet", storage_options=proxy.options) == SMALL
     assert proxy.requests[1].time - proxy.requests[0].time >= 1
+
+
+def test_reads_before_across_and_inside_the_kept_end_of_an_object(s3):
+    table = large()[:100_000]
+    how = {"options": ss.WriteOptions(page_rows=5000), "storage_options": s3.options}
+    ss.write_split(table, f"{s3.url}/a.parquet", "key/V2", **how)
+    for key in (0, 65_000, 99_999):
+        found = ss.read_split(f"{s3.url}/a.parquet", f'{{key="{key}"}}', storage_options=s3.options)
+        assert found == table[key : key + 1]
+    assert ss.read_split(f"{s3.url}/a.parquet", storage_options=s3.options) == table
 
 
 def test_a_refusal_is_not_retried_and_shows_no_key(s3, proxy):
@@ -236,7 +246,7 @@ def test_other_clouds_go_through_the_same_retry_layer(mock, scheme):
     assert len(mock.requests[2].body) == written.size_bytes
 
 
-@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+@pytest.mark.skipif(sys.platform != "linux", reason="needs a safe fork")
 @pytest.mark.filterwarnings("ignore:.*fork")
 def test_a_forked_child_reaches_the_store(s3):
     write(SMALL, f"{s3.url}/parent.parquet", s3.options)

@@ -40,7 +40,7 @@ fn element<'a>(xml: &'a str, name: &str) -> Option<&'a str> {
 }
 
 /// A delete is a batch that succeeds as a whole, with an outcome for each key. object_store gives
-/// that only as text: `(code: SlowDown)` for S3, `(code: 503)` for Azure, `: 503 Service...` for GCS.
+/// that only as text: `(code: SlowDown)` for S3, `(code: 503)` for Azure, `: 503 ...` for GCS.
 fn is_transient_for_key(text: &str) -> bool {
     let by_code = |code: &str| text.contains(&format!("(code: {code})"));
     let statuses = (400..600).filter_map(|status| StatusCode::from_u16(status).ok());

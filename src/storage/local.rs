@@ -163,7 +163,7 @@ fn rename(mut from: TempPath, to: &Path, overwrite: bool) -> io::Result<()> {
         let Err(failure) = from.persist_noclobber(to) else {
             return Ok(());
         };
-        // Without an exclusive rename it tries a hard link, which Linux denies where there are none.
+        // Without an exclusive rename it tries a hard link, which Linux denies where it has none.
         let is_denied = failure.error.kind() == io::ErrorKind::PermissionDenied;
         if !is_denied && !is_unsupported(&failure.error) {
             return Err(failure.error);

@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io::{self, Read, Seek, SeekFrom, Write};
 use std::ops::Range;
 use std::path::Path;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use bytes::{Buf, Bytes};
 
@@ -16,6 +16,9 @@ use crate::{Error, Job, Result};
 
 /// Ranges closer than this are fetched as one: a request costs more than the gap.
 const MAX_GAP_BYTES: u64 = 1 << 20;
+/// The end of an object is fetched once and kept. It holds a footer and its page index, and all of
+/// a small split, which would otherwise take a request each.
+const TAIL_BYTES: u64 = 256 << 10;
 /// A stream's first request is small, for those who only look at the head of a file.
 const STREAM_REQUEST_BYTES: Range<u64> = (256 << 10)..(8 << 20);
 const COPY_BYTES: u64 = 8 << 20;
@@ -28,6 +31,7 @@ struct Opened {
     location: Location,
     size: u64,
     source: Source,
+    tail: OnceLock<Bytes>,
     job: Job,
 }
 
@@ -54,6 +58,7 @@ impl Object {
             location: location.clone(),
             size,
             source,
+            tail: OnceLock::new(),
             job: job.clone(),
         })))
     }
@@ -103,8 +108,20 @@ impl Object {
                         false => Err(self.too_short(&range)),
                     }
                 };
-                let fetched = object_store::coalesce_ranges(ranges, fetch, MAX_GAP_BYTES);
-                wait(fetched, &self.0.job)
+                let start = self.size().saturating_sub(TAIL_BYTES);
+                if ranges.is_empty() || ranges.iter().any(|range| range.start < start) {
+                    let fetched = object_store::coalesce_ranges(ranges, fetch, MAX_GAP_BYTES);
+                    return wait(fetched, &self.0.job);
+                }
+                let tail = match self.0.tail.get() {
+                    Some(tail) => tail,
+                    None => {
+                        let fetched = wait(fetch(start..self.size()), &self.0.job)?;
+                        self.0.tail.get_or_init(|| fetched)
+                    }
+                };
+                let cut = |r: &Range<u64>| (r.start - start) as usize..(r.end - start) as usize;
+                Ok(ranges.iter().map(|range| tail.slice(cut(range))).collect())
             }
         }
     }

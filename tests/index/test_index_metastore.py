@@ -273,6 +273,7 @@ def test_calls_make_few_round_trips(postgres, proxied):
         index.compact()
         index.splits()
         assert cost(index.splits) == (1, [])
+        assert cost(lambda: index.scan("cpu").read_all()) == (1, ["GET"])
         assert cost(lambda: index.gc(0))[1] == ["HEAD", "GET", "GET", "POST"]
         index.close()
 

@@ -61,7 +61,7 @@ pub fn misshapen(error: impl std::fmt::Display) -> Error {
 /// What a transaction may do.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Access {
-    /// Reads without a transaction, which saves two round trips. Each statement sees its own snapshot.
+    /// Reads without a transaction, which saves two round trips. Each statement stands alone.
     Peek,
     /// Sees one snapshot and blocks nobody.
     Read,
