@@ -30,7 +30,10 @@ jobs:
         run: |
           python -m pip install --upgrade pip
           python -m pip install --group dev dist/*.whl
-          python -m pytest tests/split -k "not old_readers"
+          python -m pytest tests/split tests/test_pinned.py -k "$TESTS"
+        env:
+          # Threads cannot be used after a fork on macOS.
+          TESTS: not old_readers ${{ runner.os == 'macOS' && 'and not forked_child' || '' }}
       - uses: actions/upload-artifact@v4
         with:
           name: wheel-${{ matrix.runner }}
@@ -47,6 +50,14 @@ jobs:
       - name: Check the tag against the crate's version
         if: github.ref_type == 'tag'
         run: test -e "dist/sortsplit-${GITHUB_REF_NAME#v}.tar.gz"
+      - uses: actions/setup-python@v5
+        with:
+          python-version: "3.11"
+      - uses: dtolnay/rust-toolchain@1.95
+      - name: Build and run the source distribution
+        run: |
+          python -m pip install dist/*.tar.gz
+          sortsplit demo "$RUNNER_TEMP/demo.parquet"
       - uses: actions/upload-artifact@v4
         with:
           name: sdist
