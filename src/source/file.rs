@@ -135,17 +135,6 @@ fn in_file<T>(path: &str, step: impl FnOnce() -> Result<T>) -> Result<T> {
     })
 }
 
-/// Some readers let pass a footer that breaks the format, so the rows may not be lost.
-fn in_footer(error: Error) -> Error {
-    match error {
-        Error::Corrupt(message) => Error::Corrupt(format!(
-            "{message}. Its footer is missing or breaks the format's definition; if another \
-             reader opens the file, write it again with that one"
-        )),
-        other => other,
-    }
-}
-
 /// Parses text in memory as a file's would be, and counts its rows. Unlike [`FileReader`] it lets a
 /// panic through, for the fuzzers.
 pub fn count_rows(bytes: &[u8], format: Option<Format>) -> Result<usize> {
@@ -214,7 +203,7 @@ impl FileReader {
             .format
             .map_or_else(|| content.binary_format(name), |given| Ok(Some(given)))?
         {
-            Some(Format::Parquet) => Columnar::parquet(object, content, job).map_err(in_footer)?,
+            Some(Format::Parquet) => Columnar::parquet(object, content, job)?,
             Some(Format::Arrow) => Columnar::arrow(object, content, job)?,
             _ => {
                 let mut decoder = DecodeReaderBytesBuilder::new();

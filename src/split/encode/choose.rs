@@ -12,7 +12,7 @@ use super::value::Value;
 use crate::Result;
 use crate::series::column::{Kind, Number};
 
-use crate::split::{Effort, Encoding, WriteOptions};
+use crate::split::{Effort, Encoding};
 
 /// A reader must load a whole dictionary for any one row.
 pub const MAX_DICTIONARY_BYTES: usize = 64 << 20;
@@ -99,14 +99,16 @@ impl Sample {
         )
     }
 
-    fn estimate(&self, compressor: Compressor) -> Result<f64> {
-        Ok(compressor.measure(&self.pages)? as f64 * self.scale)
+    fn estimate(&self, task: &Task) -> Result<f64> {
+        Ok(
+            Compressor::for_trials(task.options).measure(&self.pages, task.job)? as f64
+                * self.scale,
+        )
     }
 }
 
 pub fn choose<V: Value>(values: &[V], task: &Task<'_>) -> Result<Choice<V>> {
     let (kind, fixed, options) = (task.column.flat().kind, task.fixed(), task.options);
-    let usual = Compressor::usual(options);
     if fixed == Some(Encoding::Dictionary)
         && let Some(coded) = CodedValues::new(values, usize::MAX)
     {
@@ -126,7 +128,7 @@ pub fn choose<V: Value>(values: &[V], task: &Task<'_>) -> Result<Choice<V>> {
     };
     for encoding in candidates {
         let sample = Sample::of_values(values, encoding, kind, options.effort);
-        let bytes = sample.estimate(usual)?;
+        let bytes = sample.estimate(task)?;
         // Packed bits hide such repeats, and a sample is too short to show what that costs.
         if repeats
             && fixed.is_none()
@@ -143,13 +145,13 @@ pub fn choose<V: Value>(values: &[V], task: &Task<'_>) -> Result<Choice<V>> {
     let Some((bytes, encoding, sample)) = best else {
         return Ok(Choice::Values {
             encoding: Encoding::Plain,
-            compressor: usual,
+            compressor: Compressor::usual(options),
             wants_large_pages: true,
         });
     };
     if fixed.is_none()
         && (!repeats || values.len() <= MAX_MEASURED_NUMBERS)
-        && let Some(coded) = smaller_dictionary(values, kind, (encoding, bytes), options)?
+        && let Some(coded) = smaller_dictionary(values, kind, (encoding, bytes), task)?
     {
         return Ok(Choice::Dictionary(coded));
     }
@@ -162,6 +164,7 @@ pub fn choose<V: Value>(values: &[V], task: &Task<'_>) -> Result<Choice<V>> {
         } else {
             &sample.pages
         },
+        task.job,
     )?;
     Ok(Choice::Values {
         encoding,
@@ -175,7 +178,7 @@ fn dictionary_bytes<V: Value>(
     coded: &CodedValues<V>,
     kind: Kind,
     effort: Effort,
-    compressor: Compressor,
+    task: &Task,
 ) -> Result<(f64, f64)> {
     let entries = Sample::of_values(&coded.entries, Encoding::Plain, kind, effort);
     let codes = Sample::new(
@@ -184,7 +187,7 @@ fn dictionary_bytes<V: Value>(
         effort,
         |stretch, page| coded.encode(&coded.codes[stretch], page),
     );
-    Ok((entries.estimate(compressor)?, codes.estimate(compressor)?))
+    Ok((entries.estimate(task)?, codes.estimate(task)?))
 }
 
 /// The dictionary of `values`, if it takes fewer bytes than the `rival` encoding's estimate.
@@ -192,9 +195,9 @@ fn smaller_dictionary<V: Value>(
     values: &[V],
     kind: Kind,
     (rival, rival_bytes): (Encoding, f64),
-    options: &WriteOptions,
+    task: &Task,
 ) -> Result<Option<CodedValues<V>>> {
-    let usual = Compressor::usual(options);
+    let options = task.options;
     let sampled: Vec<V> = stretches(values.len(), value_bytes(values), options.effort)
         .into_iter()
         .flat_map(|stretch| &values[stretch])
@@ -204,7 +207,7 @@ fn smaller_dictionary<V: Value>(
         return Ok(None);
     };
     let sample = sample.ordered(kind);
-    let (entries, codes) = dictionary_bytes(&sample, kind, Effort::Smallest, usual)?;
+    let (entries, codes) = dictionary_bytes(&sample, kind, Effort::Smallest, task)?;
     let scale = values.len() as f64 / sampled.len() as f64;
     // Entries grow more slowly than rows; the square root lies between not at all and in step.
     // Building the dictionary of a large chunk of numbers takes as long as compressing it.
@@ -225,14 +228,14 @@ fn smaller_dictionary<V: Value>(
     };
     let coded = coded.ordered(kind);
     let total = |effort| {
-        dictionary_bytes(&coded, kind, effort, usual).map(|(entries, codes)| entries + codes)
+        dictionary_bytes(&coded, kind, effort, task).map(|(entries, codes)| entries + codes)
     };
     // A whole page finds more repeats than a stretch of it. Where that is cheap, both are measured.
     let wins = match total(options.effort)? {
         bytes if options.effort == Effort::Smallest => bytes < rival_bytes,
         _ if kind != Kind::Bytes && values.len() <= MAX_MEASURED_NUMBERS => {
             total(Effort::Smallest)?
-                < Sample::of_values(values, rival, kind, Effort::Smallest).estimate(usual)?
+                < Sample::of_values(values, rival, kind, Effort::Smallest).estimate(task)?
         }
         bytes => bytes < 0.95 * rival_bytes,
     };

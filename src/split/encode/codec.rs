@@ -8,10 +8,13 @@ use zstd::zstd_safe::zstd_sys::ZSTD_EndDirective::{ZSTD_e_end, ZSTD_e_flush};
 use zstd::zstd_safe::{self, CCtx, CParameter, InBuffer, OutBuffer, ResetDirective};
 
 use crate::split::{Codec, Effort, WriteOptions};
-use crate::{Error, Result};
+use crate::{Error, Job, Result};
 
 const USUAL_LEVEL: i32 = 3;
 const ARCHIVE_LEVEL: i32 = 19;
+/// From this level on a page can take seconds, so Ctrl-C is looked for after each step of it.
+const SLOW_LEVEL: i32 = 10;
+const SLOW_STEP_BYTES: usize = 128 << 10;
 /// 8 MiB, the largest window that the zstd format asks every decoder to support.
 const WINDOW_LOG: u32 = 23;
 /// Below this many bytes a part does not repay a table of its own.
@@ -66,7 +69,7 @@ pub enum Compressor {
 }
 
 impl Compressor {
-    /// What trials measure with, and small pages use.
+    /// What the options ask for.
     pub fn usual(options: &WriteOptions) -> Self {
         match options.compression {
             Codec::Zstd => Self::Zstd(options.compression_level.unwrap_or(USUAL_LEVEL)),
@@ -83,8 +86,16 @@ impl Compressor {
         }
     }
 
+    /// What trials of encodings measure with. A higher level would rank them alike, far more slowly.
+    pub fn for_trials(options: &WriteOptions) -> Self {
+        match Self::usual(options) {
+            Self::Zstd(level) => Self::Zstd(level.min(SLOW_LEVEL - 1)),
+            other => other,
+        }
+    }
+
     /// What to use for pages like `sample`.
-    pub fn tuned(options: &WriteOptions, sample: &[Raw]) -> Result<Self> {
+    pub fn tuned(options: &WriteOptions, sample: &[Raw], job: &Job) -> Result<Self> {
         let usual = Self::usual(options);
         if options.compression != Codec::Zstd || options.compression_level.is_some() {
             return Ok(usual);
@@ -93,7 +104,8 @@ impl Compressor {
             return Ok(Self::ZstdSmallest);
         }
         let as_small = !sample.is_empty()
-            && Self::ZstdLongMatches.measure(sample)? * 99 <= usual.measure(sample)? * 100;
+            && Self::ZstdLongMatches.measure(sample, job)? * 99
+                <= usual.measure(sample, job)? * 100;
         Ok(if as_small {
             Self::ZstdLongMatches
         } else {
@@ -102,16 +114,24 @@ impl Compressor {
     }
 
     /// How many bytes `pages` compress to.
-    pub fn measure(self, pages: &[Raw]) -> Result<usize> {
+    pub fn measure(self, pages: &[Raw], job: &Job) -> Result<usize> {
         pages
             .iter()
-            .map(|page| Ok(self.compress(page)?.len()))
+            .map(|page| Ok(self.compress(page, job)?.len()))
             .sum()
     }
 
-    pub fn compress(self, page: &Raw) -> Result<Vec<u8>> {
+    pub fn compress(self, page: &Raw, job: &Job) -> Result<Vec<u8>> {
+        job.check()?;
         match self {
-            Self::Zstd(level) => zstd(page, &[CParameter::CompressionLevel(level)]),
+            Self::Zstd(level) => {
+                let step = if level < SLOW_LEVEL {
+                    usize::MAX
+                } else {
+                    SLOW_STEP_BYTES
+                };
+                zstd(page, &[CParameter::CompressionLevel(level)], step, job)
+            }
             Self::ZstdLongMatches => zstd(
                 page,
                 &[
@@ -119,11 +139,13 @@ impl Compressor {
                     CParameter::MinMatch(7),
                     CParameter::HashLog(17),
                 ],
+                usize::MAX,
+                job,
             ),
             Self::ZstdSmallest => {
                 let (strong, long) = (
-                    Self::Zstd(ARCHIVE_LEVEL).compress(page)?,
-                    Self::ZstdLongMatches.compress(page)?,
+                    Self::Zstd(ARCHIVE_LEVEL).compress(page, job)?,
+                    Self::ZstdLongMatches.compress(page, job)?,
                 );
                 Ok(if long.len() < strong.len() {
                     long
@@ -160,40 +182,49 @@ impl Compressor {
 }
 
 /// One frame, with a checksum, so that every reader notices a damaged page.
-fn zstd(page: &Raw, settings: &[CParameter]) -> Result<Vec<u8>> {
+fn zstd(page: &Raw, settings: &[CParameter], step_bytes: usize, job: &Job) -> Result<Vec<u8>> {
     let bytes = &page.bytes;
-    let mut compressed =
-        Vec::with_capacity(zstd_safe::compress_bound(bytes.len()) + 32 * page.cuts.len());
-    let written = CONTEXT.with_borrow_mut(|context| {
-        context.reset(ResetDirective::SessionAndParameters)?;
-        for &setting in settings.iter().chain(&[
-            CParameter::WindowLog(WINDOW_LOG),
-            CParameter::ChecksumFlag(true),
-        ]) {
-            context.set_parameter(setting)?;
+    let failed = |code| Error::Internal(format!("zstd: {}", zstd_safe::get_error_name(code)));
+    let room = zstd_safe::compress_bound(bytes.len()) + 32 * page.cuts.len();
+    let mut compressed = Vec::with_capacity(room);
+    let always = [
+        CParameter::WindowLog(WINDOW_LOG),
+        CParameter::ChecksumFlag(true),
+    ];
+    CONTEXT.with_borrow_mut(|context| {
+        context
+            .reset(ResetDirective::SessionAndParameters)
+            .map_err(failed)?;
+        for &setting in settings.iter().chain(&always) {
+            context.set_parameter(setting).map_err(failed)?;
         }
-        context.set_pledged_src_size(Some(bytes.len() as u64))?;
+        context
+            .set_pledged_src_size(Some(bytes.len() as u64))
+            .map_err(failed)?;
         let (mut output, mut start) = (OutBuffer::around(&mut compressed), 0);
-        for end in page
-            .cuts
-            .iter()
-            .copied()
-            .filter(|&cut| cut < bytes.len())
-            .chain([bytes.len()])
+        let cuts = page.cuts.iter().filter(|&&cut| cut < bytes.len());
+        for (end, directive) in cuts
+            .map(|&cut| (cut, ZSTD_e_flush))
+            .chain([(bytes.len(), ZSTD_e_end)])
         {
+            while end - start > step_bytes {
+                job.check()?;
+                let mut input = InBuffer::around(&bytes[start..start + step_bytes]);
+                context
+                    .compress_stream(&mut output, &mut input)
+                    .map_err(failed)?;
+                start += input.pos();
+            }
             let mut input = InBuffer::around(&bytes[start..end]);
-            let directive = if end == bytes.len() {
-                ZSTD_e_end
-            } else {
-                ZSTD_e_flush
-            };
-            while context.compress_stream2(&mut output, &mut input, directive)? > 0 {}
+            while context
+                .compress_stream2(&mut output, &mut input, directive)
+                .map_err(failed)?
+                > 0
+            {}
             start = end;
         }
-        Ok(())
-    });
-    written
-        .map_err(|code| Error::Internal(format!("zstd: {}", zstd_safe::get_error_name(code))))?;
+        Result::<()>::Ok(())
+    })?;
     // The room for the worst case would otherwise stay taken until the row group is written.
     Ok(compressed.as_slice().to_vec())
 }

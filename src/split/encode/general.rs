@@ -62,7 +62,7 @@ impl Task<'_> {
         encoding: Encoding,
     ) -> Result<Vec<ArrowColumnChunk>> {
         let mut properties = WriterProperties::builder()
-            .set_compression(Compressor::tuned(self.options, &[])?.parquet()?)
+            .set_compression(Compressor::tuned(self.options, &[], self.job)?.parquet()?)
             .set_data_page_row_count_limit(self.page_rows)
             .set_write_batch_size(self.page_rows.min(1024))
             .set_dictionary_enabled(encoding == Encoding::Dictionary)

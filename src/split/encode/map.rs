@@ -113,7 +113,6 @@ impl Task<'_> {
         coded: &CodedValues<&'a [u8]>,
         runs: &[(&Map, usize)],
     ) -> Result<Page<&'a [u8]>> {
-        self.job.check()?;
         let (mut raw, mut repetition) = (Raw::default(), BooleanBufferBuilder::new(0));
         for (map, rows) in runs {
             let (start, each) = (repetition.len(), map.entries.len().max(1));
@@ -152,7 +151,7 @@ impl Task<'_> {
             .collect();
         let without_entries = runs.iter().filter(|(map, _)| map.entries.is_empty());
         Ok(Page {
-            bytes: Compressor::tuned(self.options, &[])?.compress(&raw)?,
+            bytes: Compressor::tuned(self.options, &[], self.job)?.compress(&raw, self.job)?,
             raw_bytes: raw.bytes.len(),
             rows: runs.iter().map(|run| run.1).sum(),
             count: repetition.len(),

@@ -82,7 +82,7 @@ impl Task<'_> {
             }
             None => coded.pages(self.page_rows, MIN_PAGE_RUNS, i32::MAX as usize),
         };
-        let compressor = Compressor::tuned(self.options, &[])?;
+        let compressor = Compressor::tuned(self.options, &[], self.job)?;
         let data = pages.par_iter().map(|runs| {
             let mut raw = self.start_page(bits::joined(
                 runs.iter().map(|run| (u32::from(run.0 != NULL), run.1)),
@@ -121,7 +121,7 @@ impl Task<'_> {
         let (encoding, compressor, is_large, coded) = match choose(&dense.values, self)? {
             Choice::Dictionary(coded) => (
                 Encoding::Dictionary,
-                Compressor::tuned(self.options, &[])?,
+                Compressor::tuned(self.options, &[], self.job)?,
                 false,
                 Some(coded),
             ),
@@ -218,7 +218,7 @@ impl Task<'_> {
             .then(|| Sample::of_values(entries, Encoding::Plain, kind, Effort::Default).pages);
         self.page(
             &raw,
-            Compressor::tuned(self.options, &sample.unwrap_or_default())?,
+            Compressor::tuned(self.options, &sample.unwrap_or_default(), self.job)?,
             entries.len(),
             0,
             None,
@@ -242,12 +242,11 @@ impl Task<'_> {
         nulls: usize,
         extremes: Option<(V, V)>,
     ) -> Result<Page<V>> {
-        self.job.check()?;
         if nulls > 0 && self.leaves[0].max_def_level() == 0 {
             return Err(unexpected_null());
         }
         Ok(Page {
-            bytes: compressor.compress(raw)?,
+            bytes: compressor.compress(raw, self.job)?,
             raw_bytes: raw.bytes.len(),
             rows: count,
             count,

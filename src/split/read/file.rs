@@ -141,7 +141,8 @@ impl Opened {
             let bytes = store.read(&[range])?.pop().unwrap_or_default();
             footer_bytes.set(footer_bytes.get() + bytes.len() as u64);
             Ok(bytes)
-        })?;
+        })
+        .map_err(with_way_out)?;
         let file = parquet.file_metadata();
         let columns = file.schema_descr();
 
@@ -167,5 +168,16 @@ impl Opened {
             store,
             parquet,
         })
+    }
+}
+
+/// Some readers let pass a footer that breaks the format, so the rows may not be lost.
+fn with_way_out(error: Error) -> Error {
+    match error {
+        Error::Data(cause) => Error::Data(format!(
+            "{cause}. Its footer is missing or breaks the format's definition; if another reader \
+             opens the file, write it again with that one"
+        )),
+        other => other,
     }
 }
