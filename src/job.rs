@@ -8,6 +8,7 @@ use std::thread::{self, ThreadId};
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
+use rayon::prelude::*;
 use rayon::{ThreadPool, ThreadPoolBuilder};
 
 use crate::{Error, Result};
@@ -24,7 +25,8 @@ thread_local! {
     static CAUGHT: Cell<bool> = const { Cell::new(false) };
 }
 
-/// A global that owns threads. A forked child has none of its parent's threads, so it makes its own.
+/// A global that owns threads. A forked child has none of its parent's threads, so it makes its
+/// own.
 pub struct PerProcess<T>(Mutex<Option<(u32, Arc<T>)>>);
 
 impl<T> PerProcess<T> {
@@ -89,7 +91,8 @@ pub fn threads() -> usize {
     THREADS.load(Relaxed)
 }
 
-/// Runs `work`, and turns a panic in it into [`Error::Internal`]. Decoders panic on some damaged files.
+/// Runs `work`, and turns a panic in it into [`Error::Internal`]. Decoders panic on some damaged
+/// files.
 pub fn catch_panic<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
     static QUIET: Once = Once::new();
     QUIET.call_once(|| {
@@ -107,6 +110,25 @@ pub fn catch_panic<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
         let text = payload.downcast_ref::<String>().map(String::as_str);
         let text = text.or(payload.downcast_ref::<&str>().copied());
         Err(Error::Internal(text.unwrap_or("a panic").to_owned()))
+    })
+}
+
+/// Works through `items` in their order, with at most `workers` in hand, and stops at an error.
+/// Call it inside [`Job::parallel`].
+///
+/// With a parallel iterator, a thread that waits within one item would start another, and so hold
+/// the memory of any number of them.
+pub fn in_turn<T>(
+    items: impl Iterator<Item = T> + Send,
+    workers: usize,
+    work: impl Fn(T) -> Result<()> + Sync,
+) -> Result<()> {
+    let queue = Mutex::new(Some(items));
+    let next = || queue.lock().as_mut().and_then(Iterator::next);
+    let workers = 0..workers.clamp(1, rayon::current_num_threads());
+    workers.into_par_iter().with_max_len(1).try_for_each(|_| {
+        let outcome = std::iter::from_fn(next).try_for_each(&work);
+        outcome.inspect_err(|_| *queue.lock() = None)
     })
 }
 
@@ -160,7 +182,8 @@ impl Job {
         }))
     }
 
-    /// Fails with [`Error::Interrupted`] once the job should stop. Cheap enough to call per block of rows.
+    /// Fails with [`Error::Interrupted`] once the job should stop. Cheap enough to call per block
+    /// of rows.
     pub fn check(&self) -> Result<()> {
         let shared = &*self.0;
         if shared.stopped.load(Relaxed) {

@@ -202,3 +202,10 @@ def test_integer_times_of_unknown_unit_take_numbers_or_a_unit(saved):
 def test_a_bad_argument_is_named(saved, table, arguments, message):
     with pytest.raises(ss.ArgumentError, match=message):
         ss.read_split(saved(pa.table(table)), **arguments)
+
+
+def test_a_start_after_the_end_warns(saved):
+    path = saved(pa.table({"timestamp": pa.array([5], pa.timestamp("ms"))}))
+    with pytest.warns(ss.SortsplitWarning, match="start is after end"):
+        assert ss.read_split(path, start="2024-05-02", end="2024-05-01").num_rows == 0
+    assert ss.read_split(path, start="2024-05-01", end="2024-05-01").num_rows == 0

@@ -189,3 +189,16 @@ def test_otlp_takes_null_for_a_default_and_a_point_in_an_integer(read):
     [row] = read(lines(request))
     assert row.pop("timestamp").timestamp() * 10**9 == NANOS
     assert row == {"level": "INFO", "severity_number": 9}
+
+
+def test_a_record_reads_alike_whatever_comes_before_it(read):
+    texts = ['"a"', '""', '"q\\"\\u00e9"', '"é,}"', "12", "null", '{"n": 1}', "[1]", '  "b"']
+    records = [f'{{"host":{text},"value":{n}}}' for n, text in enumerate(texts)]
+    records += ['{"host":"a","value":1,"zone":"z"}', '{"value":2,"host":"a"}', '{"host":"c"}']
+    alone = [read(record)[0] for record in records]
+    for before, first in zip(records, alone, strict=True):
+        together = read("\n".join(line for record in records for line in (before, record)))
+        assert together == [row for each in alone for row in (first, each)]
+    for bad in ('"a\tb"', "01", "1x", '"a'):
+        with pytest.raises(ss.SourceError, match="line 2"):
+            read(f'{records[0]}\n{{"host":{bad},"value":1}}\n')

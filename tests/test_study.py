@@ -169,6 +169,19 @@ def test_max_rows_gives_marked_estimates(shape, method):
     assert "~" in str(result)
 
 
+def test_a_sample_does_not_keep_the_batches_that_it_came_from():
+    table, held = scrapes(20, metric_name=4, host=500), []
+    table = table.set_column(0, "metric_name", table["metric_name"].dictionary_encode())
+
+    def batches():
+        for _ in range(60):
+            held.append(pa.total_allocated_bytes())
+            yield from table.take(np.arange(len(table))).combine_chunks().to_batches()
+
+    ss.study(pa.RecordBatchReader.from_batches(table.schema, batches()), BY_SERIES, max_rows=50_000)
+    assert max(held) - held[0] < 5 * table.nbytes
+
+
 def test_files_past_the_memory_limit_are_measured_in_full(tmp_path, monkeypatch):
     table, query = scrapes(400, metric_name=6, host=50), 'm1{host="h7"}'
     for part in range(3):

@@ -30,10 +30,7 @@ jobs:
         run: |
           python -m pip install --upgrade pip
           python -m pip install --group dev dist/*.whl
-          python -m pytest tests/split tests/test_pinned.py -k "$TESTS"
-        env:
-          # Threads cannot be used after a fork on macOS.
-          TESTS: not old_readers ${{ runner.os == 'macOS' && 'and not forked_child' || '' }}
+          python -m pytest tests/split tests/test_pinned.py -k "not old_readers"
       - uses: actions/upload-artifact@v4
         with:
           name: wheel-${{ matrix.runner }}

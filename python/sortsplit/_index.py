@@ -10,6 +10,7 @@ import pyarrow as pa
 
 from sortsplit import _core
 from sortsplit._appender import Appender
+from sortsplit._arguments import check_choice, names, wrong
 from sortsplit._arrow import Data
 from sortsplit._display import html_table, size_text, text_table
 from sortsplit._feedback import warn
@@ -24,9 +25,9 @@ from sortsplit._options import (
     path_text,
     storage_json,
 )
-from sortsplit._quantities import duration_secs, size_bytes
+from sortsplit._quantities import duration_secs, duration_text, size_bytes
 from sortsplit._read import Time, query_fields, time_text
-from sortsplit._schema import SortSchema, TimeUnit, names, spec_json
+from sortsplit._schema import SortSchema, TimeUnit, spec_json
 from sortsplit._series import Exemplar, ExemplarSeries, SeriesSet
 from sortsplit.errors import ArgumentError
 
@@ -50,7 +51,7 @@ class Index:
 
     _inner: _core.Index
 
-    def __init__(self) -> None:
+    def __init__(self, *_arguments: object, **_options: object) -> None:
         raise ArgumentError("use Index.create() or Index.open()")
 
     @staticmethod
@@ -101,8 +102,7 @@ class Index:
             window_secs = _core.Index.default_window_secs(options_json(options))
         elif window is not None:
             window_secs = duration_secs("window", window)
-        if duplicates not in ("keep", "drop", "error"):
-            raise ArgumentError(f'duplicates={duplicates!r} is not "keep", "drop" or "error"')
+        check_choice("duplicates", duplicates, Duplicates)
         settings = {
             **json.loads(spec_json(schema, time_column, time_unit, tags)),
             "window_secs": window_secs,
@@ -282,6 +282,8 @@ class Index:
         end: Time | None = None,
     ) -> list[str]:
         """The values that matching rows have for a label, sorted."""
+        if not isinstance(name, str):
+            raise wrong("name", name, "is not a label's name; give it as text")
         return self._inner.label_values(name, _request(selector, start, end))
 
     def start_time(self) -> datetime | None:
@@ -401,7 +403,7 @@ class Index:
             ("location", about["location"]),
             ("metastore", about["metastore"]),
             ("sort schema", about["schema"]),
-            ("window", self.window or "none"),
+            ("window", duration_text(self.window) if self.window else "none"),
             ("duplicates", about["duplicates"]),
             ("splits", f"{about['num_splits']:,}"),
             ("rows", f"{about['num_rows']:,}"),

@@ -33,3 +33,10 @@ def duration_secs(name: str, duration: timedelta | int | str) -> int:
     raise ArgumentError(
         f'{name}={duration!r} is not a duration in whole seconds; give text such as "15m" or "1d"'
     )
+
+
+def duration_text(duration: timedelta) -> str:
+    """Whole seconds as :func:`duration_secs` reads them, in the largest unit that fits."""
+    secs = int(duration.total_seconds())
+    unit = next(unit for unit in "dhms" if secs % _SECONDS[unit] == 0)
+    return f"{secs // _SECONDS[unit]}{unit}"

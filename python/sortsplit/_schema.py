@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Literal, TypeAlias
 
 from sortsplit import _core
-from sortsplit._arguments import check_choice, column_name, names as names
+from sortsplit._arguments import check_choice, column_name, names
 from sortsplit._display import html_table
 from sortsplit.errors import SchemaError
 

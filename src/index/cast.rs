@@ -108,7 +108,8 @@ pub(super) fn to_pinned_time(
     let refuse = |time: String| {
         Error::Data(format!(
             "column \"{}\" is {} in the index and counts in {}, so it cannot hold {time}; round \
-             the times, or use an index whose first rows have a finer unit",
+             the times (for files, with time_resolution=), or use an index whose first rows have a \
+             finer unit",
             pinned.name(),
             pinned.data_type(),
             to.name()

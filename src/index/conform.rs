@@ -175,8 +175,8 @@ impl Incoming {
         let unit = time::unit_of(field, self.spec.time_unit, range).ok_or_else(|| {
             let values = range.map_or("only nulls".into(), |(min, max)| format!("{min} to {max}"));
             Error::Data(format!(
-                "the time column \"{name}\" holds integers ({values}) that no one unit puts between \
-                 2001 and 2200; pass time_unit=\"s\", \"ms\", \"us\" or \"ns\""
+                "the time column \"{name}\" holds integers ({values}) that no one unit puts \
+                 between 2001 and 2200; pass time_unit=\"s\", \"ms\", \"us\" or \"ns\""
             ))
         })?;
         // Thousands of years ahead is no date that anybody means.
@@ -213,7 +213,10 @@ impl Incoming {
         };
         for tag in given.iter().filter(|tag| schema.index_of(tag).is_err()) {
             if let Some(likely) = likely_name(tag, others().map(String::as_str)) {
-                job.warn(format!("tags names \"{tag}\", and the table has no such column; did you mean \"{likely}\"?"));
+                job.warn(format!(
+                    "tags names \"{tag}\", and the table has no such column; did you mean \
+                     \"{likely}\"?"
+                ));
             }
         }
         let fields = schema.fields().iter().map(|field| as_tag(field));
@@ -420,7 +423,8 @@ pub(super) fn check_age(batch: &RecordBatch, time: &TimeColumn, oldest_nanos: i1
     match tick_range(batch.column_by_name(&time.name).into_iter())? {
         Some((min, _)) if time.unit.to_nanos(min) < oldest_nanos => {
             Err(Error::TooOldSample(format!(
-                "a row's time is {}, and the index's max_age admits none before {}; filter such rows out",
+                "a row's time is {}, and the index's max_age admits none before {}; filter such \
+                 rows out",
                 time_text(time.unit.to_nanos(min)),
                 time_text(oldest_nanos)
             )))

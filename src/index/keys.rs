@@ -1,7 +1,7 @@
 //! Turning the keys of attribute maps into columns.
 //!
-//! Rows repeat their maps, so all work is done once per distinct map of a batch. The new columns are
-//! dictionaries that share one array of codes: the number of each row's map.
+//! Rows repeat their maps, so all work is done once per distinct map of a batch. The new columns
+//! are dictionaries that share one array of codes: the number of each row's map.
 
 use std::collections::HashMap;
 use std::sync::Arc;

@@ -159,6 +159,11 @@ impl Index {
     }
 
     fn find(location: &Location, address: Option<&str>, job: &Job) -> Result<Self> {
+        if location.local_path().is_some_and(|path| path.is_file()) {
+            return Err(Error::NotFound(format!(
+                "there is no index at {location}, which is a file; give the index's folder"
+            )));
+        }
         let metastore = Metastore::new(location, address)?;
         let uid =
             uid_at(location, address.is_none().then_some(&metastore), job)?.ok_or_else(|| {

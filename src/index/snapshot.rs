@@ -11,7 +11,7 @@ use super::metastore::from_json;
 use super::window::floor_secs;
 use super::{Index, State};
 use crate::split::SplitMetadata;
-use crate::split::read::{ParquetFile, Query, Time, labels};
+use crate::split::read::{ParquetFile, Query, Time};
 use crate::{Error, Job, Result};
 
 /// Fewer splits than this are not worth a hand-over to the thread pool.
@@ -168,12 +168,7 @@ pub(super) fn check_query(query: &Query, state: &State, job: &Job) -> Result<()>
     }
     let mut stored = state.columns.clone();
     stored.columns.retain(|column| !column.only_nulls);
-    for (sentence, is_mistake) in labels::absent_labels(&query.selector, &stored.schema())? {
-        if is_mistake {
-            job.warn(sentence);
-        }
-    }
-    Ok(())
+    query.warn_of_mistakes(&stored.schema(), job)
 }
 
 fn secs_of(query: &Query, state: &State) -> Option<RangeInclusive<i64>> {

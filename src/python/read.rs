@@ -9,7 +9,7 @@ use super::call::{Call, run};
 use super::convert::Json;
 use crate::schema::time::TimeUnit;
 use crate::split::read::{
-    ParquetFile, Query, ReadOptions, ReadStats, Selector, Strings, Time, json, labels,
+    ParquetFile, Query, ReadOptions, ReadStats, Selector, Strings, Time, json,
 };
 use crate::storage::{Location, StorageOptions};
 use crate::{Job, Result};
@@ -44,11 +44,7 @@ impl Request {
         let (start, end) = (self.start.as_deref(), self.end.as_deref());
         let query = query(self.selector.as_deref(), start, end)?;
         let file = ParquetFile::open(&Location::parse(&self.path, &self.storage)?, job)?;
-        for (sentence, is_mistake) in labels::absent_labels(&query.selector, &file.schema())? {
-            if is_mistake {
-                job.warn(sentence);
-            }
-        }
+        query.warn_of_mistakes(&file.schema(), job)?;
         let options = ReadOptions {
             columns: self.columns,
             strings: match self.dictionaries {

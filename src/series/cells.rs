@@ -92,8 +92,9 @@ impl Cells {
             }
             DataType::RunEndEncoded(..) => downcast_run_array!(
                 array => {
-                    let (ends, mut keys) = (array.run_ends(), Vec::<u32>::with_capacity(array.len()));
-                    for (key, end) in ends.values().iter().enumerate().skip(ends.get_start_physical_index()) {
+                    let (ends, mut keys) = (array.run_ends(), Vec::with_capacity(array.len()));
+                    let runs = ends.values().iter().enumerate();
+                    for (key, end) in runs.skip(ends.get_start_physical_index()) {
                         keys.resize((end.as_usize() - ends.offset()).min(array.len()), key as u32);
                         if keys.len() == array.len() {
                             break;

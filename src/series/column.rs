@@ -36,7 +36,8 @@ impl Chunking {
         }
         if rows > MAX_ROWS {
             return Err(Error::Limit(format!(
-                "the table has {rows} rows, and the limit is {MAX_ROWS}; pass it as a stream, or in parts"
+                "the table has {rows} rows, and the limit is {MAX_ROWS}; pass it as a stream, or \
+                 in parts"
             )));
         }
         // With 32 blocks a chunk, few blocks hold a boundary, and `locate` rarely has to step.
@@ -249,7 +250,8 @@ impl Column {
         self.chunks[chunk].get(offset)
     }
 
-    /// A faster [`Column::get`] for 8-byte numbers without nulls, which times and values mostly are.
+    /// A faster [`Column::get`] for 8-byte numbers without nulls, which times and values mostly
+    /// are.
     pub fn words(&self) -> Option<Words<'_>> {
         let chunks = self
             .chunks
@@ -262,7 +264,8 @@ impl Column {
         })
     }
 
-    /// Bytes that order as the value in a row does, also against other tables' columns of this type.
+    /// Bytes that order as the value in a row does, also against other tables' columns of this
+    /// type.
     pub fn order_key(&self, row: u32) -> Option<Vec<u8>> {
         self.get(row).map(|value| match self.kind {
             Kind::Bytes => value.to_vec(),

@@ -2,7 +2,8 @@
 //!
 //! Scrapes repeat their order, so a row that repeats an earlier one is usually followed by what
 //! followed then. Such stretches are confirmed by comparing whole buffers, as LZ77 does with bytes.
-//! Only the rows between them are looked up: each value gets a code, and each list of codes a number.
+//! Only the rows between them are looked up: each value gets a code, and each list of codes a
+//! number.
 
 use std::ops::Range;
 

@@ -204,7 +204,8 @@ pub fn type_code(text: &[u8]) -> Result<u8> {
     let text = String::from_utf8_lossy(text);
     metric_type_code(&text).ok_or_else(|| {
         Error::Data(format!(
-            "metric_type {text:?} is unknown; use a code from 0 to 255, or gauge, sum, counter, histogram, exponential_histogram or summary"
+            "metric_type {text:?} is unknown; use a code from 0 to 255, or gauge, sum, counter, \
+             histogram, exponential_histogram or summary"
         ))
     })
 }

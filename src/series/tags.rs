@@ -23,10 +23,17 @@ pub(super) fn is_unhashed(name: &[u8]) -> bool {
 
 /// Whether a column of this name says something other than a tag.
 fn is_reserved(name: &str) -> bool {
-    is_unhashed(name.as_bytes()) || names::is_exemplar(name)
-        || [names::METRIC_NAME, names::METRIC_TYPE, names::TIMESERIES_ID, names::SORTED_SERIES].contains(&name)
-        // pandas stores an unnamed index so.
-        || name.starts_with("__index_level_")
+    let own = [
+        names::METRIC_NAME,
+        names::METRIC_TYPE,
+        names::TIMESERIES_ID,
+        names::SORTED_SERIES,
+    ];
+    let is_pandas_index = name.starts_with("__index_level_");
+    is_unhashed(name.as_bytes())
+        || names::is_exemplar(name)
+        || own.contains(&name)
+        || is_pandas_index
 }
 
 fn needs_escape(name: &str) -> bool {
@@ -100,7 +107,8 @@ pub fn tag_columns(
             .ok_or_else(|| no_such_column("tags", name, table))?;
         if !is_text(field.data_type()) && !types::is_label(field.data_type()) {
             return Err(Error::Argument(format!(
-                "tags names \"{name}\", of type {}; a tag is a string, an integer, a boolean or a map of strings, so cast it",
+                "tags names \"{name}\", of type {}; a tag is a string, an integer, a boolean or a \
+                 map of strings, so cast it",
                 field.data_type()
             )));
         }

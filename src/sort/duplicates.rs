@@ -84,7 +84,8 @@ impl Sorted {
         .map(|(name, value)| format!("{name}={value:?}"))
         .collect();
         Err(Error::DuplicateSample(format!(
-            "the series {{{}}} has the values {} and {} at {}; remove one, or use duplicates=\"keep\"",
+            "the series {{{}}} has the values {} and {} at {}; remove one, or use \
+             duplicates=\"keep\"",
             labels.join(", "),
             text(value, first(row)),
             text(value, row),

@@ -35,7 +35,8 @@ impl<'a> Key<'a> {
     }
 }
 
-/// An integer that orders an item, and the item. Items start out ascending, so sorting by both is stable.
+/// An integer that orders an item, and the item. Items start out ascending, so sorting by both is
+/// stable.
 type Pair = (u64, u32);
 
 /// Sorts ascending `items` by `keys`, stably.

@@ -18,7 +18,13 @@ impl Sorted {
             .time_column()
             .map(|index| &self.columns()[index])
             .filter(|column| time::has_ticks(column.field.data_type()));
-        let column = column.ok_or_else(|| Error::Data("the table has no time column of timestamps or integers; name one with time_column=".into()))?;
+        let column = column.ok_or_else(|| {
+            Error::Data(
+                "the table has no time column of timestamps or integers; name one with \
+                 time_column="
+                    .into(),
+            )
+        })?;
         job.parallel(|| {
             let chunks = column
                 .chunks

@@ -191,8 +191,8 @@ fn bytes_json(bytes: &[u8], data_type: &DataType) -> Value {
     }
 }
 
-/// The value in row `row` of a column's chunks, in the form that [`super::SplitMetadata`] describes.
-/// A long string is cut short.
+/// The value in row `row` of a column's chunks, in the form that [`super::SplitMetadata`]
+/// describes. A long string is cut short.
 pub fn json(column: &SourceColumn, row: u32) -> Result<Value> {
     let (cells, data_type): (&Column, _) = (column.flat(), column.field.data_type());
     let Some(value) = cells.get(row) else {

@@ -183,7 +183,8 @@ fn parse(parquet: &ParquetMetaData, own: &str) -> Result<SplitMetadata> {
         .filter(|&version| version > FORMAT_VERSION.into())
     {
         return Err(Error::Version(format!(
-            "the split has format version {version}, and this release reads up to {FORMAT_VERSION}; upgrade sortsplit"
+            "the split has format version {version}, and this release reads up to \
+             {FORMAT_VERSION}; upgrade sortsplit"
         )));
     }
     let text = |name| key(parquet, name).ok_or_else(|| damaged(name, &"it is missing"));

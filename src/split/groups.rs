@@ -10,10 +10,10 @@ use std::ops::Range;
 use arrow::datatypes::{FieldRef, Schema};
 use parking_lot::Mutex;
 use parquet::schema::types::SchemaDescriptor;
-use rayon::prelude::*;
 
 use super::encode::{Chunk, Task};
 use super::{WriteOptions, footer, quickwit};
+use crate::job::in_turn;
 use crate::sort::Sorted;
 use crate::{Job, Result};
 
@@ -48,13 +48,10 @@ impl Plan {
         let tasks = groups.enumerate().flat_map(|(group, rows)| {
             (columns.iter()).map(move |&column| (group, column, rows.clone()))
         });
-        let queue = Mutex::new(Some(tasks));
+
         // Holding this while a group is written keeps encoding from running far ahead of the sink.
         let finished = Mutex::new((BTreeMap::<usize, BTreeMap<_, _>>::new(), 0, append));
-        let work = || loop {
-            let Some((group, column, rows)) = queue.lock().as_mut().and_then(Iterator::next) else {
-                return Ok(());
-            };
+        in_turn(tasks, usize::MAX, |(group, column, rows)| {
             let chunks = self.encode_column(&rows, column, leaves[column].clone(), job)?;
             let (waiting, written, append) = &mut *finished.lock();
             waiting.entry(group).or_default().insert(column, chunks);
@@ -65,11 +62,8 @@ impl Plan {
                 append(first.remove().into_values().flatten().collect())?;
                 *written += 1;
             }
-        };
-        let workers = (0..rayon::current_num_threads())
-            .into_par_iter()
-            .with_max_len(1);
-        workers.try_for_each(|_| work().inspect_err(|_| *queue.lock() = None))
+            Ok(())
+        })
     }
 
     /// So that no thread is left alone with a heavy column at the end.

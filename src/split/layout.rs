@@ -38,7 +38,8 @@ impl Layout {
         }
         let given = window_secs.map_or("none".into(), |secs| format!("{secs} s"));
         Err(Error::Argument(format!(
-            "the Quickwit layout needs a window that divides an hour, not {given}; use one such as \"15m\""
+            "the Quickwit layout needs a window that divides an hour, not {given}; use one such \
+             as \"15m\""
         )))
     }
 }

@@ -267,7 +267,8 @@ impl Pieces {
                 .enumerate()
                 .filter_map(|(number, input)| Some((input.frontier()?, number)))
                 .min();
-            // Equal keys stay in one piece, where duplicates can be seen, unless they would fill it.
+            // Equal keys stay in one piece, where duplicates can be seen, unless they would fill
+            // it.
             let cuts_ties = wanted >= rows;
             let before = count;
             for (number, (input, taken)) in self.inputs.iter_mut().zip(&mut taken).enumerate() {
@@ -344,7 +345,8 @@ fn union(schemas: &[SchemaRef]) -> Result<SchemaRef> {
             known.set_data_type(theirs);
         } else if ours != theirs && theirs != DataType::Null {
             return Err(Error::Data(format!(
-                "column \"{}\" is {ours} in one split and {theirs} in another, so they cannot be merged",
+                "column \"{}\" is {ours} in one split and {theirs} in another, so they cannot be \
+                 merged",
                 field.name()
             )));
         }

@@ -46,7 +46,8 @@ pub enum Encoding {
     Dictionary,
     /// DELTA_BINARY_PACKED for integers and times, DELTA_BYTE_ARRAY for strings.
     Delta,
-    /// DELTA_BINARY_PACKED in whole bytes, among which zstd can find repeats. Only trials choose it.
+    /// DELTA_BINARY_PACKED in whole bytes, among which zstd can find repeats. Only trials choose
+    /// it.
     #[serde(skip)]
     DeltaBytes,
     /// DELTA_LENGTH_BYTE_ARRAY, for strings.
@@ -99,7 +100,8 @@ impl WriteOptions {
         }
         let conflict = match self.layout {
             Layout::Default => (self.window_secs.is_some() || self.truncate_times).then_some(
-                "window and truncate_times belong to layout=\"quickwit\"; set it, or leave them out",
+                "window and truncate_times belong to layout=\"quickwit\"; set it, or leave them \
+                 out",
             ),
             Layout::Quickwit if self.row_group_rows.is_some() => Some(
                 "Quickwit's streaming merge needs one row group in a file; leave row_group_rows \
@@ -116,7 +118,8 @@ impl WriteOptions {
             (_, None) | (Codec::Zstd, Some(1..=22)) | (Codec::Gzip, Some(0..=9)) => {}
             (_, Some(level)) => {
                 return refuse(format!(
-                    "compression_level={level} does not fit the codec; zstd takes 1 to 22, gzip 0 to 9, and the others none"
+                    "compression_level={level} does not fit the codec; zstd takes 1 to 22, gzip 0 \
+                     to 9, and the others none"
                 ));
             }
         }

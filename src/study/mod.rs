@@ -3,8 +3,8 @@
 //! Every figure comes from the real writer and the real reader. A search ranks many orders on a
 //! small sample, and only its finalists are measured on all the rows, from disk if need be.
 //!
-//! Samples rank well and estimate badly: on real metrics, a quarter of the rows can miss the size by
-//! a tenth or more, however they are picked. So figures are estimates only when the caller asks.
+//! Samples rank well and estimate badly: on real metrics, a quarter of the rows can miss the size
+//! by a tenth or more, however they are picked. So figures are estimates only when the caller asks.
 
 mod cut;
 mod finals;
@@ -56,7 +56,8 @@ pub struct Study {
     pub time_unit: Option<TimeUnit>,
     /// See [`SortSpec::tags`].
     pub tags: Option<Vec<String>>,
-    /// If given, input past this or past the memory limit is sampled, and its figures are estimates.
+    /// If given, input past this or past the memory limit is sampled, and its figures are
+    /// estimates.
     pub max_rows: Option<usize>,
     /// About the most bytes to hold.
     pub memory_limit: usize,

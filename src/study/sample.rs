@@ -2,9 +2,10 @@
 
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, RecordBatch};
-use arrow::compute::{cast, filter_record_batch};
-use arrow::datatypes::{DataType, Schema, SchemaRef};
+use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, RecordBatch, UInt32Array};
+
+use arrow::compute::{cast, filter_record_batch, take};
+use arrow::datatypes::{Schema, SchemaRef};
 
 use super::Study;
 use super::cut::{Cut, Mark};
@@ -268,15 +269,22 @@ impl<'a> Thinner<'a> {
     }
 }
 
-/// Lets go of the text that only dropped rows refer to.
+/// Lets go of what only dropped rows need. A batch that came from Python is freed as a whole, so
+/// even a small dictionary must not be shared with it.
 fn release(column: &ArrayRef) -> Result<ArrayRef> {
-    Ok(match column.data_type() {
-        DataType::Utf8View => Arc::new(column.as_string_view().gc()),
-        DataType::Dictionary(_, values)
-            if column.as_any_dictionary().values().len() > column.len() =>
-        {
-            cast(&cast(column, values)?, column.data_type())?
-        }
-        _ => column.clone(),
-    })
+    if let Some(views) = column.as_string_view_opt() {
+        return Ok(Arc::new(views.gc()));
+    }
+    let Some(dictionary) = column.as_any_dictionary_opt() else {
+        return Ok(column.clone());
+    };
+    let values = dictionary.values();
+    if values.len() > column.len() {
+        return Ok(cast(
+            &cast(column, values.data_type())?,
+            column.data_type(),
+        )?);
+    }
+    let each = UInt32Array::from_iter_values(0..values.len() as u32);
+    Ok(dictionary.with_values(release(&take(values, &each, None)?)?))
 }

@@ -6,7 +6,6 @@
 //! bytes and not time, which makes the result the same on every machine.
 
 use indexmap::{IndexMap, IndexSet};
-use rayon::prelude::*;
 
 use super::Study;
 use super::finals::Ranking;
@@ -14,6 +13,7 @@ use super::keys::Keys;
 use super::measure::{Bench, Trial};
 use super::order::{Order, TimePlace, reshapings};
 use super::sample::{Sample, batch_bytes, has_series};
+use crate::job::in_turn;
 use crate::schema::{self, SchemaColumn, Slot, SortSchema, names, time};
 use crate::split::page_rows;
 use crate::{Error, Job, Result, Table};
@@ -54,6 +54,8 @@ struct Search<'a> {
     has_ids: bool,
     ranked: IndexMap<Order, Ranked>,
     budget: usize,
+    /// How many orders the memory limit lets be measured at once.
+    at_once: usize,
     job: &'a Job,
 }
 
@@ -142,6 +144,15 @@ impl<'a> Search<'a> {
             has_ids,
             ranked: IndexMap::new(),
             budget: 0,
+            at_once: study.memory_limit
+                / 2
+                / sample
+                    .table
+                    .batches
+                    .iter()
+                    .map(batch_bytes)
+                    .sum::<usize>()
+                    .max(1),
             job,
         })
     }
@@ -274,9 +285,14 @@ impl<'a> Search<'a> {
     }
 
     fn costs(&self, schemas: &[SortSchema]) -> Result<Vec<f64>> {
-        let cost =
-            |schema: &SortSchema| Ok(self.bench.measure(&Trial::Sorted(schema.clone()))?.cost());
-        self.job.parallel(|| schemas.par_iter().map(cost).collect())
+        let mut costs = vec![0.0; schemas.len()];
+        let measure = |(schema, cost): (&SortSchema, &mut f64)| {
+            *cost = self.bench.measure(&Trial::Sorted(schema.clone()))?.cost();
+            Ok(())
+        };
+        let each = schemas.iter().zip(&mut costs);
+        self.job.parallel(|| in_turn(each, self.at_once, measure))?;
+        Ok(costs)
     }
 
     fn plainest(&mut self, order: Order) -> Order {
@@ -332,8 +348,8 @@ impl<'a> Search<'a> {
         order.time != TimePlace::Leading && self.keys.are_complete(&order.keys)
     }
 
-    /// The best order, the best that keeps series together, the best that begins otherwise (a sample
-    /// errs alike on orders that begin alike), then the rest by cost.
+    /// The best order, the best that keeps series together, the best that begins otherwise (a
+    /// sample errs alike on orders that begin alike), then the rest by cost.
     fn leaders(&mut self, count: usize) -> Vec<(SortSchema, f64)> {
         let orders = self.by_cost();
         let Some(best) = orders.first() else {

@@ -55,7 +55,8 @@ impl Spool {
         finished.map_err(|error| explain(error.into()))
     }
 
-    /// Writes every row as one split, as `write_split` does with a stream, and lends it to `inspect`.
+    /// Writes every row as one split, as `write_split` does with a stream, and lends it to
+    /// `inspect`.
     pub fn write<T>(
         &self,
         spec: &SortSpec,

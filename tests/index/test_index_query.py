@@ -213,3 +213,13 @@ def test_users_text_stays_text_in_a_notebook(index):
     for html in (index._repr_html_(), index.select("cpu")._repr_html_()):
         assert "&lt;b&gt;" in html
         assert "<b>" not in html
+
+
+def test_mistaken_arguments_are_named(index, tmp_path):
+    (tmp_path / "a.parquet").touch()
+    with pytest.raises(ss.NotFoundError, match="which is a file"):
+        ss.Index.open(tmp_path / "a.parquet")
+    with pytest.raises(ss.ArgumentError, match=r"use Index\.create"):
+        ss.Index("folder")
+    with pytest.raises(ss.ArgumentError, match="name=3"):
+        index.label_values(3)

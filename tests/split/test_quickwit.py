@@ -46,7 +46,7 @@ def test_the_golden_input_gives_the_golden_split(tmp_path, kind):
 
     staged, expected = (
         ss.read_metadata(split.path).to_quickwit(UID),
-        json.loads((GOLDEN / kind / "metadata.json").read_text()),
+        json.loads((GOLDEN / kind / "metadata.json").read_bytes()),
     )
     assert staged.keys() == expected.keys()
     for key in (

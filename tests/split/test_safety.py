@@ -101,7 +101,7 @@ def test_a_full_disk_is_an_error_and_leaves_no_file(tmp_path):
     assert list(tmp_path.iterdir()) == []
 
 
-@posix
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux forks safely after threads")
 def test_a_forked_child_can_work(tmp_path):
     run(
         """

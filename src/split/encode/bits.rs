@@ -7,7 +7,8 @@ const DELTA_BLOCK: usize = 128;
 const WHOLE_BYTES_BLOCK: usize = 4096;
 const DELTA_MINIBLOCK: usize = 32;
 
-/// Appends the low `width` bits of each value, least significant first. Their count is a multiple of 8.
+/// Appends the low `width` bits of each value, least significant first. Their count is a multiple
+/// of 8.
 fn pack(values: impl Iterator<Item = u64>, width: u32, out: &mut Vec<u8>) {
     let (mut pending, mut bits) = (0_u128, 0);
     for value in values {

@@ -18,7 +18,8 @@ use crate::split::{Effort, Encoding};
 pub const MAX_DICTIONARY_BYTES: usize = 64 << 20;
 
 const MAX_SAMPLE_BYTES: usize = 1 << 19;
-/// Fewer strings than this gain little from a delta encoding, which pyarrow cannot read into a dictionary.
+/// Fewer strings than this gain little from a delta encoding, which pyarrow cannot read into a
+/// dictionary.
 const MIN_DELTA_STRINGS: usize = 256;
 /// About 3 ms of compression.
 const MAX_MEASURED_NUMBERS: usize = 1 << 17;
@@ -34,7 +35,8 @@ pub enum Choice<V> {
     },
 }
 
-/// A few evenly spread stretches of `len` values. Stretches, because single values hide runs and repeats.
+/// A few evenly spread stretches of `len` values. Stretches, because single values hide runs and
+/// repeats.
 fn stretches(len: usize, value_bytes: usize, effort: Effort) -> Vec<Range<usize>> {
     let affordable = MAX_SAMPLE_BYTES / value_bytes;
     let total = match effort {

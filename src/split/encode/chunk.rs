@@ -240,7 +240,10 @@ pub(super) fn parquet_encoding(encoding: Encoding, is_bytes: bool) -> basic::Enc
 }
 
 fn is_nan(stored: &[u8], kind: Kind) -> bool {
-    matches!(kind, Kind::Number(number @ Number::Float(_)) if number.key(number.bits(stored)) == u64::MAX)
+    match kind {
+        Kind::Number(float @ Number::Float(_)) => float.key(float.bits(stored)) == u64::MAX,
+        _ => false,
+    }
 }
 
 /// Shortening can upset an order, so only `whole` bounds claim one.

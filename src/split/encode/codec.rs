@@ -86,7 +86,8 @@ impl Compressor {
         }
     }
 
-    /// What trials of encodings measure with. A higher level would rank them alike, far more slowly.
+    /// What trials of encodings measure with. A higher level would rank them alike, far more
+    /// slowly.
     pub fn for_trials(options: &WriteOptions) -> Self {
         match Self::usual(options) {
             Self::Zstd(level) => Self::Zstd(level.min(SLOW_LEVEL - 1)),

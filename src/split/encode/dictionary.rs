@@ -118,7 +118,8 @@ impl<V: Value> CodedValues<V> {
         Some(Self { entries, codes })
     }
 
-    /// Orders the entries if they are numbers. Near values then have near codes, and both compress better.
+    /// Orders the entries if they are numbers. Near values then have near codes, and both compress
+    /// better.
     #[must_use]
     pub fn ordered(mut self, kind: Kind) -> Self {
         let keys = self

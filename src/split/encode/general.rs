@@ -23,7 +23,8 @@ const STEP_ROWS: usize = 1 << 13;
 const TRIAL_ROWS: usize = 1 << 12;
 
 impl Task<'_> {
-    /// One chunk per leaf of the column at `position`, with or without a dictionary as a trial decides.
+    /// One chunk per leaf of the column at `position`, with or without a dictionary as a trial
+    /// decides.
     pub(super) fn general_chunks(&self, position: usize) -> Result<Vec<Chunk>> {
         let rows = self.rows.num_rows();
         let sample = self

@@ -142,7 +142,8 @@ pub fn check_options(schema: &Schema, options: &WriteOptions) -> Result<()> {
         let fitting = [&[Encoding::Plain, Encoding::Dictionary], fitting].concat();
         if !fitting.contains(encoding) {
             return Err(Error::Argument(format!(
-                "column \"{name}\", of type {data_type}, cannot have the encoding {}; use one of {}",
+                "column \"{name}\", of type {data_type}, cannot have the encoding {}; use one of \
+                 {}",
                 serde_json::json!(encoding),
                 serde_json::json!(fitting)
             )));
@@ -155,7 +156,8 @@ pub fn check_options(schema: &Schema, options: &WriteOptions) -> Result<()> {
             || *data_type == DataType::Boolean
         {
             return Err(Error::Argument(format!(
-                "column \"{name}\", of type {data_type}, cannot have a bloom filter, as readers would miss rows or gain nothing; leave it out"
+                "column \"{name}\", of type {data_type}, cannot have a bloom filter, as readers \
+                 would miss rows or gain nothing; leave it out"
             )));
         }
     }

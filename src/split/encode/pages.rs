@@ -177,7 +177,8 @@ impl Task<'_> {
         })
     }
 
-    /// Each page's rows and values. Pages are of even size, and end with a series where one ends near.
+    /// Each page's rows and values. Pages are of even size, and end with a series where one ends
+    /// near.
     fn cut<V: Value>(
         &self,
         dense: &Dense<V>,

@@ -53,7 +53,8 @@ pub(in crate::split) fn columns(like: &Sorted) -> Vec<FileColumn> {
 /// ```text
 /// each tag that is not null:  its place in the schema, its text as storekey escapes and ends it
 ///                             (complemented if it descends)
-/// then:                       the place of timeseries_id, and the id, big-endian with its top bit flipped
+/// then:                       the place of timeseries_id, and the id, big-endian with its top bit
+///                             flipped
 /// ```
 pub(in crate::split) fn sorted_series(rows: &Sorted) -> Result<SourceColumn> {
     let schema = rows.spec().schema.sort_columns();

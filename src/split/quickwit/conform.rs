@@ -158,7 +158,8 @@ pub(in crate::split) fn conform(
             && (name == names::METRIC_TYPE || !(types::is_string(data_type) || is_empty))
         {
             return Err(Error::Schema(format!(
-                "Quickwit sorts only by strings ahead of timeseries_id, and it would store \"{name}\" as {}; cast it to strings, or move it after '&'",
+                "Quickwit sorts only by strings ahead of timeseries_id, and it would store \
+                 \"{name}\" as {}; cast it to strings, or move it after '&'",
                 if name == names::METRIC_TYPE {
                     &DataType::UInt8
                 } else {
@@ -307,7 +308,8 @@ fn whole_seconds(draft: &mut Draft, given: Option<TimeUnit>, truncate: bool) -> 
         *chunk = Arc::new(arrow::array::PrimitiveArray::<UInt64Type>::from_iter_values(seconds));
         if let Some(tick) = fraction.filter(|_| !truncate) {
             return refuse(format!(
-                "stores whole seconds, and column \"{}\" has {tick}/{rate}; round the times, or pass WriteOptions(truncate_times=True) (--truncate-times)",
+                "stores whole seconds, and column \"{}\" has {tick}/{rate}; round the times, or \
+                 pass WriteOptions(truncate_times=True) (--truncate-times)",
                 field.name()
             ));
         }
@@ -346,7 +348,8 @@ fn spread(map: &Draft, drafts: &mut Vec<Draft>) -> Result<Vec<String>> {
     let mut distinct = BTreeSet::new();
     if entries().any(|entry| distinct.insert(entry.2) && distinct.len() > MAX_MAP_KEYS) {
         return Err(Error::Limit(format!(
-            "the Quickwit layout gives each tag a column, and \"{}\" has over {MAX_MAP_KEYS} keys; drop the rare ones",
+            "the Quickwit layout gives each tag a column, and \"{}\" has over {MAX_MAP_KEYS} \
+             keys; drop the rare ones",
             map.field.name()
         )));
     }

@@ -139,8 +139,9 @@ impl Collector {
         );
         if start != last_start {
             return refuse(format!(
-                "keeps a split within one window of {duration} s, and the times from {earliest} to {latest} touch {}; \
-                 append to an Index, which cuts by window, or write each window by itself",
+                "keeps a split within one window of {duration} s, and the times from {earliest} \
+                 to {latest} touch {}; append to an Index, which cuts by window, or write each \
+                 window by itself",
                 (last_start - start) / duration + 1
             ));
         }

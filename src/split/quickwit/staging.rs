@@ -21,7 +21,8 @@ impl SplitMetadata {
             .is_none_or(|(id, ulid)| id.is_empty() || Ulid::from_string(ulid).is_err())
         {
             return Err(Error::Argument(format!(
-                "index_uid={index_uid:?} is not of the form \"<index id>:<ULID>\"; copy it from the index's metadata in Quickwit"
+                "index_uid={index_uid:?} is not of the form \"<index id>:<ULID>\"; copy it from \
+                 the index's metadata in Quickwit"
             )));
         }
         let parts = || {
@@ -43,7 +44,8 @@ impl SplitMetadata {
         };
         let Some((summary, earliest, latest, kind, created, row_keys)) = parts() else {
             return Err(Error::Argument(format!(
-                "{} was not written by sortsplit in the Quickwit layout; write it with WriteOptions(layout=\"quickwit\")",
+                "{} was not written by sortsplit in the Quickwit layout; write it with \
+                 WriteOptions(layout=\"quickwit\")",
                 self.path
             )));
         };
@@ -56,9 +58,15 @@ impl SplitMetadata {
             "num_rows": self.num_rows,
             "size_bytes": self.size_bytes,
             "metric_names": summary.metric_names,
-            "low_cardinality_tags": if summary.services.is_empty() { json!({}) } else { json!({"service": summary.services}) },
+            "low_cardinality_tags": match summary.services.is_empty() {
+                true => json!({}),
+                false => json!({"service": summary.services}),
+            },
             "high_cardinality_tag_keys": [],
-            "created_at": {"secs_since_epoch": created.as_secs(), "nanos_since_epoch": created.subsec_nanos()},
+            "created_at": {
+                "secs_since_epoch": created.as_secs(),
+                "nanos_since_epoch": created.subsec_nanos(),
+            },
             "parquet_file": format!("{}.parquet", self.split_id),
             "window_start": summary.window_start,
             "window_duration_secs": summary.window_duration_secs,

@@ -300,7 +300,8 @@ impl Group {
         Ok(rows.and_then(&RowSelection::from_filters(&passes)))
     }
 
-    /// Counts the pages that the result needs from `columns`, and fetches them if that saves requests.
+    /// Counts the pages that the result needs from `columns`, and fetches them if that saves
+    /// requests.
     pub fn prepare(&self, columns: &[usize], fetch: bool) -> Result<()> {
         if self.selected_rows() == 0 {
             return Ok(());

@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use arrow::datatypes::Schema;
 use serde::Serialize;
 use serde_json::Value;
 
@@ -13,6 +14,7 @@ use super::verdict::{Bounds, Summary, Verdict};
 use crate::schema::names;
 use crate::schema::time::TimeUnit;
 use crate::split::{ColumnSummary, SplitMetadata};
+use crate::{Job, Result};
 
 /// Which rows to read. The default reads all.
 #[derive(Clone, Debug, Default)]
@@ -53,6 +55,23 @@ impl Query {
         } else {
             labels().any(|l| l.misses_regex()).then_some(Skip::Regex)
         }
+    }
+
+    /// Warns of what looks like a mistake in a query on a table with these columns.
+    pub fn warn_of_mistakes(&self, table: &Schema, job: &Job) -> Result<()> {
+        for (sentence, is_mistake) in labels::absent_labels(&self.selector, table)? {
+            if is_mistake {
+                job.warn(sentence);
+            }
+        }
+        let is_reversed = |unit| {
+            self.ticks(Some(unit))
+                .is_some_and(|ticks| ticks.start > ticks.end)
+        };
+        if is_reversed(TimeUnit::Second) && is_reversed(TimeUnit::Nanosecond) {
+            job.warn("start is after end, so no row can match; swap them");
+        }
+        Ok(())
     }
 
     /// Whether either end of the time range is given.

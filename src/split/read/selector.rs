@@ -82,7 +82,7 @@ impl Parser<'_> {
         self.rest = self.rest.trim_start();
         if !self.rest.is_empty() {
             return Err(self.error(
-                "expected the end. Functions, operators and ranges are not part of a selector, and \
+                "expected the end: functions, operators and ranges are not part of a selector, and \
                  a name with other signs goes in quotes, as in {\"usage(%)\"}",
             ));
         }

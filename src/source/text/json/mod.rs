@@ -1,15 +1,16 @@
 //! JSON Lines. Nested objects become columns with dotted names; arrays stay JSON text.
 
 pub mod records;
+mod shape;
 
-use serde_json::value::RawValue;
-
-use self::records::{Members, Text, cause, each, first};
+use self::records::{Member, Members, Text, cause, each, first};
+use self::shape::Shape;
 use super::blocks::Block;
 use super::rows::Rows;
 use super::{Faults, Parsed, Parser};
 use crate::Result;
 use crate::schema::names;
+use crate::series::cells::same_bytes;
 use crate::series::column_of_label;
 use crate::source::cells::{Cells, Fault, Notation, Numbers, shown};
 use crate::source::columns::{MAX_COLUMNS, Plan, Role, fold};
@@ -33,9 +34,11 @@ impl JsonLines {
         let (mut seen, mut budget) = (Vec::new(), SAMPLE_BYTES);
         each(&head.text, true, &mut Faults::new(false), |text| {
             let (Members(members), length) = first(text)?;
-            seen.extend(members.into_iter().map(|(key, value)| {
-                (key.0.into_owned(), value.get().trim_matches('"').to_owned())
-            }));
+            seen.extend(
+                members
+                    .into_iter()
+                    .map(|(key, value)| (key.0.into_owned(), value.trim_matches('"').to_owned())),
+            );
             budget = budget.saturating_sub(length);
             Ok((
                 length,
@@ -81,13 +84,26 @@ struct Objects<'a> {
     /// Each key's path, and where its values go.
     paths: Dictionary,
     slots: Vec<Slot>,
+    last_path: usize,
 }
 
 impl Objects<'_> {
     /// Where a key's values go. Its first value tells whether a pattern may unpivot it.
     fn slot(&mut self, path: &str, first_value: &str) -> Result<Slot, Fault> {
-        if let Some(index) = self.paths.find(path) {
-            return Ok(self.slots[index as usize]);
+        // Keys mostly come in the order in which they were first seen.
+        let next = if self.last_path + 1 < self.slots.len() {
+            self.last_path + 1
+        } else {
+            0
+        };
+        let is_next =
+            next < self.slots.len() && same_bytes(self.paths.get(next as i32), path.as_bytes());
+        let known = is_next
+            .then_some(next)
+            .or_else(|| self.paths.find(path).map(|index| index as usize));
+        self.last_path = known.unwrap_or(self.slots.len());
+        if let Some(index) = known {
+            return Ok(self.slots[index]);
         }
         let plan = &self.parser.plan;
         let column = plan.column(
@@ -118,8 +134,7 @@ impl Objects<'_> {
         }
     }
 
-    fn member(&mut self, path: &str, value: &RawValue, depth: usize) -> Result<(), Fault> {
-        let raw = value.get();
+    fn member(&mut self, path: &str, raw: &str, depth: usize) -> Result<(), Fault> {
         if raw == "null" {
             return Ok(());
         }
@@ -143,7 +158,9 @@ impl Objects<'_> {
             .strip_prefix('"')
             .and_then(|rest| rest.strip_suffix('"'))
         {
-            Some(text) if !text.contains('\\') => (text, &self.parser.plan.notation),
+            Some(text) if !text.bytes().any(|byte| byte == b'\\') => {
+                (text, &self.parser.plan.notation)
+            }
             Some(_) => {
                 unescaped = serde_json::from_str(raw)
                     .map_err(|error| Fault::from(cause(&error)).in_column(path))?;
@@ -174,18 +191,18 @@ impl Objects<'_> {
         Ok(())
     }
 
-    fn object(&mut self, object: &[(Text, &RawValue)]) -> Result<(), Fault> {
-        let holds_tags = |key: &Text, value: &RawValue| {
-            value.get().starts_with('{') && TAG_OBJECTS.contains(&&*fold(&key.0))
+    fn object(&mut self, object: &[Member]) -> Result<(), Fault> {
+        let holds_tags = |key: &Text, value: &str| {
+            value.starts_with('{') && TAG_OBJECTS.contains(&&*fold(&key.0))
         };
         for (key, value) in object.iter().filter(|(key, value)| !holds_tags(key, value)) {
             self.member(key.0.trim(), value, 1)?;
         }
         for (outer, value) in object.iter().filter(|(key, value)| holds_tags(key, value)) {
-            if matches!(self.slot(&outer.0, value.get())?, Slot::Dropped) {
+            if matches!(self.slot(&outer.0, value)?, Slot::Dropped) {
                 continue;
             }
-            for (key, value) in members(value.get())? {
+            for (key, value) in members(value)? {
                 let name = column_of_label(&key.0);
                 let slot = self.slot(&name, "a tag")?;
                 let is_taken = self.is_set(slot);
@@ -206,7 +223,7 @@ impl Objects<'_> {
     }
 }
 
-fn members(object: &str) -> Result<Vec<(Text<'_>, &RawValue)>, Fault> {
+fn members(object: &str) -> Result<Vec<Member<'_>>, Fault> {
     serde_json::from_str(object)
         .map(|Members(members)| members)
         .map_err(|error| cause(&error).into())
@@ -219,15 +236,13 @@ impl Parser for JsonLines {
             rows: Rows::default(),
             paths: Dictionary::default(),
             slots: Vec::new(),
+            last_path: 0,
         };
+        let mut shape = Shape::default();
         let unfinished = each(text, is_last, faults, |text| {
-            let (Members(object), length) = first(text)?;
-            Ok((
-                length,
-                objects
-                    .object(&object)
-                    .inspect_err(|_| objects.rows.truncate(objects.rows.len())),
-            ))
+            shape.read(text, |object| {
+                (objects.object(object)).inspect_err(|_| objects.rows.truncate(objects.rows.len()))
+            })
         });
         objects.rows.finish(unfinished)
     }

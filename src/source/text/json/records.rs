@@ -20,8 +20,11 @@ static TOKEN: LazyLock<Regex> = LazyLock::new(|| {
 #[derive(Default, serde::Deserialize)]
 pub struct Text<'a>(#[serde(borrow)] pub Cow<'a, str>);
 
-/// An object's members in order, with their values unparsed.
-pub struct Members<'a>(pub Vec<(Text<'a>, &'a RawValue)>);
+/// A key, and its value as JSON text.
+pub type Member<'a> = (Text<'a>, &'a str);
+
+/// An object's members in order.
+pub struct Members<'a>(pub Vec<Member<'a>>);
 
 impl<'de> Deserialize<'de> for Members<'de> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
@@ -35,8 +38,8 @@ impl<'de> Deserialize<'de> for Members<'de> {
 
             fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Self::Value, A::Error> {
                 let mut members = Vec::with_capacity(16);
-                while let Some(member) = map.next_entry()? {
-                    members.push(member);
+                while let Some((key, value)) = map.next_entry::<_, &RawValue>()? {
+                    members.push((key, value.get()));
                 }
                 Ok(Members(members))
             }
