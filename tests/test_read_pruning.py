@@ -114,6 +114,7 @@ WRITERS = [by_sortsplit, by_pyarrow, by_polars, by_duckdb, by_datafusion]
 
 @pytest.mark.parametrize("write", WRITERS)
 @pytest.mark.parametrize("seed", range(12))
+@pytest.mark.filterwarnings("ignore:start is after end")
 def test_a_pruned_read_equals_a_full_read_and_a_filter(tmp_path, write, seed):
     rng, path = random.Random(seed), tmp_path / "t.parquet"
     table, keys = random_table(rng)

@@ -123,6 +123,25 @@ pub fn joined(runs: impl Iterator<Item = (u32, u32)>) -> Vec<(u32, u32)> {
     joined
 }
 
+/// Transposes 8 by 8 bytes, by swapping ever smaller squares across the diagonal.
+#[inline(always)]
+pub fn transpose(mut block: [u64; 8]) -> [u64; 8] {
+    for (step, mask) in [
+        (4, 0x0000_0000_ffff_ffff_u64),
+        (2, 0x0000_ffff_0000_ffff),
+        (1, 0x00ff_00ff_00ff_00ff),
+    ] {
+        for row in 0..8 {
+            if row & step == 0 {
+                let swapped = (block[row] >> (8 * step) ^ block[row + step]) & mask;
+                block[row] ^= swapped << (8 * step);
+                block[row + step] ^= swapped;
+            }
+        }
+    }
+    block
+}
+
 /// BYTE_STREAM_SPLIT: the first byte of every value, then the second, up to `width`.
 pub fn byte_streams(values: &[u64], width: usize, out: &mut Vec<u8>) {
     let (start, count) = (out.len(), values.len());
@@ -130,22 +149,7 @@ pub fn byte_streams(values: &[u64], width: usize, out: &mut Vec<u8>) {
     let streams = &mut out[start..];
     let (blocks, rest) = values.as_chunks::<8>();
     for (number, block) in blocks.iter().enumerate() {
-        // Transposes 8 by 8 bytes, by swapping ever smaller squares across the diagonal.
-        let mut block = *block;
-        for (step, mask) in [
-            (4, 0x0000_0000_ffff_ffff_u64),
-            (2, 0x0000_ffff_0000_ffff),
-            (1, 0x00ff_00ff_00ff_00ff),
-        ] {
-            for row in 0..8 {
-                if row & step == 0 {
-                    let swapped = (block[row] >> (8 * step) ^ block[row + step]) & mask;
-                    block[row] ^= swapped << (8 * step);
-                    block[row + step] ^= swapped;
-                }
-            }
-        }
-        for (byte, word) in block.iter().enumerate().take(width) {
+        for (byte, word) in transpose(*block).iter().enumerate().take(width) {
             streams[byte * count + 8 * number..][..8].copy_from_slice(&word.to_le_bytes());
         }
     }

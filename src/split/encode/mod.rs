@@ -30,6 +30,7 @@ use crate::schema::{no_such_column, types};
 use crate::series::column::Kind;
 use crate::sort::{Sorted, SourceColumn};
 use crate::{Error, Job, Result};
+pub(super) use bits::transpose;
 use dense::Dense;
 use value::{Fixed, Value};
 

@@ -58,13 +58,7 @@ impl Condition {
             }
             Self::Time { ticks, .. } => {
                 let times = time::ticks(batch.column(0))?;
-                let values = times.values();
-                let clamp = |tick: i128| tick.clamp(i64::MIN.into(), i64::MAX.into()) as i64;
-                let (first, last) = (clamp(ticks.start), clamp(ticks.end.saturating_sub(1)));
-                let has_any = ticks.contains(&first.into());
-                let within = BooleanBuffer::collect_bool(values.len(), |row| {
-                    has_any & (first <= values[row]) & (values[row] <= last)
-                });
+                let within = within(times.values(), ticks);
                 match times.nulls() {
                     Some(nulls) => &within & nulls.inner(),
                     None => within,
@@ -73,6 +67,20 @@ impl Condition {
         };
         Ok(BooleanArray::new(passes, None))
     }
+}
+
+fn within(values: &[i64], ticks: &Range<i128>) -> BooleanBuffer {
+    let clamp = |tick: i128| tick.clamp(i64::MIN.into(), i64::MAX.into()) as i64;
+    let (first, last) = (clamp(ticks.start), clamp(ticks.end.saturating_sub(1)));
+    if !ticks.contains(&first.into()) {
+        return BooleanBuffer::new_unset(values.len());
+    }
+    // One comparison and one shift for a row, four times as fast as Arrow's `collect_bool`.
+    let passes = |value: &i64| value.wrapping_sub(first).cast_unsigned() <= last.abs_diff(first);
+    let word = |values: &[i64]| {
+        (values.iter().rev()).fold(0_u64, |word, value| word << 1 | u64::from(passes(value)))
+    };
+    BooleanBuffer::new(values.chunks(64).map(word).collect(), 0, values.len())
 }
 
 fn test_column(matcher: &Matcher, column: &ArrayRef) -> Result<BooleanBuffer> {

@@ -21,7 +21,7 @@ use super::int96;
 use super::matcher::Op;
 use super::page_index;
 use super::plan::Plan;
-use super::projection::Projection;
+use super::projection::{Method, Projection};
 use super::rows::Rows;
 use super::statistics::ColumnStatistics;
 use super::stats::ReadStats;
@@ -274,16 +274,15 @@ impl Group {
         let tested = Rows::new(rows.clone(), self.rows);
         self.prefetch(self.want(&open.columns, &tested))?;
         let source = self.source(&open.columns, &tested);
-        if let (Condition::Label { matcher, .. }, &[column]) = (open.condition, &open.columns[..])
-            && let data_type = plan.tested_fields[column].data_type()
+        let projection = Projection::new(&self.file, &plan.tested_fields, open.columns.clone())?;
+        if let (Condition::Label { matcher, .. }, Method::Coded(data_type)) =
+            (open.condition, &projection.method)
             && types::is_string(data_type)
-            && coded::is_coded(&self.file, column, data_type)
         {
             let passing = coded::matching(&source, matcher, job);
             return Ok(rows.and_then(&passing.map_err(|error| true_cause(&source.chunks, error))?));
         }
-        let projection =
-            Projection::general(&self.file, &plan.tested_fields, open.columns.clone())?;
+
         let fields = projection
             .columns
             .iter()

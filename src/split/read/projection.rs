@@ -25,7 +25,14 @@ pub(super) enum Method {
 }
 
 impl Projection {
-    pub fn general(file: &ParquetFile, fields: &Fields, mut columns: Vec<usize>) -> Result<Self> {
+    /// `fields` has every column of the file, in the type to read it as.
+    pub fn new(file: &ParquetFile, fields: &Fields, mut columns: Vec<usize>) -> Result<Self> {
+        if let [only] = columns[..]
+            && is_coded(file, only, fields[only].data_type())
+        {
+            let method = Method::Coded(fields[only].data_type().clone());
+            return Ok(Self { columns, method });
+        }
         columns.sort_unstable();
         let schema = file.parquet().file_metadata().schema_descr();
         let mask = ProjectionMask::roots(schema, columns.iter().copied());
@@ -47,14 +54,9 @@ impl Projection {
             // One decoder still counts the rows.
             bundles.push(&[]);
         }
-        let general = bundles.into_iter();
-        let general =
-            general.map(|columns| Self::general(&plan.file, &plan.fields, columns.into()));
-        let coded = coded.into_iter().map(|column| Self {
-            columns: vec![column],
-            method: Method::Coded(data_type(column).clone()),
-        });
-        general.chain(coded.map(Ok)).collect()
+        (bundles.into_iter().chain(coded.chunks(1)))
+            .map(|columns| Self::new(&plan.file, &plan.fields, columns.into()))
+            .collect()
     }
 }
 

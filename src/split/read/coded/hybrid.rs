@@ -115,8 +115,9 @@ impl Hybrid {
     }
 }
 
+/// The first 8 bytes as a number, with zeros for any that are missing.
 #[inline(always)]
-fn word_at(bytes: &[u8]) -> u64 {
+pub fn word_at(bytes: &[u8]) -> u64 {
     match bytes.first_chunk() {
         Some(word) => u64::from_le_bytes(*word),
         None => (bytes.iter().rev()).fold(0, |word, &byte| word << 8 | u64::from(byte)),

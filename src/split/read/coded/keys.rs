@@ -4,8 +4,9 @@ use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, DictionaryArray, Int32Array, NullBufferBuilder};
 
-use super::codes::{Codes, Sink};
+use super::codes::{Coded, Codes};
 use super::entries::{Entries, Texts};
+use super::pages::{Pages, Sink};
 use super::strings;
 use crate::Result;
 
@@ -14,25 +15,28 @@ struct Keys {
     nulls: NullBufferBuilder,
 }
 
-impl Sink<Texts> for Keys {
+impl Sink<Codes<Texts>> for Keys {
     #[inline(always)]
-    fn run(&mut self, code: Option<u32>, length: usize, _: &Texts) {
-        let key = code.unwrap_or(0) as i32;
-        self.keys.resize(self.keys.len() + length, key);
-        super::mark(&mut self.nulls, code.is_some(), length);
+    fn nulls(&mut self, count: usize) {
+        self.keys.resize(self.keys.len() + count, 0);
+        self.nulls.append_n_nulls(count);
     }
 
     #[inline(always)]
-    fn each(&mut self, codes: &[u32], _: &Texts) {
-        self.keys.extend_from_slice(bytemuck::cast_slice(codes));
-        self.nulls.append_n_non_nulls(codes.len());
+    fn values(&mut self, codes: &mut Codes<Texts>, count: usize) -> Result<()> {
+        self.nulls.append_n_non_nulls(count);
+        let keys = &mut self.keys;
+        codes.read(count, |coded, _| match coded {
+            Coded::Run { code, length } => keys.resize(keys.len() + length, code as i32),
+            Coded::Each(codes) => keys.extend_from_slice(bytemuck::cast_slice(codes)),
+        })
     }
 }
 
 /// The next `rows` rows. All arrays of a chunk share their `values`.
 #[allow(unsafe_code)]
 pub fn next(
-    codes: &mut Codes<Texts>,
+    pages: &mut Pages<Codes<Texts>>,
     rows: usize,
     values: &mut Option<ArrayRef>,
 ) -> Result<ArrayRef> {
@@ -40,7 +44,8 @@ pub fn next(
         keys: Vec::with_capacity(rows),
         nulls: NullBufferBuilder::new(rows),
     };
-    codes.read(rows, &mut keys)?;
+    pages.read(rows, &mut keys)?;
+    let codes = &pages.values;
     let count = codes.entries.len();
     let known = match values.take().filter(|values| values.len() == count) {
         Some(known) => known,

@@ -1,16 +1,20 @@
-//! Decodes columns that are stored as dictionary codes, at a cost per run.
+//! Decodes the columns that make up most of telemetry: strings that are stored as dictionary codes,
+//! and numbers of 8 bytes.
 //!
-//! In a split, tags are most of the values and nearly all runs. The `parquet` crate would expand
-//! each run into codes, then look up, copy and check a value for every row.
+//! In a split, tags are nearly all runs, and cost a step per run here. The `parquet` crate would
+//! expand each run into codes, then look up, copy and check a value for every row. It also takes
+//! long over each stretch of chosen rows, and a time range leaves one in every series.
 
 mod codes;
+mod delta;
 mod entries;
 mod hybrid;
 mod keys;
+mod pages;
 mod strings;
 mod words;
 
-use arrow::array::{ArrayRef, NullBufferBuilder};
+use arrow::array::ArrayRef;
 use arrow::datatypes::DataType;
 use parquet::arrow::arrow_reader::{RowSelection, RowSelector};
 use parquet::basic::{Encoding, Type};
@@ -20,9 +24,11 @@ use super::file::ParquetFile;
 use super::matcher::Matcher;
 use crate::series::NULL;
 use crate::{Job, Result};
-use codes::Codes;
-use entries::{Entries, Texts, Words};
+use codes::{BY_DICTIONARY, Codes};
+use entries::{Entries, Texts};
+use pages::Pages;
 use strings::Runs;
+use words::Numbers;
 
 /// Whether a column, read as `data_type`, is one for this module.
 pub(super) fn is_coded(file: &ParquetFile, column: usize, data_type: &DataType) -> bool {
@@ -37,73 +43,66 @@ pub(super) fn is_coded(file: &ParquetFile, column: usize, data_type: &DataType) 
         DataType::Float64 => Type::DOUBLE,
         _ => return false,
     };
-    let by_dictionary = [Encoding::RLE_DICTIONARY, Encoding::PLAIN_DICTIONARY];
     file.parquet().row_groups().iter().all(|group| {
         let chunk = group.column(file.leaves(column).start);
-        let of_pages = chunk.page_encoding_stats_mask();
-        chunk.column_type() == stored
-            && of_pages.is_some_and(|all| all.encodings().all(|used| by_dictionary.contains(&used)))
+        // Without the pages' own statistics, the levels may be in the oldest writers' encoding.
+        let is_known = |used: Encoding| stored != Type::BYTE_ARRAY || BY_DICTIONARY.contains(&used);
+        // An empty list of page encodings says nothing, unless there are no pages.
+        let of_pages = (chunk.page_encoding_stats_mask())
+            .filter(|all| all.encodings().next().is_some() || group.num_rows() == 0);
+        chunk.column_type() == stored && of_pages.is_some_and(|all| all.encodings().all(is_known))
     })
 }
 
 /// The chosen rows of one column chunk.
 pub(super) enum CodedColumn {
     /// With the runs that are decoded and not yet returned.
-    Strings(Codes<Texts>, Runs),
+    Strings(Pages<Codes<Texts>>, Runs),
     /// With the dictionary's values, once they are made.
-    Keys(Codes<Texts>, Option<ArrayRef>),
-    Words(Codes<Words>, DataType),
+    Keys(Pages<Codes<Texts>>, Option<ArrayRef>),
+    Words(Pages<Numbers>, DataType),
 }
 
 impl CodedColumn {
     pub fn new(source: &Source, data_type: &DataType) -> Result<Self> {
         Ok(match data_type {
-            DataType::Utf8 => Self::Strings(Codes::new(source)?, Runs::default()),
-            DataType::Dictionary(..) => Self::Keys(Codes::new(source)?, None),
-            _ => Self::Words(Codes::new(source)?, data_type.clone()),
+            DataType::Utf8 => Self::Strings(Pages::new(source)?, Runs::default()),
+            DataType::Dictionary(..) => Self::Keys(Pages::new(source)?, None),
+            _ => Self::Words(Pages::new(source)?, data_type.clone()),
         })
     }
 
     /// The next rows: `most`, or fewer if they are long or the last.
     pub fn next(&mut self, most: usize) -> Result<Option<ArrayRef>> {
         match self {
-            Self::Strings(codes, runs) => {
+            Self::Strings(pages, runs) => {
                 if runs.as_slice().is_empty() {
-                    codes.read(most, runs)?;
+                    pages.read(most, runs)?;
                 }
-                runs.take_strings(&codes.entries)
+                runs.take_strings(&pages.values.entries)
             }
-            Self::Keys(codes, values) if codes.rows_left > 0 => {
-                keys::next(codes, most.min(codes.rows_left), values).map(Some)
+            Self::Keys(pages, values) if pages.rows_left > 0 => {
+                keys::next(pages, most.min(pages.rows_left), values).map(Some)
             }
-            Self::Words(codes, data_type) if codes.rows_left > 0 => {
-                words::next(codes, most.min(codes.rows_left), data_type).map(Some)
+            Self::Words(pages, data_type) if pages.rows_left > 0 => {
+                words::next(pages, most.min(pages.rows_left), data_type).map(Some)
             }
             _ => Ok(None),
         }
     }
 }
 
-#[inline(always)]
-fn mark(nulls: &mut NullBufferBuilder, is_valid: bool, rows: usize) {
-    match is_valid {
-        true => nulls.append_n_non_nulls(rows),
-        false if rows > 0 => nulls.append_n_nulls(rows),
-        false => {}
-    }
-}
-
 /// Which of the chosen rows of a string column pass. Each entry is tested at most once.
 pub(super) fn matching(source: &Source, matcher: &Matcher, job: &Job) -> Result<RowSelection> {
     const STEP_ROWS: usize = 1 << 16;
-    let mut codes = Codes::<Texts>::new(source)?;
+    let mut pages = Pages::<Codes<Texts>>::new(source)?;
     let (mut verdicts, mut selectors) = (Vec::new(), Vec::<RowSelector>::new());
     let null_passes = matcher.matches(b"");
-    while codes.rows_left > 0 {
+    while pages.rows_left > 0 {
         job.check()?;
         let mut runs = Runs::default();
-        codes.read(STEP_ROWS, &mut runs)?;
-        let entries = &codes.entries;
+        pages.read(STEP_ROWS, &mut runs)?;
+        let entries = &pages.values.entries;
         verdicts.resize(entries.len(), None);
         for &(code, length) in runs.as_slice() {
             let skip = !match code {

@@ -5,8 +5,9 @@ use std::sync::Arc;
 use arrow::array::{Array, ArrayRef, NullBufferBuilder, StringArray};
 use arrow::buffer::OffsetBuffer;
 
-use super::codes::Sink;
+use super::codes::{Coded, Codes};
 use super::entries::Texts;
+use super::pages::Sink;
 use crate::Result;
 use crate::series::NULL;
 use crate::series::cells::repeat_tail;
@@ -22,24 +23,30 @@ pub struct Runs {
     constant: Option<(u32, ArrayRef)>,
 }
 
-impl Sink<Texts> for Runs {
+impl Sink<Codes<Texts>> for Runs {
     #[inline(always)]
-    fn run(&mut self, code: Option<u32>, length: usize, _: &Texts) {
-        let code = code.unwrap_or(NULL);
-        match self.runs.last_mut() {
-            Some(last) if last.0 == code => last.1 += length as u32,
-            _ if length > 0 => self.runs.push((code, length as u32)),
-            _ => {}
-        }
+    fn nulls(&mut self, count: usize) {
+        self.push(NULL, count);
     }
 
     #[inline(always)]
-    fn each(&mut self, codes: &[u32], _: &Texts) {
-        self.runs.extend(codes.iter().map(|&code| (code, 1)));
+    fn values(&mut self, codes: &mut Codes<Texts>, count: usize) -> Result<()> {
+        codes.read(count, |coded, _| match coded {
+            Coded::Run { code, length } => self.push(code, length),
+            Coded::Each(codes) => self.runs.extend(codes.iter().map(|&code| (code, 1))),
+        })
     }
 }
 
 impl Runs {
+    #[inline(always)]
+    fn push(&mut self, code: u32, length: usize) {
+        match self.runs.last_mut() {
+            Some(last) if last.0 == code => last.1 += length as u32,
+            _ => self.runs.push((code, length as u32)),
+        }
+    }
+
     pub fn as_slice(&self) -> &[(u32, u32)] {
         &self.runs
     }
@@ -101,7 +108,10 @@ pub fn expand(runs: &[(u32, u32)], entries: &Texts) -> Result<ArrayRef> {
     offsets.push(0);
     for &(code, length) in runs {
         let (text, start) = (text(entries, code), bytes.len());
-        super::mark(&mut nulls, code != NULL, length as usize);
+        match code {
+            NULL => nulls.append_n_nulls(length as usize),
+            _ => nulls.append_n_non_nulls(length as usize),
+        }
         is_ascii &= text.is_ascii();
         bytes.extend_from_slice(text);
         if length == 1 {

@@ -1,50 +1,138 @@
-//! Arrays of 8-byte numbers from dictionary codes.
+//! Arrays of 8-byte numbers, from pages in any of their encodings.
 
 use arrow::array::{ArrayData, ArrayRef, NullBufferBuilder, make_array};
 use arrow::buffer::Buffer;
 use arrow::datatypes::DataType;
+use bytes::Bytes;
+use parquet::basic::Encoding;
 
-use super::codes::{Codes, Sink};
+use super::codes::{Coded, Codes};
+use super::delta::Delta;
 use super::entries::Words;
+use super::hybrid::cut_short;
+use super::pages::{Pages, Sink, Values};
 use crate::Result;
+use crate::split::encode::transpose;
 
-struct Numbers {
+/// The numbers of the page at hand.
+#[derive(Default)]
+pub struct Numbers {
+    page: Page,
+    codes: Codes<Words>,
+}
+
+#[derive(Default)]
+enum Page {
+    #[default]
+    Coded,
+    /// Plain numbers or byte streams, and how many are done.
+    Plain(Bytes, usize),
+    Streams(Bytes, usize),
+    Delta(Delta),
+}
+
+impl Values for Numbers {
+    fn load_dictionary(&mut self, page: Bytes, count: usize) -> Result<()> {
+        self.codes.load_dictionary(page, count)
+    }
+
+    fn load_page(&mut self, encoding: Encoding, page: Bytes) -> Result<()> {
+        self.page = match encoding {
+            Encoding::PLAIN => Page::Plain(page, 0),
+            Encoding::BYTE_STREAM_SPLIT => Page::Streams(page, 0),
+            // A page of nulls may end with its levels.
+            Encoding::DELTA_BINARY_PACKED if page.is_empty() => Page::Plain(page, 0),
+            Encoding::DELTA_BINARY_PACKED => Page::Delta(Delta::new(page)?),
+            _ => self.codes.load_page(encoding, page).map(|()| Page::Coded)?,
+        };
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn skip(&mut self, count: usize) -> Result<()> {
+        match &mut self.page {
+            Page::Coded => self.codes.skip(count)?,
+            Page::Plain(_, done) | Page::Streams(_, done) => *done += count,
+            Page::Delta(delta) => delta.read(count, None)?,
+        }
+        Ok(())
+    }
+}
+
+struct Filling {
     bits: Vec<u64>,
     nulls: NullBufferBuilder,
 }
 
-impl Sink<Words> for Numbers {
+impl Sink<Numbers> for Filling {
     #[inline(always)]
-    fn run(&mut self, code: Option<u32>, length: usize, entries: &Words) {
-        let bits = code.map_or(0, |code| {
-            u64::from_le_bytes(entries.as_slice()[code as usize])
-        });
-        self.bits.resize(self.bits.len() + length, bits);
-        super::mark(&mut self.nulls, code.is_some(), length);
+    fn nulls(&mut self, count: usize) {
+        self.bits.resize(self.bits.len() + count, 0);
+        self.nulls.append_n_nulls(count);
     }
 
     #[inline(always)]
-    fn each(&mut self, codes: &[u32], entries: &Words) {
-        let entries = entries.as_slice();
-        (self.bits).extend(
-            codes
-                .iter()
-                .map(|&code| u64::from_le_bytes(entries[code as usize])),
-        );
-        self.nulls.append_n_non_nulls(codes.len());
+    fn values(&mut self, numbers: &mut Numbers, count: usize) -> Result<()> {
+        self.nulls.append_n_non_nulls(count);
+        let bits = &mut self.bits;
+        match &mut numbers.page {
+            Page::Coded => numbers.codes.read(count, |coded, entries| {
+                let entries = entries.as_slice();
+                let entry = |&code: &u32| u64::from_le_bytes(entries[code as usize]);
+                match coded {
+                    Coded::Run { code, length } => bits.resize(bits.len() + length, entry(&code)),
+                    Coded::Each(codes) => bits.extend(codes.iter().map(entry)),
+                }
+            })?,
+            Page::Plain(bytes, done) => {
+                let words = bytes.as_chunks().0.get(*done..*done + count);
+                bits.extend(
+                    words
+                        .ok_or_else(cut_short)?
+                        .iter()
+                        .copied()
+                        .map(u64::from_le_bytes),
+                );
+                *done += count;
+            }
+            Page::Streams(bytes, done) => {
+                join_streams(bytes, *done, count, bits).ok_or_else(cut_short)?;
+                *done += count;
+            }
+            Page::Delta(delta) => delta.read(count, Some(bits))?,
+        }
+        Ok(())
     }
 }
 
+/// BYTE_STREAM_SPLIT has the first byte of every value, then the second, and so on.
+fn join_streams(bytes: &[u8], start: usize, count: usize, out: &mut Vec<u64>) -> Option<()> {
+    let held = bytes.len() / 8;
+    if start + count > held || !bytes.len().is_multiple_of(8) {
+        return None;
+    }
+    let streams: [&[u8]; 8] = std::array::from_fn(|byte| &bytes[byte * held + start..][..count]);
+    let blocks = streams.map(|stream| stream.as_chunks::<8>().0);
+    for block in 0..count / 8 {
+        out.extend(transpose(
+            blocks.map(|stream| u64::from_le_bytes(stream[block])),
+        ));
+    }
+    let rest = count - count % 8..count;
+    out.extend(rest.map(|at| u64::from_le_bytes(streams.map(|stream| stream[at]))));
+    Some(())
+}
+
 /// The next `rows` rows.
-pub fn next(codes: &mut Codes<Words>, rows: usize, data_type: &DataType) -> Result<ArrayRef> {
-    let mut numbers = Numbers {
+pub fn next(pages: &mut Pages<Numbers>, rows: usize, data_type: &DataType) -> Result<ArrayRef> {
+    let mut filling = Filling {
         bits: Vec::with_capacity(rows),
         nulls: NullBufferBuilder::new(rows),
     };
-    codes.read(rows, &mut numbers)?;
+    pages.read(rows, &mut filling)?;
     let data = ArrayData::builder(data_type.clone())
         .len(rows)
-        .add_buffer(Buffer::from_vec(numbers.bits))
-        .nulls(numbers.nulls.finish());
+        .add_buffer(Buffer::from_vec(filling.bits))
+        .nulls(filling.nulls.finish());
     Ok(make_array(data.build()?))
 }

@@ -1,4 +1,4 @@
-"""Dictionary-coded columns of any writer read as they do in pyarrow."""
+"""Strings and numbers of any writer, in any encoding, read as they do in pyarrow."""
 
 import numpy as np
 import pyarrow as pa
@@ -31,6 +31,10 @@ def random_table(rng):
             "host": texts("h{}"),
             "city": texts("Zürich {}"),
             "id": pc.multiply(random_codes(rng, rows), -(2**40)),
+            "wide": pa.array(
+                rng.integers(2 ** rng.integers(1, 65, dtype="u8").item(), size=rows, dtype="u8"),
+                mask=random_codes(rng, rows).is_null().to_numpy(zero_copy_only=False),
+            ),
             "value": pc.divide(random_codes(rng, rows), 7.0),
             "timestamp": pa.array(rng.integers(100, size=rows), pa.timestamp("ms", "UTC")),
         }
@@ -39,14 +43,21 @@ def random_table(rng):
     return table.cast(pa.schema(fields)) if rng.random() < 0.5 else table
 
 
-@pytest.mark.parametrize("seed", range(40))
+@pytest.mark.parametrize("seed", range(60))
 def test_any_choice_of_rows_equals_a_filter(tmp_path, seed):
     rng, path = np.random.default_rng(seed), tmp_path / "t.parquet"
     table = random_table(rng)
+    names = {"plain": "PLAIN", "delta": "DELTA_BINARY_PACKED", "split": "BYTE_STREAM_SPLIT"}
+    chosen = {name: rng.choice([*names, "dictionary"]) for name in ("id", "wide", "timestamp")}
+    chosen["value"] = rng.choice(["plain", "split", "dictionary"])
+    chosen |= dict.fromkeys(["host", "city"], "dictionary")
     if seed % 3:
         pq.write_table(
             table,
             path,
+            use_dictionary=[name for name, how in chosen.items() if how == "dictionary"],
+            column_encoding={name: names[how] for name, how in chosen.items() if how in names},
+            dictionary_pagesize_limit=int(rng.choice([300, 10**6])),
             data_page_version=rng.choice(["1.0", "2.0"]),
             data_page_size=int(rng.choice([50, 10**6])),
             write_batch_size=int(rng.choice([37, 1024])),
@@ -56,7 +67,9 @@ def test_any_choice_of_rows_equals_a_filter(tmp_path, seed):
         )
     else:
         options = ss.WriteOptions(
-            encodings=dict.fromkeys(table.column_names, "dictionary"),
+            encodings={
+                name: how.replace("split", "byte_stream_split") for name, how in chosen.items()
+            },
             page_rows=int(rng.choice([97, 100_000])),
         )
         ss.write_split(table, path, "host/V2", options=options)
@@ -96,7 +109,12 @@ def test_changed_bytes_never_give_an_invalid_array(tmp_path):
         np.repeat(rng.integers(4, size=30), [1, 40] * 15)
     )
     table = pa.table({"host": names, "id": pc.binary_length(names).cast(pa.int64())})
-    pq.write_table(table, path, compression="none", store_schema=False)
+    table = table.append_column("count", pa.array(np.arange(len(table)) // 9))
+    encodings = {
+        "use_dictionary": ["host", "id"],
+        "column_encoding": {"count": "DELTA_BINARY_PACKED"},
+    }
+    pq.write_table(table, path, compression="none", store_schema=False, **encodings)
     sound, refused = path.read_bytes(), 0
     for at in range(4, len(sound) - 8 - pq.read_metadata(path).serialized_size):
         for flip in (0x01, 0x04, 0x80):

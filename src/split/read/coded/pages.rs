@@ -1,0 +1,207 @@
+//! Walks the pages of a flat column chunk, over its chosen rows and their nulls.
+
+use arrow::util::bit_chunk_iterator::UnalignedBitChunk;
+use arrow::util::bit_iterator::BitSliceIterator;
+use bytes::Bytes;
+use parquet::basic::Encoding;
+use parquet::column::page::{Page, PageReader};
+
+use super::hybrid::{Hybrid, Piece, cut_short};
+use crate::split::read::decoder::{Source, wrong_row_count};
+use crate::split::read::rows::Rows;
+use crate::{Error, Result};
+
+/// The values of the rows that are not null, in the page at hand.
+pub trait Values: Default {
+    fn load_dictionary(&mut self, page: Bytes, count: usize) -> Result<()>;
+    fn load_page(&mut self, encoding: Encoding, page: Bytes) -> Result<()>;
+    fn skip(&mut self, count: usize) -> Result<()>;
+}
+
+/// Where rows go. No `count` is 0.
+pub trait Sink<V> {
+    fn nulls(&mut self, count: usize);
+    fn values(&mut self, from: &mut V, count: usize) -> Result<()>;
+}
+
+pub fn unexpected_encoding() -> Error {
+    Error::Data("a page is not encoded as the footer says".into())
+}
+
+pub struct Pages<V> {
+    pages: Box<dyn PageReader>,
+    pub values: V,
+    /// Which of the page's rows are not null, if the column can hold nulls.
+    levels: Option<Hybrid>,
+    page_rows_left: usize,
+    rows: Rows,
+    /// How many chosen rows are still to be read.
+    pub rows_left: usize,
+    /// The selector at hand, and how many of its rows are done.
+    position: (usize, usize),
+}
+
+impl<V: Values> Pages<V> {
+    /// `source` has one column.
+    pub fn new(source: &Source) -> Result<Self> {
+        let (&leaf, chunk) = (source.chunks.first_key_value()).expect("a flat column has a leaf");
+        let is_optional = source.group.column(leaf).column_descr().max_def_level() > 0;
+        Ok(Self {
+            pages: chunk.page_reader(!source.rows.is_all())?,
+            values: V::default(),
+            levels: is_optional.then(Hybrid::default),
+
+            page_rows_left: 0,
+            rows: source.rows.clone(),
+            rows_left: source.rows.count(),
+            position: (0, 0),
+        })
+    }
+
+    /// Gives `sink` the next chosen rows, at most `most`.
+    pub fn read(&mut self, most: usize, sink: &mut impl Sink<V>) -> Result<()> {
+        let mut rows = most.min(self.rows_left);
+        self.rows_left -= rows;
+        while rows > 0 {
+            let (number, done) = self.position;
+            let selector = *self
+                .rows
+                .selectors()
+                .get(number)
+                .ok_or_else(wrong_row_count)?;
+            let mut count = selector.row_count - done;
+            if self.page_rows_left == 0 && count > 0 {
+                count = self.turn_page(if selector.skip { count } else { 0 })?;
+            } else if selector.skip {
+                count = count.min(self.page_rows_left);
+                self.skip_in_page(count)?;
+            } else {
+                count = count.min(self.page_rows_left).min(rows);
+                self.read_in_page(count, sink)?;
+                rows -= count;
+            }
+            self.position = match done + count == selector.row_count {
+                true => (number + 1, 0),
+                false => (number, done + count),
+            };
+        }
+        match self.rows_left == 0 && self.rows.is_all() {
+            true => self.check_end(),
+            false => Ok(()),
+        }
+    }
+
+    /// Fails if rows follow the last one read.
+    fn check_end(&mut self) -> Result<()> {
+        while self.page_rows_left == 0 {
+            if self.pages.peek_next_page()?.is_none() {
+                return Ok(());
+            }
+            self.turn_page(0)?;
+        }
+        Err(wrong_row_count())
+    }
+
+    /// Loads the next page, or passes over it if all its rows are among the `unwanted`. Returns
+    /// how many rows it passed over.
+    #[inline(never)]
+    fn turn_page(&mut self, unwanted: usize) -> Result<usize> {
+        let header = self.pages.peek_next_page()?.ok_or_else(wrong_row_count)?;
+        let stated = header.num_rows.or(header.num_levels);
+        if let Some(rows) = stated.filter(|&rows| !header.is_dict && rows <= unwanted) {
+            self.pages.skip_next_page()?;
+            return Ok(rows);
+        }
+        let page = self.pages.get_next_page()?.ok_or_else(wrong_row_count)?;
+        let (mut bytes, count) = (page.buffer().clone(), page.num_values() as usize);
+        let level_bytes = match page {
+            Page::DictionaryPage { .. } => {
+                return self.values.load_dictionary(bytes, count).map(|()| 0);
+            }
+            _ if stated != Some(count) => return Err(wrong_row_count()),
+            Page::DataPage { .. } if self.levels.is_none() => 0,
+            Page::DataPage {
+                def_level_encoding: Encoding::RLE,
+                ..
+            } => {
+                let length = take(&mut bytes, 4)?;
+                u32::from_le_bytes([length[0], length[1], length[2], length[3]])
+            }
+            Page::DataPageV2 {
+                def_levels_byte_len,
+                rep_levels_byte_len,
+                ..
+            } => {
+                take(&mut bytes, rep_levels_byte_len)?;
+                def_levels_byte_len
+            }
+            _ => return Err(unexpected_encoding()),
+        };
+        let levels = Hybrid::new(take(&mut bytes, level_bytes)?, 1)?;
+        self.levels = self.levels.is_some().then_some(levels);
+        self.values.load_page(page.encoding(), bytes)?;
+        self.page_rows_left = count;
+        Ok(0)
+    }
+
+    #[inline(always)]
+    fn skip_in_page(&mut self, mut rows: usize) -> Result<()> {
+        self.page_rows_left -= rows;
+        let Some(levels) = &mut self.levels else {
+            return self.values.skip(rows);
+        };
+        let mut valid = 0;
+        while rows > 0 {
+            rows -= match levels.next(rows)? {
+                Piece::Run { value, length } => {
+                    valid += if value == 0 { 0 } else { length };
+                    length
+                }
+                Piece::Packed { bit, length } => {
+                    valid += UnalignedBitChunk::new(levels.bytes(), bit, length).count_ones();
+                    length
+                }
+            };
+        }
+        self.values.skip(valid)
+    }
+
+    #[inline(always)]
+    fn read_in_page(&mut self, mut rows: usize, sink: &mut impl Sink<V>) -> Result<()> {
+        self.page_rows_left -= rows;
+        let values = &mut self.values;
+        let Some(levels) = &mut self.levels else {
+            return sink.values(values, rows);
+        };
+        while rows > 0 {
+            let piece = levels.next(rows)?;
+            match piece {
+                Piece::Run { value: 0, length } => sink.nulls(length),
+                Piece::Run { length, .. } => sink.values(values, length)?,
+                Piece::Packed { bit, length } => {
+                    let mut done = 0;
+                    for (start, end) in BitSliceIterator::new(levels.bytes(), bit, length) {
+                        if start > done {
+                            sink.nulls(start - done);
+                        }
+                        sink.values(values, end - start)?;
+                        done = end;
+                    }
+                    if length > done {
+                        sink.nulls(length - done);
+                    }
+                }
+            }
+            let (Piece::Run { length, .. } | Piece::Packed { length, .. }) = piece;
+            rows -= length;
+        }
+        Ok(())
+    }
+}
+
+fn take(bytes: &mut Bytes, length: u32) -> Result<Bytes> {
+    match length as usize <= bytes.len() {
+        true => Ok(bytes.split_to(length as usize)),
+        false => Err(cut_short()),
+    }
+}
