@@ -60,8 +60,8 @@ pub enum Compressor {
     /// zstd that looks for long matches only. It is the fastest, and the smallest on random ids,
     /// where short chance matches cost more than they save.
     ZstdLongMatches,
-    /// The smaller of the two above, at the level for archives.
-    ZstdSmallest,
+    /// The smaller of the two above.
+    ZstdSmallest(i32),
     Snappy,
     Gzip(u32),
     Lz4,
@@ -90,6 +90,11 @@ impl Compressor {
     /// slowly.
     pub fn for_trials(options: &WriteOptions) -> Self {
         match Self::usual(options) {
+            Self::Zstd(_)
+                if options.effort == Effort::Smallest && options.compression_level.is_none() =>
+            {
+                Self::ZstdSmallest(SLOW_LEVEL - 1)
+            }
             Self::Zstd(level) => Self::Zstd(level.min(SLOW_LEVEL - 1)),
             other => other,
         }
@@ -102,7 +107,7 @@ impl Compressor {
             return Ok(usual);
         }
         if options.effort == Effort::Smallest {
-            return Ok(Self::ZstdSmallest);
+            return Ok(Self::ZstdSmallest(ARCHIVE_LEVEL));
         }
         let as_small = !sample.is_empty()
             && Self::ZstdLongMatches.measure(sample, job)? * 99
@@ -143,9 +148,9 @@ impl Compressor {
                 usize::MAX,
                 job,
             ),
-            Self::ZstdSmallest => {
+            Self::ZstdSmallest(level) => {
                 let (strong, long) = (
-                    Self::Zstd(ARCHIVE_LEVEL).compress(page, job)?,
+                    Self::Zstd(level).compress(page, job)?,
                     Self::ZstdLongMatches.compress(page, job)?,
                 );
                 Ok(if long.len() < strong.len() {
@@ -171,9 +176,11 @@ impl Compressor {
     /// The same, as the parquet crate names it.
     pub fn parquet(self) -> Result<Compression> {
         Ok(match self {
-            Self::Zstd(level) => Compression::ZSTD(ZstdLevel::try_new(level)?),
+            Self::Zstd(level) | Self::ZstdSmallest(level) => {
+                Compression::ZSTD(ZstdLevel::try_new(level)?)
+            }
             Self::ZstdLongMatches => Compression::ZSTD(ZstdLevel::try_new(1)?),
-            Self::ZstdSmallest => Compression::ZSTD(ZstdLevel::try_new(ARCHIVE_LEVEL)?),
+
             Self::Snappy => Compression::SNAPPY,
             Self::Gzip(level) => Compression::GZIP(GzipLevel::try_new(level)?),
             Self::Lz4 => Compression::LZ4_RAW,
