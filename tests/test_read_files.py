@@ -3,6 +3,7 @@
 import io
 import json
 import random
+from concurrent.futures import ThreadPoolExecutor
 
 import pyarrow as pa
 import pyarrow.csv
@@ -159,3 +160,12 @@ def test_the_command_explains(cli, small):
     assert (stats["row_groups_skipped"], stats["rows_returned"]) == (1, 30)
     assert "row groups read  1 of 2" in cli("read", small, '{host="h1"}', "--explain").stdout
     assert cli("read", small, "{host=h1}").exit_code == 2
+
+
+def test_threads_can_share_a_stream_to_its_end(tmp_path):
+    options = ss.WriteOptions(row_group_rows=500)
+    path = ss.write_split(ss.sample_metrics(5000), tmp_path, ss.METRICS, options=options).path
+    with ThreadPoolExecutor(8) as pool:
+        for _ in range(100):
+            shares = pool.map(lambda stream: sum(map(len, stream)), [ss.scan_split(path)] * 8)
+            assert sum(shares) == 5000

@@ -125,10 +125,12 @@ impl PyBatches {
         this
     }
 
-    fn __next__<'py>(&self, py: Python<'py>) -> PyResult<Option<Bound<'py, PyAny>>> {
-        let batch = self.call.run(py, |job| {
+    /// It owns a reference: pyarrow drops its own once any thread has come to the end.
+    fn __next__(this: Py<Self>, py: Python<'_>) -> PyResult<Option<Bound<'_, PyAny>>> {
+        let stream = this.get();
+        let batch = stream.call.run(py, |job| {
             job.check()?;
-            self.batches.lock().next().transpose()
+            stream.batches.lock().next().transpose()
         })?;
         batch
             .map(|batch| PyRecordBatch::new(batch).into_pyarrow(py))
