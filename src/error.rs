@@ -8,6 +8,9 @@ use std::time::Duration;
 use arrow::error::ArrowError;
 use parquet::errors::ParquetError;
 
+/// Stands for a decoder's panic, whose own text tells a user nothing.
+pub(crate) const DECODER_PANIC: &str = "some of its bytes cannot be decoded";
+
 /// The result of anything that can fail.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -113,9 +116,10 @@ impl Error {
     #[must_use]
     pub fn in_file(self, what: impl Display) -> Self {
         match self {
-            Self::Data(cause) | Self::Internal(cause) => {
+            Self::Data(cause) => {
                 Self::Corrupt(format!("{what} is damaged or is not Parquet: {cause}"))
             }
+            Self::Internal(_) => Self::Data(DECODER_PANIC.into()).in_file(what),
             other => other.context(what),
         }
     }

@@ -6,7 +6,10 @@ from typing import Any, Protocol, TypeAlias
 
 import pyarrow as pa
 
-from sortsplit.errors import DataError, UnsupportedInputError
+from sortsplit.errors import DataError, LimitError, UnsupportedInputError
+
+# Arrow cannot read a deeper schema back from a footer.
+_MAX_LEVELS = 60
 
 
 class ArrowStream(Protocol):
@@ -27,11 +30,22 @@ def as_arrow(data: Data) -> pa.Table | pa.RecordBatchReader:
     for name in converted.schema.names:
         if "\0" in name:
             raise DataError(f"the column name {name!r} holds a NUL character; rename the column")
+    for field in converted.schema:
+        if _is_deeper(field.type, _MAX_LEVELS):
+            raise LimitError(
+                f'column "{field.name}" nests deeper than the limit of {_MAX_LEVELS} levels; '
+                "flatten it or leave it out"
+            )
     if not any(_has_inner_struct(field.type) for field in converted.schema):
         return converted
     if isinstance(converted, pa.Table):
         return pa.Table.from_batches(map(_unsliced, converted.to_batches()), converted.schema)
     return pa.RecordBatchReader.from_batches(converted.schema, map(_unsliced, converted))
+
+
+def _is_deeper(kind: pa.DataType, levels: int) -> bool:
+    inner = (kind.field(number).type for number in range(kind.num_fields))
+    return levels < 0 or any(_is_deeper(t, levels - 1) for t in inner)
 
 
 def _has_inner_struct(kind: pa.DataType) -> bool:

@@ -6,6 +6,8 @@ use arrow::compute::CastOptions;
 use arrow::datatypes::{DataType, Field, FieldRef, TimeUnit};
 use arrow::util::display::FormatOptions;
 
+use crate::{Error, Result};
+
 /// Makes a cast fail on a value that does not fit, where Arrow's default would make it null.
 pub const STRICT: CastOptions<'static> = CastOptions {
     safe: false,
@@ -54,6 +56,30 @@ pub fn is_label(data_type: &DataType) -> bool {
 pub fn is_sortable(data_type: &DataType) -> bool {
     let values = value_type(data_type);
     !values.is_nested() && !matches!(values, DataType::Interval(_))
+}
+
+/// Refuses a column that nests deeper than an Arrow schema in a footer can be read back.
+pub fn check_depth(field: &Field) -> Result<()> {
+    const MAX_LEVELS: usize = 60;
+    fn levels(data_type: &DataType) -> usize {
+        let below = |field: &FieldRef| 1 + levels(field.data_type());
+        match value_type(data_type) {
+            DataType::Struct(fields) => fields.iter().map(below).max().unwrap_or(0),
+            DataType::List(item)
+            | DataType::LargeList(item)
+            | DataType::FixedSizeList(item, _)
+            | DataType::Map(item, _) => below(item),
+            _ => 0,
+        }
+    }
+    match levels(field.data_type()) <= MAX_LEVELS {
+        true => Ok(()),
+        false => Err(Error::Limit(format!(
+            "column \"{}\" nests deeper than the limit of {MAX_LEVELS} levels; flatten it or leave \
+             it out",
+            field.name()
+        ))),
+    }
 }
 
 /// The type that a split stores for a column.

@@ -22,6 +22,7 @@ use super::text::json::JsonLines;
 use super::text::otlp::Otlp;
 use super::text::{Parser, TextReader, UNDECODABLE, at_line};
 use super::{Format, OnError, ReadOptions, SourceFile};
+use crate::error::DECODER_PANIC;
 use crate::job::{catch_panic, threads};
 use crate::schema::{names, time};
 use crate::storage::Location;
@@ -127,10 +128,10 @@ pub struct FileReader {
 
 /// Runs a step of reading `path`. Decoders call damage bad data, or panic.
 fn in_file<T>(path: &str, step: impl FnOnce() -> Result<T>) -> Result<T> {
+    let damaged = |cause: &str| Error::Source(format!("{path} is damaged or cut short: {cause}"));
     catch_panic(step).map_err(|error| match error {
-        Error::Data(cause) | Error::Internal(cause) => {
-            Error::Source(format!("{path} is damaged or cut short: {cause}"))
-        }
+        Error::Data(cause) => damaged(&cause),
+        Error::Internal(_) => damaged(DECODER_PANIC),
         other => other.context(path),
     })
 }

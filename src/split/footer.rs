@@ -8,6 +8,7 @@ use bytes::Bytes;
 use parquet::DecodeResult;
 use parquet::arrow::ARROW_SCHEMA_META_KEY;
 use parquet::basic::Encoding;
+use parquet::file::FOOTER_SIZE;
 use parquet::file::metadata::{
     ColumnChunkMetaData, KeyValue, PageIndexPolicy, ParquetMetaData, ParquetMetaDataPushDecoder,
     SortingColumn,
@@ -15,7 +16,7 @@ use parquet::file::metadata::{
 use parquet::schema::types::SchemaDescriptor;
 use serde_json::{Map, Value};
 
-use super::{ColumnSummary, FORMAT_VERSION, SplitMetadata, quickwit};
+use super::{ColumnSummary, FORMAT_VERSION, SplitMetadata, outline, quickwit};
 use crate::schema::types;
 use crate::{Error, Result};
 
@@ -95,19 +96,23 @@ pub(super) fn sorting_columns(
     sorting.collect()
 }
 
-/// Reads a file's footer, without its page index.
+/// Reads a file's footer, and its page index as `page_index` says.
 pub fn read_parquet(
     size: u64,
+    page_index: PageIndexPolicy,
     read: &dyn Fn(Range<u64>) -> Result<Bytes>,
 ) -> Result<ParquetMetaData> {
-    let mut decoder =
-        ParquetMetaDataPushDecoder::try_new(size)?.with_page_index_policy(PageIndexPolicy::Skip);
+    let mut decoder = ParquetMetaDataPushDecoder::try_new(size)?.with_page_index_policy(page_index);
     loop {
         match decoder.try_decode()? {
             DecodeResult::Data(metadata) => return Ok(metadata),
             DecodeResult::NeedsData(ranges) => {
                 for range in ranges {
-                    decoder.push_range(range.clone(), read(range)?)?;
+                    let bytes = read(range.clone())?;
+                    if range.end + FOOTER_SIZE as u64 == size {
+                        outline::check(&bytes)?;
+                    }
+                    decoder.push_range(range, bytes)?;
                 }
             }
             DecodeResult::Finished => return Err(Error::Data("it has no footer".into())),

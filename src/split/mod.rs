@@ -8,6 +8,7 @@ mod layout;
 mod merge;
 mod metadata;
 mod options;
+mod outline;
 pub mod quickwit;
 pub mod read;
 mod regex;

@@ -15,6 +15,7 @@ use super::groups::{FileColumn, Plan};
 use super::sink::{self, Sink};
 use super::summary::Summary;
 use super::{Effort, Layout, SplitMetadata, WriteOptions, footer, quickwit};
+use crate::schema::types;
 use crate::sort::Sorted;
 use crate::{Error, Job, Result};
 
@@ -79,6 +80,7 @@ impl<'a> SplitWriter<'a> {
                 "the table has no columns, and Parquet needs at least one".into(),
             ));
         }
+        (columns.iter()).try_for_each(|(field, _)| types::check_depth(field))?;
         if let Some((field, _)) = columns
             .iter()
             .find(|(field, _)| !is_storable(field.data_type()))

@@ -143,3 +143,14 @@ def test_the_commands_write_inspect_and_verify(tmp_path, cli):
         in cli("write", source, split, "-s", "hots|value/V2", "--overwrite").stderr
     )
     assert "the split saves" in cli("demo", tmp_path / "demo.parquet").stdout
+
+
+def test_a_large_file_is_checked_piece_by_piece(tmp_path):
+    rows = 1_200_000
+    table = {"key": np.arange(rows), "noise": np.random.default_rng(0).random(rows)}
+    options = ss.WriteOptions(compression="none", encodings=dict.fromkeys(table, "plain"))
+    path = Path(ss.write_split(table, tmp_path / "s.parquet", "key/V2", options=options).path)
+    assert path.stat().st_size > 16 << 20
+    assert ss.verify(path).ok
+    change(path, number(1_100_000) + number(1_100_001), number(1_100_001) + number(1_100_000))
+    assert "out of order" in str(ss.verify(path))

@@ -3,6 +3,8 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use arrow::array::{Array, ArrayData};
+use arrow::datatypes::DataType;
 use parquet::arrow::arrow_reader::{ParquetRecordBatchReader, RowGroups};
 use parquet::column::page::{PageIterator, PageReader};
 use parquet::errors::{ParquetError, Result as ParquetResult};
@@ -77,12 +79,29 @@ impl Decoder {
                 rows: column.len(),
                 columns: vec![column],
             }),
-            Reader::General(reader) => reader.next().transpose()?.map(|batch| Piece {
-                rows: batch.num_rows(),
-                columns: batch.into_parts().1,
-            }),
+            Reader::General(reader) => match reader.next().transpose()? {
+                Some(batch) if batch.columns().iter().any(|column| has_null_key(column)) => {
+                    return Err(Error::Data("a map has a null key".into()));
+                }
+                batch => batch.map(|batch| Piece {
+                    rows: batch.num_rows(),
+                    columns: batch.into_parts().1,
+                }),
+            },
         })
     }
+}
+
+/// The crate lets such a map pass, and pyarrow would end the process on receiving it.
+fn has_null_key(column: &dyn Array) -> bool {
+    fn within(data: &ArrayData) -> bool {
+        let is_map = matches!(data.data_type(), DataType::Map(..));
+        data.child_data().iter().any(|child| {
+            let keys = child.child_data().first().filter(|_| is_map);
+            keys.is_some_and(|keys| keys.null_count() > 0) || within(child)
+        })
+    }
+    column.data_type().is_nested() && within(&column.to_data())
 }
 
 impl Iterator for Decoder {

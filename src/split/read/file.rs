@@ -7,7 +7,7 @@ use std::sync::Arc;
 use arrow::datatypes::SchemaRef;
 use bytes::Bytes;
 use parquet::arrow::{ARROW_SCHEMA_META_KEY, parquet_to_arrow_schema};
-use parquet::file::metadata::ParquetMetaData;
+use parquet::file::metadata::{PageIndexPolicy, ParquetMetaData};
 
 use crate::job::catch_panic;
 use crate::split::SplitMetadata;
@@ -124,7 +124,7 @@ impl ParquetFile {
         matches!(&self.0.store, Store::Object(object) if !object.is_local())
     }
 
-    pub(super) fn fetch(&self, ranges: &[Range<u64>]) -> Result<Vec<Bytes>> {
+    pub(in crate::split) fn fetch(&self, ranges: &[Range<u64>]) -> Result<Vec<Bytes>> {
         self.0.store.read(ranges)
     }
 
@@ -137,7 +137,7 @@ impl ParquetFile {
 impl Opened {
     fn read(store: Store, name: &str) -> Result<Self> {
         let footer_bytes = Cell::new(0);
-        let parquet = footer::read_parquet(store.size(), &|range| {
+        let parquet = footer::read_parquet(store.size(), PageIndexPolicy::Skip, &|range| {
             let bytes = store.read(&[range])?.pop().unwrap_or_default();
             footer_bytes.set(footer_bytes.get() + bytes.len() as u64);
             Ok(bytes)

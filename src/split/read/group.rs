@@ -10,12 +10,12 @@ use bytes::Bytes;
 use parquet::arrow::arrow_reader::RowSelection;
 use parquet::basic::Type as Physical;
 use parquet::bloom_filter::Sbbf;
-use parquet::file::metadata::RowGroupMetaData;
+use parquet::file::metadata::{ColumnChunkMetaData, RowGroupMetaData};
 
 use super::chunk::Chunk;
 use super::coded;
 use super::condition::Condition;
-use super::decoder::{Decoder, Source, true_cause};
+use super::decoder::{Decoder, Source, true_cause, wrong_row_count};
 use super::file::ParquetFile;
 use super::int96;
 use super::matcher::Op;
@@ -164,6 +164,11 @@ impl Group {
     }
 
     fn narrow(&mut self, plan: &Plan, open: &[Open], count_pages: bool, job: &Job) -> Result<()> {
+        // With no column to decode, nothing else would contradict the count.
+        let is_short = |chunk: &ColumnChunkMetaData| chunk.num_values() < self.rows as i64;
+        if plan.columns.is_empty() && self.metadata().columns().iter().any(is_short) {
+            return Err(wrong_row_count());
+        }
         let tested = open.iter().flat_map(|open| &open.columns);
         let columns: Vec<_> = tested.chain(&plan.columns).copied().collect();
         self.open_chunks(&columns, count_pages || !open.is_empty())?;

@@ -13,6 +13,8 @@ use zstd::zstd_safe::{self, DCtx};
 
 /// A page's header has 31 bits for its size.
 const MAX_PAGE_BYTES: u64 = i32::MAX as u64;
+/// A block of 4 bytes can stand for 128 KiB.
+const MAX_RATIO: u64 = 1 << 15;
 
 thread_local! {
     static CONTEXT: RefCell<DCtx<'static>> = RefCell::new(DCtx::create());
@@ -33,13 +35,21 @@ impl<R> Inflating<R> {
         let (levels, frames) = parts.ok_or_else(|| damaged("its levels are too long"))?;
         let is_one_frame = zstd_safe::find_frame_compressed_size(frames) == Ok(frames.len());
         let stated = zstd_safe::get_frame_content_size(frames).ok().flatten();
-        let room = stated.filter(|_| is_one_frame).unwrap_or(self.total_bytes);
-        let mut bytes = Vec::with_capacity(plain + room.min(MAX_PAGE_BYTES) as usize);
-        bytes.extend_from_slice(levels);
-        let mut end = Cursor::new(&mut bytes);
-        end.set_position(plain as u64);
-        (CONTEXT.with_borrow_mut(|context| context.decompress(&mut end, frames)))
-            .map_err(|code| damaged(zstd_safe::get_error_name(code)))?;
+        let most = (frames.len() as u64 * MAX_RATIO).min(MAX_PAGE_BYTES);
+        let within = |room: u64| {
+            let mut bytes = Vec::with_capacity(plain + room.min(most) as usize);
+            bytes.extend_from_slice(levels);
+            let mut end = Cursor::new(&mut bytes);
+            end.set_position(plain as u64);
+            CONTEXT.with_borrow_mut(|context| context.decompress(&mut end, frames))?;
+            Ok(bytes)
+        };
+        let inflated = match stated.filter(|_| is_one_frame) {
+            Some(size) => within(size),
+            // Other readers have no use for the footer's size, so writers may get it wrong.
+            None => within(self.total_bytes).or_else(|_| within(most)),
+        };
+        let mut bytes = inflated.map_err(|code| damaged(zstd_safe::get_error_name(code)))?;
         bytes.shrink_to_fit();
         *page = bytes.into();
         Ok(())

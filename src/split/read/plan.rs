@@ -71,6 +71,9 @@ impl Plan {
         let columns = chosen_columns(&declared, options.columns.as_deref())?;
         let fields = retyped(file, options.strings);
         let returned: Fields = columns.iter().map(|&at| fields[at].clone()).collect();
+        (returned.iter())
+            .try_for_each(|field| types::check_depth(field))
+            .map_err(|error| error.context(file.name()))?;
 
         // The metadata speaks of the time column that the split was written with.
         let is_own_time = options.time_column.is_none() && options.time_unit.is_none();

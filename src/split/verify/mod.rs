@@ -3,28 +3,37 @@
 mod keys;
 mod pages;
 
-use bytes::Bytes;
-use parquet::file::metadata::{PageIndexPolicy, ParquetMetaDataReader};
+use parquet::file::metadata::PageIndexPolicy;
 use rayon::prelude::*;
 
 use super::footer;
 use super::read::ParquetFile;
+use crate::error::DECODER_PANIC;
 use crate::job::catch_panic;
 use crate::storage::Location;
 use crate::{Error, Job, Result};
 
 /// One fault often shows in every page; this many reports are enough.
 const MAX_PROBLEMS: usize = 50;
+/// A file up to this size is fetched in one request, and a larger one piece by piece.
+const MAX_LOADED_BYTES: u64 = 16 << 20;
 
 /// What is wrong with a split; nothing if it is sound. Fails only where the file cannot be fetched.
 pub fn verify(location: &Location, job: &Job) -> Result<Vec<String>> {
-    let bytes = location.read(job)?;
+    let (object, name) = (location.open(job)?, location.to_string());
+    let is_small = object.size() <= MAX_LOADED_BYTES;
+    let loaded = is_small
+        .then(|| object.read(0..object.size()))
+        .transpose()?;
     let mut problems = job.parallel(|| {
         as_problems(|| {
-            let file = ParquetFile::from_bytes(bytes.clone(), location.to_string())?;
+            let file = match loaded {
+                Some(bytes) => ParquetFile::from_bytes(bytes, name)?,
+                None => ParquetFile::from_object(object, name)?,
+            };
             let (keys, pages) = rayon::join(
                 || as_problems(|| check_keys(&file, job)),
-                || as_problems(|| check_chunks(&file, &bytes, job)),
+                || as_problems(|| check_chunks(&file, job)),
             );
             Ok([keys?, pages?].concat())
         })
@@ -52,18 +61,17 @@ fn check_keys(file: &ParquetFile, job: &Job) -> Result<Vec<String>> {
     Ok(problems)
 }
 
-fn check_chunks(file: &ParquetFile, bytes: &Bytes, job: &Job) -> Result<Vec<String>> {
-    let indexed = ParquetMetaDataReader::new()
-        .with_page_index_policy(PageIndexPolicy::Optional)
-        .parse_and_finish(bytes)
-        .map_err(|error| Error::from(error).context("the page index cannot be read"))?;
+fn check_chunks(file: &ParquetFile, job: &Job) -> Result<Vec<String>> {
+    let read = |range| Ok(file.fetch(&[range])?.pop().unwrap_or_default());
+    let indexed = footer::read_parquet(file.size_bytes(), PageIndexPolicy::Optional, &read)
+        .map_err(|error| error.context("the page index cannot be read"))?;
     let schema = file.schema();
     let columns = schema.fields().len();
     let checked = (0..indexed.num_row_groups() * columns)
         .into_par_iter()
         .map(|chunk| {
             let (group, column) = (chunk / columns, chunk % columns);
-            let found = as_problems(|| pages::check(file, &indexed, bytes, group, column, job))?;
+            let found = as_problems(|| pages::check(file, &indexed, group, column, job))?;
             let name = schema.field(column).name();
             let placed = |problem| format!("column \"{name}\", row group {group}: {problem}");
             Ok(found.into_iter().map(placed).collect())
@@ -75,7 +83,10 @@ fn check_chunks(file: &ParquetFile, bytes: &Bytes, job: &Job) -> Result<Vec<Stri
 fn as_problems(check: impl FnOnce() -> Result<Vec<String>>) -> Result<Vec<String>> {
     match catch_panic(check) {
         Err(stop @ (Error::Interrupted | Error::Version(_))) => Err(stop),
-        Err(Error::Internal(cause)) => Ok(vec![format!("cannot be decoded: {cause}")]),
+        Err(unfetched @ (Error::Storage(_) | Error::NotFound(_) | Error::Transient { .. })) => {
+            Err(unfetched)
+        }
+        Err(Error::Internal(_)) => Ok(vec![DECODER_PANIC.into()]),
         outcome => Ok(outcome.unwrap_or_else(|damage| vec![damage.to_string()])),
     }
 }

@@ -4,7 +4,6 @@ use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, UInt64Array};
 use arrow::datatypes::{DataType, Field, Schema};
-use bytes::Bytes;
 use parquet::arrow::arrow_reader::statistics::StatisticsConverter;
 use parquet::basic::Compression;
 use parquet::column::page::PageReader;
@@ -66,7 +65,6 @@ impl Found {
 pub fn check(
     file: &ParquetFile,
     indexed: &ParquetMetaData,
-    bytes: &Bytes,
     group: usize,
     column: usize,
     job: &Job,
@@ -85,7 +83,7 @@ pub fn check(
             .and_then(|index| index.get(group)?.get(leaf))
             .map_or(&[], |index| index.page_locations());
         problems.extend(check_locations(
-            bytes,
+            file,
             metadata.column(leaf),
             rows,
             locations,
@@ -182,7 +180,7 @@ pub fn check(
 
 /// Whether the offset index leads to every page, and counts their rows rightly.
 fn check_locations(
-    bytes: &Bytes,
+    file: &ParquetFile,
     chunk: &ColumnChunkMetaData,
     rows: usize,
     locations: &[PageLocation],
@@ -209,13 +207,16 @@ fn check_locations(
         .clone()
         .into_builder()
         .set_compression(Compression::UNCOMPRESSED)
+        .set_dictionary_page_offset(chunk.dictionary_page_offset().map(|_| 0))
+        .set_data_page_offset(chunk.data_page_offset() - start as i64)
         .build()?;
-    let mut reader = SerializedPageReader::new(
-        Arc::new(bytes.clone()),
-        &stored,
-        rows,
-        Some(locations.to_vec()),
-    )?;
+    let within = locations.iter().map(|page| PageLocation {
+        offset: page.offset - start as i64,
+        ..*page
+    });
+    let extent = start..start + length;
+    let bytes = Arc::new(file.fetch(&[extent])?.pop().unwrap_or_default());
+    let mut reader = SerializedPageReader::new(bytes, &stored, rows, Some(within.collect()))?;
     let mut first_rows = vec![0];
     while let Some(page) = reader.get_next_page()? {
         first_rows.extend(

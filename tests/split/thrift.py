@@ -1,0 +1,69 @@
+"""Reads and writes a Parquet footer as plain values, so that a test can make it lie.
+
+A struct is `{id: [kind, value]}`, and a list is a `List` of bare values.
+"""
+
+import contextlib
+import io
+
+BOOLEANS, BYTE, INTEGERS, STRING, LIST, STRUCT = (1, 2), 3, (4, 5, 6), 8, 9, 12
+
+
+class List(list):
+    kind = STRUCT
+    claimed = None
+
+
+def _read_varint(stream):
+    byte = stream.read(1)[0]
+    return byte if byte < 128 else byte - 128 + (_read_varint(stream) << 7)
+
+
+def _varint(number):
+    return bytes([number]) if number < 128 else bytes([number & 127 | 128]) + _varint(number >> 7)
+
+
+def read(stream, kind=STRUCT):
+    if kind in INTEGERS:
+        zigzag = _read_varint(stream)
+        return zigzag >> 1 ^ -(zigzag & 1)
+    if kind in (BYTE, STRING):
+        return stream.read(1 if kind == BYTE else _read_varint(stream))
+    if kind == LIST:
+        count, inner = divmod(stream.read(1)[0], 16)
+        count = _read_varint(stream) if count == 15 else count
+        values = List(read(stream, inner) for _ in range(count))
+        values.kind = inner
+        return values
+    fields, number = {}, 0
+    while header := stream.read(1)[0]:
+        step, inner = divmod(header, 16)
+        number = number + step if step else read(stream, INTEGERS[0])
+        fields[number] = [inner, None if inner in BOOLEANS else read(stream, inner)]
+    return fields
+
+
+def write(value, kind=STRUCT):
+    if kind in INTEGERS:
+        return _varint(value << 1 ^ value >> 63)
+    if kind in (BYTE, STRING):
+        return value if kind == BYTE else _varint(len(value)) + value
+    if kind == LIST:
+        header = bytes([15 << 4 | value.kind]) + _varint(value.claimed or len(value))
+        return header + b"".join(write(each, value.kind) for each in value)
+    fields = (
+        bytes([inner]) + write(number, INTEGERS[0]) + (b"" if v is None else write(v, inner))
+        for number, (inner, v) in value.items()
+    )
+    return b"".join(fields) + b"\0"
+
+
+@contextlib.contextmanager
+def footer_of(path):
+    """Changes to the footer are written back."""
+    whole = path.read_bytes()
+    start = len(whole) - 8 - int.from_bytes(whole[-8:-4], "little")
+    footer = read(io.BytesIO(whole[start:]))
+    yield footer
+    encoded = write(footer)
+    path.write_bytes(whole[:start] + encoded + len(encoded).to_bytes(4, "little") + b"PAR1")
