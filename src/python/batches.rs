@@ -4,7 +4,7 @@
 //! into text, in either direction.
 
 use arrow::array::{RecordBatch, RecordBatchIterator, RecordBatchReader};
-use arrow::datatypes::SchemaRef;
+use arrow::datatypes::{FieldRef, Schema, SchemaRef};
 use arrow::error::ArrowError;
 use parking_lot::Mutex;
 use pyo3::exceptions::PyStopIteration;
@@ -88,11 +88,26 @@ fn next_batch(stream: &Py<PyAny>, declared: &SchemaRef) -> Result<Option<RecordB
     })
 }
 
+/// A file can hold what Arrow's C interface cannot, such as a NUL in a name.
+fn blame_column(py: Python<'_>, schema: &SchemaRef, error: PyErr) -> PyErr {
+    let alone = |field: &FieldRef| PySchema::new(Schema::new([field.clone()]).into());
+    let mut fields = schema.fields().iter();
+    let Some(field) = fields.find(|&field| alone(field).into_pyarrow(py).is_err()) else {
+        return error;
+    };
+    let (name, cause) = (field.name(), error.value(py));
+    Error::Data(format!(
+        "column {name:?} cannot be handed to pyarrow ({cause}); leave it out or rename it"
+    ))
+    .into()
+}
+
 /// A `pyarrow.Table`.
 pub fn to_table(py: Python<'_>, table: Table) -> PyResult<Bound<'_, PyAny>> {
-    let batches = RecordBatchIterator::new(table.batches.into_iter().map(Ok), table.schema);
+    let batches = RecordBatchIterator::new(table.batches.into_iter().map(Ok), table.schema.clone());
     PyRecordBatchReader::new(Box::new(batches))
-        .into_pyarrow(py)?
+        .into_pyarrow(py)
+        .map_err(|error| blame_column(py, &table.schema, error))?
         .call_method0("read_all")
 }
 
@@ -107,7 +122,8 @@ pub fn to_reader(
         call,
         batches: Mutex::new(Box::new(batches)),
     };
-    let schema = PySchema::new(schema).into_pyarrow(py)?;
+    let schema = (PySchema::new(schema.clone()).into_pyarrow(py))
+        .map_err(|error| blame_column(py, &schema, error))?;
     py.import("pyarrow")?
         .getattr("RecordBatchReader")?
         .call_method1("from_batches", (schema, batches))

@@ -2,15 +2,15 @@
 
 use std::io::{self, BufReader};
 
-use arrow::array::{RecordBatch, RecordBatchReader};
+use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
-use arrow::ipc::reader::{FileReader, StreamReader};
 use tempfile::NamedTempFile;
 
 use super::format::{ARROW_FILE, Content};
+use super::ipc::IpcReader;
 use crate::split::read::{ParquetFile, Query, ReadOptions, Scan, Strings};
 use crate::storage::{Location, Object};
-use crate::{Error, Job, Result};
+use crate::{Job, Result};
 
 /// The footer key that marks a split in Quickwit's layout.
 const QUICKWIT_KEY: &str = "qh.sort_fields";
@@ -25,7 +25,7 @@ enum Decoder {
         next_group: usize,
         large_group: Option<Box<Scan>>,
     },
-    Arrow(Box<dyn RecordBatchReader + Send>),
+    Arrow(Box<IpcReader>),
 }
 
 pub(super) struct Columnar {
@@ -78,23 +78,16 @@ impl Columnar {
     }
 
     pub fn arrow(object: Object, content: Content, job: &Job) -> Result<Self> {
-        let (reader, unpacked): (Box<dyn RecordBatchReader + Send>, _) =
-            if content.magic.starts_with(ARROW_FILE) {
-                let (object, unpacked) = seekable(object, content, job)?;
-                (
-                    Box::new(FileReader::try_new_buffered(object.stream(), None)?),
-                    unpacked,
-                )
-            } else {
-                (
-                    Box::new(StreamReader::try_new(BufReader::new(content.bytes), None)?),
-                    None,
-                )
-            };
+        let (reader, unpacked) = if content.magic.starts_with(ARROW_FILE) {
+            let (object, unpacked) = seekable(object, content, job)?;
+            (IpcReader::of_file(object)?, unpacked)
+        } else {
+            (IpcReader::of_stream(BufReader::new(content.bytes))?, None)
+        };
         Ok(Self {
-            schema: reader.schema(),
+            schema: reader.schema.clone(),
             is_quickwit: false,
-            decoder: Decoder::Arrow(reader),
+            decoder: Decoder::Arrow(reader.into()),
             _unpacked: unpacked,
         })
     }
@@ -110,12 +103,7 @@ impl Columnar {
     /// The next batches: as many row groups as fit `budget_bytes`, or a piece of one that does not.
     pub fn next(&mut self, budget_bytes: u64, job: &Job) -> Result<Option<Vec<RecordBatch>>> {
         let (file, next_group, large_group) = match &mut self.decoder {
-            Decoder::Arrow(reader) => {
-                return reader
-                    .next()
-                    .map(|batch| Ok::<_, Error>(vec![batch?]))
-                    .transpose();
-            }
+            Decoder::Arrow(reader) => return Ok(reader.next()?.map(|batch| vec![batch])),
             Decoder::Parquet {
                 file,
                 next_group,

@@ -10,6 +10,7 @@ mod dictionary;
 mod file;
 mod files;
 mod format;
+mod ipc;
 mod options;
 mod rejects;
 pub mod remote;

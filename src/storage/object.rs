@@ -1,7 +1,7 @@
 //! A file being read.
 
 use std::fs::File;
-use std::io::{self, Read, Seek, SeekFrom, Write};
+use std::io::{self, Read, Write};
 use std::ops::Range;
 use std::path::Path;
 use std::sync::{Arc, OnceLock};
@@ -211,22 +211,5 @@ impl ObjectStream {
 impl Read for ObjectStream {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         self.next(buffer).map_err(io::Error::other)
-    }
-}
-
-impl Seek for ObjectStream {
-    fn seek(&mut self, to: SeekFrom) -> io::Result<u64> {
-        let position = match to {
-            SeekFrom::Start(offset) => Some(offset),
-            SeekFrom::End(offset) => self.object.size().checked_add_signed(offset),
-            SeekFrom::Current(offset) => self.position.checked_add_signed(offset),
-        };
-        let position = position.ok_or(io::ErrorKind::InvalidInput)?;
-        match position.checked_sub(self.position) {
-            Some(step) if step <= self.ahead.len() as u64 => self.ahead.advance(step as usize),
-            _ => self.ahead.clear(),
-        }
-        self.position = position;
-        Ok(position)
     }
 }

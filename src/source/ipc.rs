@@ -1,0 +1,172 @@
+//! Arrow IPC, message by message.
+//!
+//! Arrow's own readers allocate whatever size a message states, so one changed bit could end the
+//! process. Here a size must first agree with the bytes that are there.
+//!
+//! ```text
+//! message: ff ff ff ff (absent in old files), the header's length, the header, the body
+//! stream:  a schema, then dictionaries and batches
+//! file:    ARROW1, messages, a footer with the schema and their places, its length, ARROW1
+//! ```
+
+use std::io::Read;
+use std::sync::Arc;
+
+use arrow::array::RecordBatch;
+use arrow::datatypes::SchemaRef;
+use arrow::ipc::reader::{FileDecoder, read_footer_length};
+use arrow::ipc::{self, Block, Message, MessageHeader, MetadataVersion};
+use bytes::Bytes;
+
+use crate::storage::Object;
+use crate::{Error, Result};
+
+const CONTINUATION: [u8; 4] = [0xff; 4];
+/// The footer's length and the magic.
+const TRAILER_BYTES: u64 = 10;
+/// zstd's best ratio, which is above LZ4's.
+const MAX_RATIO: i64 = 1 << 15;
+/// The most that is reserved for bytes that a stream has only promised.
+const MAX_RESERVED_BYTES: u64 = 64 << 20;
+
+enum Messages {
+    /// With the places of its dictionaries, and then of its batches.
+    File(Object, std::vec::IntoIter<Block>),
+    Stream(Box<dyn Read + Send>),
+}
+
+pub(super) struct IpcReader {
+    pub schema: SchemaRef,
+    messages: Messages,
+    decoder: FileDecoder,
+}
+
+fn damaged(what: &str) -> Error {
+    Error::Data(format!("{what} is not valid Arrow IPC"))
+}
+
+impl IpcReader {
+    pub fn of_file(object: Object) -> Result<Self> {
+        let invalid = || damaged("its footer");
+        let end = (object.size().checked_sub(TRAILER_BYTES)).ok_or_else(invalid)?;
+        let trailer = object.read(end..object.size())?;
+        let length = read_footer_length(trailer[..].try_into().map_err(|_| invalid())?)?;
+        let bytes = object.read(end.checked_sub(length as u64).ok_or_else(invalid)?..end)?;
+        let footer = ipc::root_as_footer(&bytes).map_err(|_| invalid())?;
+        let batches = footer.recordBatches().ok_or_else(invalid)?;
+        let blocks = footer.dictionaries().into_iter().flatten().chain(batches);
+        let blocks: Vec<Block> = blocks.copied().collect();
+        Self::new(footer.schema(), Messages::File(object, blocks.into_iter()))
+    }
+
+    pub fn of_stream(stream: impl Read + Send + 'static) -> Result<Self> {
+        let mut messages = Messages::Stream(Box::new(stream));
+        let (_, first) = messages.next()?.ok_or_else(|| damaged("its schema"))?;
+        Self::new(header(&first)?.header_as_schema(), messages)
+    }
+
+    fn new(schema: Option<ipc::Schema>, messages: Messages) -> Result<Self> {
+        let schema = schema.ok_or_else(|| damaged("its schema"))?;
+        if !schema.endianness().equals_to_target_endianness() {
+            return Err(Error::Data("its byte order is not this machine's".into()));
+        }
+        let schema = Arc::new(ipc::convert::fb_to_schema(schema));
+        Ok(Self {
+            // The first version stands for any.
+            decoder: FileDecoder::new(schema.clone(), MetadataVersion::V1),
+            schema,
+            messages,
+        })
+    }
+
+    pub fn next(&mut self) -> Result<Option<RecordBatch>> {
+        while let Some((block, bytes)) = self.messages.next()? {
+            let message = header(&bytes)?;
+            let body = bytes.get(block.metaDataLength() as usize..);
+            check_sizes(&message, body.ok_or_else(|| damaged("a message"))?)?;
+            let is_dictionary = message.header_type() == MessageHeader::DictionaryBatch;
+            if is_dictionary {
+                self.decoder.read_dictionary(&block, &bytes.into())?;
+            } else if let Some(batch) = self.decoder.read_record_batch(&block, &bytes.into())? {
+                return Ok(Some(batch));
+            }
+        }
+        Ok(None)
+    }
+}
+
+impl Messages {
+    /// A whole message, and the lengths of its two parts.
+    fn next(&mut self) -> Result<Option<(Block, Bytes)>> {
+        match self {
+            Self::Stream(stream) => next_in_stream(stream),
+            Self::File(object, blocks) => {
+                let Some(block) = blocks.next() else {
+                    return Ok(None);
+                };
+                let start = block.offset() as u64;
+                let end = (start.checked_add(block.metaDataLength() as u64))
+                    .and_then(|body| body.checked_add(block.bodyLength() as u64))
+                    .filter(|&end| end <= object.size())
+                    .ok_or_else(|| damaged("its footer"))?;
+                Ok(Some((block, object.read(start..end)?)))
+            }
+        }
+    }
+}
+
+fn next_in_stream(stream: &mut impl Read) -> Result<Option<(Block, Bytes)>> {
+    let mut bytes = Vec::new();
+    // A stream may end without its marker.
+    if stream.by_ref().take(4).read_to_end(&mut bytes)? < 4 {
+        return Ok(None);
+    }
+    let mut extend = |bytes: &mut Vec<u8>, count: u64| {
+        bytes.reserve_exact(count.min(MAX_RESERVED_BYTES) as usize);
+        match stream.by_ref().take(count).read_to_end(bytes)? as u64 == count {
+            true => Ok(()),
+            false => Err(Error::Data("it ends within a message".into())),
+        }
+    };
+    if bytes == CONTINUATION {
+        extend(&mut bytes, 4)?;
+    }
+    let length = bytes
+        .last_chunk()
+        .map_or(0, |word| i32::from_le_bytes(*word));
+    if length == 0 {
+        return Ok(None);
+    }
+    extend(&mut bytes, length as u64)?;
+    let header_bytes = i32::try_from(bytes.len()).map_err(|_| damaged("a message"))?;
+    let body_bytes = header(&bytes)?.bodyLength();
+    extend(&mut bytes, body_bytes as u64)?;
+    bytes.shrink_to_fit();
+    Ok(Some((
+        Block::new(0, header_bytes, body_bytes),
+        bytes.into(),
+    )))
+}
+
+fn header(message: &[u8]) -> Result<Message<'_>> {
+    let header = message.strip_prefix(&CONTINUATION).unwrap_or(message);
+    ipc::root_as_message(header.get(4..).unwrap_or_default()).map_err(|_| damaged("a message"))
+}
+
+/// Each compressed buffer begins with its size once it is unpacked.
+fn check_sizes(message: &Message, body: &[u8]) -> Result<()> {
+    let batch = (message.header_as_record_batch())
+        .or_else(|| message.header_as_dictionary_batch()?.data())
+        .filter(|batch| batch.compression().is_some());
+    let is_possible = |buffer: &ipc::Buffer| {
+        let stored = body.get(buffer.offset() as usize..)?;
+        let stored = stored.get(..buffer.length() as usize)?;
+        let size = stored
+            .first_chunk()
+            .map_or(0, |word| i64::from_le_bytes(*word));
+        (size / MAX_RATIO <= buffer.length()).then_some(())
+    };
+    let buffers = batch.and_then(|batch| batch.buffers());
+    (buffers.into_iter().flatten().try_for_each(is_possible))
+        .ok_or_else(|| damaged("the size of a compressed buffer"))
+}
