@@ -1,12 +1,14 @@
 //! Sorts Arrow tables of telemetry and writes them as self-describing Parquet splits.
 //!
 //! Each module uses only those before it in this order: [`schema`], [`series`], [`sort`],
-//! [`storage`], [`split`], [`source`], [`study`], [`index`], [`delivery`], `python`.
+//! [`storage`], [`split`], [`source`], [`study`], [`index`], [`delivery`], [`print`](mod@print),
+//! `python`.
 
 pub mod delivery;
 mod error;
 pub mod index;
 pub mod job;
+pub mod print;
 #[cfg(feature = "python")]
 mod python;
 pub mod schema;

@@ -7,6 +7,7 @@ mod convert;
 mod error;
 mod fanout;
 mod index;
+mod print;
 mod read;
 mod remote;
 mod source;
@@ -24,6 +25,7 @@ fn _core(m: &Bound<'_, PyModule>) -> PyResult<()> {
 
     split::register(m)?;
     read::register(m)?;
+    print::register(m)?;
     study::register(m)?;
     source::register(m)?;
     index::register(m)?;

@@ -1,16 +1,14 @@
 //! Bindings for pruned reads.
 
 use pyo3::prelude::*;
-use pyo3_arrow::PyRecordBatch;
+
 use serde::Deserialize;
 
 use super::batches::{to_reader, to_table};
 use super::call::{Call, run};
 use super::convert::Json;
 use crate::schema::time::TimeUnit;
-use crate::split::read::{
-    ParquetFile, Query, ReadOptions, ReadStats, Selector, Strings, Time, json,
-};
+use crate::split::read::{ParquetFile, Query, ReadOptions, ReadStats, Selector, Strings, Time};
 use crate::storage::{Location, StorageOptions};
 use crate::{Job, Result};
 
@@ -86,27 +84,8 @@ fn explain_split(py: Python<'_>, request: Json<Request>) -> PyResult<Json<ReadSt
     })
 }
 
-#[pyfunction]
-fn json_lines(py: Python<'_>, batch: PyRecordBatch) -> PyResult<String> {
-    run(py, |_| json::lines(batch.as_ref()))
-}
-
-#[pyfunction]
-fn flatten_batch(py: Python<'_>, batch: PyRecordBatch) -> PyResult<Bound<'_, PyAny>> {
-    PyRecordBatch::new(run(py, |_| json::flatten(batch.as_ref()))?).into_pyarrow(py)
-}
-
-#[pyfunction]
-fn quote_formulas(py: Python<'_>, batch: PyRecordBatch) -> PyResult<(Bound<'_, PyAny>, usize)> {
-    let (batch, count) = run(py, |_| json::quote_formulas(batch.as_ref()))?;
-    Ok((PyRecordBatch::new(batch).into_pyarrow(py)?, count))
-}
-
 pub fn register(m: &Bound<'_, PyModule>) -> PyResult<()> {
     m.add_function(wrap_pyfunction!(read_split, m)?)?;
     m.add_function(wrap_pyfunction!(scan_split, m)?)?;
-    m.add_function(wrap_pyfunction!(explain_split, m)?)?;
-    m.add_function(wrap_pyfunction!(json_lines, m)?)?;
-    m.add_function(wrap_pyfunction!(quote_formulas, m)?)?;
-    m.add_function(wrap_pyfunction!(flatten_batch, m)?)
+    m.add_function(wrap_pyfunction!(explain_split, m)?)
 }

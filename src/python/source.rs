@@ -5,16 +5,17 @@ use std::sync::Arc;
 use arrow::array::RecordBatch;
 use arrow::datatypes::{DataType, FieldRef, Schema};
 use pyo3::prelude::*;
+use rayon::prelude::*;
 
 use super::batches::to_reader;
 use super::call::Call;
 use super::convert::Json;
-
+use crate::Result;
 use crate::schema::types::is_string;
 use crate::source::{self, ReadOptions, Reading};
 
-/// Rows per batch of plain strings, whose text must stay within 32-bit offsets.
-const PLAIN_ROWS: usize = 1 << 16;
+/// Rows per batch of plain strings, whose text must stay within 32-bit offsets. Threads share them.
+const PLAIN_ROWS: usize = 1 << 14;
 
 #[pyfunction]
 fn read_source(
@@ -40,20 +41,24 @@ fn read_source(
             .map(plain)
             .collect::<Vec<_>>(),
     ));
-    let slices = |batch: RecordBatch| {
-        let starts = (0..batch.num_rows()).step_by(PLAIN_ROWS);
-        starts
-            .map(|start| Ok(batch.slice(start, PLAIN_ROWS.min(batch.num_rows() - start))))
-            .collect()
+    let (target, job) = (Arc::clone(&schema), call.job.clone());
+    let expand = move |batch: RecordBatch| {
+        let rows = batch.num_rows();
+        let slices = (0..rows)
+            .into_par_iter()
+            .step_by(PLAIN_ROWS)
+            .map(|start| batch.slice(start, PLAIN_ROWS.min(rows - start)));
+        job.parallel(|| {
+            slices
+                .map(|slice| source::conform(&slice, &target))
+                .collect::<Result<Vec<_>>>()
+        })
     };
-    let target = Arc::clone(&schema);
-    let batches = reader.flat_map(move |batch| batch.map_or_else(|error| vec![Err(error)], slices));
-    to_reader(
-        py,
-        call,
-        schema,
-        batches.map(move |batch| source::conform(&batch?, &target)),
-    )
+    let batches = reader.flat_map(move |batch| match batch.and_then(&expand) {
+        Ok(slices) => slices.into_iter().map(Ok).collect(),
+        Err(error) => vec![Err(error)],
+    });
+    to_reader(py, call, schema, batches)
 }
 
 #[pyfunction]

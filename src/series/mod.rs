@@ -3,6 +3,7 @@
 pub mod cells;
 mod coded;
 pub mod column;
+pub mod expand;
 mod group;
 mod id;
 mod tags;

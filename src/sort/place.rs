@@ -20,7 +20,7 @@ pub struct Buckets<'a> {
 
 /// How a key moved over some rows of a bucket.
 #[derive(Clone, Copy, Default)]
-struct Course {
+pub struct Course {
     ends: Option<(u64, u64)>,
     rose: bool,
     fell: bool,
@@ -29,7 +29,7 @@ struct Course {
 
 impl Course {
     #[inline(always)]
-    fn reach(&mut self, key: u64) {
+    pub fn reach(&mut self, key: u64) {
         let Some((_, last)) = &mut self.ends else {
             return self.ends = Some((key, key));
         };
@@ -39,6 +39,11 @@ impl Course {
             self.stayed | (key == *last),
         );
         *last = key;
+    }
+
+    /// Whether it only rose or only fell, so that no key came twice.
+    pub fn is_strict(&self) -> bool {
+        !(self.stayed || (self.rose && self.fell))
     }
 
     fn follow(mut self, next: Self) -> Self {

@@ -121,6 +121,8 @@ pub struct Source {
     pub binding: Binding,
     pub chunking: Arc<Chunking>,
     pub series: Series,
+    /// The columns that tell the series apart.
+    pub series_columns: Vec<usize>,
     /// The table's columns, then `timeseries_id` if it is computed.
     pub columns: Vec<SourceColumn>,
 }
@@ -185,7 +187,7 @@ impl Source {
             job,
         )?;
 
-        for (index, coded) in chosen.into_iter().zip(coded) {
+        for (index, coded) in chosen.iter().copied().zip(coded) {
             let column = &mut columns[index];
             let is_exact = types::is_sortable(column.field.data_type())
                 || Cells::has_plain_maps(&column.flat().chunks);
@@ -209,6 +211,7 @@ impl Source {
             binding,
             chunking,
             series,
+            series_columns: chosen,
             columns,
         })
     }

@@ -15,6 +15,7 @@ use super::columns::{Column, MAX_COLUMNS, Plan, Role, fold};
 use super::dictionary::{constant, text_type};
 use crate::schema::time::{self, TimeUnit, ticks};
 use crate::schema::{names, types};
+use crate::series::expand::expand_dictionary;
 use crate::{Error, Result};
 
 /// Columns whose names and types are final.
@@ -29,6 +30,11 @@ pub(super) fn cast_exactly(array: &ArrayRef, to: &DataType) -> Result<ArrayRef> 
     let from = types::value_type(array.data_type());
     if array.data_type() == to {
         return Ok(Arc::clone(array));
+    }
+    if let (DataType::Utf8, Some(codes)) = (to, array.as_dictionary_opt())
+        && let Some(values) = codes.values().as_string_opt()
+    {
+        return expand_dictionary(codes, values);
     }
     if *to == text_type() && !types::is_string(from) {
         return Ok(cast(

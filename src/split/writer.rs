@@ -174,6 +174,11 @@ impl<'a> SplitWriter<'a> {
         })
     }
 
+    /// Writes a footer without the keys of a split.
+    pub fn finish_plain(mut self) -> Result<()> {
+        sink::finish(&mut self.file).map(drop)
+    }
+
     /// Writes the footer. The metadata has no path yet.
     pub fn finish(mut self) -> Result<SplitMetadata> {
         let mut split = self

@@ -1,4 +1,5 @@
 import pickle
+import random
 import time
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime, timedelta
@@ -278,3 +279,26 @@ def test_a_schema_that_cannot_sort_the_columns_is_refused(index):
         index.set_schema("items/V2")
     with pytest.warns(ss.SortsplitWarning, match='did you mean "host"'):
         index.set_schema("hots|timestamp/V2")
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_repeats_are_found_in_series_of_any_order(tmp_path, seed):
+    rng, points = random.Random(seed), []
+    for host in "abcd":
+        times = sorted(rng.sample(range(500), 60), reverse=rng.random() < 0.5)
+        if rng.random() < 0.3:
+            times.insert(rng.randrange(60), rng.choice(times))
+        points += [(at, host, T0 + ms, float(rng.random() < 0.7)) for at, ms in enumerate(times)]
+    points = [point[1:] for point in sorted(points)]
+    host, time, value = zip(*points, strict=True)
+    table = pa.table({"host": host, "timestamp": pa.array(time, "timestamp[ms]"), "value": value})
+    table = pa.Table.from_batches(table.to_batches(50))
+
+    dropping = ss.Index.create(tmp_path / "drop", "host|timestamp/V2", duplicates="drop")
+    assert sum(split.num_rows for split in dropping.append(table)) == len(set(points))
+    strict = ss.Index.create(tmp_path / "error", "host|timestamp/V2", duplicates="error")
+    if len({point[:2] for point in points}) < len(set(points)):
+        with pytest.raises(ss.DuplicateSampleError):
+            strict.append(table)
+    else:
+        assert sum(split.num_rows for split in strict.append(table)) == len(points)

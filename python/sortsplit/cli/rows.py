@@ -6,7 +6,7 @@ import sys
 import tempfile
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from itertools import chain
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
@@ -62,45 +62,46 @@ class Output:
             raise StorageError(f"cannot write {path}: {error.strerror or error}") from error
 
     def _write(self, rows: pa.RecordBatchReader, sink: Any, format: str) -> None:
-        # Schema.empty_table() would import pandas, which takes longer than most queries.
-        empty = pa.RecordBatch.from_arrays(
-            [pa.nulls(0, field.type) for field in rows.schema], schema=rows.schema
-        )
-        batches = _first(rows, self.limit)
+        schema, batches = rows.schema, _first(rows, self.limit)
         if format == "table":
-            self._write_table(chain([empty], batches), sink)
+            self._write_table(schema, batches, sink)
         elif format == "jsonl":
-            sink.writelines(_core.json_lines(batch).encode() for batch in batches)
+            for batch in batches:
+                _core.write_json_lines(batch, sink)
         elif format == "csv":
-            self._write_csv(chain([empty], batches), sink)
+            self._write_csv(schema, batches, sink)
         elif format == "parquet":
-            from pyarrow.parquet import ParquetWriter
-
-            _copy(batches, ParquetWriter(sink, rows.schema, compression="zstd"))
+            _core.write_parquet(pa.RecordBatchReader.from_batches(schema, batches), sink)
         else:
-            _copy(batches, pa.ipc.new_stream(sink, rows.schema))
+            with pa.ipc.new_stream(sink, schema) as writer:
+                for batch in batches:
+                    writer.write_batch(batch)
 
-    def _write_csv(self, batches: Iterable[pa.RecordBatch], sink: Any) -> None:
-        from pyarrow.csv import CSVWriter
+    def _write_csv(self, schema: pa.Schema, batches: Iterable[pa.RecordBatch], sink: Any) -> None:
+        changed = _core.write_csv_header(schema, sink, self.verbatim)
+        for batch in batches:
+            changed |= _core.write_csv_lines(batch, sink, self.verbatim)
+        if changed:
+            warn(
+                "text that starts with =, +, - or @ has a ' before it, so that no spreadsheet "
+                "takes it for a formula; give --verbatim for the exact text"
+            )
 
-        flat = map(_core.flatten_batch, batches)
-        cells = flat if self.verbatim else _without_formulas(flat)
-        _copy(cells, CSVWriter(sink, next(cells).schema))
-
-    def _write_table(self, batches: Iterable[pa.RecordBatch], sink: Any) -> None:
+    def _write_table(self, schema: pa.Schema, batches: Iterable[pa.RecordBatch], sink: Any) -> None:
         shown = TABLE_ROWS if self.limit is None else self.limit
-        table = pa.Table.from_batches(map(_core.flatten_batch, _first(batches, shown + 1)))
+        head = list(_first(batches, shown + 1))
+        parts = list(map(_core.cells, head))
         columns = {
-            name: column[:shown].cast(pa.string()).to_pylist()
-            for name, column in zip(table.column_names, table.columns, strict=True)
+            name: list(islice(chain.from_iterable(part[number] for part in parts), shown))
+            for number, name in enumerate(schema.names)
         }
         if self.may_hide_columns and sink.isatty():
             columns = fitted(columns, shutil.get_terminal_size().columns)
         sink.write(f"{text_table(zip(*columns.values(), strict=True), list(columns))}\n".encode())
         sink.flush()
-        if hidden := table.num_columns - len(columns):
+        if hidden := len(schema) - len(columns):
             click.echo(f"{hidden} more column(s) do not fit; choose with --column.", err=True)
-        if table.num_rows > shown:
+        if sum(map(len, head)) > shown:
             click.echo("More rows follow; see --limit, --format and --output.", err=True)
 
 
@@ -119,24 +120,6 @@ def fitted(columns: dict[str, list[Any]], width: int) -> dict[str, list[Any]]:
             kept.add(name)
             room -= widths[name]
     return {name: cells for name, cells in columns.items() if name in kept}
-
-
-def _without_formulas(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-    changed = False
-    for batch, count in map(_core.quote_formulas, batches):
-        changed |= count > 0
-        yield batch
-    if changed:
-        warn(
-            "text that starts with =, +, - or @ has a ' before it, so that no spreadsheet takes it "
-            "for a formula; give --verbatim for the exact text"
-        )
-
-
-def _copy(batches: Iterable[pa.RecordBatch], writer: Any) -> None:
-    with writer:
-        for batch in batches:
-            writer.write_batch(batch)
 
 
 def _first(batches: Iterable[pa.RecordBatch], rows: int | None) -> Iterator[pa.RecordBatch]:

@@ -12,7 +12,7 @@ mod file;
 mod group;
 mod inflate;
 mod int96;
-pub mod json;
+
 pub mod labels;
 mod matcher;
 mod page_index;

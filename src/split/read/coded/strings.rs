@@ -1,16 +1,12 @@
 //! Arrays of plain strings from runs of dictionary codes.
 
-use std::sync::Arc;
-
-use arrow::array::{Array, ArrayRef, NullBufferBuilder, StringArray};
-use arrow::buffer::OffsetBuffer;
+use arrow::array::{Array, ArrayRef};
 
 use super::codes::{Coded, Codes};
 use super::entries::Texts;
 use super::pages::Sink;
 use crate::Result;
-use crate::series::NULL;
-use crate::series::cells::repeat_tail;
+use crate::series::{self, NULL};
 
 /// An array of plain strings ends early at this size, far below what its offsets can address.
 const MAX_ARRAY_BYTES: usize = 64 << 20;
@@ -55,7 +51,8 @@ impl Runs {
     pub fn take_strings(&mut self, entries: &Texts) -> Result<Option<ArrayRef>> {
         let mut room = MAX_ARRAY_BYTES;
         let fits = |run: &&(u32, u32)| {
-            let left = room.checked_sub(text(entries, run.0).len() * run.1 as usize);
+            let left =
+                room.checked_sub(text(entries, run.0).map_or(0, <[u8]>::len) * run.1 as usize);
             left.map(|left| room = left).is_some()
         };
         let (code, length) = match self.runs.iter().take_while(fits).count() {
@@ -67,7 +64,7 @@ impl Runs {
                 return strings.map(Some);
             }
         };
-        let fitting = MAX_ARRAY_BYTES / text(entries, code).len().max(1);
+        let fitting = MAX_ARRAY_BYTES / text(entries, code).map_or(0, <[u8]>::len).max(1);
         let rows = (length as usize).min(fitting.max(1));
         self.runs[0].1 -= rows as u32;
         if self.runs[0].1 == 0 {
@@ -83,53 +80,10 @@ impl Runs {
 }
 
 #[inline(always)]
-fn text(entries: &Texts, code: u32) -> &[u8] {
-    match code {
-        NULL => &[],
-        _ => entries.get(code),
-    }
+fn text(entries: &Texts, code: u32) -> Option<&[u8]> {
+    (code != NULL).then(|| entries.get(code))
 }
 
-/// The rows of `runs`, none of which is empty.
-#[allow(unsafe_code)]
 pub fn expand(runs: &[(u32, u32)], entries: &Texts) -> Result<ArrayRef> {
-    let (mut rows, mut size) = (0, 0);
-    for &(code, length) in runs {
-        rows += length as usize;
-        assert!(length > 0, "a run has rows");
-        size += text(entries, code).len() * length as usize;
-    }
-    assert!(
-        i32::try_from(size).is_ok(),
-        "pages and arrays are under 2 GiB"
-    );
-    let (mut bytes, mut offsets) = (Vec::with_capacity(size), Vec::with_capacity(rows + 1));
-    let (mut nulls, mut is_ascii) = (NullBufferBuilder::new(rows), true);
-    offsets.push(0);
-    for &(code, length) in runs {
-        let (text, start) = (text(entries, code), bytes.len());
-        match code {
-            NULL => nulls.append_n_nulls(length as usize),
-            _ => nulls.append_n_non_nulls(length as usize),
-        }
-        is_ascii &= text.is_ascii();
-        bytes.extend_from_slice(text);
-        if length == 1 {
-            offsets.push(bytes.len() as i32);
-            continue;
-        }
-        let (first, step) = (bytes.len() as i32, text.len() as i32);
-        offsets.extend((0..length as i32).map(|row| first + row * step));
-        repeat_tail(&mut bytes, start, length as usize);
-    }
-    let (offsets, bytes, nulls) = (offsets.into(), bytes.into(), nulls.finish());
-    Ok(Arc::new(if is_ascii {
-        // Arrow's checks visit every row, and double the time of a whole read.
-        // SAFETY: The offsets start at 0, never fall, and end at `bytes.len()`, which is `size` and
-        // so fits them. There is one more of them than rows, and one bit in `nulls` for each row.
-        // All bytes are ASCII, so they are UTF-8 wherever they are cut.
-        unsafe { StringArray::new_unchecked(OffsetBuffer::new_unchecked(offsets), bytes, nulls) }
-    } else {
-        StringArray::try_new(OffsetBuffer::new(offsets), bytes, nulls)?
-    }))
+    series::expand::expand(runs, |code| text(entries, code))
 }
