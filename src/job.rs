@@ -216,8 +216,18 @@ impl Job {
 
     /// Runs `work` in the thread pool, where it may use rayon, while this thread stays responsive.
     pub fn parallel<T: Send>(&self, work: impl FnOnce() -> Result<T> + Send) -> Result<T> {
+        self.parallel_beside(work, || ())
+    }
+
+    /// As [`Job::parallel`], and this thread does `meanwhile`.
+    pub fn parallel_beside<T: Send>(
+        &self,
+        work: impl FnOnce() -> Result<T> + Send,
+        meanwhile: impl FnOnce(),
+    ) -> Result<T> {
         self.check()?;
         if rayon::current_thread_index().is_some() {
+            meanwhile();
             return work();
         }
         let pool = POOL.get(|| {
@@ -235,6 +245,7 @@ impl Job {
         let (sender, receiver) = mpsc::channel();
         pool.in_place_scope(|scope| {
             scope.spawn(move |_| drop(sender.send(catch_panic(work))));
+            meanwhile();
             loop {
                 match receiver.recv_timeout(POLL) {
                     Ok(outcome) => return outcome,

@@ -2,7 +2,9 @@
 
 mod column;
 
-use arrow::array::RecordBatch;
+use std::io::Write;
+
+use arrow::array::{RecordBatch, RecordBatchReader};
 use arrow::datatypes::Schema;
 use rayon::prelude::*;
 
@@ -12,57 +14,50 @@ use column::Printer;
 /// Rows that one thread prints at a time.
 const PIECE_ROWS: usize = 4096;
 
-/// Some lines of text.
-#[derive(Default)]
-pub struct Lines {
-    /// They end with a line break.
-    pub text: String,
-    /// Whether a cell was kept from being a formula.
-    pub has_quoted_formula: bool,
+/// A form of text.
+#[derive(Clone, Copy)]
+pub enum Format {
+    /// One object per row. Times are ISO 8601, binary is hex, and decimals and floats that are not
+    /// finite are strings.
+    JsonLines,
+    /// Text is quoted, nested values are JSON, binary is hex and a null is nothing.
+    Csv {
+        /// Without it, text that a spreadsheet would take for a formula has a `'` before it.
+        verbatim: bool,
+    },
 }
 
-/// One JSON object per row.
-///
-/// Times are ISO 8601, binary is hex, and decimals and floats that are not finite are strings.
-pub fn json_lines(batch: &RecordBatch, job: &Job) -> Result<Vec<Lines>> {
-    in_pieces(batch, job, |piece, lines| {
-        let printer = Printer::object(piece.schema_ref().fields(), piece.columns())?;
-        (0..piece.num_rows()).try_for_each(|row| {
-            printer.json(row, &mut lines.text)?;
-            lines.text.push('\n');
-            Ok(())
-        })
-    })
-}
-
-/// The first line of CSV. See [`csv_lines`].
-pub fn csv_header(schema: &Schema, verbatim: bool) -> Lines {
-    let mut lines = Lines::default();
-    for field in schema.fields() {
-        lines.push_quoted(field.name(), verbatim);
-        lines.text.push(',');
+/// Prints `rows` to `sink`. Returns whether a cell was kept from being a formula.
+pub fn write(
+    mut rows: impl RecordBatchReader,
+    format: Format,
+    mut sink: impl Write,
+    job: &Job,
+) -> Result<bool> {
+    let (mut printed, mut has_quoted_formula) = (Vec::new(), false);
+    if let Format::Csv { verbatim } = format {
+        printed.push(Lines::csv_header(&rows.schema(), verbatim));
     }
-    lines.end_record();
-    lines
-}
-
-/// Text is quoted, nested values are JSON, binary is hex and a null is nothing. Unless `verbatim`,
-/// text that a spreadsheet would take for a formula has a `'` before it.
-pub fn csv_lines(batch: &RecordBatch, verbatim: bool, job: &Job) -> Result<Vec<Lines>> {
-    in_pieces(batch, job, |piece, lines| {
-        let (printers, mut scratch) = (printers(piece)?, String::new());
-        for row in 0..piece.num_rows() {
-            for printer in &printers {
-                match printer.text(row, &mut scratch)? {
-                    Some(text) if printer.is_text() => lines.push_quoted(text, verbatim),
-                    text => lines.text.push_str(text.unwrap_or_default()),
-                }
-                lines.text.push(',');
+    let mut batch = rows.next().transpose()?;
+    while batch.is_some() || !printed.is_empty() {
+        let print = || {
+            batch
+                .as_ref()
+                .map_or(Ok(Vec::new()), |batch| in_pieces(batch, format))
+        };
+        let mut pass_on = || {
+            for lines in &printed {
+                sink.write_all(lines.text.as_bytes())?;
+                has_quoted_formula |= lines.has_quoted_formula;
             }
-            lines.end_record();
-        }
-        Ok(())
-    })
+            Result::<_>::Ok(batch.as_ref().and_then(|_| rows.next()).transpose()?)
+        };
+        // On this thread, Ctrl-C can end a write to a full pipe.
+        let mut next = Ok(None);
+        printed = job.parallel_beside(print, || next = pass_on())?;
+        batch = next?;
+    }
+    Ok(has_quoted_formula)
 }
 
 /// For each column, the text of each value.
@@ -80,24 +75,65 @@ fn printers(batch: &RecordBatch) -> Result<Vec<Printer<'_>>> {
     columns.map(|column| Printer::new(column, false)).collect()
 }
 
-fn in_pieces(
-    batch: &RecordBatch,
-    job: &Job,
-    print: impl Fn(&RecordBatch, &mut Lines) -> Result<()> + Sync,
-) -> Result<Vec<Lines>> {
+fn in_pieces(batch: &RecordBatch, format: Format) -> Result<Vec<Lines>> {
     let rows = batch.num_rows();
-    let pieces = (0..rows).into_par_iter().step_by(PIECE_ROWS).map(|start| {
-        let mut lines = Lines::default();
-        print(
-            &batch.slice(start, PIECE_ROWS.min(rows - start)),
-            &mut lines,
-        )
-        .map(|()| lines)
-    });
-    job.parallel(|| pieces.collect())
+    let pieces = (0..rows)
+        .into_par_iter()
+        .step_by(PIECE_ROWS)
+        .with_max_len(1)
+        .map(|start| {
+            let piece = batch.slice(start, PIECE_ROWS.min(rows - start));
+            match format {
+                Format::JsonLines => Lines::json(&piece),
+                Format::Csv { verbatim } => Lines::csv(&piece, verbatim),
+            }
+        });
+    pieces.collect()
+}
+
+/// Whole lines of text.
+#[derive(Default)]
+struct Lines {
+    text: String,
+    has_quoted_formula: bool,
 }
 
 impl Lines {
+    fn json(rows: &RecordBatch) -> Result<Self> {
+        let printer = Printer::object(rows.schema_ref().fields(), rows.columns())?;
+        let mut lines = Self::default();
+        for row in 0..rows.num_rows() {
+            printer.json(row, &mut lines.text)?;
+            lines.text.push('\n');
+        }
+        Ok(lines)
+    }
+
+    fn csv_header(schema: &Schema, verbatim: bool) -> Self {
+        let mut lines = Self::default();
+        for field in schema.fields() {
+            lines.push_quoted(field.name(), verbatim);
+            lines.text.push(',');
+        }
+        lines.end_record();
+        lines
+    }
+
+    fn csv(rows: &RecordBatch, verbatim: bool) -> Result<Self> {
+        let (printers, mut scratch, mut lines) = (printers(rows)?, String::new(), Self::default());
+        for row in 0..rows.num_rows() {
+            for printer in &printers {
+                match printer.text(row, &mut scratch)? {
+                    Some(text) if printer.is_text() => lines.push_quoted(text, verbatim),
+                    text => lines.text.push_str(text.unwrap_or_default()),
+                }
+                lines.text.push(',');
+            }
+            lines.end_record();
+        }
+        Ok(lines)
+    }
+
     #[inline]
     fn push_quoted(&mut self, text: &str, verbatim: bool) {
         self.text.push('"');

@@ -1,14 +1,14 @@
-//! Bindings for the command line's output. Each function writes to a binary file object.
+//! Bindings for the command line's output.  A `sink` is a binary file object.
 
 use std::io::{self, Write};
 
 use pyo3::prelude::*;
 use pyo3::types::PyBytes;
-use pyo3_arrow::{PyRecordBatch, PySchema};
+use pyo3_arrow::PyRecordBatch;
 
 use super::batches::Data;
 use super::call::run;
-use crate::print::{self, Lines};
+use crate::print::{self, Format};
 use crate::{Error, split};
 
 struct Sink(Py<PyAny>);
@@ -25,38 +25,19 @@ impl Write for Sink {
     }
 }
 
-/// Returns whether a cell was kept from being a formula.
-fn write_all(pieces: Vec<Lines>, sink: &Bound<'_, PyAny>) -> PyResult<bool> {
-    pieces.into_iter().try_fold(false, |quoted, lines| {
-        sink.call_method1("write", (PyBytes::new(sink.py(), lines.text.as_bytes()),))?;
-        Ok(quoted | lines.has_quoted_formula)
+#[pyfunction]
+fn write_json_lines(py: Python<'_>, rows: Data, sink: Py<PyAny>) -> PyResult<()> {
+    run(py, |job| {
+        print::write(rows.reader, Format::JsonLines, Sink(sink), job).map(drop)
     })
 }
 
+/// Returns whether a cell was kept from being a formula.
 #[pyfunction]
-fn write_json_lines(batch: PyRecordBatch, sink: &Bound<'_, PyAny>) -> PyResult<()> {
-    let pieces = run(sink.py(), |job| print::json_lines(batch.as_ref(), job))?;
-    write_all(pieces, sink).map(drop)
-}
-
-#[pyfunction]
-fn write_csv_header(schema: PySchema, sink: &Bound<'_, PyAny>, verbatim: bool) -> PyResult<bool> {
-    write_all(
-        vec![print::csv_header(&schema.into_inner(), verbatim)],
-        sink,
-    )
-}
-
-#[pyfunction]
-fn write_csv_lines(
-    batch: PyRecordBatch,
-    sink: &Bound<'_, PyAny>,
-    verbatim: bool,
-) -> PyResult<bool> {
-    let pieces = run(sink.py(), |job| {
-        print::csv_lines(batch.as_ref(), verbatim, job)
-    })?;
-    write_all(pieces, sink)
+fn write_csv(py: Python<'_>, rows: Data, sink: Py<PyAny>, verbatim: bool) -> PyResult<bool> {
+    run(py, |job| {
+        print::write(rows.reader, Format::Csv { verbatim }, Sink(sink), job)
+    })
 }
 
 #[pyfunction]
@@ -71,8 +52,8 @@ fn cells(py: Python<'_>, batch: PyRecordBatch) -> PyResult<Vec<Vec<Option<String
 
 pub fn register(m: &Bound<'_, PyModule>) -> PyResult<()> {
     m.add_function(wrap_pyfunction!(write_json_lines, m)?)?;
-    m.add_function(wrap_pyfunction!(write_csv_header, m)?)?;
-    m.add_function(wrap_pyfunction!(write_csv_lines, m)?)?;
+
+    m.add_function(wrap_pyfunction!(write_csv, m)?)?;
     m.add_function(wrap_pyfunction!(write_parquet, m)?)?;
     m.add_function(wrap_pyfunction!(cells, m)?)
 }

@@ -43,6 +43,9 @@ fn read_source(
     ));
     let (target, job) = (Arc::clone(&schema), call.job.clone());
     let expand = move |batch: RecordBatch| {
+        if *batch.schema_ref() == target {
+            return Ok(vec![batch]);
+        }
         let rows = batch.num_rows();
         let slices = (0..rows)
             .into_par_iter()

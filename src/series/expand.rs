@@ -62,15 +62,31 @@ pub fn expand_dictionary(
     array: &DictionaryArray<Int32Type>,
     values: &StringArray,
 ) -> Result<ArrayRef> {
-    let mut runs = Vec::new();
-    let mut push = |code: u32| match runs.last_mut() {
-        Some((last, length)) if *last == code => *length += 1,
-        _ => runs.push((code, 1)),
-    };
-    array
-        .keys()
-        .iter()
-        .for_each(|key| push(key.map_or(NULL, i32::cast_unsigned)));
+    let (keys, mut runs, mut done) = (array.keys(), Vec::new(), 0);
+    let valid = keys.nulls().map_or(vec![(0, keys.len())], |nulls| {
+        nulls.valid_slices().collect()
+    });
+    for (start, end) in valid {
+        runs.push((NULL, (start - done) as u32));
+        let mut rest = &keys.values()[start..end];
+        while let Some(&key) = rest.first() {
+            let blocks = rest
+                .as_chunks::<8>()
+                .0
+                .iter()
+                .take_while(|&&block| block == [key; 8]);
+            let whole = 8 * blocks.count();
+            let length = whole
+                + rest[whole..]
+                    .iter()
+                    .take_while(|&&next| next == key)
+                    .count();
+            runs.push((key.cast_unsigned(), length as u32));
+            rest = &rest[length..];
+        }
+        done = end;
+    }
+    runs.push((NULL, (keys.len() - done) as u32));
     expand(&runs, |code| {
         let is_valid = code != NULL && values.is_valid(code as usize);
         is_valid.then(|| values.value(code as usize).as_bytes())

@@ -103,7 +103,7 @@ impl Columnar {
     /// The next batches: as many row groups as fit `budget_bytes`, or a piece of one that does not.
     pub fn next(&mut self, budget_bytes: u64, job: &Job) -> Result<Option<Vec<RecordBatch>>> {
         let (file, next_group, large_group) = match &mut self.decoder {
-            Decoder::Arrow(reader) => return Ok(reader.next()?.map(|batch| vec![batch])),
+            Decoder::Arrow(reader) => return reader.next(budget_bytes, job),
             Decoder::Parquet {
                 file,
                 next_group,

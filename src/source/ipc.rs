@@ -17,9 +17,11 @@ use arrow::datatypes::SchemaRef;
 use arrow::ipc::reader::{FileDecoder, read_footer_length};
 use arrow::ipc::{self, Block, Message, MessageHeader, MetadataVersion};
 use bytes::Bytes;
+use rayon::prelude::*;
 
+use crate::job::threads;
 use crate::storage::Object;
-use crate::{Error, Result};
+use crate::{Error, Job, Result};
 
 const CONTINUATION: [u8; 4] = [0xff; 4];
 /// The footer's length and the magic.
@@ -79,19 +81,33 @@ impl IpcReader {
         })
     }
 
-    pub fn next(&mut self) -> Result<Option<RecordBatch>> {
-        while let Some((block, bytes)) = self.messages.next()? {
+    /// The next batches, about as many as fit `budget_bytes`, decoded in parallel.
+    pub fn next(&mut self, budget_bytes: u64, job: &Job) -> Result<Option<Vec<RecordBatch>>> {
+        let (mut batches, mut dictionary, mut held_bytes) = (Vec::new(), None, 0);
+        while batches.len() < 4 * threads()
+            && held_bytes <= budget_bytes / 2
+            && dictionary.is_none()
+            && let Some((block, bytes)) = self.messages.next()?
+        {
             let message = header(&bytes)?;
             let body = bytes.get(block.metaDataLength() as usize..);
-            check_sizes(&message, body.ok_or_else(|| damaged("a message"))?)?;
-            let is_dictionary = message.header_type() == MessageHeader::DictionaryBatch;
-            if is_dictionary {
-                self.decoder.read_dictionary(&block, &bytes.into())?;
-            } else if let Some(batch) = self.decoder.read_record_batch(&block, &bytes.into())? {
-                return Ok(Some(batch));
+            held_bytes += unpacked_bytes(&message, body.ok_or_else(|| damaged("a message"))?)?;
+            match message.header_type() {
+                MessageHeader::DictionaryBatch => dictionary = Some((block, bytes)),
+                _ => batches.push((block, bytes)),
             }
         }
-        Ok(None)
+        if batches.is_empty() && dictionary.is_none() {
+            return Ok(None);
+        }
+        let decoder = &self.decoder;
+        let decode =
+            |(block, bytes): (Block, Bytes)| Ok(decoder.read_record_batch(&block, &bytes.into())?);
+        let batches: Vec<_> = job.parallel(|| batches.into_par_iter().map(decode).collect())?;
+        if let Some((block, bytes)) = dictionary {
+            self.decoder.read_dictionary(&block, &bytes.into())?;
+        }
+        Ok(Some(batches.into_iter().flatten().collect()))
     }
 }
 
@@ -153,20 +169,22 @@ fn header(message: &[u8]) -> Result<Message<'_>> {
     ipc::root_as_message(header.get(4..).unwrap_or_default()).map_err(|_| damaged("a message"))
 }
 
-/// Each compressed buffer begins with its size once it is unpacked.
-fn check_sizes(message: &Message, body: &[u8]) -> Result<()> {
+/// The size of a body once it is unpacked. Each compressed buffer begins with its own.
+fn unpacked_bytes(message: &Message, body: &[u8]) -> Result<u64> {
     let batch = (message.header_as_record_batch())
         .or_else(|| message.header_as_dictionary_batch()?.data())
         .filter(|batch| batch.compression().is_some());
-    let is_possible = |buffer: &ipc::Buffer| {
+    let Some(buffers) = batch.and_then(|batch| batch.buffers()) else {
+        return Ok(body.len() as u64);
+    };
+    let possible_size = |buffer: &ipc::Buffer| {
         let stored = body.get(buffer.offset() as usize..)?;
         let stored = stored.get(..buffer.length() as usize)?;
-        let size = stored
-            .first_chunk()
-            .map_or(0, |word| i64::from_le_bytes(*word));
-        (size / MAX_RATIO <= buffer.length()).then_some(())
+        let size = (stored.first_chunk()).map_or(0, |word| i64::from_le_bytes(*word));
+        (size / MAX_RATIO <= buffer.length()).then_some(size.max(buffer.length()) as u64)
     };
-    let buffers = batch.and_then(|batch| batch.buffers());
-    (buffers.into_iter().flatten().try_for_each(is_possible))
-        .ok_or_else(|| damaged("the size of a compressed buffer"))
+    (buffers.iter().try_fold(0, |sum: u64, buffer| {
+        sum.checked_add(possible_size(buffer)?)
+    }))
+    .ok_or_else(|| damaged("the size of a compressed buffer"))
 }

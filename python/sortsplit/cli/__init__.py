@@ -3,6 +3,7 @@
 import difflib
 import errno
 import importlib
+import os
 import warnings
 from typing import Any
 
@@ -54,6 +55,8 @@ class _Commands(click.Group):
             formatter.write_dl([(name, summary) for name, (_, summary) in COMMANDS.items()])
 
     def invoke(self, ctx: click.Context) -> Any:
+        # NumPy's threads for linear algebra would spin on the cores that the command needs.
+        os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
         shown: set[str] = set()
 
         def show_once(message: Warning | str, *_where: Any, **_more: Any) -> None:

@@ -62,44 +62,36 @@ class Output:
             raise StorageError(f"cannot write {path}: {error.strerror or error}") from error
 
     def _write(self, rows: pa.RecordBatchReader, sink: Any, format: str) -> None:
-        schema, batches = rows.schema, _first(rows, self.limit)
+        rows = pa.RecordBatchReader.from_batches(rows.schema, _first(rows, self.limit))
         if format == "table":
-            self._write_table(schema, batches, sink)
+            self._write_table(rows, sink)
         elif format == "jsonl":
-            for batch in batches:
-                _core.write_json_lines(batch, sink)
-        elif format == "csv":
-            self._write_csv(schema, batches, sink)
+            _core.write_json_lines(rows, sink)
         elif format == "parquet":
-            _core.write_parquet(pa.RecordBatchReader.from_batches(schema, batches), sink)
-        else:
-            with pa.ipc.new_stream(sink, schema) as writer:
-                for batch in batches:
+            _core.write_parquet(rows, sink)
+        elif format == "arrow":
+            with pa.ipc.new_stream(sink, rows.schema) as writer:
+                for batch in rows:
                     writer.write_batch(batch)
-
-    def _write_csv(self, schema: pa.Schema, batches: Iterable[pa.RecordBatch], sink: Any) -> None:
-        changed = _core.write_csv_header(schema, sink, self.verbatim)
-        for batch in batches:
-            changed |= _core.write_csv_lines(batch, sink, self.verbatim)
-        if changed:
+        elif _core.write_csv(rows, sink, self.verbatim):
             warn(
                 "text that starts with =, +, - or @ has a ' before it, so that no spreadsheet "
                 "takes it for a formula; give --verbatim for the exact text"
             )
 
-    def _write_table(self, schema: pa.Schema, batches: Iterable[pa.RecordBatch], sink: Any) -> None:
+    def _write_table(self, rows: pa.RecordBatchReader, sink: Any) -> None:
         shown = TABLE_ROWS if self.limit is None else self.limit
-        head = list(_first(batches, shown + 1))
+        head = list(_first(rows, shown + 1))
         parts = list(map(_core.cells, head))
         columns = {
             name: list(islice(chain.from_iterable(part[number] for part in parts), shown))
-            for number, name in enumerate(schema.names)
+            for number, name in enumerate(rows.schema.names)
         }
         if self.may_hide_columns and sink.isatty():
             columns = fitted(columns, shutil.get_terminal_size().columns)
         sink.write(f"{text_table(zip(*columns.values(), strict=True), list(columns))}\n".encode())
         sink.flush()
-        if hidden := len(schema) - len(columns):
+        if hidden := len(rows.schema) - len(columns):
             click.echo(f"{hidden} more column(s) do not fit; choose with --column.", err=True)
         if sum(map(len, head)) > shown:
             click.echo("More rows follow; see --limit, --format and --output.", err=True)

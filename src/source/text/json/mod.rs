@@ -4,7 +4,7 @@ pub mod records;
 mod shape;
 
 use self::records::{Member, Members, Text, cause, each, first};
-use self::shape::Shape;
+use self::shape::{Shape, first_special};
 use super::blocks::Block;
 use super::rows::Rows;
 use super::{Faults, Parsed, Parser};
@@ -158,7 +158,7 @@ impl Objects<'_> {
             .strip_prefix('"')
             .and_then(|rest| rest.strip_suffix('"'))
         {
-            Some(text) if !text.bytes().any(|byte| byte == b'\\') => {
+            Some(text) if first_special(text.as_bytes()).is_none() => {
                 (text, &self.parser.plan.notation)
             }
             Some(_) => {
@@ -196,7 +196,9 @@ impl Objects<'_> {
             value.starts_with('{') && TAG_OBJECTS.contains(&&*fold(&key.0))
         };
         for (key, value) in object.iter().filter(|(key, value)| !holds_tags(key, value)) {
-            self.member(key.0.trim(), value, 1)?;
+            let ends = [key.0.as_bytes().first(), key.0.as_bytes().last()];
+            let is_trimmed = ends.iter().flatten().all(|end| end.is_ascii_graphic());
+            self.member(if is_trimmed { &key.0 } else { key.0.trim() }, value, 1)?;
         }
         for (outer, value) in object.iter().filter(|(key, value)| holds_tags(key, value)) {
             if matches!(self.slot(&outer.0, value)?, Slot::Dropped) {
