@@ -52,21 +52,9 @@ def shifted(table, millis):
     return table.set_column(table.column_names.index("timestamp"), "timestamp", times)
 
 
-def in_a_map(table):
-    tags = [c for c in table.column_names if c not in ("metric_name", "timestamp", "value")]
-    entry, count = np.arange(table.num_rows * len(tags)), len(tags)
-    values = pa.concat_arrays([table[tag].combine_chunks() for tag in tags])
-    maps = pa.MapArray.from_arrays(
-        np.arange(table.num_rows + 1, dtype="i4") * count,
-        pa.array(tags).take(entry % count),
-        values.take(entry % count * table.num_rows + entry // count),
-    )
-    return table.drop_columns(tags).append_column("attributes", maps)
-
-
 def append(scratch, _kept):
     cases = {name: inputs.MAIN[name] for name in ("scrape", "dictionaries", "logs")}
-    cases["tags in a map"] = lambda: (in_a_map(inputs.metrics(2_000_000, 20_000)), ss.METRICS)
+    cases["tags in a map"] = inputs.UNUSUAL["map-tags"]
     for name, make in cases.items():
         table, schema = make()
         ours, plain = [], []

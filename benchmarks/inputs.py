@@ -69,6 +69,18 @@ def with_strings(table: pa.Table, change: Callable[[pa.ChunkedArray], pa.Chunked
     return pa.table(columns, names=table.column_names)
 
 
+def in_a_map(table: pa.Table) -> pa.Table:
+    tags = [c for c in table.column_names if c not in ("metric_name", "timestamp", "value")]
+    entry, count = np.arange(table.num_rows * len(tags)), len(tags)
+    values = pa.concat_arrays([table[tag].combine_chunks() for tag in tags])
+    maps = pa.MapArray.from_arrays(
+        np.arange(table.num_rows + 1, dtype="i4") * count,
+        pa.array(tags).take(entry % count),
+        values.take(entry % count * table.num_rows + entry // count),
+    )
+    return table.drop_columns(tags).append_column("attributes", maps)
+
+
 def spans(rows: int = 2_000_000, seed: int = 0) -> pa.Table:
     """Traces of about four spans, in order of time."""
     random = np.random.default_rng(seed)
@@ -164,6 +176,7 @@ MAIN: dict[str, Callable[[], Input]] = {
 UNUSUAL: dict[str, Callable[[], Input]] = {
     "tiny-chunks": lambda: (_chunked(metrics(500_000, 5000), 100), ss.METRICS),
     "sparse-tags": lambda: (sparse(), ss.METRICS),
+    "map-tags": lambda: (in_a_map(metrics(2_000_000, 20_000)), ss.METRICS),
     "integer-key": lambda: keyed("integer"),
     "float-key": lambda: keyed("float"),
     "uuid-key": lambda: keyed("uuid"),
