@@ -10,6 +10,7 @@ use foldhash::fast::RandomState;
 use hashbrown::HashTable;
 
 use crate::Result;
+use crate::series::cells::same_bytes;
 
 /// The code of a row that has no text.
 pub(super) const NULL: i32 = -1;
@@ -73,7 +74,9 @@ impl Dictionary {
     pub fn find(&self, text: &str) -> Option<i32> {
         let text = text.as_bytes();
         self.codes
-            .find(hash(&self.hasher, text), |&code| self.get(code) == text)
+            .find(hash(&self.hasher, text), |&code| {
+                same_bytes(self.get(code), text)
+            })
             .copied()
     }
 
@@ -81,7 +84,7 @@ impl Dictionary {
     /// answer is tried first.
     #[inline]
     pub fn code(&mut self, text: &str) -> i32 {
-        if self.last == NULL || self.get(self.last) != text.as_bytes() {
+        if self.last == NULL || !same_bytes(self.get(self.last), text.as_bytes()) {
             self.last = self.find(text).unwrap_or_else(|| self.insert(text));
         }
         self.last

@@ -9,6 +9,7 @@ pub(super) mod exposition;
 pub(super) mod json;
 pub(super) mod otlp;
 mod rows;
+mod search;
 
 use std::ops::Range;
 

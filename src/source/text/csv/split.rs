@@ -2,6 +2,8 @@
 
 use std::borrow::Cow;
 
+use crate::source::text::search::{equal, first_marked};
+
 /// A cell without its quotes.
 pub struct Cell<'a> {
     pub text: Cow<'a, str>,
@@ -32,25 +34,10 @@ pub enum Broken {
     TooWide,
 }
 
-/// The first `a` or `b` from `at` on, else the length. Cells are too short for `memchr`'s set-up
-/// to pay, so this tests eight bytes at a time in a register.
+/// The first `a` or `b` from `at` on, else the length.
 #[inline]
-fn find(bytes: &[u8], mut at: usize, a: u8, b: u8) -> usize {
-    const ONES: u64 = u64::from_le_bytes([1; 8]);
-    let zero_bytes = |word: u64| word.wrapping_sub(ONES) & !word & (ONES << 7);
-    while let Some(chunk) = bytes[at..].first_chunk() {
-        let word = u64::from_le_bytes(*chunk);
-        let hits =
-            zero_bytes(word ^ (ONES * u64::from(a))) | zero_bytes(word ^ (ONES * u64::from(b)));
-        if hits != 0 {
-            return at + hits.trailing_zeros() as usize / 8;
-        }
-        at += 8;
-    }
-    bytes[at..]
-        .iter()
-        .position(|&byte| byte == a || byte == b)
-        .map_or(bytes.len(), |found| at + found)
+fn find(bytes: &[u8], at: usize, a: u8, b: u8) -> usize {
+    at + first_marked(&bytes[at..], |word| equal(word, a) | equal(word, b))
 }
 
 /// Splits text at an ASCII delimiter.

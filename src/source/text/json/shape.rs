@@ -6,6 +6,7 @@ use std::borrow::Cow;
 use serde_json::value::RawValue;
 
 use super::records::{Member, Members, Text, first};
+use crate::source::text::search::{equal, first_marked, under};
 
 /// What a record has apart from its values.
 #[derive(Default)]
@@ -67,21 +68,6 @@ fn plain_string(text: &str) -> Option<&str> {
 /// Where the first quote, backslash or control character is.
 #[inline]
 pub fn first_special(bytes: &[u8]) -> Option<usize> {
-    const ONES: u64 = u64::MAX / 0xff;
-    // The top bit of each byte that is under `limit`. Only a true one can mark a later one falsely.
-    let under =
-        |word: u64, limit: u8| word.wrapping_sub(ONES * u64::from(limit)) & !word & ONES << 7;
-    let equal = |word: u64, byte: u8| under(word ^ (ONES * u64::from(byte)), 1);
-    let (words, rest) = bytes.as_chunks::<8>();
-    for (number, word) in words.iter().enumerate() {
-        let word = u64::from_le_bytes(*word);
-        let marks = equal(word, b'"') | equal(word, b'\\') | under(word, b' ');
-        if marks != 0 {
-            return Some(8 * number + marks.trailing_zeros() as usize / 8);
-        }
-    }
-    let found = rest
-        .iter()
-        .position(|&byte| byte == b'"' || byte == b'\\' || byte < b' ');
-    found.map(|at| 8 * words.len() + at)
+    let marks = |word| equal(word, b'"') | equal(word, b'\\') | under(word, b' ');
+    Some(first_marked(bytes, marks)).filter(|&at| at < bytes.len())
 }

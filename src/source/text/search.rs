@@ -1,0 +1,29 @@
+//! Finding the end of a cell. Cells are too short for `memchr`'s set-up to pay, so this tests eight
+//! bytes at a time in a register.
+
+const ONES: u64 = u64::from_le_bytes([1; 8]);
+
+/// Marks the first byte that is under the ASCII `limit` with its top bit, and perhaps later ones.
+#[inline(always)]
+pub fn under(word: u64, limit: u8) -> u64 {
+    word.wrapping_sub(ONES * u64::from(limit)) & !word & (ONES << 7)
+}
+
+/// The same for the first that equals `byte`.
+#[inline(always)]
+pub fn equal(word: u64, byte: u8) -> u64 {
+    under(word ^ (ONES * u64::from(byte)), 1)
+}
+
+/// The position of the first byte that `marks` finds, else the length.
+#[inline(always)]
+pub fn first_marked(bytes: &[u8], marks: impl Fn(u64) -> u64) -> usize {
+    let (words, rest) = bytes.as_chunks::<8>();
+    for (number, word) in words.iter().enumerate() {
+        if let found @ 1.. = marks(u64::from_le_bytes(*word)) {
+            return 8 * number + found.trailing_zeros() as usize / 8;
+        }
+    }
+    let is_marked = |&byte: &u8| marks(byte.into()) & 0x80 != 0;
+    8 * words.len() + rest.iter().position(is_marked).unwrap_or(rest.len())
+}
