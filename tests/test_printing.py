@@ -3,7 +3,8 @@
 import csv
 import io
 import json
-from datetime import date, datetime, timedelta
+import sys
+from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 
 import numpy as np
@@ -13,6 +14,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import sortsplit as ss
+from sortsplit.cli import main
 
 ROWS = 9000
 
@@ -36,6 +38,7 @@ def flat(tmp_path_factory):
             "utc": pick(ticks, pa.timestamp("ms", "UTC")),
             "zoned": pick(ticks, pa.timestamp("us", "Europe/Paris")),
             "day": pick([date(2024, 2, 29)]),
+            "clock": pick([time(0, 0, 1), time(1, 2, 3, 4000)], pa.time32("ms")),
             "span": pick([timedelta(days=1)]),
             "price": pick([Decimal("-1.50")]),
             "unset": pa.nulls(ROWS),
@@ -75,9 +78,37 @@ def test_nested_values_are_the_same_json_in_csv(cli, tmp_path):
     assert [[json.loads(cell or "null") for cell in record] for record in records] == expected
 
 
-def test_a_time_beyond_the_calendar_is_an_error(cli, tmp_path):
-    pq.write_table(pa.table({"at": pa.array([2**62], pa.timestamp("ms"))}), tmp_path / "t.parquet")
-    assert "beyond the calendar" in cli("read", tmp_path / "t.parquet").stderr
+def test_a_time_beyond_the_calendar_is_printed_as_its_ticks(cli, tmp_path):
+    times = pa.array([2**62, 253_402_300_799_000], pa.timestamp("ms", "UTC"))
+    pq.write_table(pa.table({"at": times}), tmp_path / "t.parquet")
+    lines = cli("read", tmp_path / "t.parquet").stdout.splitlines()
+    assert lines == ['"at"', str(2**62), "9999-12-31 23:59:59.000Z"]
+
+
+def test_columns_of_one_name_keep_their_own_values(cli, tmp_path):
+    pq.write_table(pa.table([[1], ["x"]], names=["a", "a"]), path := tmp_path / "t.parquet")
+    assert cli("read", path).stdout == '"a","a"\n1,"x"\n'
+    assert cli("read", path, "--format", "table").stdout.split() == ["a", "a", "1", "x"]
+
+
+def test_a_lone_null_is_still_a_row(cli, tmp_path):
+    pq.write_table(pa.table({"n": [None, 1]}), path := tmp_path / "t.parquet")
+    assert pyarrow.csv.read_csv(io.BytesIO(cli("read", path).stdout_bytes))["n"].to_pylist() == [
+        None,
+        1,
+    ]
+
+
+@pytest.mark.parametrize("format", ["csv", "jsonl", "table", "parquet", "arrow"])
+def test_an_output_that_takes_a_part_at_a_time_gets_everything(cli, flat, monkeypatch, format):
+    class Slow(io.BytesIO):
+        def write(self, data):
+            return super().write(data[:1000])
+
+    expected = cli("read", flat[1], "--format", format).stdout_bytes
+    monkeypatch.setattr(sys, "stdout", stdout := io.TextIOWrapper(Slow()))
+    main(["read", str(flat[1]), "--format", format], standalone_mode=False)
+    assert stdout.buffer.getvalue() == expected
 
 
 @pytest.mark.parametrize("limit", [0, ROWS])

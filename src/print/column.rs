@@ -1,28 +1,16 @@
 //! One column's values as text and as JSON.
 
-use std::fmt::Write;
 use std::ops::Range;
 
-use arrow::array::{Array, ArrayRef, AsArray, Int64Array};
+use arrow::array::{Array, ArrayRef, AsArray};
 use arrow::buffer::NullBuffer;
-use arrow::compute::cast;
-use arrow::datatypes::{DataType, Fields, Int64Type, TimeUnit};
+use arrow::datatypes::{DataType, Fields};
 use arrow::util::display::{ArrayFormatter, FormatOptions};
-use jiff::Timestamp;
-use jiff::fmt::temporal::DateTimePrinter;
-use jiff::tz::Offset;
 use serde_json::Value;
 
+use super::time::Times;
+use crate::Result;
 use crate::schema::types;
-use crate::{Error, Result};
-
-/// A timestamp with a zone, for each unit. Equal widths let readers infer one format.
-const ZONED: [&str; 4] = [
-    "%Y-%m-%d %H:%M:%S%z",
-    "%Y-%m-%d %H:%M:%S%.3f%z",
-    "%Y-%m-%d %H:%M:%S%.6f%z",
-    "%Y-%m-%d %H:%M:%S%.9f%z",
-];
 
 pub struct Printer<'a> {
     nulls: Option<NullBuffer>,
@@ -37,9 +25,7 @@ enum Kind<'a> {
     Bare(ArrayFormatter<'a>),
     /// Whatever else JSON has as a string, and CSV without quotes.
     Other(ArrayFormatter<'a>),
-    /// Times without a zone or in UTC, which jiff prints several times faster than Arrow.
-    Time(Times, ArrayFormatter<'a>),
-    Duration(Int64Array),
+    Time(Times<'a>),
     Keys(Vec<usize>, Box<Printer<'a>>),
     /// Each member's key as JSON, with its colon.
     Object(Vec<(String, Printer<'a>)>),
@@ -49,25 +35,10 @@ enum Kind<'a> {
 
 type Ranges<'a> = Box<dyn Fn(usize) -> Range<usize> + 'a>;
 
-struct Times {
-    ticks: Int64Array,
-    tick_nanos: i128,
-    is_utc: bool,
-    printer: DateTimePrinter,
-}
-
 impl<'a> Printer<'a> {
     pub fn new(array: &'a dyn Array, is_json: bool) -> Result<Self> {
         let inner = |array: &'a ArrayRef| Self::new(array, true).map(Box::new);
-        let integers = || {
-            Result::<_>::Ok(
-                cast(array, &DataType::Int64)?
-                    .as_primitive::<Int64Type>()
-                    .clone(),
-            )
-        };
-        let formatter = |options| ArrayFormatter::try_new(array, &options);
-        let plain = FormatOptions::new().with_display_error(false);
+        let formatter = || ArrayFormatter::try_new(array, &FormatOptions::new());
         macro_rules! texts {
             ($array:expr) => {{
                 let texts = $array;
@@ -79,6 +50,13 @@ impl<'a> Printer<'a> {
                 let offsets = $array.value_offsets();
                 let rows = |row: usize| offsets[row] as usize..offsets[row + 1] as usize;
                 Kind::Items(Box::new(rows), $keys, inner($array.values())?)
+            }};
+        }
+        macro_rules! viewed_items {
+            ($array:expr) => {{
+                let (starts, sizes) = ($array.value_offsets(), $array.value_sizes());
+                let rows = |row: usize| starts[row] as usize..(starts[row] + sizes[row]) as usize;
+                Kind::Items(Box::new(rows), None, inner($array.values())?)
             }};
         }
         let kind = match array.data_type() {
@@ -105,39 +83,16 @@ impl<'a> Printer<'a> {
                     inner(array.as_fixed_size_list().values())?,
                 )
             }
-            DataType::Timestamp(unit, zone) => {
-                let thousands = match unit {
-                    TimeUnit::Second => 0,
-                    TimeUnit::Millisecond => 1,
-                    TimeUnit::Microsecond => 2,
-                    TimeUnit::Nanosecond => 3,
-                };
-                let (options, printer) = match is_json {
-                    true => (plain, DateTimePrinter::new()),
-                    false => (
-                        plain.with_timestamp_tz_format(Some(ZONED[usize::from(thousands)])),
-                        DateTimePrinter::new().separator(b' '),
-                    ),
-                };
-                let times = Times {
-                    ticks: integers()?,
-                    tick_nanos: 1000_i128.pow(u32::from(3 - thousands)),
-                    is_utc: zone.is_some(),
-                    printer: printer.precision(Some(3 * thousands)),
-                };
-                match zone.as_deref() {
-                    None | Some("UTC") => Kind::Time(times, formatter(options)?),
-                    _ => Kind::Other(formatter(options)?),
-                }
+            DataType::ListView(_) => viewed_items!(array.as_list_view::<i32>()),
+            DataType::LargeListView(_) => viewed_items!(array.as_list_view::<i64>()),
+            other if other.is_temporal() && !matches!(other, DataType::Interval(_)) => {
+                Kind::Time(Times::new(array, is_json)?)
             }
-            DataType::Duration(_) if !is_json => Kind::Duration(integers()?),
-            DataType::FixedSizeBinary(_) => Kind::Hex(formatter(plain)?),
-            other if types::is_binary(other) || other.is_nested() => Kind::Hex(formatter(plain)?),
-            other if other.is_floating() => Kind::Float(formatter(plain)?),
-            other if other.is_integer() || *other == DataType::Boolean => {
-                Kind::Bare(formatter(plain)?)
-            }
-            _ => Kind::Other(formatter(plain)?),
+            DataType::FixedSizeBinary(_) => Kind::Hex(formatter()?),
+            other if types::is_binary(other) => Kind::Hex(formatter()?),
+            other if other.is_floating() => Kind::Float(formatter()?),
+            other if other.is_integer() || *other == DataType::Boolean => Kind::Bare(formatter()?),
+            _ => Kind::Other(formatter()?),
         };
         let nulls = array.logical_nulls();
         Ok(Self { nulls, kind })
@@ -235,35 +190,13 @@ impl<'a> Printer<'a> {
 
     fn scalar(&self, row: usize, out: &mut String) -> Result<()> {
         match &self.kind {
-            Kind::Time(times, _) if times.print(row, out).is_some() => {}
-            Kind::Duration(ticks) => drop(write!(out, "{}", ticks.value(row))),
-            Kind::Hex(any)
-            | Kind::Float(any)
-            | Kind::Bare(any)
-            | Kind::Other(any)
-            | Kind::Time(_, any) => {
-                write!(out, "{}", any.value(row))
-                    .map_err(|_| Error::Data("a date or time lies beyond the calendar, and has no text; leave its column \
-                         out, or use --format parquet".into()))?;
+            Kind::Time(times) => times.print(row, out),
+            Kind::Hex(any) | Kind::Float(any) | Kind::Bare(any) | Kind::Other(any) => {
+                any.value(row).write(out)?
             }
             _ => {}
         }
         Ok(())
-    }
-}
-
-impl Times {
-    /// None beyond the year 9999.
-    fn print(&self, row: usize, out: &mut String) -> Option<()> {
-        let nanos = i128::from(self.ticks.value(row)) * self.tick_nanos;
-        let time = Timestamp::from_nanosecond(nanos).ok()?;
-        match self.is_utc {
-            true => self.printer.print_timestamp(&time, out).ok(),
-            false => self
-                .printer
-                .print_datetime(&Offset::UTC.to_datetime(time), out)
-                .ok(),
-        }
     }
 }
 

@@ -1,6 +1,7 @@
 //! Rows as JSON Lines, as CSV and as cells of a table, for the command line.
 
 mod column;
+mod time;
 
 use std::io::Write;
 
@@ -125,6 +126,8 @@ impl Lines {
             for printer in &printers {
                 match printer.text(row, &mut scratch)? {
                     Some(text) if printer.is_text() => lines.push_quoted(text, verbatim),
+                    // Readers skip an empty line.
+                    None if printers.len() == 1 => lines.push_quoted("", verbatim),
                     text => lines.text.push_str(text.unwrap_or_default()),
                 }
                 lines.text.push(',');

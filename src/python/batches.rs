@@ -71,10 +71,13 @@ fn next_batch(stream: &Py<PyAny>, declared: &SchemaRef) -> Result<Option<RecordB
         outcome => {
             let batch = outcome?.extract::<PyRecordBatch>(py)?.into_inner();
             // By name: a producer may well list its columns in another order.
-            let columns = declared
-                .fields()
-                .iter()
-                .map(|field| batch.column_by_name(field.name()).cloned());
+            let columns = declared.fields().iter().enumerate().map(|(at, field)| {
+                match batch.schema_ref().fields().get(at) {
+                    // Names may repeat.
+                    Some(own) if own.name() == field.name() => Some(batch.column(at).clone()),
+                    _ => batch.column_by_name(field.name()).cloned(),
+                }
+            });
             let columns = columns
                 .collect::<Option<Vec<_>>>()
                 .filter(|columns| columns.len() == batch.num_columns());

@@ -5,12 +5,14 @@ use std::sync::Arc;
 use arrow::array::RecordBatch;
 use arrow::datatypes::{DataType, FieldRef, Schema};
 use pyo3::prelude::*;
+use rayon::iter::Either;
 use rayon::prelude::*;
 
 use super::batches::to_reader;
 use super::call::Call;
 use super::convert::Json;
 use crate::Result;
+use crate::job::threads;
 use crate::schema::types::is_string;
 use crate::source::{self, ReadOptions, Reading};
 
@@ -26,9 +28,7 @@ fn read_source(
 ) -> PyResult<Bound<'_, PyAny>> {
     let call = Call::new();
     let reader = call.run(py, |job| source::read(&sources, &options.0, job))?;
-    if dictionaries {
-        return to_reader(py, call, reader.schema(), reader);
-    }
+
     let plain = |field: &FieldRef| match field.data_type() {
         text if is_string(text) => Arc::new(field.as_ref().clone().with_data_type(DataType::Utf8)),
         _ => Arc::clone(field),
@@ -41,27 +41,41 @@ fn read_source(
             .map(plain)
             .collect::<Vec<_>>(),
     ));
+    if dictionaries || schema == reader.schema() {
+        return to_reader(py, call, reader.schema(), reader);
+    }
     let (target, job) = (Arc::clone(&schema), call.job.clone());
-    let expand = move |batch: RecordBatch| {
-        if *batch.schema_ref() == target {
-            return Ok(vec![batch]);
-        }
-        let rows = batch.num_rows();
-        let slices = (0..rows)
-            .into_par_iter()
-            .step_by(PLAIN_ROWS)
-            .map(|start| batch.slice(start, PLAIN_ROWS.min(rows - start)));
+    let expand = move |batch: Result<RecordBatch>| {
+        let conform = |slice: RecordBatch| source::conform(&slice, &target);
         job.parallel(|| {
-            slices
-                .map(|slice| source::conform(&slice, &target))
+            slices(batch?, PLAIN_ROWS)
+                .collect::<Vec<_>>()
+                .into_par_iter()
+                .map(conform)
                 .collect::<Result<Vec<_>>>()
         })
     };
-    let batches = reader.flat_map(move |batch| match batch.and_then(&expand) {
-        Ok(slices) => slices.into_iter().map(Ok).collect(),
-        Err(error) => vec![Err(error)],
-    });
+    let batches = each_of(reader, |batch| slices(batch, PLAIN_ROWS * 2 * threads()));
+    let batches = each_of(batches.map(expand), Vec::into_iter);
     to_reader(py, call, schema, batches)
+}
+
+fn slices(batch: RecordBatch, most_rows: usize) -> impl Iterator<Item = RecordBatch> {
+    let rows = batch.num_rows();
+    (0..rows)
+        .step_by(most_rows)
+        .map(move |start| batch.slice(start, most_rows.min(rows - start)))
+}
+
+/// The batches of each item in turn, or its error.
+fn each_of<T, I: Iterator<Item = RecordBatch>>(
+    items: impl Iterator<Item = Result<T>>,
+    batches: impl Fn(T) -> I,
+) -> impl Iterator<Item = Result<RecordBatch>> {
+    items.flat_map(move |item| match item {
+        Ok(item) => Either::Left(batches(item).map(Ok)),
+        Err(error) => Either::Right(std::iter::once(Err(error))),
+    })
 }
 
 #[pyfunction]

@@ -61,7 +61,7 @@ impl Merge<'_> {
         } else {
             total.div_ceil(total.div_ceil(most).max(1))
         };
-        let mut pieces = Pieces::open(inputs, self.spec, batch_rows, job)?;
+        let mut pieces = Pieces::open(inputs, self, batch_rows, job)?;
 
         let mut piece = job.parallel(|| pieces.next(piece_rows))?;
         let (mut writer, mut split_id, mut sink) = (None, Some(split_id), Some(&mut sink));
@@ -199,10 +199,12 @@ struct Pieces {
     schema: SchemaRef,
     keys: Vec<(usize, bool)>,
     batch_rows: usize,
+    may_cut_ties: bool,
 }
 
 impl Pieces {
-    fn open(files: &[ParquetFile], spec: &SortSpec, batch_rows: usize, job: &Job) -> Result<Self> {
+    fn open(files: &[ParquetFile], merge: &Merge, batch_rows: usize, job: &Job) -> Result<Self> {
+        let spec = merge.spec;
         let scans = files.iter().map(|file| {
             let is_derived = |name: &String| {
                 name == names::SORTED_SERIES
@@ -248,6 +250,7 @@ impl Pieces {
             keys: keys.collect(),
             schema,
             batch_rows,
+            may_cut_ties: merge.duplicates == Duplicates::Keep,
         })
     }
 
@@ -267,9 +270,9 @@ impl Pieces {
                 .enumerate()
                 .filter_map(|(number, input)| Some((input.frontier()?, number)))
                 .min();
-            // Equal keys stay in one piece, where duplicates can be seen, unless they would fill
-            // it.
-            let cuts_ties = wanted >= rows;
+            // Equal keys stay in one piece, where duplicates can be seen. Unless those matter, they
+            // may not fill it.
+            let cuts_ties = self.may_cut_ties && wanted >= rows;
             let before = count;
             for (number, (input, taken)) in self.inputs.iter_mut().zip(&mut taken).enumerate() {
                 count += input.take(

@@ -124,10 +124,13 @@ impl SplitMetadata {
 
 /// Reads a split's metadata, from its footer alone.
 pub fn read_metadata(location: &Location, job: &Job) -> Result<SplitMetadata> {
-    ParquetFile::open(location, job)?.split().cloned().ok_or_else(|| {
-        Error::Data(format!(
-            "{location} is Parquet, but not a split: another program wrote or rewrote it; sort it \
-             with write_split() or `sortsplit write`"
-))
-    })
+    ParquetFile::open(location, job)?
+        .split()
+        .cloned()
+        .ok_or_else(|| {
+            Error::Data(format!(
+                "{location} is Parquet, but not a split: it has no sort schema, or another program \
+             rewrote it; sort it with write_split() or `sortsplit write`"
+            ))
+        })
 }

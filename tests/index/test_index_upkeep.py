@@ -153,3 +153,14 @@ def test_a_mangled_url_is_not_taken_for_a_path(tmp_path):
     with pytest.raises(ss.ArgumentError, match="neither a postgresql") as caught:
         ss.Index.create(tmp_path, ss.METRICS, metastore=Path("postgresql://me:hunter2@127.0.0.1/x"))
     assert "hunter2" not in str(caught.value)
+
+
+def test_repeats_are_dropped_however_many_rows_tie_in_the_order(tmp_path):
+    index = ss.Index.create(
+        tmp_path, "host/V2", duplicates="drop", options=ss.WriteOptions(row_group_rows=1000)
+    )
+    times = pa.array(range(5000), pa.timestamp("ms"))
+    for rows in (5000, 4999):
+        index.append(pa.table({"host": ["a"] * rows, "timestamp": times[:rows]}))
+    index.compact(full=True)
+    assert index.scan().read_all()["timestamp"].to_pylist() == times.to_pylist()

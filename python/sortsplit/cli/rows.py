@@ -1,5 +1,6 @@
 """Printing or saving the rows of a query."""
 
+import io
 import os
 import shutil
 import sys
@@ -25,6 +26,26 @@ _WRAPPED_WIDTH = 40
 """A longer text, such as a log's message, wraps rather than crowd out the other columns."""
 
 
+class _Stdout(io.RawIOBase):
+    """Writes all that it is given, and at once. Unbuffered, Python's own may write only a part;
+    buffered, it tries again at exit."""
+
+    def __init__(self) -> None:
+        self._raw = getattr(sys.stdout.buffer, "raw", sys.stdout.buffer)
+
+    def writable(self) -> bool:
+        return True
+
+    def isatty(self) -> bool:
+        return self._raw.isatty()
+
+    def write(self, data: Any) -> int:
+        left = whole = memoryview(data)
+        while left:
+            left = left[self._raw.write(left) or 0 :]
+        return len(whole)
+
+
 @dataclass(frozen=True, kw_only=True)
 class Output:
     """Where rows go, and in what form."""
@@ -41,9 +62,9 @@ class Output:
     def emit(self, rows: pa.RecordBatchReader) -> None:
         """Print the rows, or save them. A saved file appears whole or not at all."""
         if self.path is None:
-            sink = sys.stdout.buffer
+            sys.stdout.flush()
+            sink = _Stdout()
             self._write(rows, sink, self.format or ("table" if sink.isatty() else "csv"))
-            sink.flush()
             return
         path = Path(self.path)
         format = self.format or path.suffix[1:].lower()
@@ -70,9 +91,11 @@ class Output:
         elif format == "parquet":
             _core.write_parquet(rows, sink)
         elif format == "arrow":
-            with pa.ipc.new_stream(sink, rows.schema) as writer:
-                for batch in rows:
-                    writer.write_batch(batch)
+            # Only a whole stream gets its end marker.
+            writer = pa.ipc.new_stream(sink, rows.schema)
+            for batch in rows:
+                writer.write_batch(batch)
+            writer.close()
         elif _core.write_csv(rows, sink, self.verbatim):
             warn(
                 "text that starts with =, +, - or @ has a ' before it, so that no spreadsheet "
@@ -83,10 +106,11 @@ class Output:
         shown = TABLE_ROWS if self.limit is None else self.limit
         head = list(_first(rows, shown + 1))
         parts = list(map(_core.cells, head))
-        columns = {
-            name: list(islice(chain.from_iterable(part[number] for part in parts), shown))
-            for number, name in enumerate(rows.schema.names)
-        }
+        columns: dict[str, list[str | None]] = {}
+        for number, name in enumerate(rows.schema.names):
+            while name in columns:
+                name += " "
+            columns[name] = list(islice(chain.from_iterable(part[number] for part in parts), shown))
         if self.may_hide_columns and sink.isatty():
             columns = fitted(columns, shutil.get_terminal_size().columns)
         sink.write(f"{text_table(zip(*columns.values(), strict=True), list(columns))}\n".encode())
