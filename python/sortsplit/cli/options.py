@@ -16,7 +16,8 @@ from sortsplit.errors import SchemaError
 Command: TypeAlias = Callable[..., Any]
 
 
-class _Schema(click.ParamType[SortSchema]):
+# Click 8.2 takes no type argument here.
+class _Schema(click.ParamType):  # type: ignore[type-arg]
     name = "schema"
 
     def convert(self, value: Any, param: Any, ctx: Any) -> SortSchema:
