@@ -378,7 +378,7 @@ impl Cells {
                 }
                 (Layout::Map(left, x), Layout::Map(right, y)) => {
                     same_lengths(&left[a..=a + count], &right[b..=b + count], |i, j, len| {
-                        (0..2).all(|child| x[child].matching(i, &y[child], j, len) == len)
+                        (0..2).all(|child| x[child].same_stretch(i, &y[child], j, len))
                     })
                 }
                 (Layout::Views(left), Layout::Views(right)) => (left.views()[a..a + count]

@@ -166,7 +166,13 @@ fn next_in_stream(stream: &mut impl Read) -> Result<Option<(Block, Bytes)>> {
 
 fn header(message: &[u8]) -> Result<Message<'_>> {
     let header = message.strip_prefix(&CONTINUATION).unwrap_or(message);
-    ipc::root_as_message(header.get(4..).unwrap_or_default()).map_err(|_| damaged("a message"))
+    ipc::root_as_message(header.get(4..).unwrap_or_default()).map_err(|_| {
+        // Polars 1.20 misaligns the header of a batch with strings.
+        Error::Data(
+            "a message is not valid Arrow IPC; if pyarrow opens the file, write it again with that"
+                .into(),
+        )
+    })
 }
 
 /// The size of a body once it is unpacked. Each compressed buffer begins with its own.

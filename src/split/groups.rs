@@ -73,9 +73,15 @@ impl Plan {
             let column = self.columns[number]
                 .1
                 .map(|position| &rows.columns()[position]);
-            let column = column.filter(|column| column.per_series.is_none());
-            let chunk = column.and_then(|column| column.chunks.first());
-            Reverse(chunk.map_or(0, |chunk| chunk.get_buffer_memory_size()))
+            Reverse(column.map_or(0, |column| {
+                let chunk = column.chunks.first().filter(|chunk| !chunk.is_empty());
+                let row_bytes =
+                    chunk.map_or(0, |chunk| chunk.get_buffer_memory_size() / chunk.len());
+                // Of a column that is constant in a series, only the distinct values are written.
+                row_bytes
+                    * (column.per_series.as_ref())
+                        .map_or(rows.input_rows(), |coded| coded.rows.len())
+            }))
         });
         numbers
     }

@@ -173,3 +173,22 @@ def test_no_value_is_lost_on_the_way_in():
         ss.sort(pl.DataFrame([pl.Series("k", [object()], pl.Object)]), "k/V2")
     with pytest.raises(ss.DataError, match='both named "k"'):
         ss.sort(pd.DataFrame({"k": [1]}, pd.Index([2], name="k")), "k/V2")
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_repeating_runs_under_a_new_dictionary_in_each_chunk(seed):
+    rng = np.random.default_rng(seed)
+    hosts = np.tile(np.repeat(rng.permutation(40), 25), 12)
+    hosts[rng.integers(len(hosts), size=6)] = 41
+    names = pa.array([None, *(f"h{n}" for n in range(41))]).take(hosts)
+    plain = pa.table(
+        {"host": names, "pod": np.arange(len(hosts)) % 1000 // 5, "value": hosts * 1.0}
+    )
+    chunks = [
+        names[start : start + 1700].dictionary_encode() for start in range(0, len(names), 1700)
+    ]
+    coded = plain.set_column(0, "host", pa.chunked_array(chunks))
+    assert ss.timeseries_id(coded) == ss.timeseries_id(plain)
+    assert list(ss.sort_indices(coded, "host|pod/V2")) == list(
+        ss.sort_indices(plain, "host|pod/V2")
+    )
