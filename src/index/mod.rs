@@ -15,6 +15,7 @@ mod commit;
 mod compact;
 mod conform;
 mod digest;
+mod export;
 mod keys;
 mod labels;
 mod lease;
