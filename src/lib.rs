@@ -6,6 +6,7 @@
 
 pub mod delivery;
 mod error;
+pub mod fault;
 pub mod index;
 pub mod job;
 pub mod print;
@@ -19,6 +20,7 @@ pub mod split;
 pub mod storage;
 pub mod study;
 mod table;
+pub mod time;
 
 pub use error::{Error, Result};
 pub use job::Job;

@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::schema::time::TimeUnit;
 use crate::storage::StorageOptions;
+pub use crate::time::DateOrder;
 
 /// An input format.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -49,18 +50,6 @@ pub enum ColumnType {
     Bool,
     /// Instants.
     Timestamp,
-}
-
-/// The order of the parts of a date that is written in numbers alone.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum DateOrder {
-    /// Day, month, year.
-    Dmy,
-    /// Month, day, year.
-    Mdy,
-    /// Year, month, day.
-    Ymd,
 }
 
 /// What a bad record does.

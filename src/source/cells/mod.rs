@@ -1,7 +1,6 @@
 //! Text as people write it, turned into numbers, booleans and instants.
 
 mod number;
-mod time;
 
 use std::sync::Arc;
 
@@ -12,58 +11,12 @@ use arrow::array::{
 use arrow::buffer::{Buffer, NullBuffer, ScalarBuffer};
 
 pub(super) use number::{Numbers, exact_float};
-pub(super) use time::{Times, epoch_nanos};
+
+pub(super) use crate::fault::{Fault, shown};
+pub(super) use crate::time::{Times, epoch_nanos};
 
 /// How spreadsheets and data frames write a missing number or time.
 const MISSING: [&str; 8] = ["na", "n/a", "#n/a", "<na>", "null", "none", "nat", "\\n"];
-const SHOWN_CHARS: usize = 60;
-
-/// Why a record cannot be read.
-#[derive(Debug)]
-pub(super) struct Fault {
-    pub cause: String,
-    /// False where the file as a whole is in doubt, so that skipping records would mislead.
-    pub skippable: bool,
-}
-
-impl Fault {
-    pub fn fatal(cause: String) -> Self {
-        Self {
-            cause,
-            skippable: false,
-        }
-    }
-
-    pub fn in_column(self, name: &str) -> Self {
-        Self {
-            cause: format!("column {}: {}", shown(name), self.cause),
-            ..self
-        }
-    }
-}
-
-impl From<String> for Fault {
-    fn from(cause: String) -> Self {
-        Self {
-            cause,
-            skippable: true,
-        }
-    }
-}
-
-impl From<&str> for Fault {
-    fn from(cause: &str) -> Self {
-        cause.to_owned().into()
-    }
-}
-
-/// The start of a text, quoted for a message.
-pub(super) fn shown(text: &str) -> String {
-    match text.char_indices().nth(SHOWN_CHARS) {
-        Some((end, _)) => format!("{:?}...", &text[..end]),
-        None => format!("{text:?}"),
-    }
-}
 
 /// What a column that is not text holds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

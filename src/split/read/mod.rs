@@ -25,7 +25,6 @@ mod scan;
 mod selector;
 mod statistics;
 mod stats;
-mod time;
 mod verdict;
 
 pub use file::ParquetFile;
@@ -35,4 +34,5 @@ pub use query::{Query, Skip};
 pub use scan::Scan;
 pub use selector::Selector;
 pub use stats::ReadStats;
-pub use time::Time;
+
+pub use crate::time::Time;

@@ -9,11 +9,11 @@ use serde_json::Value;
 use super::labels::{self, Kind};
 use super::matcher::Matcher;
 use super::selector::Selector;
-use super::time::Time;
+
 use super::verdict::{Bounds, Summary, Verdict};
 use crate::schema::names;
-use crate::schema::time::TimeUnit;
 use crate::split::{ColumnSummary, SplitMetadata};
+use crate::time::{Time, TimeUnit};
 use crate::{Job, Result};
 
 /// Which rows to read. The default reads all.

@@ -1,12 +1,25 @@
-//! Instants from epoch numbers and from the usual spellings of a date.
+//! The one parser of times: epoch numbers, and the usual spellings of a date.
 
 use jiff::civil::{Date, DateTime, Time};
 use jiff::fmt::temporal::Pieces;
-use jiff::tz::{Offset, TimeZone};
+use jiff::tz::{AmbiguousOffset, Offset, TimeZone};
+use serde::{Deserialize, Serialize};
 
-use super::{Fault, shown};
-use crate::schema::time::TimeUnit;
-use crate::source::DateOrder;
+use super::epoch::{compact_date, epoch_nanos, likely_nanos};
+use super::unit::TimeUnit;
+use crate::fault::{Fault, shown};
+
+/// The order of the parts of a date that is written in numbers alone.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum DateOrder {
+    /// Day, month, year.
+    Dmy,
+    /// Month, day, year.
+    Mdy,
+    /// Year, month, day.
+    Ymd,
+}
 
 const MONTHS: [&str; 12] = [
     "january",
@@ -31,52 +44,6 @@ const WEEKDAYS: [&str; 7] = [
     "saturday",
     "sunday",
 ];
-/// More digits than an instant has in nanoseconds, and fewer than an i128 holds.
-const MAX_DIGITS: i64 = 36;
-
-/// A decimal number of `unit`s as nanoseconds, exactly; digits past the nanosecond are cut.
-/// None if it is no number. A huge number saturates.
-#[inline]
-pub fn epoch_nanos(text: &str, unit: TimeUnit) -> Option<i128> {
-    // Up to 19 digits fit 64 bits, which settles nearly every time in one pass.
-    let (mut number, mut point) = (0_u64, None);
-    for (at, byte) in text.bytes().enumerate() {
-        match byte {
-            b'0'..=b'9' if at < 19 => number = number * 10 + u64::from(byte - b'0'),
-            b'.' if point.is_none() && at > 0 => point = Some(at),
-            b'-' | b'/' | b':' if at > 0 => return None,
-            _ => return decimal_nanos(text, unit),
-        }
-    }
-    let decimals = point.map_or(0, |at| text.len() - at - 1) as u32;
-    match (9 - 3 * unit as u32).checked_sub(decimals) {
-        Some(shift) if !text.is_empty() => Some(i128::from(number) * i128::from(10_u32.pow(shift))),
-        _ => decimal_nanos(text, unit),
-    }
-}
-
-fn decimal_nanos(text: &str, unit: TimeUnit) -> Option<i128> {
-    let unsigned = text.strip_prefix(['+', '-']).unwrap_or(text);
-    let (mantissa, exponent) = unsigned.split_once(['e', 'E']).unwrap_or((unsigned, "0"));
-    let (whole, fraction) = mantissa.split_once(['.', ',']).unwrap_or((mantissa, ""));
-    let digits = || whole.bytes().chain(fraction.bytes());
-    if digits().next().is_none() || !digits().all(|digit| digit.is_ascii_digit()) {
-        return None;
-    }
-    let zeros = digits().take_while(|&digit| digit == b'0').count();
-    if zeros == whole.len() + fraction.len() {
-        return exponent.parse::<i32>().ok().map(|_| 0);
-    }
-    let shift = i64::from(exponent.parse::<i32>().ok()?) + i64::from(unit.to_nanos(1).ilog10());
-    let kept = (whole.len() as i64 - zeros as i64 + shift).clamp(0, MAX_DIGITS) as usize;
-    let padded = digits()
-        .skip(zeros)
-        .chain(std::iter::repeat(b'0'))
-        .take(kept);
-    let nanos = padded.fold(0, |sum, digit| sum * 10 + i128::from(digit - b'0'));
-    Some(if text.starts_with('-') { -nanos } else { nanos })
-}
-
 /// The position of the name that `word` abbreviates.
 fn named(names: &[&str], word: &str) -> Option<usize> {
     let abbreviates = |name: &&str| {
@@ -226,11 +193,14 @@ impl<'a> Parts<'a> {
     }
 }
 
-/// How a file writes times.
-#[derive(Clone)]
+/// How a file or a user writes times.
+#[derive(Clone, Default)]
 pub struct Times {
+    /// The unit of epoch numbers; by default their size tells.
     pub unit: Option<TimeUnit>,
+    /// The order of a date in numbers alone, where the date itself does not prove it.
     pub order: Option<DateOrder>,
+    /// The zone of times that name none; UTC by default.
     pub zone: Option<TimeZone>,
 }
 
@@ -258,7 +228,7 @@ impl Times {
     pub fn nanos(&self, text: &str) -> Result<i64, Fault> {
         let nanos = match epoch_nanos(text, self.unit.unwrap_or(TimeUnit::Nanosecond)) {
             Some(nanos) if self.unit.is_some() => nanos,
-            Some(ticks) => self.unitless(text, ticks)?,
+            Some(_) => self.unitless(text)?,
             None => self.written(text)?,
         };
         nanos.try_into().map_err(|_| {
@@ -270,31 +240,22 @@ impl Times {
         })
     }
 
-    fn unitless(&self, text: &str, ticks: i128) -> Result<i128, Fault> {
-        let unit = i64::try_from(ticks)
-            .ok()
-            .and_then(|ticks| TimeUnit::guess(ticks, ticks));
-        if let Some(nanos) = unit.and_then(|unit| epoch_nanos(text, unit)) {
+    /// A number is an epoch time if its size allows, and else a date without separators.
+    pub(super) fn unitless(&self, text: &str) -> Result<i128, Fault> {
+        if let Some(nanos) = likely_nanos(text) {
             return Ok(nanos);
         }
-        let is_compact = matches!(text.len(), 8 | 14)
-            && text.is_ascii()
-            && (text.starts_with("19") || text.starts_with("20"));
-        let compact = is_compact.then(|| format!("{}T{:0<6}", &text[..8], &text[8..]));
-        compact
-            .and_then(|text| self.written(&text).ok())
-            .ok_or_else(|| {
-                format!(
-                    "{} is no time from 2001 to 2200 in any unit; give time_unit= (--time-unit) \
-                     as s, ms, us or ns, name another time_column=, or save spreadsheet dates as \
-                     text",
-                    shown(text)
-                )
-                .into()
-            })
+        let local = compact_date(text).ok_or_else(|| {
+            format!(
+                "{} is no time from 2001 to 2200 in any unit; give time_unit= (--time-unit) as s, \
+                 ms, us or ns, name another time_column=, or save spreadsheet dates as text",
+                shown(text)
+            )
+        })?;
+        self.instant(local, None, text)
     }
 
-    fn written(&self, text: &str) -> Result<i128, Fault> {
+    pub(super) fn written(&self, text: &str) -> Result<i128, Fault> {
         let (local, offset) = match Pieces::parse(text) {
             Ok(iso) if iso.time_zone_annotation().is_none() || iso.offset().is_some() => (
                 iso.date().to_datetime(iso.time().unwrap_or_default()),
@@ -302,24 +263,26 @@ impl Times {
             ),
             _ => self.spelled(text)?,
         };
-        let instant = match (offset, &self.zone) {
-            (None, Some(zone)) => {
-                zone.to_ambiguous_timestamp(local)
-                    .unambiguous()
-                    .map_err(|_| {
-                        format!(
-                            "a change of clocks in the time_zone skips or repeats {}; add its \
-                             offset, such as +01:00",
-                            shown(text)
-                        )
-                    })?
-            }
-            _ => offset
-                .unwrap_or(Offset::UTC)
-                .to_timestamp(local)
-                .map_err(|error| error.to_string())?,
+        self.instant(local, offset, text)
+    }
+
+    fn instant(&self, local: DateTime, offset: Option<Offset>, text: &str) -> Result<i128, Fault> {
+        let offset = match (offset, &self.zone) {
+            (None, Some(zone)) => match zone.to_ambiguous_timestamp(local).offset() {
+                AmbiguousOffset::Unambiguous { offset } => offset,
+                _ => {
+                    return Err(format!(
+                        "a change of clocks in the time_zone skips or repeats {}; add its offset, \
+                         such as +01:00",
+                        shown(text)
+                    )
+                    .into());
+                }
+            },
+            _ => offset.unwrap_or(Offset::UTC),
         };
-        Ok(instant.as_nanosecond())
+        let since = local.duration_since(DateTime::constant(1970, 1, 1, 0, 0, 0, 0));
+        Ok(since.as_nanos() - TimeUnit::Second.to_nanos(offset.seconds().into()))
     }
 
     fn spelled(&self, text: &str) -> Result<(DateTime, Option<Offset>), Fault> {
