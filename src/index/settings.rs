@@ -6,7 +6,7 @@ use super::{Columns, window};
 use crate::schema::time::TimeUnit;
 use crate::schema::{SortSchema, SortSpec};
 use crate::sort::Duplicates;
-use crate::split::{self, Layout, WriteOptions};
+use crate::split::{self, WriteOptions};
 use crate::{Error, Result, Table};
 
 /// How an index stores what it is given.
@@ -64,7 +64,7 @@ impl Settings {
                 "window= and the window of options= differ; give only one".into(),
             ));
         }
-        if self.options.layout == Layout::Quickwit {
+        if self.options.layout.default_window_secs().is_some() {
             self.options.window_secs = self.window_secs;
         }
         self.options.validate()?;

@@ -16,7 +16,8 @@ use parquet::file::metadata::{
 use parquet::schema::types::SchemaDescriptor;
 use serde_json::{Map, Value};
 
-use super::{ColumnSummary, FORMAT_VERSION, SplitMetadata, outline, quickwit};
+use super::layout::LAYOUTS;
+use super::{ColumnSummary, FORMAT_VERSION, SplitMetadata, outline};
 use crate::schema::types;
 use crate::{Error, Result};
 
@@ -36,7 +37,7 @@ const VECTOR_KEYS: [(&str, &str); 3] = [
 pub(super) fn is_split_key(key: &str) -> bool {
     [OWN_KEY, SCHEMA_KEY, ARROW_SCHEMA_META_KEY].contains(&key)
         || VECTOR_KEYS.iter().any(|pair| pair.0 == key)
-        || key.starts_with("qh.")
+        || LAYOUTS.iter().any(|layout| layout.owns_key(key))
 }
 
 /// The keys for `split`.
@@ -120,7 +121,8 @@ pub fn read_parquet(
     }
 }
 
-pub(super) fn key<'a>(parquet: &'a ParquetMetaData, name: &str) -> Option<&'a str> {
+/// The value of a footer key.
+pub fn key<'a>(parquet: &'a ParquetMetaData, name: &str) -> Option<&'a str> {
     parquet
         .file_metadata()
         .key_value_metadata()?
@@ -130,7 +132,7 @@ pub(super) fn key<'a>(parquet: &'a ParquetMetaData, name: &str) -> Option<&'a st
         .as_deref()
 }
 
-/// The metadata of a split of ours or of Quickwit's; none for any other file.
+/// The metadata of a split that we or a layout's own system wrote; none for any other file.
 ///
 /// pyarrow copies footer keys when it rewrites a table, whatever became of the rows. So keys count
 /// only in a file of the writer that made them.
@@ -141,12 +143,12 @@ pub fn split_metadata(
     size_bytes: u64,
 ) -> Result<Option<SplitMetadata>> {
     let writer = parquet.file_metadata().created_by().unwrap_or_default();
-    let expected = if key(parquet, OWN_KEY).is_some() {
-        "sortsplit "
-    } else {
-        "parquet-rs "
+    let is_original = match key(parquet, OWN_KEY) {
+        Some(_) => writer.starts_with("sortsplit "),
+        None => (LAYOUTS.iter().filter_map(|layout| layout.native_writer()))
+            .any(|native| writer.starts_with(native)),
     };
-    if writer.starts_with(expected) {
+    if is_original {
         claimed_metadata(parquet, schema, path, size_bytes)
     } else {
         Ok(None)
@@ -166,8 +168,9 @@ pub(super) fn claimed_metadata(
             columns: columns(),
             ..parse(parquet, own)?
         }),
-        None if quickwit::wrote(parquet) => Some(quickwit::metadata(parquet, path, columns())?),
-        None => None,
+        None => (LAYOUTS.iter())
+            .find_map(|layout| layout.native_metadata(parquet, path, &columns).transpose())
+            .transpose()?,
     };
     Ok(split.map(|split| SplitMetadata {
         path: path.to_owned(),

@@ -7,22 +7,19 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use arrow::datatypes::{FieldRef, Schema};
+use arrow::datatypes::Schema;
 use parking_lot::Mutex;
 use parquet::schema::types::SchemaDescriptor;
 
-use super::encode::{Chunk, Task};
-use super::{WriteOptions, footer, quickwit};
+use super::encode::{ColumnEncoder, EncodedChunk};
+use super::layout::FileColumn;
+use super::{WriteOptions, footer};
 use crate::job::in_turn;
 use crate::sort::Sorted;
 use crate::{Job, Result};
 
-/// A column of the file: how it is declared, and its position among the sorted columns, unless the
-/// layout adds it.
-pub(super) type FileColumn = (FieldRef, Option<usize>);
-
 /// What is the same for every row group of a file.
-pub(super) struct Plan {
+pub(super) struct GroupEncoder {
     pub schema: Schema,
     pub parquet: SchemaDescriptor,
     pub columns: Vec<FileColumn>,
@@ -30,14 +27,14 @@ pub(super) struct Plan {
     pub page_rows: usize,
 }
 
-impl Plan {
+impl GroupEncoder {
     /// Gives `append` the chunks of each group of `group_rows` rows. Call it inside
     /// [`Job::parallel`].
     pub fn encode(
         &self,
         rows: &Sorted,
         group_rows: usize,
-        append: impl FnMut(Vec<Chunk>) -> Result<()> + Send,
+        append: impl FnMut(Vec<EncodedChunk>) -> Result<()> + Send,
         job: &Job,
     ) -> Result<()> {
         let (total, columns) = (rows.num_rows(), self.heaviest_first(rows));
@@ -92,18 +89,18 @@ impl Plan {
         number: usize,
         leaves: Range<usize>,
         job: &Job,
-    ) -> Result<Vec<Chunk>> {
+    ) -> Result<Vec<EncodedChunk>> {
         let (field, position) = &self.columns[number];
         let keys = &rows.slots()[..rows.spec().schema.sort_columns().len()];
         let added;
         let column = match position {
             Some(position) => &rows.columns()[*position],
             None => {
-                added = quickwit::sorted_series(rows)?;
+                added = self.options.layout.derive_column(rows)?;
                 &added
             }
         };
-        let task = Task {
+        let encoder = ColumnEncoder {
             rows,
             column,
             position: *position,
@@ -115,6 +112,6 @@ impl Plan {
             job,
         };
         let named = |error: crate::Error| error.context(format!("column \"{}\"", field.name()));
-        task.run().map_err(named)
+        encoder.run().map_err(named)
     }
 }

@@ -16,9 +16,9 @@ use rayon::prelude::*;
 
 use super::read::{ParquetFile, Query, ReadOptions, Scan, Strings};
 use super::writer::row_group_rows;
-use super::{Layout, SplitMetadata, SplitWriter, WriteOptions, prepare};
+use super::{SplitMetadata, SplitWriter, WriteOptions, prepare};
 use crate::schema::types::{self, STRICT};
-use crate::schema::{Slot, SortSpec, names};
+use crate::schema::{Slot, SortSpec};
 use crate::series::column::Column;
 use crate::sort::Duplicates;
 use crate::{Error, Job, Result, Table};
@@ -35,8 +35,8 @@ pub struct Merge<'a> {
     pub duplicates: Duplicates,
     /// How to write the result.
     pub options: &'a WriteOptions,
-    /// About how many bytes to hold, beside a page of each column of each input. The Quickwit
-    /// layout has one row group in a file, and so holds all rows.
+    /// About how many bytes to hold, beside a page of each column of each input. A layout with
+    /// one row group in a file holds all rows.
     pub memory_limit: usize,
 }
 
@@ -56,7 +56,7 @@ impl Merge<'_> {
             row_group_rows(self.options).max(MIN_BATCH_ROWS),
         );
         let batch_rows = (most / 2 / inputs.len().max(1)).clamp(MIN_BATCH_ROWS, 1 << 16);
-        let piece_rows = if self.options.layout == Layout::Quickwit {
+        let piece_rows = if self.options.layout.has_one_row_group() {
             usize::MAX
         } else {
             total.div_ceil(total.div_ceil(most).max(1))
@@ -207,10 +207,7 @@ impl Pieces {
         let spec = merge.spec;
         let scans = files.iter().map(|file| {
             let is_derived = |name: &String| {
-                name == names::SORTED_SERIES
-                    && file
-                        .split()
-                        .is_some_and(|split| split.layout == Layout::Quickwit)
+                file.split().and_then(|split| split.layout.derived_column()) == Some(name.as_str())
             };
             let columns = file
                 .schema()

@@ -1,10 +1,9 @@
 //! What is known of a split without reading its rows.
 
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
+use serde_json::{Map, Value};
 
 use super::Layout;
-use super::quickwit::QuickwitSummary;
 use super::read::ParquetFile;
 use crate::schema::time::TimeUnit;
 use crate::schema::{SortSchema, SortSpec};
@@ -51,9 +50,9 @@ pub struct TimeSummary {
 /// unknown and never prunes. Long strings are shortened, and stay bounds.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct SplitMetadata {
-    /// See [`FORMAT_VERSION`]; 0 for a split that Quickwit wrote.
+    /// See [`FORMAT_VERSION`]; 0 for a split that another system wrote.
     pub format_version: u32,
-    /// A unique name: a ULID, after a prefix in the Quickwit layout.
+    /// A unique name: a ULID, after the layout's prefix.
     pub split_id: String,
     /// Where the file is; empty for one in memory.
     #[serde(default, skip_serializing_if = "String::is_empty")]
@@ -65,7 +64,7 @@ pub struct SplitMetadata {
     #[serde(default)]
     pub size_bytes: u64,
     /// Whose conventions it follows.
-    pub layout: Layout,
+    pub layout: &'static dyn Layout,
     /// The order of its rows.
     pub sort_schema: SortSchema,
     /// The file's column for each slot; none for a missing one.
@@ -86,9 +85,9 @@ pub struct SplitMetadata {
     pub time: Option<TimeSummary>,
     /// The `tags=` that it was written with.
     pub tags: Option<Vec<String>>,
-    /// What staging in Quickwit needs, for a split that we wrote in its layout.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub quickwit: Option<QuickwitSummary>,
+    /// What the layout records beyond the above, under its own name.
+    #[serde(flatten)]
+    pub layout_fields: Map<String, Value>,
     /// Every column, in file order.
     #[serde(default)]
     pub columns: Vec<ColumnSummary>,

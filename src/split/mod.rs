@@ -20,7 +20,7 @@ mod verify;
 mod write;
 mod writer;
 
-pub use layout::{Layout, conform, new_split_id, prepare};
+pub use layout::{FileColumn, FooterKeys, Layout, conform, new_split_id, prepare};
 pub use merge::Merge;
 pub use metadata::{ColumnSummary, FORMAT_VERSION, SplitMetadata, TimeSummary, read_metadata};
 pub use options::{Codec, Effort, Encoding, WriteOptions};

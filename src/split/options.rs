@@ -75,10 +75,10 @@ pub struct WriteOptions {
     /// Columns that get a bloom filter.
     pub bloom_filters: Vec<String>,
     /// Whose conventions the file follows.
-    pub layout: Layout,
-    /// The window that a Quickwit split lies in.
+    pub layout: &'static dyn Layout,
+    /// The window that a split lies in, for a layout that has windows.
     pub window_secs: Option<u64>,
-    /// Whether the Quickwit layout may round times down to whole seconds.
+    /// Whether such a layout may round times down to whole seconds.
     pub truncate_times: bool,
 }
 
@@ -98,22 +98,7 @@ impl WriteOptions {
                 ));
             }
         }
-        let conflict = match self.layout {
-            Layout::Default => (self.window_secs.is_some() || self.truncate_times).then_some(
-                "window and truncate_times belong to layout=\"quickwit\"; set it, or leave them \
-                 out",
-            ),
-            Layout::Quickwit if self.row_group_rows.is_some() => Some(
-                "Quickwit's streaming merge needs one row group in a file; leave row_group_rows \
-                 unset",
-            ),
-            Layout::Quickwit => matches!(self.compression, Codec::Gzip | Codec::Lz4)
-                .then_some("Quickwit's merges cannot read gzip or lz4; use zstd, snappy or none"),
-        };
-        if let Some(conflict) = conflict {
-            return refuse(conflict.into());
-        }
-        (self.layout).check_window(self.window_secs.or(self.layout.default_window_secs()))?;
+        self.layout.check_options(self)?;
         match (self.compression, self.compression_level) {
             (_, None) | (Codec::Zstd, Some(1..=22)) | (Codec::Gzip, Some(0..=9)) => {}
             (_, Some(level)) => {

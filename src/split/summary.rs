@@ -85,7 +85,7 @@ impl Summary {
     }
 
     /// Everything but what Parquet's own footer holds: the size and the columns.
-    pub fn metadata(&self, split_id: String, layout: Layout) -> SplitMetadata {
+    pub fn metadata(&self, split_id: String, layout: &'static dyn Layout) -> SplitMetadata {
         let (slots, time) = self.positions.split_at(self.positions.len() - 1);
         let columns = || slots.iter().map(|&position| self.column(position));
         // The bounds of a hash prune nothing.
@@ -128,7 +128,7 @@ impl Summary {
                 .column(time[0])
                 .map(|(field, bounds)| self.time(field, bounds)),
             tags: self.spec.tags.clone(),
-            quickwit: None,
+            layout_fields: Default::default(),
             columns: Vec::new(),
         }
     }

@@ -7,9 +7,7 @@ use arrow::array::RecordBatchReader;
 use tempfile::TempDir;
 
 use super::read::ParquetFile;
-use super::{
-    Layout, Merge, SplitMetadata, SplitWriter, WriteOptions, conform, new_split_id, prepare,
-};
+use super::{Merge, SplitMetadata, SplitWriter, WriteOptions, conform, new_split_id, prepare};
 use crate::schema::SortSpec;
 use crate::sort::{self, Duplicates, Sorted};
 use crate::storage::Location;
@@ -107,9 +105,9 @@ impl Destination<'_> {
     }
 
     fn file(&self, split_id: &str) -> Location {
-        let is_quickwit = self.options.layout == Layout::Quickwit;
         if self.location.is_folder()
-            || (is_quickwit && !self.location.file_name().ends_with(".parquet"))
+            || (self.options.layout.names_its_files()
+                && !self.location.file_name().ends_with(".parquet"))
         {
             return self.location.join(&format!("{split_id}.parquet"));
         }

@@ -10,11 +10,12 @@ use parquet::file::metadata::KeyValue;
 use parquet::file::properties::WriterProperties;
 use parquet::file::writer::SerializedFileWriter;
 
-use super::encode::{self, Chunk};
-use super::groups::{FileColumn, Plan};
+use super::encode::{self, EncodedChunk};
+use super::groups::GroupEncoder;
+use super::layout::FooterKeys;
 use super::sink::{self, Sink};
 use super::summary::Summary;
-use super::{Effort, Layout, SplitMetadata, WriteOptions, footer, quickwit};
+use super::{Effort, SplitMetadata, WriteOptions, footer};
 use crate::schema::types;
 use crate::sort::Sorted;
 use crate::{Error, Job, Result};
@@ -30,9 +31,9 @@ const MAX_ROW_GROUPS: usize = i16::MAX as usize;
 /// Writes a split from one or more pieces, each sorted and following the one before.
 pub(super) struct SplitWriter<'a> {
     file: SerializedFileWriter<Sink<'a>>,
-    plan: Plan,
+    encoder: GroupEncoder,
     summary: Summary,
-    quickwit: Option<quickwit::Collector>,
+    layout_keys: Option<Box<dyn FooterKeys>>,
     split_id: String,
 }
 
@@ -46,13 +47,11 @@ pub fn page_rows(total_rows: usize, options: &WriteOptions) -> usize {
 
 /// The most rows in a row group.
 pub(super) fn row_group_rows(options: &WriteOptions) -> usize {
-    options
-        .row_group_rows
-        .unwrap_or(match (options.layout, options.effort) {
-            (Layout::Quickwit, _) => usize::MAX,
-            (_, Effort::Default) => ROW_GROUP_ROWS,
-            (_, Effort::Smallest) => ARCHIVE_ROW_GROUP_ROWS,
-        })
+    options.row_group_rows.unwrap_or(match options.effort {
+        _ if options.layout.has_one_row_group() => usize::MAX,
+        Effort::Default => ROW_GROUP_ROWS,
+        Effort::Smallest => ARCHIVE_ROW_GROUP_ROWS,
+    })
 }
 
 impl<'a> SplitWriter<'a> {
@@ -66,15 +65,7 @@ impl<'a> SplitWriter<'a> {
     ) -> Result<Self> {
         options.validate()?;
         let stored = like.schema();
-        let columns: Vec<FileColumn> = match options.layout {
-            Layout::Default => stored
-                .fields()
-                .iter()
-                .cloned()
-                .zip((0..).map(Some))
-                .collect(),
-            Layout::Quickwit => quickwit::columns(like),
-        };
+        let columns = options.layout.file_columns(like);
         if columns.is_empty() {
             return Err(Error::Data(
                 "the table has no columns, and Parquet needs at least one".into(),
@@ -124,7 +115,7 @@ impl<'a> SplitWriter<'a> {
                 parquet.root_schema_ptr(),
                 Arc::new(properties),
             )?,
-            plan: Plan {
+            encoder: GroupEncoder {
                 schema,
                 parquet,
                 columns,
@@ -132,7 +123,7 @@ impl<'a> SplitWriter<'a> {
                 page_rows,
             },
             summary,
-            quickwit: (options.layout == Layout::Quickwit).then(quickwit::Collector::default),
+            layout_keys: options.layout.footer_keys(),
             split_id,
         })
     }
@@ -141,33 +132,33 @@ impl<'a> SplitWriter<'a> {
     pub fn write(&mut self, rows: &Sorted, job: &Job) -> Result<()> {
         let Self {
             file,
-            plan,
+            encoder,
             summary,
-            quickwit,
+            layout_keys,
             ..
         } = self;
         let total = rows.num_rows();
-        let groups = total.div_ceil(row_group_rows(&plan.options));
+        let groups = total.div_ceil(row_group_rows(&encoder.options));
         if file.flushed_row_groups().len() + groups > MAX_ROW_GROUPS {
             return Err(Error::Limit(format!(
                 "the file would have over {MAX_ROW_GROUPS} row groups; raise row_group_rows"
             )));
         }
-        let group_rows = plan
+        let group_rows = encoder
             .options
             .row_group_rows
             .unwrap_or(total.div_ceil(groups.max(1)).max(1));
-        if let Some(quickwit) = quickwit {
-            quickwit.add(rows)?;
+        if let Some(layout_keys) = layout_keys {
+            layout_keys.add(rows)?;
         }
-        let append = |chunks: Vec<Chunk>| {
+        let append = |chunks: Vec<EncodedChunk>| {
             let mut group = file.next_row_group()?;
             (chunks.into_iter()).try_for_each(|chunk| chunk.append_to(&mut group))?;
             Ok(group.close().map(drop)?)
         };
         job.parallel(|| {
             let (encoded, summarised) = rayon::join(
-                || plan.encode(rows, group_rows, append, job),
+                || encoder.encode(rows, group_rows, append, job),
                 || summary.add(rows, job),
             );
             encoded.and(summarised)
@@ -183,10 +174,10 @@ impl<'a> SplitWriter<'a> {
     pub fn finish(mut self) -> Result<SplitMetadata> {
         let mut split = self
             .summary
-            .metadata(self.split_id, self.plan.options.layout);
+            .metadata(self.split_id, self.encoder.options.layout);
         let mut keys = self
-            .quickwit
-            .map(|quickwit| quickwit.finish(&mut split, &self.plan.options))
+            .layout_keys
+            .map(|layout_keys| layout_keys.finish(&mut split, &self.encoder.options))
             .transpose()?
             .unwrap_or_default();
         keys.extend(footer::keys(&split));
@@ -195,7 +186,7 @@ impl<'a> SplitWriter<'a> {
         let parquet = sink::finish(&mut self.file)?;
         Ok(SplitMetadata {
             size_bytes: self.file.bytes_written() as u64,
-            columns: footer::columns(&parquet, &self.plan.schema),
+            columns: footer::columns(&parquet, &self.encoder.schema),
             ..split
         })
     }

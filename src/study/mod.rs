@@ -24,8 +24,8 @@ pub use self::report::{Candidate, ColumnSize, IdEffect, QueryCost, Report};
 use self::sample::Sample;
 use crate::schema::time::TimeUnit;
 use crate::schema::{SchemaColumn, Slot, SortSchema, SortSpec, names, no_such_column};
+use crate::split::WriteOptions;
 use crate::split::read::{Query, labels};
-use crate::split::{Layout, WriteOptions};
 use crate::{Error, Job, Result, Table};
 
 /// Fewer rows than this say nothing about a larger input.
@@ -143,7 +143,7 @@ impl Study {
 
     /// Finds every mistake that the columns alone can show, and returns warnings.
     fn check(&self, table: &SchemaRef, job: &Job) -> Result<Vec<String>> {
-        if self.options.layout != Layout::default() {
+        if !self.options.layout.is_default() {
             return Err(Error::Argument(
                 "a study compares orders that the Quickwit layout does not allow; leave layout out"
                     .into(),

@@ -5,7 +5,7 @@ use std::ops::Range;
 use arrow::datatypes::DataType;
 use foldhash::HashSet;
 
-use super::Task;
+use super::ColumnEncoder;
 use super::codec::{Compressor, Raw};
 use super::dictionary::CodedValues;
 use super::value::Value;
@@ -101,16 +101,16 @@ impl Sample {
         )
     }
 
-    fn estimate(&self, task: &Task) -> Result<f64> {
+    fn estimate(&self, encoder: &ColumnEncoder) -> Result<f64> {
         Ok(
-            Compressor::for_trials(task.options).measure(&self.pages, task.job)? as f64
+            Compressor::for_trials(encoder.options).measure(&self.pages, encoder.job)? as f64
                 * self.scale,
         )
     }
 }
 
-pub fn choose<V: Value>(values: &[V], task: &Task<'_>) -> Result<Choice<V>> {
-    let (kind, fixed, options) = (task.column.flat().kind, task.fixed(), task.options);
+pub fn choose<V: Value>(values: &[V], encoder: &ColumnEncoder<'_>) -> Result<Choice<V>> {
+    let (kind, fixed, options) = (encoder.column.flat().kind, encoder.fixed(), encoder.options);
     if fixed == Some(Encoding::Dictionary)
         && let Some(coded) = CodedValues::new(values, usize::MAX)
     {
@@ -119,7 +119,7 @@ pub fn choose<V: Value>(values: &[V], task: &Task<'_>) -> Result<Choice<V>> {
     let mut best: Option<(f64, Encoding, Sample)> = None;
     let repeats = matches!(kind, Kind::Number(Number::Signed(_) | Number::Unsigned(_)))
         && repeats_from_afar(values);
-    let read_as_dictionary = matches!(task.field.data_type(), DataType::Dictionary(..));
+    let read_as_dictionary = matches!(encoder.field.data_type(), DataType::Dictionary(..));
     let candidates = match fixed {
         Some(fixed) => vec![fixed],
         None if values.is_empty() => Vec::new(),
@@ -130,7 +130,7 @@ pub fn choose<V: Value>(values: &[V], task: &Task<'_>) -> Result<Choice<V>> {
     };
     for encoding in candidates {
         let sample = Sample::of_values(values, encoding, kind, options.effort);
-        let bytes = sample.estimate(task)?;
+        let bytes = sample.estimate(encoder)?;
         // Packed bits hide such repeats, and a sample is too short to show what that costs.
         if repeats
             && fixed.is_none()
@@ -153,7 +153,7 @@ pub fn choose<V: Value>(values: &[V], task: &Task<'_>) -> Result<Choice<V>> {
     };
     if fixed.is_none()
         && (!repeats || values.len() <= MAX_MEASURED_NUMBERS)
-        && let Some(coded) = smaller_dictionary(values, kind, (encoding, bytes), task)?
+        && let Some(coded) = smaller_dictionary(values, kind, (encoding, bytes), encoder)?
     {
         return Ok(Choice::Dictionary(coded));
     }
@@ -166,7 +166,7 @@ pub fn choose<V: Value>(values: &[V], task: &Task<'_>) -> Result<Choice<V>> {
         } else {
             &sample.pages
         },
-        task.job,
+        encoder.job,
     )?;
     Ok(Choice::Values {
         encoding,
@@ -180,7 +180,7 @@ fn dictionary_bytes<V: Value>(
     coded: &CodedValues<V>,
     kind: Kind,
     effort: Effort,
-    task: &Task,
+    encoder: &ColumnEncoder,
 ) -> Result<(f64, f64)> {
     let entries = Sample::of_values(&coded.entries, Encoding::Plain, kind, effort);
     let codes = Sample::new(
@@ -189,7 +189,7 @@ fn dictionary_bytes<V: Value>(
         effort,
         |stretch, page| coded.encode(&coded.codes[stretch], page),
     );
-    Ok((entries.estimate(task)?, codes.estimate(task)?))
+    Ok((entries.estimate(encoder)?, codes.estimate(encoder)?))
 }
 
 /// The dictionary of `values`, if it takes fewer bytes than the `rival` encoding's estimate.
@@ -197,9 +197,9 @@ fn smaller_dictionary<V: Value>(
     values: &[V],
     kind: Kind,
     (rival, rival_bytes): (Encoding, f64),
-    task: &Task,
+    encoder: &ColumnEncoder,
 ) -> Result<Option<CodedValues<V>>> {
-    let options = task.options;
+    let options = encoder.options;
     let sampled: Vec<V> = stretches(values.len(), value_bytes(values), options.effort)
         .into_iter()
         .flat_map(|stretch| &values[stretch])
@@ -209,7 +209,7 @@ fn smaller_dictionary<V: Value>(
         return Ok(None);
     };
     let sample = sample.ordered(kind);
-    let (entries, codes) = dictionary_bytes(&sample, kind, Effort::Smallest, task)?;
+    let (entries, codes) = dictionary_bytes(&sample, kind, Effort::Smallest, encoder)?;
     let scale = values.len() as f64 / sampled.len() as f64;
     // Entries grow more slowly than rows; the square root lies between not at all and in step.
     // Building the dictionary of a large chunk of numbers takes as long as compressing it.
@@ -230,14 +230,14 @@ fn smaller_dictionary<V: Value>(
     };
     let coded = coded.ordered(kind);
     let total = |effort| {
-        dictionary_bytes(&coded, kind, effort, task).map(|(entries, codes)| entries + codes)
+        dictionary_bytes(&coded, kind, effort, encoder).map(|(entries, codes)| entries + codes)
     };
     // A whole page finds more repeats than a stretch of it. Where that is cheap, both are measured.
     let wins = match total(options.effort)? {
         bytes if options.effort == Effort::Smallest => bytes < rival_bytes,
         _ if kind != Kind::Bytes && values.len() <= MAX_MEASURED_NUMBERS => {
             total(Effort::Smallest)?
-                < Sample::of_values(values, rival, kind, Effort::Smallest).estimate(task)?
+                < Sample::of_values(values, rival, kind, Effort::Smallest).estimate(encoder)?
         }
         bytes => bytes < 0.95 * rival_bytes,
     };

@@ -17,7 +17,7 @@ use parquet::file::writer::{SerializedPageWriter, TrackedWrite};
 use super::codec::Compressor;
 use super::pages::{Page, Pages};
 use super::value::Value;
-use super::{Chunk, Task};
+use super::{ColumnEncoder, EncodedChunk};
 use crate::Result;
 use crate::series::cells::word;
 use crate::series::column::{Kind, Number};
@@ -28,8 +28,8 @@ const BOUND_BYTES: usize = 64;
 /// More than a page's header takes.
 const HEADER_BYTES: usize = 48;
 
-impl Task<'_> {
-    pub(super) fn chunk<V: Value>(&self, pages: Pages<V>) -> Result<Chunk> {
+impl ColumnEncoder<'_> {
+    pub(super) fn chunk<V: Value>(&self, pages: Pages<V>) -> Result<EncodedChunk> {
         let Pages {
             encoding,
             dictionary,
@@ -152,7 +152,7 @@ impl Task<'_> {
             column_index: (!has_nan).then(|| index.build()).transpose()?,
             offset_index: Some(offsets.build()),
         };
-        Ok(Chunk::Flat(bytes, close))
+        Ok(EncodedChunk::Flat(bytes, close))
     }
 
     /// Bounds as Parquet stores them: long strings shortened, and a zero of either sign as both.

@@ -14,7 +14,7 @@ use rayon::prelude::*;
 
 use super::chunk::parquet_encoding;
 use super::codec::Compressor;
-use super::{Chunk, Task};
+use super::{ColumnEncoder, EncodedChunk};
 use crate::Result;
 use crate::sort::Sorted;
 use crate::split::Encoding;
@@ -22,10 +22,10 @@ use crate::split::Encoding;
 const STEP_ROWS: usize = 1 << 13;
 const TRIAL_ROWS: usize = 1 << 12;
 
-impl Task<'_> {
+impl ColumnEncoder<'_> {
     /// One chunk per leaf of the column at `position`, with or without a dictionary as a trial
     /// decides.
-    pub(super) fn general_chunks(&self, position: usize) -> Result<Vec<Chunk>> {
+    pub(super) fn general_chunks(&self, position: usize) -> Result<Vec<EncodedChunk>> {
         let rows = self.rows.num_rows();
         let sample = self
             .rows
@@ -52,7 +52,7 @@ impl Task<'_> {
         Ok(self
             .write(self.rows, position, encoding)?
             .into_iter()
-            .map(Chunk::General)
+            .map(EncodedChunk::General)
             .collect())
     }
 

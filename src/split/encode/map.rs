@@ -20,7 +20,7 @@ use super::codec::{Compressor, Raw};
 use super::dictionary::{self, CodedRuns, CodedValues};
 use super::pages::{Page, Pages};
 use super::value::Value;
-use super::{Chunk, Task, bits};
+use super::{ColumnEncoder, EncodedChunk, bits};
 use crate::Result;
 use crate::series::Coded;
 use crate::series::column::Kind;
@@ -36,9 +36,9 @@ struct Map {
     entries: Range<usize>,
 }
 
-impl Task<'_> {
+impl ColumnEncoder<'_> {
     /// The keys' chunk and the values'. None where their dictionaries would be too large.
-    pub(super) fn map_chunks(&self, per_series: &Coded) -> Result<Option<Vec<Chunk>>> {
+    pub(super) fn map_chunks(&self, per_series: &Coded) -> Result<Option<Vec<EncodedChunk>>> {
         let runs = self.rows.run_lengths();
         let runs = runs.map(|(series, length)| (per_series.codes[series as usize], length));
         let runs = CodedRuns::new(runs, |code| u64::from(per_series.rows[code as usize]));
@@ -59,7 +59,7 @@ impl Task<'_> {
         let chunks = leaves.map(|(texts, leaves)| {
             let coded = CodedValues::new(&texts, usize::MAX);
             let coded = coded.filter(|it| Value::extra_bytes(&it.entries) <= MAX_DICTIONARY_BYTES);
-            let leaf = Task { leaves, ..*self };
+            let leaf = ColumnEncoder { leaves, ..*self };
             coded
                 .map(|coded| leaf.map_leaf(coded, &pages, &maps))
                 .transpose()
@@ -93,7 +93,7 @@ impl Task<'_> {
         coded: CodedValues<&[u8]>,
         pages: &[Vec<(u32, u32)>],
         maps: &[Map],
-    ) -> Result<Chunk> {
+    ) -> Result<EncodedChunk> {
         let data = pages.par_iter().map(|runs| {
             let runs = runs
                 .iter()

@@ -35,12 +35,12 @@ use dense::Dense;
 use value::{Fixed, Value};
 
 /// An encoded column chunk.
-pub enum Chunk {
+pub enum EncodedChunk {
     Flat(Bytes, ColumnCloseResult),
     General(ArrowColumnChunk),
 }
 
-impl Chunk {
+impl EncodedChunk {
     pub fn append_to<W: Write + Send>(
         self,
         group: &mut SerializedRowGroupWriter<'_, W>,
@@ -53,7 +53,7 @@ impl Chunk {
 }
 
 /// One column of one row group, to be encoded.
-pub struct Task<'a> {
+pub struct ColumnEncoder<'a> {
     pub rows: &'a Sorted,
     pub column: &'a SourceColumn,
     /// The column's position among those of `rows`; none for one that the layout adds.
@@ -78,9 +78,9 @@ fn is_flat(data_type: &DataType) -> bool {
     }
 }
 
-impl Task<'_> {
+impl ColumnEncoder<'_> {
     /// One chunk per leaf.
-    pub fn run(&self) -> Result<Vec<Chunk>> {
+    pub fn run(&self) -> Result<Vec<EncodedChunk>> {
         self.job.check()?;
         if let Some(per_series) = &self.column.per_series
             && types::is_string_map(self.field.data_type())
@@ -108,7 +108,10 @@ impl Task<'_> {
         Ok(vec![chunk?])
     }
 
-    fn flat_chunk<'a, V: Value>(&'a self, value: impl Fn(&'a [u8]) -> V + Sync) -> Result<Chunk> {
+    fn flat_chunk<'a, V: Value>(
+        &'a self,
+        value: impl Fn(&'a [u8]) -> V + Sync,
+    ) -> Result<EncodedChunk> {
         self.chunk(match self.run_pages(&value)? {
             Some(pages) => pages,
             None => self.dense_pages(Dense::gather(self.rows, self.column, value))?,

@@ -9,7 +9,7 @@ use super::codec::{Compressor, Raw};
 use super::dense::Dense;
 use super::dictionary::{self, CodedRuns};
 use super::value::Value;
-use super::{Task, bits};
+use super::{ColumnEncoder, bits};
 use crate::series::NULL;
 
 use crate::split::{Effort, Encoding};
@@ -45,7 +45,7 @@ pub struct Pages<V> {
     pub values: Vec<V>,
 }
 
-impl Task<'_> {
+impl ColumnEncoder<'_> {
     /// A column that is constant in each series. None where it is better treated value by value.
     pub(super) fn run_pages<'a, V: Value>(
         &'a self,

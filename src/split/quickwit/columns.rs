@@ -9,11 +9,11 @@ use crate::schema::names;
 use crate::series::NULL;
 use crate::series::column::Number;
 use crate::sort::{Sorted, SourceColumn};
-use crate::split::groups::FileColumn;
+use crate::split::FileColumn;
 use crate::{Error, Result};
 
 /// The sort columns, `sorted_series`, then the rest by the bytes of their names.
-pub(in crate::split) fn columns(like: &Sorted) -> Vec<FileColumn> {
+pub(super) fn columns(like: &Sorted) -> Vec<FileColumn> {
     let keys: Vec<usize> = like.slots()[..like.spec().schema.sort_columns().len()]
         .iter()
         .flatten()
@@ -56,7 +56,7 @@ pub(in crate::split) fn columns(like: &Sorted) -> Vec<FileColumn> {
 /// then:                       the place of timeseries_id, and the id, big-endian with its top bit
 ///                             flipped
 /// ```
-pub(in crate::split) fn sorted_series(rows: &Sorted) -> Result<SourceColumn> {
+pub(super) fn sorted_series(rows: &Sorted) -> Result<SourceColumn> {
     let schema = rows.spec().schema.sort_columns();
     let keys = (0_u8..)
         .zip(schema.iter().zip(rows.slots()))

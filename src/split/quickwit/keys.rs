@@ -9,12 +9,12 @@ use prost::Message;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use super::{DEFAULT_WINDOW_SECS, dialect, refuse};
+use super::{DEFAULT_WINDOW_SECS, NAME, dialect, refuse};
 use crate::Result;
 use crate::schema::names;
 use crate::series::column::Kind;
 use crate::sort::Sorted;
-use crate::split::{SplitMetadata, WriteOptions};
+use crate::split::{FooterKeys, SplitMetadata, WriteOptions};
 
 pub(super) const SORT_FIELDS: &str = "qh.sort_fields";
 pub(super) const WINDOW_START: &str = "qh.window_start";
@@ -62,7 +62,7 @@ pub(super) enum CellValue {
 
 /// What Quickwit's metastore needs of a split that we wrote, beyond our own metadata.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct QuickwitSummary {
+pub(super) struct QuickwitSummary {
     /// The start of the split's window, in seconds since 1970.
     pub window_start: u64,
     /// The window's length.
@@ -77,14 +77,14 @@ pub struct QuickwitSummary {
 
 /// Gathers from the rows what the footer keys need.
 #[derive(Default)]
-pub(in crate::split) struct Collector {
+pub(super) struct Collector {
     ends: Option<(Row, Row)>,
     metric_names: BTreeSet<String>,
     services: BTreeSet<String>,
 }
 
-impl Collector {
-    pub fn add(&mut self, rows: &Sorted) -> Result<()> {
+impl FooterKeys for Collector {
+    fn add(&mut self, rows: &Sorted) -> Result<()> {
         let Some((&first, &last)) = rows.order().first().zip(rows.order().last()) else {
             return Ok(());
         };
@@ -122,9 +122,8 @@ impl Collector {
         Ok(())
     }
 
-    /// Completes `split`, and gives Quickwit's own keys.
-    pub fn finish(
-        self,
+    fn finish(
+        self: Box<Self>,
         split: &mut SplitMetadata,
         options: &WriteOptions,
     ) -> Result<Vec<KeyValue>> {
@@ -165,14 +164,15 @@ impl Collector {
             metric_names,
             services,
             ..
-        } = self;
-        split.quickwit = Some(QuickwitSummary {
+        } = *self;
+        let summary = QuickwitSummary {
             window_start: start,
             window_duration_secs: duration,
             row_keys: encoded,
             metric_names,
             services,
-        });
+        };
+        split.layout_fields.insert(NAME.into(), json!(summary));
         Ok(keys
             .into_iter()
             .map(|(key, value)| KeyValue::new(key.into(), value))

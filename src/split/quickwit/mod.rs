@@ -7,22 +7,21 @@ mod columns;
 mod conform;
 mod dialect;
 mod keys;
+mod layout;
 mod native;
 mod staging;
 #[cfg(test)]
 mod tests;
 
-pub(super) use columns::{columns, sorted_series};
-pub(super) use conform::conform;
 pub use dialect::{from_quickwit, to_quickwit};
-pub(super) use keys::Collector;
-pub use keys::QuickwitSummary;
-pub(super) use native::{metadata, wrote};
+pub use layout::Quickwit;
 
 use crate::{Error, Result};
 
 /// The window that Quickwit uses unless told otherwise.
-pub(super) const DEFAULT_WINDOW_SECS: u64 = 900;
+const DEFAULT_WINDOW_SECS: u64 = 900;
+/// The layout's name, which is also the field that it adds to a split's metadata.
+const NAME: &str = "quickwit";
 
 fn refuse<T>(problem: impl std::fmt::Display) -> Result<T> {
     Err(Error::Data(format!("the Quickwit layout {problem}")))

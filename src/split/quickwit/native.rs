@@ -16,12 +16,13 @@ use crate::schema::time::TimeUnit;
 use crate::split::{ColumnSummary, Layout, SplitMetadata, TimeSummary, footer};
 
 /// Whether the footer has Quickwit's keys, in a spelling that we can read.
-pub(in crate::split) fn wrote(parquet: &ParquetMetaData) -> bool {
+pub(super) fn wrote(parquet: &ParquetMetaData) -> bool {
     footer::key(parquet, SORT_FIELDS).is_some_and(|text| dialect::from_quickwit(text).is_ok())
 }
 
 /// Bounds come from Parquet's statistics, since Quickwit's keys hold whole rows only.
-pub(in crate::split) fn metadata(
+pub(super) fn metadata(
+    layout: &'static dyn Layout,
     parquet: &ParquetMetaData,
     path: &str,
     columns: Vec<ColumnSummary>,
@@ -69,7 +70,7 @@ pub(in crate::split) fn metadata(
         path: path.into(),
         num_rows,
         size_bytes: 0,
-        layout: Layout::Quickwit,
+        layout,
         slot_columns: slots
             .iter()
             .map(|slot| slot.map(|column| column.name.clone()))
@@ -96,7 +97,7 @@ pub(in crate::split) fn metadata(
             }
         }),
         tags: None,
-        quickwit: None,
+        layout_fields: Default::default(),
         sort_schema,
         columns,
     })

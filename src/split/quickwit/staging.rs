@@ -3,10 +3,12 @@
 use std::time::UNIX_EPOCH;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
+use serde::Deserialize;
 use serde_json::{Value, json};
 use ulid::Ulid;
 
-use super::{dialect, keys};
+use super::keys::{self, QuickwitSummary};
+use super::{NAME, dialect};
 use crate::split::SplitMetadata;
 use crate::{Error, Result};
 
@@ -26,21 +28,16 @@ impl SplitMetadata {
             )));
         }
         let parts = || {
-            let (summary, time) = (self.quickwit.as_ref()?, self.time.as_ref()?);
+            let summary = QuickwitSummary::deserialize(self.layout_fields.get(NAME)?).ok()?;
+            let row_keys = BASE64_STANDARD.decode(&summary.row_keys).ok()?;
+            let time = self.time.as_ref()?;
             let (kind, ulid) = self.split_id.split_once('_')?;
             let created = Ulid::from_string(ulid)
                 .ok()?
                 .datetime()
                 .duration_since(UNIX_EPOCH)
                 .ok()?;
-            Some((
-                summary,
-                time.min?,
-                time.max?,
-                kind,
-                created,
-                BASE64_STANDARD.decode(&summary.row_keys).ok()?,
-            ))
+            Some((summary, time.min?, time.max?, kind, created, row_keys))
         };
         let Some((summary, earliest, latest, kind, created, row_keys)) = parts() else {
             return Err(Error::Argument(format!(

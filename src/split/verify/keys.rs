@@ -7,11 +7,11 @@ use arrow::datatypes::{DataType, i256};
 use regex::bytes::Regex;
 use serde_json::Value;
 
-use crate::schema::{SortSchema, SortSpec, names};
+use crate::schema::{SortSchema, SortSpec};
 use crate::sort::{self, Sorted};
 use crate::split::read::{ParquetFile, Query, ReadOptions, Strings};
 use crate::split::summary::Summary;
-use crate::split::{Layout, SplitMetadata, footer};
+use crate::split::{SplitMetadata, footer};
 use crate::{Job, Result, Table};
 
 pub fn check(file: &ParquetFile, claimed: &SplitMetadata, job: &Job) -> Result<Vec<String>> {
@@ -40,11 +40,10 @@ pub fn check(file: &ParquetFile, claimed: &SplitMetadata, job: &Job) -> Result<V
         tags: None,
         ..claimed.spec()
     };
-    let is_quickwit = claimed.layout == Layout::Quickwit;
     let wanted = |name: &String| {
         spec.schema.contains(name)
             || spec.time_column.as_ref() == Some(name)
-            || (is_quickwit && name == names::SORTED_SERIES)
+            || claimed.layout.derived_column() == Some(name.as_str())
     };
     let columns = schema
         .fields()
@@ -64,11 +63,8 @@ pub fn check(file: &ParquetFile, claimed: &SplitMetadata, job: &Job) -> Result<V
     let empty = Table::new(scan.schema(), Vec::new());
     let mut summary = Summary::new(&sort::sort(&empty, &spec, job)?);
     let mut orders = vec![(0, spec.clone())];
-    if is_quickwit {
-        orders.push((
-            1,
-            SortSchema::parse("sorted_series|timestamp_secs/V2")?.into(),
-        ));
+    if let Some(implied) = claimed.layout.implied_order() {
+        orders.push((1, SortSchema::parse(implied)?.into()));
     }
     let mut regexes = Vec::new();
     for (slot, regex) in claimed.regexes.iter().enumerate() {
@@ -174,7 +170,7 @@ fn disagreements(claimed: &SplitMetadata, summary: &Summary) -> Vec<String> {
         serde_json::json!(claimed.time),
         serde_json::json!(actual.time),
     );
-    // Quickwit may leave its row keys out.
+    // Another system may leave the first and last key out.
     if claimed.format_version > 0 || !claimed.first_key.is_empty() {
         compare(
             "the first key",
