@@ -37,14 +37,9 @@ impl Time {
             let ticks = Self::Number(number.ceil() as i128);
             return Ok(times.unitless(trimmed).map_or(ticks, Self::Nanos));
         }
-        times.written(trimmed).map(Self::Nanos).map_err(|fault| {
-            let problem = if fault.skippable {
-                "not a time"
-            } else {
-                "ambiguous"
-            };
+        times.written(trimmed).map(Self::Nanos).map_err(|_| {
             Error::Argument(format!(
-                "{text:?} is {problem}; give ISO 8601, such as \"2024-05-01\" or \
+                "{text:?} is not a time; give ISO 8601, such as \"2024-05-01\" or \
                  \"2024-05-01T12:30:00+02:00\", an epoch number, or a time such as \"now-90d\""
             ))
         })
