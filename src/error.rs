@@ -38,6 +38,9 @@ pub enum Error {
     /// A file or index exists and would be replaced.
     #[error("{0}")]
     AlreadyExists(String),
+    /// A commit would record a checkpoint that the index already has.
+    #[error("{0}")]
+    CheckpointKnown(String),
     /// A disk or object store failed for good.
     #[error("{0}")]
     Storage(String),
@@ -56,6 +59,12 @@ pub enum Error {
     /// A commit contradicts an earlier one.
     #[error("{0}")]
     Conflict(String),
+    /// Another process has held a lock of the metastore for too long.
+    #[error("{0}")]
+    Busy(String),
+    /// An index will not take another's splits, as their columns, window or layout do not fit.
+    #[error("{0}")]
+    Rejected(String),
     /// A series has two values at one time.
     #[error("{0}")]
     DuplicateSample(String),
@@ -138,12 +147,15 @@ impl Error {
             | Self::Limit(message)
             | Self::NotFound(message)
             | Self::AlreadyExists(message)
+            | Self::CheckpointKnown(message)
             | Self::Storage(message)
             | Self::Corrupt(message)
             | Self::Version(message)
             | Self::Source(message)
             | Self::Metastore(message)
             | Self::Conflict(message)
+            | Self::Busy(message)
+            | Self::Rejected(message)
             | Self::DuplicateSample(message)
             | Self::TooOldSample(message)
             | Self::OutOfOrderSample(message)

@@ -209,11 +209,11 @@ def _described(secondary: Secondary, storage_options: StorageOptions | None) -> 
 
 @atexit.register
 def _finish_deliveries() -> None:
-    if not _core.wait_for_couriers(_EXIT_PATIENCE_SECS):
+    if not _core.wait_for_deliveries(_EXIT_PATIENCE_SECS):
         warn("exiting with deliveries under way; they stay owed until sync() is called")
 
 
-# Couriers use metastores at moments that the program cannot know.
+# Background deliveries use metastores at moments that the program cannot know.
 if sys.platform != "win32":
     os.register_at_fork(
         before=_core.before_fork,

@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from datetime import timedelta
 from pathlib import Path
 from typing import Any, TypeVar
@@ -25,16 +25,17 @@ class RemoteRead:
     """A server's samples through Prometheus remote read.
 
     It is a source for ``backfill``, ``study`` and ``read_source``, which need ``start``, and a
-    read-only secondary of a ``Fanout``. ``start`` is inclusive and ``end`` exclusive; as a source
-    it ends a minute ago by default. ``slice`` is how much time one request covers. ``timeout``
-    bounds each wait for the server, in seconds. ``ca_file`` holds the PEM certificates to trust in
-    place of the system's. A pickle of it holds the credentials.
+    read-only secondary of a ``Fanout``. With a list of selectors it gives the series that match
+    any, each once. ``start`` is inclusive and ``end`` exclusive; as a source it ends a minute ago
+    by default. ``slice`` is how much time one request covers. ``timeout`` bounds each wait for the
+    server, in seconds. ``ca_file`` holds the PEM certificates to trust in place of the system's. A
+    pickle of it holds the credentials.
     """
 
     def __init__(
         self,
         url: str,
-        selector: str | None = None,
+        selector: str | Sequence[str] | None = None,
         *,
         start: Time | None = None,
         end: Time | None = None,
@@ -47,8 +48,11 @@ class RemoteRead:
         ca_file: PathLike | None = None,
     ) -> None:
         connection = _connection(url, basic_auth, bearer_token, headers, timeout, ca_file)
-        self._scope = query_fields(selector, start, end)
+        given: Any = selector if isinstance(selector, list | tuple) else [selector]
+        selectors = [query_fields(one, None, None)["selector"] for one in given if one is not None]
+        self._scope = query_fields(None, start, end) | {"selector": selector}
         reading = {
+            "selectors": selectors,
             "slice_secs": duration_secs("slice", slice),
             "skip_native_histograms": bool(skip_native_histograms),
         }
@@ -61,7 +65,10 @@ class RemoteRead:
 
     def read(self) -> pa.RecordBatchReader:
         """Fetch the time range, and stream it as a metrics table with dictionary columns."""
-        return _core.read_remote(self._json)
+        return self._read("{}")
+
+    def _read(self, options: str) -> pa.RecordBatchReader:
+        return _core.read_remote(self._json, options)
 
     def __arrow_c_stream__(self, requested_schema: Any = None) -> Any:
         reader: Any = self.read()
@@ -195,7 +202,11 @@ def _from_url(
 
 
 def source_from_url(
-    text: str, *, selector: str | None = None, start: Time | None = None, end: Time | None = None
+    text: str,
+    *,
+    selector: Sequence[str] | None = None,
+    start: Time | None = None,
+    end: Time | None = None,
 ) -> RemoteRead | str:
     """The server that a ``prometheus+http(s)://`` source names; any other text as it is."""
     if not text.startswith(SCHEME_PREFIX):

@@ -13,6 +13,7 @@ import pyarrow as pa
 from sortsplit import _core
 from sortsplit._arguments import by_name, names, wrong
 from sortsplit._options import PathLike, StorageOptions, path_text, storage_json
+from sortsplit._remote import RemoteRead
 from sortsplit._schema import SortSchema, TimeUnit
 from sortsplit.errors import ArgumentError
 
@@ -147,7 +148,7 @@ def _plain(name: str, value: Any) -> Any:
 
 
 def read_source(
-    source: Sources,
+    source: Sources | RemoteRead,
     *,
     schema: SortSchema | str | None = None,
     dictionaries: bool = False,
@@ -157,7 +158,8 @@ def read_source(
     """Stream files of any input format as Arrow batches, under the union of their columns.
 
     Args:
-        source: Files, folders, globs or object-store URLs, gzip or zstd compressed too.
+        source: Files, folders, globs or object-store URLs, gzip or zstd compressed too; or a
+            ``RemoteRead``.
         schema: Headers of text files take the spelling of its columns.
         dictionaries: Leave text dictionary-encoded, which ``write_split`` sorts fastest.
         storage_options: Settings of the object store, beside its environment variables.
@@ -167,6 +169,8 @@ def read_source(
         SourceError: A record cannot be read; the message gives file, line and cause. It may
             also come while the stream is being read.
     """
+    if isinstance(source, RemoteRead):
+        return source._read(reading_json(reading, storage_options, schema))
     if hasattr(source, "__arrow_c_stream__"):
         return pa.RecordBatchReader.from_stream(cast(Any, source))
     paths = [path_text(path) for path in listed(source)]

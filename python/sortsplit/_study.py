@@ -53,7 +53,8 @@ def study(
         max_rows: For a quick look: longer input is sampled, and its figures are rough estimates.
         memory_limit: Files and streams that need more are sorted in a temporary folder.
         storage_options: Settings of the object store.
-        reading: ``time_column`` and ``time_unit``, and for files the other ``ReadingOptions``.
+        reading: ``time_column`` and ``time_unit``, and for files and servers the other
+            ``ReadingOptions``.
 
     Raises:
         ArgumentError: A schema or query does not parse, or names a column that the data lacks.
@@ -72,16 +73,13 @@ def study(
     }
     _core.check_study(json.dumps(request))
     source: Any = data
-    if is_source(source):
+    if is_source(source) or isinstance(source, RemoteRead):
         spelling = candidates[0] if candidates else None
         source = read_source(
             source, schema=spelling, dictionaries=True, storage_options=storage_options, **reading
         )
     elif unused := sorted(reading.keys() - {"time_column", "time_unit"}):
         raise ArgumentError(f"{unused[0]}= is no option of study() for a table; leave it out")
-    elif isinstance(source, RemoteRead):
-        # The stream itself keeps the types of its errors; Arrow's C interface would not.
-        source = source.read()
     report = json.loads(_core.study(as_arrow(source), json.dumps(request)))
     return Study(**Figures.fields_of(report, tuple(map(_describe, asked))))
 

@@ -166,7 +166,7 @@ impl Index {
                 .any(|s| s.columns.iter().any(|c| c.name == name))
         });
         let mut joined = state.columns.clone();
-        (joined.absorb(&columns)).map_err(|error| Error::Schema(error.to_string()))?;
+        (joined.absorb(&columns)).map_err(|error| Error::Rejected(error.to_string()))?;
         for split in &splits {
             self.check_fit(split, &state.settings)?;
             self.copy_split(from, split, job)?;
@@ -257,7 +257,7 @@ impl Index {
     fn check_fit(&self, split: &SplitMetadata, settings: &super::Settings) -> Result<()> {
         let (id, here) = (&split.split_id, self.location());
         if split.layout != settings.options.layout {
-            return Err(Error::Schema(format!(
+            return Err(Error::Rejected(format!(
                 "split {id} has another layout than the index at {here}; give both indexes the same"
             )));
         }
@@ -268,7 +268,7 @@ impl Index {
             min.div_euclid(length) != max.div_euclid(length) || window::has_null_times(split)
         });
         if crosses {
-            return Err(Error::Schema(format!(
+            return Err(Error::Rejected(format!(
                 "split {id} does not lie in one {length}-second window of the index at {here}; \
                  give both indexes the same window"
             )));

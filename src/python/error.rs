@@ -9,19 +9,19 @@ impl From<Error> for PyErr {
     fn from(error: Error) -> Self {
         let message = error.to_string();
         let class = match error {
-            Error::Schema(_) => "SchemaError",
+            Error::Schema(_) | Error::Rejected(_) => "SchemaError",
             Error::Selector(_) => "SelectorError",
             Error::Argument(_) => "ArgumentError",
             Error::Data(_) => "DataError",
             Error::Limit(_) => "LimitError",
             Error::NotFound(_) => "NotFoundError",
-            Error::AlreadyExists(_) => "AlreadyExistsError",
+            Error::AlreadyExists(_) | Error::CheckpointKnown(_) => "AlreadyExistsError",
             Error::Storage(_) => "StorageError",
             Error::Corrupt(_) => "CorruptFileError",
             Error::Version(_) => "VersionError",
             Error::Source(_) => "SourceError",
             Error::Metastore(_) => "MetastoreError",
-            Error::Conflict(_) => "ConflictError",
+            Error::Conflict(_) | Error::Busy(_) => "ConflictError",
             Error::DuplicateSample(_) => "DuplicateSampleError",
             Error::TooOldSample(_) => "TooOldSampleError",
             Error::OutOfOrderSample(_) => "OutOfOrderSampleError",

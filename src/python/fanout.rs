@@ -107,9 +107,9 @@ impl PyFanout {
 }
 
 #[pyfunction]
-fn wait_for_couriers(py: Python<'_>, patience_secs: u64) -> PyResult<bool> {
+fn wait_for_deliveries(py: Python<'_>, patience_secs: u64) -> PyResult<bool> {
     let patience = Duration::from_secs(patience_secs);
-    run(py, |job| fanout::wait_for_couriers(patience, job))
+    run(py, |job| fanout::wait_for_deliveries(patience, job))
 }
 
 #[pyfunction]
@@ -126,5 +126,5 @@ pub fn register(m: &Bound<'_, PyModule>) -> PyResult<()> {
     m.add_function(wrap_pyfunction!(before_fork, m)?)?;
     m.add_function(wrap_pyfunction!(after_fork, m)?)?;
     m.add_class::<PyFanout>()?;
-    m.add_function(wrap_pyfunction!(wait_for_couriers, m)?)
+    m.add_function(wrap_pyfunction!(wait_for_deliveries, m)?)
 }

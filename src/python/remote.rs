@@ -12,7 +12,9 @@ use super::convert::Json;
 use super::read::query;
 use crate::Result;
 use crate::delivery::remote_write::RemoteWrite;
+use crate::source::ReadOptions;
 use crate::source::remote::RemoteRead;
+use crate::split::read::Selector;
 use crate::storage::{Auth, Endpoint};
 
 #[derive(Deserialize)]
@@ -43,7 +45,7 @@ impl Connection {
 
 #[derive(Deserialize)]
 struct Scope {
-    selector: Option<String>,
+    selectors: Vec<String>,
     start: Option<String>,
     end: Option<String>,
     slice_secs: u32,
@@ -58,10 +60,12 @@ fn remote_read(
 ) -> PyResult<(String, Json<RemoteRead>)> {
     let (endpoint, scope) = (connection.0.endpoint("/api/v1/read")?, scope.0);
     let (start, end) = (scope.start.as_deref(), scope.end.as_deref());
-    let query = query(scope.selector.as_deref(), start, end)?;
+    let query = query(None, start, end)?;
+    let selectors = scope.selectors.iter().map(|text| Selector::parse(text));
     let source = RemoteRead::new(
         endpoint,
-        &query,
+        &selectors.collect::<Result<Vec<_>>>()?,
+        query.start..query.end,
         scope.slice_secs,
         scope.skip_native_histograms,
     )?;
@@ -69,11 +73,13 @@ fn remote_read(
 }
 
 #[pyfunction]
-fn read_remote(py: Python<'_>, source: Json<RemoteRead>) -> PyResult<Bound<'_, PyAny>> {
+fn read_remote(
+    py: Python<'_>,
+    source: Json<RemoteRead>,
+    options: Json<ReadOptions>,
+) -> PyResult<Bound<'_, PyAny>> {
     let (call, source) = (Call::new(), source.0);
-    let fetched = call.run(py, |job| {
-        source.read(&source.slices(std::iter::empty(), job)?, job)
-    })?;
+    let fetched = call.run(py, |job| source.read_all(&options.0, job))?;
     to_reader(py, call, fetched.schema(), fetched)
 }
 

@@ -40,6 +40,7 @@ pub struct SourceFile {
     pub size_bytes: u64,
     /// Text that changes whenever the file is written.
     pub version: String,
+    e_tag: Option<String>,
 }
 
 impl From<&Entry> for SourceFile {
@@ -50,7 +51,7 @@ impl From<&Entry> for SourceFile {
             .unwrap_or_default()
             .as_nanos();
         let mark = entry
-            .version
+            .e_tag
             .clone()
             .or_else(|| inode_change(&entry.location))
             .unwrap_or_default();
@@ -58,6 +59,7 @@ impl From<&Entry> for SourceFile {
             path: entry.location.to_string(),
             size_bytes: entry.size,
             version: format!("{}-{modified}-{mark}", entry.size),
+            e_tag: entry.e_tag.clone(),
         }
     }
 }
@@ -76,6 +78,22 @@ fn inode_change(_location: &Location) -> Option<String> {
 }
 
 impl SourceFile {
+    /// Fails if the file has been written since it was listed.
+    pub fn check_unchanged(&self, storage: &StorageOptions, job: &Job) -> Result<()> {
+        let now = Location::parse(&self.path, storage)?.stat(job)?;
+        // An ETag alone decides, since a store's listing and its objects may disagree on the time.
+        let is_same = |now: Self| match &self.e_tag {
+            Some(_) => (&now.e_tag, now.size_bytes) == (&self.e_tag, self.size_bytes),
+            None => now.version == self.version,
+        };
+        if now.as_ref().map(Self::from).is_some_and(is_same) {
+            return Ok(());
+        }
+        Err(Error::Source(
+            "it changed while it was being read; run again once it is complete".into(),
+        ))
+    }
+
     /// The values of the `key=value` folders above the file; the innermost wins.
     pub fn hive(&self) -> Vec<(String, Option<String>)> {
         let decode = |text: &str| percent_decode_str(text).decode_utf8_lossy().into_owned();
@@ -105,7 +123,7 @@ fn is_hidden(part: &str) -> bool {
     part.starts_with(['.', '_']) && !part.contains('=') || part.starts_with("~$")
 }
 
-struct Search<'a> {
+struct FileSearch<'a> {
     found: Vec<Entry>,
     /// The folders that are known not to be an index.
     checked: foldhash::HashSet<String>,
@@ -113,7 +131,7 @@ struct Search<'a> {
     job: &'a Job,
 }
 
-impl Search<'_> {
+impl FileSearch<'_> {
     /// Adds a file that a folder or a pattern turned up, unless it is not data.
     fn add(&mut self, entry: Entry) -> Result<()> {
         let name = entry.name.to_ascii_lowercase();
@@ -169,7 +187,10 @@ impl Search<'_> {
         // Going level by level spares the folders that cannot match.
         let Some(path) = base.local_path().filter(|_| !first.contains("**")) else {
             let matcher = matcher(pattern)?;
-            for entry in base.list(self.job)? {
+            let start = pattern
+                .split(|c| WILDCARDS.contains(&c) || c == '\\')
+                .next();
+            for entry in base.list_starting(start.unwrap_or_default(), self.job)? {
                 let folders = entry
                     .name
                     .match_indices('/')
@@ -271,7 +292,7 @@ pub fn list(
     destination: Option<&Location>,
     job: &Job,
 ) -> Result<Vec<SourceFile>> {
-    let mut search = Search {
+    let mut search = FileSearch {
         found: Vec::new(),
         checked: Default::default(),
         destination: destination.map(Location::identity),

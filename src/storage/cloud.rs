@@ -138,16 +138,21 @@ impl Key {
         wait(self.request("delete", delete)?, job)
     }
 
-    /// Page by page, so that a failure repeats one request and not the whole listing.
-    pub fn list(&self, job: &Job) -> Result<Vec<ObjectMeta>> {
+    /// The objects below this key whose remaining name begins with `start`. They are asked for page
+    /// by page, so that a failure repeats one request and not the whole listing.
+    pub fn list(&self, start: &str, job: &Job) -> Result<Vec<ObjectMeta>> {
         let (mut found, mut page_token) = (Vec::new(), None::<String>);
         loop {
+            let prefix = match self.name.as_str() {
+                "" => start.to_owned(),
+                folder => format!("{folder}/{start}"),
+            };
             let next = move |to: Attempt| {
                 let options = PaginatedListOptions {
                     page_token: page_token.clone(),
                     ..PaginatedListOptions::default()
                 };
-                let prefix = (!to.path.as_ref().is_empty()).then(|| format!("{}/", to.path));
+                let prefix = Some(prefix.clone()).filter(|prefix| !prefix.is_empty());
                 async move { to.store.list_paginated(prefix.as_deref(), options).await }
             };
             let page = wait(self.request("list", next)?, job)?;

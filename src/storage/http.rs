@@ -5,7 +5,7 @@ use std::fmt;
 use std::io::{self, Read};
 use std::time::Duration;
 
-use base64::Engine;
+use base64::prelude::{BASE64_STANDARD, Engine};
 use bytes::{Buf, Bytes};
 use http::header::{AUTHORIZATION, CONTENT_TYPE};
 use http::{HeaderMap, HeaderName, HeaderValue};
@@ -21,6 +21,10 @@ use crate::{Error, Job, Result};
 
 /// Enough of a refusal to name its cause.
 const MAX_REFUSAL_BYTES: u64 = 4096;
+
+/// A header whose name has one of the first words, and none of the second, says whose data is meant.
+const TENANT_WORDS: [&str; 5] = ["tenant", "org", "account", "project", "user"];
+const SECRET_WORDS: [&str; 5] = ["key", "token", "secret", "password", "agent"];
 
 /// Clients by their trusted certificates, which is all that they differ in.
 static CLIENTS: PerProcess<Mutex<HashMap<Option<String>, reqwest::Client>>> = PerProcess::new();
@@ -56,6 +60,11 @@ pub(super) fn identity(url: &Url) -> String {
     let parts = url.path().split('/').filter(|part| !part.is_empty());
     let path: String = parts.flat_map(|part| ["/", part]).collect();
     format!("{host}{}{path}", port.unwrap_or_default())
+}
+
+/// Tells values apart without showing them, as they may be secret.
+fn short_digest(value: &serde_json::Value) -> String {
+    blake3::hash(value.to_string().as_bytes()).to_hex()[..8].to_owned()
 }
 
 fn decoded(text: &str) -> String {
@@ -113,7 +122,7 @@ impl Endpoint {
                     let pair = format!("{user}:{password}");
                     // Some services take a token as the user, and no password.
                     secrets.push(if password.is_empty() { user } else { password });
-                    ("Basic", base64::prelude::BASE64_STANDARD.encode(pair))
+                    ("Basic", BASE64_STANDARD.encode(pair))
                 }
             };
             if (headers.insert(AUTHORIZATION.to_string(), format!("{scheme} {token}"))).is_some() {
@@ -140,17 +149,44 @@ impl Endpoint {
 
     /// Text that is equal for two spellings of one URL, and differs between tenants and queries.
     pub fn identity(&self) -> String {
+        match self.tenant_digest() {
+            Some(digest) => format!("{}#{digest}", self.identity),
+            None => self.identity.clone(),
+        }
+    }
+
+    /// A digest of the URL's query and of Mimir's or Thanos's tenant header, if there is either.
+    pub fn tenant_digest(&self) -> Option<String> {
         let tenant = ["x-scope-orgid", "thanos-tenant"]
             .iter()
             .find_map(|name| self.headers.get(*name));
         let query = self.url.split_once('?').map(|(_, query)| query);
-        if tenant.is_none() && query.is_none() {
-            return self.identity.clone();
-        }
-        // Either may be a secret.
-        let digest =
-            blake3::hash(serde_json::json!([tenant, query]).to_string().as_bytes()).to_hex();
-        format!("{}#{}", self.identity, &digest[..8])
+        (tenant.is_some() || query.is_some())
+            .then(|| short_digest(&serde_json::json!([tenant, query])))
+    }
+
+    /// The basic-auth user and the headers that name a tenant. Passwords and tokens are left out,
+    /// because they are replaced from time to time while the data stays the same.
+    fn account_parts(&self) -> Vec<(&str, Vec<u8>)> {
+        let user = self.headers.get(AUTHORIZATION.as_str()).and_then(|value| {
+            let pair = BASE64_STANDARD.decode(value.strip_prefix("Basic ")?).ok()?;
+            Some(("user", pair.split(|byte| *byte == b':').next()?.to_vec()))
+        });
+        let has_any = |name: &str, words: &[&str]| words.iter().any(|word| name.contains(word));
+        let tenants = (self.headers.iter())
+            .filter(|(name, _)| has_any(name, &TENANT_WORDS) && !has_any(name, &SECRET_WORDS))
+            .map(|(name, value)| (name.as_str(), value.clone().into_bytes()));
+        user.into_iter().chain(tenants).collect()
+    }
+
+    /// Whether requests say whose data they mean.
+    pub fn has_account(&self) -> bool {
+        !self.account_parts().is_empty()
+    }
+
+    /// A digest that differs between the users and tenants of one server.
+    pub fn account(&self) -> String {
+        short_digest(&serde_json::json!(self.account_parts()))
     }
 
     /// `text`, which came from the server, without this endpoint's credentials.

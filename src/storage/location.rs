@@ -5,7 +5,7 @@ use std::fs;
 use std::io::{ErrorKind, Write};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, LazyLock};
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use bytes::Bytes;
 use object_store::ObjectMeta;
@@ -43,8 +43,8 @@ pub struct Entry {
     pub size: u64,
     /// When it was last written.
     pub modified: SystemTime,
-    /// An object store's ETag.
-    pub version: Option<String>,
+    /// An object store's ETag, in quotes.
+    pub e_tag: Option<String>,
 }
 
 impl Location {
@@ -236,6 +236,12 @@ impl Location {
     /// empty objects are left out: consoles and Hadoop mark each folder with one, `name/`, which
     /// object_store lists as the file `name`.
     pub fn list(&self, job: &Job) -> Result<Vec<Entry>> {
+        self.list_starting("", job)
+    }
+
+    /// Those files of [`list`](Self::list) whose names begin with `start`. A bucket is asked for
+    /// no others.
+    pub fn list_starting(&self, start: &str, job: &Job) -> Result<Vec<Entry>> {
         let mut entries = Vec::new();
         match &self.place {
             Place::Local(folder) => {
@@ -258,7 +264,11 @@ impl Location {
                 }
             }
             Place::Cloud(key) => {
-                for meta in key.list(job)?.into_iter().filter(|meta| meta.size > 0) {
+                for meta in key
+                    .list(start, job)?
+                    .into_iter()
+                    .filter(|meta| meta.size > 0)
+                {
                     let below = meta.location.as_ref().strip_prefix(&key.name);
                     let name = below.unwrap_or_default().trim_start_matches('/').to_owned();
                     if !name.is_empty() {
@@ -267,6 +277,7 @@ impl Location {
                 }
             }
         }
+        entries.retain(|entry| entry.name.starts_with(start));
         entries.sort_unstable_by(|a, b| a.name.cmp(&b.name));
         Ok(entries)
     }
@@ -351,7 +362,7 @@ fn local_entry(path: &Path, name: String) -> Result<Option<Entry>> {
             name,
             size: metadata.len(),
             modified: metadata.modified().map_err(failed("find", path))?,
-            version: None,
+            e_tag: None,
         })),
         Err(error) if !matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => {
             Err(failed("find", path)(error))
@@ -360,7 +371,11 @@ fn local_entry(path: &Path, name: String) -> Result<Option<Entry>> {
     }
 }
 
+/// A listing gives times with a fraction, and on Azure ETags without quotes, where the answer about
+/// one object does not. Both are brought to the form of that answer.
 fn cloud_entry(near: &Key, meta: ObjectMeta, name: String) -> Entry {
+    let secs = meta.last_modified.timestamp().try_into().unwrap_or(0);
+    let quoted = |tag: String| format!("\"{}\"", tag.trim_start_matches("W/").trim_matches('"'));
     Entry {
         location: Location::at(Place::Cloud(Key {
             bucket: near.bucket.clone(),
@@ -368,8 +383,8 @@ fn cloud_entry(near: &Key, meta: ObjectMeta, name: String) -> Entry {
         })),
         name,
         size: meta.size,
-        modified: meta.last_modified.into(),
-        version: meta.e_tag,
+        modified: SystemTime::UNIX_EPOCH + Duration::from_secs(secs),
+        e_tag: meta.e_tag.map(quoted),
     }
 }
 

@@ -99,7 +99,7 @@ def backfill(
     storage_options: dict[str, str],
     schema: SortSchema | None,
     reading: ReadingOptions,
-    selector: str | None,
+    selector: list[str] | None,
     start: str | None,
     end: str | None,
     memory_limit: str,

@@ -5,18 +5,18 @@ from collections.abc import Sequence
 import click
 
 from sortsplit._remote import RemoteRead, source_from_url
-from sortsplit.cli.options import together
+from sortsplit.cli.options import list_option, together
 from sortsplit.errors import ArgumentError
 
 prometheus_options = together(
-    click.option("--selector", help="For a prometheus+http:// source: the series to read."),
+    list_option("--selector", help="For a prometheus+http:// source: series to read. Repeatable."),
     click.option("--start", help="For a prometheus+http:// source: the first instant to read."),
     click.option("--end", help="For a prometheus+http:// source: the instant to stop before."),
 )
 
 
 def sources_from(
-    texts: Sequence[str], selector: str | None, start: str | None, end: str | None
+    texts: Sequence[str], selector: list[str] | None, start: str | None, end: str | None
 ) -> list[RemoteRead | str]:
     """The servers that the texts name, and the other texts as they are."""
     found = [source_from_url(text, selector=selector, start=start, end=end) for text in texts]

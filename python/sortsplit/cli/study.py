@@ -63,7 +63,7 @@ def study_command(
     overwrite: bool,
     as_json: bool,
     reading: dict[str, Any],
-    selector: str | None,
+    selector: list[str] | None,
     start: str | None,
     end: str | None,
     **settings: Any,

@@ -9,7 +9,7 @@ use super::ledger::Ledger;
 use super::task::{Load, Unit, Work};
 use super::worker::blames_rows;
 use super::{Changed, Executor, Outcome, Report, SourceReport, Status, Task, runs};
-use crate::index::{Index, Lease, Staged};
+use crate::index::{Checkpoint, Index, Lease, Staged};
 use crate::schema::names;
 use crate::source::remote::RemoteRead;
 use crate::source::{self, ReadOptions, SourceFile};
@@ -133,6 +133,9 @@ pub fn backfill(
     executor: &mut dyn Executor,
     job: &Job,
 ) -> Result<Report> {
+    if options.paths.is_empty() {
+        options.reading.refuse_file_options()?;
+    }
     let checkpoints = index.map(|index| index.checkpoints(job)).transpose()?;
     let mut driver = Driver {
         options,
@@ -142,7 +145,7 @@ pub fn backfill(
         index: index.filter(|_| !options.dry_run),
         lease: None,
         has_stale_claims: false,
-        is_parallel: executor.workers() > 1,
+        is_parallel: false,
         refused: Vec::new(),
         waiting: VecDeque::new(),
         ledger: Ledger::new(checkpoints.unwrap_or_default(), &options.reading.storage)?,
@@ -166,25 +169,12 @@ pub fn backfill(
         index.map(Index::location),
         job,
     )?;
-    let mut units = driver.new_files(files)?;
-    let mut servers = Vec::new();
+    let units = driver.new_files(files)?;
+    driver.load_all(units)?;
     for remote in &options.remotes {
-        if servers.contains(&remote.identity()) {
-            return Err(Error::Argument(format!(
-                "{remote} is given twice with one selector; give one time range that covers both"
-            )));
-        }
-        servers.push(remote.identity());
-        let slices = remote.slices(driver.ledger.keys(), job)?;
-        units.extend(slices.into_iter().map(|slice| Unit::Slice {
-            remote: Box::new(remote.clone()),
-            slice,
-        }));
+        let units = driver.new_slices(remote.clone(), index)?;
+        driver.load_all(units)?;
     }
-    driver.load(units)?;
-    driver.is_parallel = false;
-    let refused = std::mem::take(&mut driver.refused);
-    driver.load(refused)?;
     driver
         .report
         .sources
@@ -322,6 +312,38 @@ impl Driver<'_> {
         Ok(units)
     }
 
+    /// The slices to load from a server. The checkpoints are read anew, since an earlier source of
+    /// this run may have stored some of the same series.
+    fn new_slices(&self, mut remote: RemoteRead, index: Option<&Index>) -> Result<Vec<Unit>> {
+        let checkpoints = index.map(|index| index.checkpoints(self.job)).transpose()?;
+        let record = |key, value| {
+            let replace = true;
+            let notes = [Checkpoint {
+                key,
+                value,
+                replace,
+            }];
+            (self.index).map_or(Ok(()), |index| {
+                index.publish(&[], &notes, self.job).map(drop)
+            })
+        };
+        let slices = remote.resume(&checkpoints.unwrap_or_default(), record, self.job)?;
+        let unit = |slice| Unit::Slice {
+            remote: Box::new(remote.clone()),
+            slice,
+        };
+        Ok(slices.into_iter().map(unit).collect())
+    }
+
+    /// Loads `units` side by side, and then one at a time those that the index refused meanwhile.
+    fn load_all(&mut self, units: Vec<Unit>) -> Result<()> {
+        self.is_parallel = self.executor.workers() > 1;
+        self.load(units)?;
+        self.is_parallel = false;
+        let refused = std::mem::take(&mut self.refused);
+        self.load(refused)
+    }
+
     fn enqueue(&mut self, units: Vec<Unit>, alone: bool) {
         if !units.is_empty() {
             self.waiting.push_back(Running { units, alone });
@@ -355,7 +377,7 @@ impl Driver<'_> {
     fn load(&mut self, units: Vec<Unit>) -> Result<()> {
         let size = |units: &[Unit]| units.iter().map(Unit::size).sum::<u64>();
         let total = size(&units);
-        let unit = if self.options.paths.is_empty() {
+        let unit = if matches!(units.first(), Some(Unit::Slice { .. })) {
             "slices"
         } else {
             "B"

@@ -81,10 +81,6 @@ impl<'a> Ledger<'a> {
         })
     }
 
-    pub fn keys(&self) -> impl Iterator<Item = &str> {
-        self.checkpoints.keys().map(String::as_str)
-    }
-
     fn get<T: DeserializeOwned>(&self, key: &str) -> Result<Option<T>> {
         let value = self.checkpoints.get(key).unwrap_or(&Value::Null);
         Option::deserialize(value)

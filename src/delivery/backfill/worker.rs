@@ -12,7 +12,7 @@ use super::{Outcome, SourceReport, Status, Task};
 use crate::index::{Index, Staged};
 use crate::job::threads;
 use crate::source::remote::Fetched;
-use crate::source::{FileReader, Reading, SourceFile};
+use crate::source::{FileReader, ReadOptions, Reading, SourceFile};
 use crate::storage::{Location, StorageOptions};
 use crate::{Error, Job, MemoryCount, Result};
 
@@ -108,7 +108,7 @@ struct Open<'a> {
     /// Batches that were read ahead; an error, if there is one, is alone here.
     ahead: VecDeque<Result<RecordBatch>>,
     report: SourceReport,
-    storage: &'a StorageOptions,
+    options: &'a ReadOptions,
     job: &'a Job,
 }
 
@@ -118,7 +118,7 @@ impl<'a> Open<'a> {
         unit: &Unit,
         reading: &Reading,
         ahead_bytes: usize,
-        storage: &'a StorageOptions,
+        options: &'a ReadOptions,
         job: &'a Job,
     ) -> Self {
         let report = SourceReport::new(unit.name(), Status::Loaded, None);
@@ -126,7 +126,7 @@ impl<'a> Open<'a> {
             stream: Stream::Ended,
             ahead: VecDeque::new(),
             report,
-            storage,
+            options,
             job,
         };
         let mut read_ahead = || {
@@ -136,7 +136,7 @@ impl<'a> Open<'a> {
                     file.clone(),
                 ),
                 Unit::Slice { remote, slice } => {
-                    Stream::Slice(Box::new(remote.read(&[*slice], job)?))
+                    Stream::Slice(Box::new(remote.read(&[*slice], options, job)?))
                 }
             };
             let (mut bytes, mut held) = (0, MemoryCount::default());
@@ -171,13 +171,7 @@ impl<'a> Open<'a> {
         match std::mem::replace(&mut self.stream, Stream::Ended) {
             Stream::File(reader, file) => {
                 // The checkpoint must describe the very bytes that were read.
-                let now = Location::parse(&file.path, self.storage)?.stat(self.job)?;
-                if now.is_none_or(|entry| SourceFile::from(&entry).version != file.version) {
-                    return Err(Error::Source(
-                        "it changed while it was being read; run again once it is complete"
-                            .to_owned(),
-                    ));
-                }
+                file.check_unchanged(&self.options.storage, self.job)?;
                 self.report.bytes_in = file.size_bytes;
                 if let Some((count, saved)) = reader.skipped() {
                     self.report.rows_read += count;
@@ -232,25 +226,11 @@ impl Load {
         let width = (reading.buffer_bytes / READER_BYTES).clamp(1, 4 * threads());
         let count = units.iter().take(width).take_while(is_small).count();
         if count == 0 {
-            return Ok(vec![Open::new(
-                &units[0],
-                reading,
-                0,
-                &self.options.storage,
-                job,
-            )]);
+            return Ok(vec![Open::new(&units[0], reading, 0, &self.options, job)]);
         }
         let mut shared = reading.clone();
         shared.buffer_bytes /= count;
-        let open = |unit| {
-            Open::new(
-                unit,
-                &shared,
-                shared.buffer_bytes,
-                &self.options.storage,
-                job,
-            )
-        };
+        let open = |unit| Open::new(unit, &shared, shared.buffer_bytes, &self.options, job);
         job.parallel(|| Ok(units[..count].par_iter().map(open).collect()))
     }
 

@@ -1,10 +1,11 @@
 //! One index with several destinations.
 //!
 //! A commit of the primary also records which secondaries its splits are owed to. That record is
-//! the only queue: couriers work it off in the background, and [`Fanout::sync`] on demand.
+//! the only queue. A thread per destination delivers from it in the background, and
+//! [`Fanout::sync`] does so on demand.
 
-mod courier;
-mod ledger;
+mod backlog;
+mod destination;
 mod report;
 mod rounds;
 mod secondary;
@@ -16,13 +17,14 @@ use std::time::Duration;
 
 use serde::Deserialize;
 
-pub use courier::wait_for_couriers;
+pub use destination::wait_for_deliveries;
 pub use report::Account;
 pub use secondary::{Replica, Secondary};
 
-use self::courier::Courier;
-use self::rounds::Receipts;
-use self::secondary::Target;
+use self::destination::Destination;
+use self::rounds::Acknowledgements;
+use self::secondary::Recipient;
+use crate::delivery::remote_write::restore_read_back;
 use crate::index::{Index, SeriesSet};
 use crate::job::catch_panic;
 use crate::source::remote::RemoteRead;
@@ -43,7 +45,7 @@ pub enum Mode {
 /// A primary index and its secondaries.
 pub struct Fanout {
     primary: Index,
-    couriers: Vec<Arc<Courier>>,
+    destinations: Vec<Arc<Destination>>,
     readers: Vec<RemoteRead>,
     mode: Mode,
 }
@@ -57,7 +59,7 @@ impl Fanout {
         retry: Retry,
         job: &Job,
     ) -> Result<Self> {
-        let (mut targets, mut readers) = (Vec::new(), Vec::new());
+        let (mut recipients, mut readers) = (Vec::new(), Vec::new());
         let mut seen = HashMap::new();
         let mut claim = |name: String, identities: Vec<String>| {
             let mut earlier = identities.iter().filter_map(|identity| seen.get(identity));
@@ -76,11 +78,11 @@ impl Fanout {
             match secondary {
                 Secondary::Index(replica) => {
                     claim(replica.to_string(), replica.identities())?;
-                    targets.push(Target::Index(replica));
+                    recipients.push(Recipient::Index(replica));
                 }
                 Secondary::Write(receiver) => {
                     claim(receiver.to_string(), vec![receiver.endpoint.identity()])?;
-                    targets.push(Target::Write(receiver));
+                    recipients.push(Recipient::Write(receiver));
                 }
                 Secondary::Read(reader) => {
                     claim(reader.to_string(), vec![reader.identity()])?;
@@ -88,18 +90,20 @@ impl Fanout {
                 }
             }
         }
-        for target in &targets {
-            if let Target::Index(replica) = target {
+        for recipient in &recipients {
+            if let Recipient::Index(replica) = recipient {
                 replica.prepare(primary, job)?;
             }
         }
-        let couriers: Vec<_> = (targets.into_iter())
-            .map(|target| Arc::new(Courier::new(primary.clone(), target, retry)))
+        let destinations: Vec<_> = (recipients.into_iter())
+            .map(|recipient| Arc::new(Destination::new(primary.clone(), recipient, retry)))
             .collect();
-        let names = couriers.iter().map(|courier| courier.name.clone());
+        let names = destinations
+            .iter()
+            .map(|destination| destination.name.clone());
         Ok(Self {
             primary: primary.owing(names.collect(), mode == Mode::Joined),
-            couriers,
+            destinations,
             readers,
             mode,
         })
@@ -110,29 +114,29 @@ impl Fanout {
         &self.primary
     }
 
-    /// Follows a commit of `split_ids` through [`Fanout::primary`]: wakes the couriers or, when
-    /// joined, delivers. The splits of a repeated commit are not known, so all that was
+    /// Follows a commit of `split_ids` through [`Fanout::primary`]: starts delivery in the
+    /// background or, when joined, delivers. The splits of a repeated commit are not known, so all that was
     /// rejected is then sent again.
     pub fn committed(&self, split_ids: Option<&[String]>, job: &Job) -> Result<()> {
         if self.mode == Mode::Independent {
-            return self.couriers.iter().try_for_each(|c| c.wake(job));
+            return self.destinations.iter().try_for_each(|d| d.wake(job));
         }
-        let receipts = Receipts::default();
-        let outcomes = each(&self.couriers, job, |courier| {
-            let ledger = courier.ledger();
+        let acknowledgements = Acknowledgements::default();
+        let outcomes = each(&self.destinations, job, |destination| {
+            let backlog = destination.backlog();
             if split_ids.is_none() {
-                ledger.requeue(job)?;
+                backlog.requeue(job)?;
             }
-            courier.deliver(Some(&receipts), job)?;
-            ledger.rejection_of(split_ids, job)?.map_or(Ok(()), Err)
+            destination.deliver(Some(&acknowledgements), job)?;
+            backlog.rejection_of(split_ids, job)?.map_or(Ok(()), Err)
         });
-        let settled = ledger::settle(&self.primary, &receipts.into_inner());
-        for (courier, outcome) in self.couriers.iter().zip(outcomes?) {
+        let settled = backlog::settle(&self.primary, &acknowledgements.into_inner());
+        for (destination, outcome) in self.destinations.iter().zip(outcomes?) {
             outcome.map_err(|error| {
                 let what = format!(
                     "the primary has the rows, but {} has not acknowledged them (repeat the \
                      append or call sync(); neither stores them twice)",
-                    courier.name
+                    destination.name
                 );
                 match error {
                     Error::DuplicateSample(_)
@@ -153,17 +157,17 @@ impl Fanout {
     /// Marks the start or the end of a load that commits in any order. Meanwhile secondary indexes
     /// follow it by themselves, and remote writes wait.
     pub fn set_loading(&self, loading: bool, job: &Job) -> Result<()> {
-        (self.couriers.iter()).try_for_each(|courier| courier.set_loading(loading, job))
+        (self.destinations.iter()).try_for_each(|destination| destination.set_loading(loading, job))
     }
 
     /// Delivers all that is owed, to all destinations at once. With `resend`, rejected rows too.
     /// A destination's failure is in its account.
     pub fn sync(&self, resend: bool, job: &Job) -> Result<Vec<Account>> {
-        let outcomes = each(&self.couriers, job, |courier| {
+        let outcomes = each(&self.destinations, job, |destination| {
             if resend {
-                courier.ledger().requeue(job)?;
+                destination.backlog().requeue(job)?;
             }
-            courier.deliver(None, job)
+            destination.deliver(None, job)
         })?;
         let mut accounts = self.status(job)?;
         for (account, outcome) in accounts.iter_mut().zip(outcomes) {
@@ -175,9 +179,13 @@ impl Fanout {
     /// Counts what each destination was owed and got, and checks secondary indexes against that.
     pub fn reconcile(&self, job: &Job) -> Result<Vec<Account>> {
         let mut accounts = self.status(job)?;
-        let checked = each(&self.couriers, job, |courier| match &courier.target {
-            Target::Index(replica) => report::audit(&courier.ledger(), replica, job).map(Some),
-            Target::Write(_) => Ok(None),
+        let checked = each(&self.destinations, job, |destination| {
+            match &destination.recipient {
+                Recipient::Index(replica) => {
+                    report::audit(&destination.backlog(), replica, job).map(Some)
+                }
+                Recipient::Write(_) => Ok(None),
+            }
         })?;
         for (account, outcome) in accounts.iter_mut().zip(checked) {
             match outcome {
@@ -189,36 +197,37 @@ impl Fanout {
         Ok(accounts)
     }
 
-    /// Gives up what `destination` is still owed, so that gc may delete it, or with
+    /// Gives up what the destination `name` is still owed, so that gc may delete it, or with
     /// `redirect` owes it to this fan-out's destinations instead. Returns the rows.
-    pub fn discard(&self, destination: &str, redirect: bool, job: &Job) -> Result<u64> {
+    pub fn discard(&self, name: &str, redirect: bool, job: &Job) -> Result<u64> {
         let accounts = self.status(job)?;
-        let Some(account) = accounts.iter().find(|a| a.destination == destination) else {
+        let Some(account) = accounts.iter().find(|a| a.destination == name) else {
             let names: Vec<_> = accounts.iter().map(|a| a.destination.as_str()).collect();
             return Err(Error::Argument(format!(
-                "there is no destination {destination:?}; the names are {names:?}"
+                "there is no destination {name:?}; the names are {names:?}"
             )));
         };
-        let ledger = ledger::Ledger::new(&self.primary, destination);
+        let backlog = backlog::Backlog::new(&self.primary, name);
         if redirect {
-            let heirs = self.primary.owed_to();
-            if heirs.is_empty() || heirs.iter().any(|heir| heir == destination) {
+            let replacements = self.primary.owed_to();
+            if replacements.is_empty() || replacements.iter().any(|replacement| replacement == name)
+            {
                 return Err(Error::Argument(format!(
-                    "to redirect {destination}, give the secondaries that replace it, and not \
+                    "to redirect {name}, give the secondaries that replace it, and not \
                      itself"
                 )));
             }
-            for heir in heirs {
-                ledger.copy_debts(heir, job)?;
+            for replacement in replacements {
+                backlog.owe_also(replacement, job)?;
             }
         }
-        ledger.discard(job)?;
+        backlog.discard(job)?;
         Ok(account.rows_pending + account.rows_rejected)
     }
 
     /// One account per destination, in order, then those of others that the primary knows.
     pub fn status(&self, job: &Job) -> Result<Vec<Account>> {
-        let names: Vec<&str> = self.couriers.iter().map(|c| c.name.as_str()).collect();
+        let names: Vec<&str> = self.destinations.iter().map(|d| d.name.as_str()).collect();
         report::accounts(&self.primary, &names, job)
     }
 
@@ -226,12 +235,13 @@ impl Fanout {
     pub fn select(&self, query: &Query, job: &Job) -> Result<SeriesSet> {
         type Read<'a> = Box<dyn Fn() -> Result<SeriesSet> + Sync + 'a>;
         let mut stores: Vec<(String, Read<'_>)> = Vec::new();
-        for courier in &self.couriers {
-            if let Target::Index(replica) = &courier.target {
+        for destination in &self.destinations {
+            if let Recipient::Index(replica) = &destination.recipient {
                 let read = move || replica.open(job)?.select(query, job);
-                stores.push((courier.name.clone(), Box::new(read)));
+                stores.push((destination.name.clone(), Box::new(read)));
             }
         }
+        let indexes = stores.len();
         for reader in &self.readers {
             let read = move || {
                 let fetched = reader.query(query, job)?;
@@ -242,12 +252,19 @@ impl Fanout {
         }
         let mut sets = vec![self.primary.select(query, job)?];
         let mut warnings = Vec::new();
-        for ((name, _), outcome) in stores.iter().zip(each(&stores, job, |(_, read)| read())?) {
+        let mut from_servers = Vec::new();
+        let outcomes = each(&stores, job, |(_, read)| read())?;
+        for (position, ((name, _), outcome)) in stores.iter().zip(outcomes).enumerate() {
             match outcome {
+                Ok(mut set) if position >= indexes => {
+                    restore_read_back(&mut set, &sets);
+                    from_servers.push(set);
+                }
                 Ok(set) => sets.push(set),
                 Err(error) => warnings.push(format!("the secondary {name} is left out: {error}")),
             }
         }
+        sets.extend(from_servers);
         let mut merged = SeriesSet::merge(sets)?;
         merged.warnings.extend(warnings);
         Ok(merged)
@@ -256,12 +273,14 @@ impl Fanout {
 
 impl Drop for Fanout {
     fn drop(&mut self) {
-        self.couriers.iter().for_each(|courier| courier.dismiss());
+        self.destinations
+            .iter()
+            .for_each(|destination| destination.close());
     }
 }
 
-/// Runs `work` on all `items` at once. Each has a thread, as they mostly wait, and for their own
-/// servers. Only an interruption fails the whole.
+/// Runs `work` on all `items` at once. Each gets a thread of its own, because each mostly waits
+/// for its own server. Only an interruption fails the whole.
 fn each<I: Sync, T: Send>(
     items: &[I],
     job: &Job,

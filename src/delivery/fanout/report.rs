@@ -3,7 +3,7 @@
 use indexmap::IndexMap;
 use serde::Serialize;
 
-use super::ledger::{ALL_STATES, Debt, Ledger};
+use super::backlog::{ALL_STATES, Backlog, OwedSplit};
 use super::secondary::Replica;
 use crate::index::{DeliveryState, Index};
 use crate::split::read::Query;
@@ -45,9 +45,9 @@ impl Account {
         }
     }
 
-    fn add(&mut self, debt: &Debt) {
-        let (rows, note) = (debt.delivery.num_rows, &debt.note);
-        let (delivered, pending, rejected) = match (&note.transfer, debt.delivery.state) {
+    fn add(&mut self, split: &OwedSplit) {
+        let (rows, note) = (split.delivery.num_rows, &split.note);
+        let (delivered, pending, rejected) = match (&note.transfer, split.delivery.state) {
             (Some(transfer), _) => {
                 self.rows_skipped += transfer.skipped();
                 (transfer.delivered, transfer.pending(), transfer.rejected())
@@ -66,7 +66,7 @@ impl Account {
             self.rows_pending += pending;
             self.rows_rejected += rejected;
         }
-        self.error = self.error.take().or_else(|| debt.rejection());
+        self.error = self.error.take().or_else(|| split.rejection());
     }
 }
 
@@ -77,26 +77,26 @@ pub(super) fn accounts(primary: &Index, names: &[&str], job: &Job) -> Result<Vec
     for delivery in primary.deliveries(None, &ALL_STATES, job)? {
         let account = accounts.entry(delivery.destination.clone());
         let account = account.or_insert_with_key(|name| Account::new(name));
-        account.add(&Debt::new(delivery)?);
+        account.add(&OwedSplit::new(delivery)?);
     }
     Ok(accounts.into_values().collect())
 }
 
 /// The account of a secondary index, checked against its own metastore and files.
-pub(super) fn audit(ledger: &Ledger<'_>, replica: &Replica, job: &Job) -> Result<Account> {
+pub(super) fn audit(backlog: &Backlog<'_>, replica: &Replica, job: &Job) -> Result<Account> {
     // In this order, a delivery made meanwhile looks neither lost nor foreign.
-    let debts = ledger.debts(&ALL_STATES, job)?;
+    let owed = backlog.splits_in(&ALL_STATES, job)?;
     let secondary = replica.open(job)?;
     let live = secondary.snapshot(&Query::default(), job)?.splits;
     let adopted = secondary.adopted(job)?;
-    let ours = (ledger.primary).deliveries(Some(ledger.destination), &ALL_STATES, job)?;
+    let ours = (backlog.primary).deliveries(Some(backlog.destination), &ALL_STATES, job)?;
 
-    let mut account = Account::new(ledger.destination);
+    let mut account = Account::new(backlog.destination);
     let mut lost = 0;
-    for debt in &debts {
-        account.add(debt);
-        let delivery = &debt.delivery;
-        if delivery.state == DeliveryState::Delivered && !debt.note.discarded {
+    for split in &owed {
+        account.add(split);
+        let delivery = &split.delivery;
+        if delivery.state == DeliveryState::Delivered && !split.note.discarded {
             let held = adopted.get(&delivery.split_id).copied().unwrap_or(0);
             lost += delivery.num_rows.saturating_sub(held);
         }

@@ -5,8 +5,8 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
-use super::ledger::{Debt, Ledger};
-use super::secondary::Target;
+use super::backlog::{Backlog, OwedSplit};
+use super::secondary::Recipient;
 use crate::delivery::remote_write::{RemoteWrite, Transfer};
 use crate::index::{Delivery, DeliveryState, Index};
 use crate::storage::Retrier;
@@ -19,109 +19,112 @@ const CHECKPOINT_EVERY: Duration = Duration::from_secs(1);
 
 /// Acknowledgements of secondary indexes, gathered to share one commit of the primary. Losing them
 /// is harmless, as an index never takes a split twice.
-pub(super) type Receipts = Mutex<Vec<Delivery>>;
+pub(super) type Acknowledgements = Mutex<Vec<Delivery>>;
 
 pub(super) struct Round<'a> {
-    pub ledger: Ledger<'a>,
+    pub backlog: Backlog<'a>,
     pub retrier: &'a Retrier,
-    /// Without these, acknowledgements are stored at once.
-    pub receipts: Option<&'a Receipts>,
+    /// Where to gather acknowledgements. With none, each is stored at once.
+    pub acknowledgements: Option<&'a Acknowledgements>,
     pub job: &'a Job,
 }
 
 impl Round<'_> {
-    pub fn run(&self, target: &Target) -> Result<()> {
-        let mut debts = self.ledger.debts(&[DeliveryState::Pending], self.job)?;
-        if debts.is_empty() {
+    pub fn run(&self, recipient: &Recipient) -> Result<()> {
+        let mut owed = self
+            .backlog
+            .splits_in(&[DeliveryState::Pending], self.job)?;
+        if owed.is_empty() {
             return Ok(());
         }
-        match target {
-            Target::Write(receiver) => self.send(debts, receiver),
-            Target::Index(replica) => {
-                let open = || replica.open_or_create(self.ledger.primary, self.job);
+        match recipient {
+            Recipient::Write(receiver) => self.send(owed, receiver),
+            Recipient::Index(replica) => {
+                let open = || replica.open_or_create(self.backlog.primary, self.job);
                 match self.retrier.govern(open) {
-                    Ok(index) => self.copy(&mut debts, index),
-                    Err(error) => self.fail(&mut debts, error),
+                    Ok(index) => self.copy(&mut owed, index),
+                    Err(error) => self.fail(&mut owed, error),
                 }
             }
         }
     }
 
-    fn store(&self, debts: &mut [Debt], state: DeliveryState) -> Result<()> {
-        debts[0].note.retries += self.retrier.take_retries();
-        self.ledger.store(debts, state)
+    fn store(&self, owed: &mut [OwedSplit], state: DeliveryState) -> Result<()> {
+        owed[0].note.retries += self.retrier.take_retries();
+        self.backlog.store(owed, state)
     }
 
-    fn acknowledge(&self, debts: &mut [Debt]) -> Result<()> {
-        let Some(receipts) = self.receipts else {
-            return self.store(debts, DeliveryState::Delivered);
+    fn acknowledge(&self, owed: &mut [OwedSplit]) -> Result<()> {
+        let Some(acknowledgements) = self.acknowledgements else {
+            return self.store(owed, DeliveryState::Delivered);
         };
-        debts[0].note.retries += self.retrier.take_retries();
-        let records = Ledger::records(debts, DeliveryState::Delivered)?;
-        receipts.lock().extend(records);
+        owed[0].note.retries += self.retrier.take_retries();
+        let records = Backlog::records(owed, DeliveryState::Delivered)?;
+        acknowledgements.lock().extend(records);
         Ok(())
     }
 
-    /// Leaves `debts` pending, and keeps the count of the retries spent on them.
-    fn fail(&self, debts: &mut [Debt], error: Error) -> Result<()> {
+    /// Leaves `owed` pending, and keeps the count of the retries spent on them.
+    fn fail(&self, owed: &mut [OwedSplit], error: Error) -> Result<()> {
         let retries = self.retrier.take_retries();
         if retries > 0 {
-            debts[0].note.retries += retries;
-            self.ledger.store(&mut debts[..1], DeliveryState::Pending)?;
+            owed[0].note.retries += retries;
+            self.backlog.store(&mut owed[..1], DeliveryState::Pending)?;
         }
         Err(error)
     }
 
     /// Copies whole commits, so that the secondary never shows half of one.
-    fn copy(&self, debts: &mut [Debt], secondary: &Index) -> Result<()> {
-        let (total, mut done) = (debts.len(), 0);
+    fn copy(&self, owed: &mut [OwedSplit], secondary: &Index) -> Result<()> {
+        let (total, mut done) = (owed.len(), 0);
         while done < total {
             (self.job).progress("delivering", "splits", done as u64, Some(total as u64));
-            let last = debts[total.min(done + SPLITS_PER_COMMIT) - 1]
+            let last = owed[total.min(done + SPLITS_PER_COMMIT) - 1]
                 .delivery
                 .commit;
-            let end = debts.partition_point(|debt| debt.delivery.commit <= last);
-            self.adopt(&mut debts[done..end], secondary)?;
+            let end = owed.partition_point(|split| split.delivery.commit <= last);
+            self.adopt(&mut owed[done..end], secondary)?;
             done = end;
         }
         Ok(())
     }
 
-    fn adopt(&self, debts: &mut [Debt], secondary: &Index) -> Result<()> {
-        let ids = split_ids(debts);
-        let adopt = || secondary.adopt(self.ledger.primary, &ids, self.job);
-        let same_commit = |a: &Debt, b: &Debt| a.delivery.commit == b.delivery.commit;
+    fn adopt(&self, owed: &mut [OwedSplit], secondary: &Index) -> Result<()> {
+        let ids = split_ids(owed);
+        let adopt = || secondary.adopt(self.backlog.primary, &ids, self.job);
+        let same_commit = |a: &OwedSplit, b: &OwedSplit| a.delivery.commit == b.delivery.commit;
         match self.retrier.govern(adopt) {
-            Ok(_) => self.acknowledge(debts),
-            Err(Error::Schema(_)) if debts.chunk_by(same_commit).count() > 1 => {
-                (debts.chunk_by_mut(same_commit)).try_for_each(|one| self.adopt(one, secondary))
+            Ok(_) => self.acknowledge(owed),
+            Err(Error::Rejected(_)) if owed.chunk_by(same_commit).count() > 1 => {
+                (owed.chunk_by_mut(same_commit)).try_for_each(|one| self.adopt(one, secondary))
             }
-            Err(Error::Schema(refusal)) => {
-                debts[0].note.refusal = Some(refusal);
-                self.store(debts, DeliveryState::Rejected)
+            Err(Error::Rejected(refusal)) => {
+                owed[0].note.refusal = Some(refusal);
+                self.store(owed, DeliveryState::Rejected)
             }
-            Err(error) => self.fail(debts, error),
+            Err(error) => self.fail(owed, error),
         }
     }
 
-    /// Sends window by window, oldest first, and in each first what was begun.
-    fn send(&self, debts: Vec<Debt>, receiver: &RemoteWrite) -> Result<()> {
+    /// Sends window by window, oldest first, and within a window first the splits whose transfer has
+    /// begun.
+    fn send(&self, owed: Vec<OwedSplit>, receiver: &RemoteWrite) -> Result<()> {
         let mut begun = HashMap::new();
-        for (number, debt) in debts.iter().enumerate() {
-            let ids = debt.note.transfer.iter().flat_map(|t| &t.split_ids);
+        for (number, split) in owed.iter().enumerate() {
+            let ids = split.note.transfer.iter().flat_map(|t| &t.split_ids);
             begun.extend(ids.map(|id| (id.clone(), number)));
         }
-        let total: u64 = debts.iter().map(|debt| debt.delivery.num_rows).sum();
-        let mut groups = BTreeMap::<_, Vec<Debt>>::new();
-        for debt in debts {
-            let transfer = begun.get(&debt.delivery.split_id).unwrap_or(&usize::MAX);
-            let key = (debt.delivery.window_start_secs, *transfer);
-            groups.entry(key).or_default().push(debt);
+        let total: u64 = owed.iter().map(|split| split.delivery.num_rows).sum();
+        let mut groups = BTreeMap::<_, Vec<OwedSplit>>::new();
+        for split in owed {
+            let transfer = begun.get(&split.delivery.split_id).unwrap_or(&usize::MAX);
+            let key = (split.delivery.window_start_secs, *transfer);
+            groups.entry(key).or_default().push(split);
         }
         let mut done = 0;
         for mut group in groups.into_values() {
-            group.sort_by_key(|debt| debt.note.transfer.is_none());
-            let rows = group.iter().map(|debt| debt.delivery.num_rows).sum();
+            group.sort_by_key(|split| split.note.transfer.is_none());
+            let rows = group.iter().map(|split| split.delivery.num_rows).sum();
             let mut transfer = (group[0].note.transfer.clone())
                 .unwrap_or_else(|| Transfer::new(split_ids(&group), rows));
             let before = transfer.pending();
@@ -135,7 +138,7 @@ impl Round<'_> {
                 }
                 Ok(())
             };
-            let primary = self.ledger.primary;
+            let primary = self.backlog.primary;
             match transfer.run(primary, receiver, self.retrier, &mut answered, self.job) {
                 // With nothing sent, later commits to this window can still be merged in.
                 Err(error) if transfer.pending() == before => return self.fail(&mut group, error),
@@ -149,7 +152,7 @@ impl Round<'_> {
         Ok(())
     }
 
-    fn checkpoint(&self, group: &mut [Debt], transfer: &Transfer) -> Result<()> {
+    fn checkpoint(&self, group: &mut [OwedSplit], transfer: &Transfer) -> Result<()> {
         let state = match (transfer.pending(), transfer.rejected()) {
             (0, 0) => DeliveryState::Delivered,
             (0, _) => DeliveryState::Rejected,
@@ -157,14 +160,14 @@ impl Round<'_> {
         };
         let only_progress = state == DeliveryState::Pending && group[0].note.in_transfer;
         let changed = if only_progress { 1 } else { group.len() };
-        for debt in &mut *group {
-            debt.note.in_transfer = true;
+        for split in &mut *group {
+            split.note.in_transfer = true;
         }
         group[0].note.transfer = Some(transfer.clone());
         self.store(&mut group[..changed], state)
     }
 }
 
-fn split_ids(debts: &[Debt]) -> Vec<String> {
-    (debts.iter().map(|debt| debt.delivery.split_id.clone())).collect()
+fn split_ids(owed: &[OwedSplit]) -> Vec<String> {
+    (owed.iter().map(|split| split.delivery.split_id.clone())).collect()
 }

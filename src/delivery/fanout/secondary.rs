@@ -20,13 +20,13 @@ pub enum Secondary {
 }
 
 /// A secondary that is delivered to.
-pub(super) enum Target {
+pub(super) enum Recipient {
     Index(Replica),
     Write(RemoteWrite),
 }
 
 /// A secondary index, which may be out of reach or not exist yet. It displays as the name under
-/// which the primary keeps its debts, which is the same from any working folder.
+/// which the primary records what it is owed, which is the same from any working folder.
 pub struct Replica {
     name: String,
     location: Location,

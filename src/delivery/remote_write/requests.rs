@@ -1,13 +1,15 @@
 //! Packing series into bounded requests.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
+
 use std::ops::Range;
 
 use prost::encoding::{WireType, encode_key, encode_varint, message};
 
-use super::{RemoteWrite, labels};
-use crate::index::{ExemplarSeries, SeriesSet, labels_text};
-use crate::source::remote::proto::{Exemplar, Sample};
+use super::labels;
+use super::receiver::RemoteWrite;
+use crate::index::{ExemplarSeries, Labels, Series, SeriesSet, labels_text};
+use crate::source::remote::proto::{NAME_LABEL, WireExemplar, WireSample};
 use crate::{Error, Job, Result};
 
 /// Prometheus takes samples up to an hour older than its newest.
@@ -21,12 +23,59 @@ pub(super) struct Outgoing {
     labels: Vec<u8>,
     times_ms: Vec<i64>,
     values: Vec<f64>,
-    /// By time. Each travels with the first sample that is not earlier, or else with the last.
-    exemplars: Vec<Exemplar>,
+    /// By time. Each is in the request of the first sample that is not earlier, or else with the last.
+    exemplars: Vec<WireExemplar>,
 }
 
 fn millis(nanos: i128) -> i64 {
     nanos.div_euclid(1_000_000) as i64
+}
+
+/// Takes the unit out of the labels, and joins series that then are one, each with the labels that
+/// it was stored under. Where their values contradict each other, they stay apart by their units.
+fn join_units(stored: Vec<Series>) -> Vec<(Series, Vec<Labels>)> {
+    let mut groups = indexmap::IndexMap::<Labels, Vec<Series>>::new();
+    for series in stored {
+        let own = labels::without_unit(&series.labels);
+        groups.entry(own).or_default().push(series);
+    }
+    let mut joined = Vec::with_capacity(groups.len());
+    for (labels, mut group) in groups {
+        let stored_as: Vec<_> = group.iter().map(|series| series.labels.clone()).collect();
+        if group.len() == 1 {
+            joined.push((
+                Series {
+                    labels,
+                    ..group.swap_remove(0)
+                },
+                stored_as,
+            ));
+            continue;
+        }
+        let mut samples = BTreeMap::new();
+        let agrees = (group
+            .iter()
+            .flat_map(|s| s.timestamps.iter().zip(&s.values)))
+        .all(|(time, value)| samples.entry(*time).or_insert(*value).to_bits() == value.to_bits());
+        if agrees {
+            let (timestamps, values) = samples.into_iter().unzip();
+            joined.push((
+                Series {
+                    labels,
+                    timestamps,
+                    values,
+                },
+                stored_as,
+            ));
+        } else {
+            joined.extend(
+                group
+                    .into_iter()
+                    .zip(stored_as.into_iter().map(|own| vec![own])),
+            );
+        }
+    }
+    joined
 }
 
 /// Gives series legal labels and whole milliseconds.
@@ -41,9 +90,9 @@ pub(super) fn prepare(
         .collect();
     let mut originals = HashMap::new();
     let mut prepared = Vec::with_capacity(set.series.len());
-    for series in set.series {
+    for (series, stored_as) in join_units(set.series) {
         let sent = labels::outgoing(&series.labels, receiver.utf8_names);
-        if !sent.iter().any(|label| label.name == labels::NAME) {
+        if !sent.iter().any(|label| label.name == NAME_LABEL) {
             job.warn(format!(
                 "{} is sent series without a metric_name, which Prometheus 3 acknowledges and \
                  then drops; give every row a name",
@@ -69,9 +118,11 @@ pub(super) fn prepare(
         }
         times_ms.truncate(kept);
         values.truncate(kept);
-        let own = exemplars.remove(&series.labels).unwrap_or_default();
-        let mut own: Vec<_> = (own.into_iter())
-            .map(|exemplar| Exemplar {
+        let own = stored_as
+            .iter()
+            .filter_map(|labels| exemplars.remove(labels));
+        let mut own: Vec<_> = (own.flatten())
+            .map(|exemplar| WireExemplar {
                 labels: labels::outgoing(&exemplar.labels, receiver.utf8_names),
                 value_bits: exemplar.value.to_bits(),
                 timestamp_ms: millis(exemplar.timestamp_nanos.into()),
@@ -118,7 +169,7 @@ pub(super) fn in_order(
 
 /// A `WriteRequest` being filled.
 #[derive(Default)]
-pub(super) struct Request {
+pub(super) struct WriteRequest {
     pub message: Vec<u8>,
     /// The positions of its samples in the order of sending.
     pub positions: Vec<Range<u64>>,
@@ -126,19 +177,22 @@ pub(super) struct Request {
     series: Vec<u8>,
 }
 
-impl Request {
-    /// How many more samples fit.
-    pub fn room(&self, max_samples: usize) -> usize {
-        let by_size = MAX_REQUEST_BYTES.saturating_sub(self.message.len()) / MAX_SAMPLE_BYTES;
+impl WriteRequest {
+    /// How many more samples of `series` fit. Any of them may bring an exemplar, and so the labels.
+    pub fn room(&self, series: &Outgoing, max_samples: usize) -> usize {
+        let exemplar_bytes = (series.exemplars.first()).map_or(0, |first| {
+            series.labels.len() + message::encoded_len(3, first)
+        });
+        let free_bytes = MAX_REQUEST_BYTES.saturating_sub(self.message.len());
+        let by_size = free_bytes.div_ceil(MAX_SAMPLE_BYTES + exemplar_bytes);
         by_size.min(max_samples.saturating_sub(self.samples))
     }
 
     /// Adds the samples `run`, the first of which has `position`.
     pub fn push(&mut self, series: &Outgoing, run: Range<usize>, position: u64) {
-        self.series.clear();
         self.series.extend_from_slice(&series.labels);
         for at in run.clone() {
-            let sample = Sample {
+            let sample = WireSample {
                 value_bits: series.values[at].to_bits(),
                 timestamp_ms: series.times_ms[at],
             };
@@ -150,13 +204,22 @@ impl Request {
             _ => (series.exemplars)
                 .partition_point(|exemplar| exemplar.timestamp_ms <= series.times_ms[sample - 1]),
         };
-        let exemplars = &series.exemplars[before(run.start)..before(run.end)];
-        message::encode_repeated(3, exemplars, &mut self.series);
-        encode_key(1, WireType::LengthDelimited, &mut self.message);
-        encode_varint(self.series.len() as u64, &mut self.message);
-        self.message.extend_from_slice(&self.series);
+        self.end_series();
+        // Prometheus gives each exemplar a `TimeSeries` of its own, and Cortex relies on that.
+        for exemplar in &series.exemplars[before(run.start)..before(run.end)] {
+            self.series.extend_from_slice(&series.labels);
+            message::encode(3, exemplar, &mut self.series);
+            self.end_series();
+        }
         self.samples += run.len();
         extend(&mut self.positions, position..position + run.len() as u64);
+    }
+
+    /// Moves the `TimeSeries` that was being encoded into the message.
+    fn end_series(&mut self) {
+        encode_key(1, WireType::LengthDelimited, &mut self.message);
+        encode_varint(self.series.len() as u64, &mut self.message);
+        self.message.append(&mut self.series);
     }
 }
 

@@ -5,8 +5,8 @@ use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 
-use super::requests::{self, Outgoing, Request};
-use super::{Rejection, RemoteWrite};
+use super::receiver::{Rejection, RemoteWrite};
+use super::requests::{self, Outgoing, WriteRequest};
 use crate::index::Index;
 use crate::source::remote::proto;
 use crate::split::SplitMetadata;
@@ -25,7 +25,7 @@ const NANOS_PER_MS: i128 = 1_000_000;
 pub struct Transfer {
     /// The splits, whose samples are merged.
     pub split_ids: Vec<String>,
-    /// Their rows. Some may be no sample of their own, such as a repeat.
+    /// Their rows. Some may not be sent as samples, such as exact repeats.
     rows: u64,
     unsent: VecDeque<Range<u64>>,
     rejected: Vec<Range<u64>>,
@@ -95,7 +95,7 @@ impl Transfer {
         let mut sender = Sender {
             due: self.unsent.clone(),
             position: 0,
-            request: Request::default(),
+            request: WriteRequest::default(),
             transfer: self,
             receiver,
             retrier,
@@ -142,9 +142,9 @@ struct Sender<'a> {
     transfer: &'a mut Transfer,
     /// What is neither sent nor in `request`.
     due: VecDeque<Range<u64>>,
-    /// That of the next sample offered.
+    /// The position of the next sample that is offered.
     position: u64,
-    request: Request,
+    request: WriteRequest,
     receiver: &'a RemoteWrite,
     retrier: &'a Retrier,
     answered: &'a mut dyn FnMut(&Transfer) -> Result<()>,
@@ -157,7 +157,7 @@ impl Sender<'_> {
         let start = self.position;
         self.position += run.len() as u64;
         while let Some(due) = self.due.front_mut().filter(|due| due.start < self.position) {
-            let room = self.request.room(self.receiver.max_samples) as u64;
+            let room = self.request.room(series, self.receiver.max_samples) as u64;
             let count = room.min(due.end.min(self.position) - due.start);
             let from = run.start + (due.start - start) as usize;
             (self.request).push(series, from..from + count as usize, due.start);
@@ -165,7 +165,7 @@ impl Sender<'_> {
             if due.is_empty() {
                 self.due.pop_front();
             }
-            if self.request.room(self.receiver.max_samples) == 0 {
+            if self.request.room(series, self.receiver.max_samples) == 0 {
                 self.flush()?;
             }
         }

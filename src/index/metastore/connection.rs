@@ -48,7 +48,7 @@ pub trait Row {
 
 /// Another process has held a lock for longer than one wait.
 pub fn locked(metastore: impl std::fmt::Display) -> Error {
-    Error::Conflict(format!(
+    Error::Busy(format!(
         "the metastore {metastore} is locked by another process"
     ))
 }
@@ -69,7 +69,7 @@ pub enum Access {
     Write,
 }
 
-/// An open connection. A lock that is held by another is `Error::Conflict`; a connection that is
+/// An open connection. A lock that is held by another is `Error::Busy`; a connection that is
 /// lost is `Error::Transient`.
 pub trait Connection: Send {
     fn begin_read(&mut self) -> Result<()>;

@@ -222,7 +222,7 @@ impl Metastore {
                 let outcome = attempt();
                 drop(no_fork);
                 match outcome {
-                    Err(Error::Conflict(_)) if started.elapsed() < LOCK_PATIENCE => {
+                    Err(Error::Busy(_)) if started.elapsed() < LOCK_PATIENCE => {
                         job.sleep(LOCK_POLL)?;
                     }
                     Err(error) if error.is_transient() => {

@@ -8,27 +8,48 @@ use arrow::array::{
 };
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef, TimeUnit};
 
-use super::spool::{Piece, Spool};
+use super::proto::NAME_LABEL;
+use super::spool::{AnswerSpool, SeriesPiece};
 use crate::schema::names;
 use crate::series::column_of_label;
+use crate::source::columns::Plan;
 use crate::source::tags::{Homes, TagSets, string_map};
-use crate::{Job, Result};
+use crate::source::{ReadOptions, reshape};
+use crate::{Error, Job, Result};
 
 const BATCH_ROWS: usize = 1 << 17;
 
 /// Batches of one schema: `metric_name`, a dictionary column per label, `timestamp` and `value`.
 pub struct Fetched {
-    spool: Spool,
+    spool: AnswerSpool,
+    /// The columns before the reading options are applied, and after.
+    raw_schema: SchemaRef,
     schema: SchemaRef,
+    plan: Plan,
     homes: Homes,
     /// A piece that did not fit the last batch, and how many of its samples did.
-    carried: Option<(Piece, usize)>,
+    carried: Option<(SeriesPiece, usize)>,
     job: Job,
 }
 
 impl Fetched {
-    /// Looks through the labels once, to know the columns before the first batch.
-    pub(super) fn new(mut spool: Spool, job: &Job) -> Result<Self> {
+    /// Checks the options, fetches, and looks through the labels once, to know the columns before
+    /// the first batch.
+    pub(super) fn new(
+        options: &ReadOptions,
+        fetch: impl FnOnce() -> Result<AnswerSpool>,
+        job: &Job,
+    ) -> Result<Self> {
+        let mut plan = Plan::new(options, &[])?;
+        if plan.unpivots() {
+            return Err(Error::Argument(
+                "unpivot= cannot apply to a Prometheus source, which has a row per sample; load \
+                 it in a run of its own"
+                    .into(),
+            ));
+        }
+        plan.choose_typed_time(&[names::TIMESTAMP], Some(names::TIMESTAMP));
+        let mut spool = fetch()?;
         let mut counts = BTreeMap::<String, u64>::new();
         while let Some(piece) = spool.next(false, job)? {
             for label in piece.labels {
@@ -36,7 +57,7 @@ impl Fetched {
             }
         }
         spool.rewind();
-        counts.remove("__name__");
+        counts.remove(NAME_LABEL);
         let mut labels: Vec<_> = counts.into_iter().collect();
         labels.sort_by_key(|(_, count)| std::cmp::Reverse(*count));
         let columns: Vec<_> = labels.iter().map(|(l, _)| column_of_label(l)).collect();
@@ -44,7 +65,7 @@ impl Fetched {
         for column in &columns {
             keys.key(column);
         }
-        let homes = Homes::new([], &[]);
+        let homes = Homes::new(plan.wanted(), &[]);
         let has_column = homes.settle(&keys);
         let mut tags: Vec<&str> = (columns.iter().zip(&has_column))
             .filter_map(|(column, has)| has.then_some(column.as_ref()))
@@ -61,9 +82,12 @@ impl Fetched {
         let time = DataType::Timestamp(TimeUnit::Millisecond, Some("UTC".into()));
         fields.push(Field::new(names::TIMESTAMP, time, true));
         fields.push(Field::new(names::VALUE, DataType::Float64, true));
+        let raw_schema = Arc::new(Schema::new(fields));
         Ok(Self {
             spool,
-            schema: Arc::new(Schema::new(fields)),
+            schema: shaped(RecordBatch::new_empty(raw_schema.clone()), &plan)?.schema(),
+            raw_schema,
+            plan,
             homes,
             carried: None,
             job: job.clone(),
@@ -111,12 +135,40 @@ impl Fetched {
         let times = TimestampMillisecondArray::from(times).with_timezone("UTC");
         columns.insert(names::TIMESTAMP.into(), Arc::new(times));
         columns.insert(names::VALUE.into(), Arc::new(Float64Array::from(values)));
-        let columns = self.schema.fields().iter().map(|field| {
+        let columns = self.raw_schema.fields().iter().map(|field| {
             (columns.remove(field.name()))
                 .unwrap_or_else(|| new_null_array(field.data_type(), sets.len()))
         });
-        let columns = columns.collect();
-        Ok(Some(RecordBatch::try_new(self.schema(), columns)?))
+        let raw = RecordBatch::try_new(self.raw_schema.clone(), columns.collect())?;
+        shaped(raw, &self.plan).map(Some)
+    }
+}
+
+/// Drops, renames and converts columns as for a file.
+fn shaped(batch: RecordBatch, plan: &Plan) -> Result<RecordBatch> {
+    let (schema, arrays, rows) = batch.into_parts();
+    let fields = schema.fields().iter().map(|field| Field::clone(field));
+    let columns = reshape::resolve(fields.zip(arrays).collect(), plan, 0)?;
+    Ok(reshape::batches(columns, rows, &[], plan)?.swap_remove(0))
+}
+
+impl ReadOptions {
+    /// Refuses the options that mean nothing where every source is a Prometheus server.
+    pub fn refuse_file_options(&self) -> Result<()> {
+        let given = [
+            ("format", self.format.is_some()),
+            ("encoding", self.encoding.is_some()),
+            ("delimiter", self.delimiter.is_some()),
+            ("header_line", self.header_line.is_some()),
+            ("column_names", !self.column_names.is_empty()),
+            ("default_time", self.default_time.is_some()),
+        ];
+        match given.iter().find(|(_, is_given)| *is_given) {
+            Some((name, _)) => Err(Error::Argument(format!(
+                "{name}= is an option for files, and no file is read; leave it out"
+            ))),
+            None => Ok(()),
+        }
     }
 }
 

@@ -3,6 +3,9 @@
 use bytes::Bytes;
 use prost::Message;
 
+/// The label that holds a metric's name.
+pub const NAME_LABEL: &str = "__name__";
+
 /// The headers of a request with a snappy-compressed message.
 pub const BODY_HEADERS: [(&str, &str); 2] = [
     ("content-type", "application/x-protobuf"),
@@ -16,7 +19,7 @@ pub fn compress(message: &[u8]) -> crate::Result<Bytes> {
 }
 
 #[derive(Clone, PartialEq, Message)]
-pub struct Label {
+pub struct WireLabel {
     #[prost(string, tag = "1")]
     pub name: String,
     #[prost(string, tag = "2")]
@@ -25,7 +28,7 @@ pub struct Label {
 
 /// The value is a `double` on the wire. As bits, -0.0 is not mistaken for the default and left out.
 #[derive(Clone, Copy, PartialEq, Message)]
-pub struct Sample {
+pub struct WireSample {
     #[prost(fixed64, tag = "1")]
     pub value_bits: u64,
     #[prost(int64, tag = "2")]
@@ -33,9 +36,9 @@ pub struct Sample {
 }
 
 #[derive(Clone, PartialEq, Message)]
-pub struct Exemplar {
+pub struct WireExemplar {
     #[prost(message, repeated, tag = "1")]
-    pub labels: Vec<Label>,
+    pub labels: Vec<WireLabel>,
     #[prost(fixed64, tag = "2")]
     pub value_bits: u64,
     #[prost(int64, tag = "3")]
@@ -45,11 +48,11 @@ pub struct Exemplar {
 #[derive(Clone, PartialEq, Message)]
 pub struct TimeSeries {
     #[prost(message, repeated, tag = "1")]
-    pub labels: Vec<Label>,
+    pub labels: Vec<WireLabel>,
     #[prost(message, repeated, tag = "2")]
-    pub samples: Vec<Sample>,
+    pub samples: Vec<WireSample>,
     #[prost(message, repeated, tag = "3")]
-    pub exemplars: Vec<Exemplar>,
+    pub exemplars: Vec<WireExemplar>,
     /// Native histograms, which are only noticed.
     #[prost(bytes = "bytes", repeated, tag = "4")]
     pub histograms: Vec<Bytes>,
@@ -90,7 +93,7 @@ pub struct ReadRequest {
 }
 
 /// Any message whose field 1 repeats a message, left undecoded: `ReadResponse` (results),
-/// `QueryResult` (series) and `ChunkedReadResponse` (chunked series).
+/// `QueryResult` (series), `ChunkedReadResponse` (chunked series) and both kinds of series (labels).
 #[derive(Clone, PartialEq, Message)]
 pub struct Envelope {
     #[prost(bytes = "bytes", repeated, tag = "1")]
@@ -101,7 +104,7 @@ pub const XOR_ENCODING: i32 = 1;
 pub const HISTOGRAM_ENCODINGS: [i32; 2] = [2, 3];
 
 #[derive(Clone, PartialEq, Message)]
-pub struct Chunk {
+pub struct WireChunk {
     #[prost(int32, tag = "3")]
     pub encoding: i32,
     #[prost(bytes = "bytes", tag = "4")]
@@ -111,7 +114,7 @@ pub struct Chunk {
 #[derive(Clone, PartialEq, Message)]
 pub struct ChunkedSeries {
     #[prost(message, repeated, tag = "1")]
-    pub labels: Vec<Label>,
+    pub labels: Vec<WireLabel>,
     #[prost(message, repeated, tag = "2")]
-    pub chunks: Vec<Chunk>,
+    pub chunks: Vec<WireChunk>,
 }

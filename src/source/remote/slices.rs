@@ -13,6 +13,25 @@ pub struct Slice {
     pub end_ms: i64,
 }
 
+impl Slice {
+    pub(super) fn contains(&self, time_ms: i64) -> bool {
+        (self.start_ms..self.end_ms).contains(&time_ms)
+    }
+}
+
+/// The same time in as few slices as may be.
+pub(super) fn joined(mut slices: Vec<Slice>) -> Vec<Slice> {
+    slices.sort_unstable();
+    slices.dedup_by(|later, first| {
+        let touches = later.start_ms <= first.end_ms;
+        if touches {
+            first.end_ms = first.end_ms.max(later.end_ms);
+        }
+        touches
+    });
+    slices
+}
+
 /// What `done` leaves of `range`, cut at the multiples of `step_ms`.
 pub(super) fn remaining(range: Range<i64>, step_ms: i64, mut done: Vec<Slice>) -> Vec<Slice> {
     done.sort_unstable();

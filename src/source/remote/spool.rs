@@ -11,7 +11,9 @@ use bytes::Bytes;
 use prost::Message;
 use tempfile::SpooledTempFile;
 
-use super::proto::{self, ChunkedSeries, Envelope, Label, Sample, TimeSeries};
+use super::proto::{self, ChunkedSeries, Envelope, TimeSeries, WireLabel, WireSample};
+use super::selection::{Selection, value_of};
+use super::slices::Slice;
 use super::xor;
 use crate::storage::{Answer, Endpoint};
 use crate::{Error, Job, Result};
@@ -20,22 +22,27 @@ use crate::{Error, Job, Result};
 const IN_MEMORY_BYTES: usize = 8 << 20;
 /// Prometheus sends frames of about 1 MiB.
 const MAX_FRAME_BYTES: u64 = 64 << 20;
+/// Room for one such frame, which may pass that size by a chunk.
+const FIRST_FRAME_BYTES: u64 = 2 << 20;
 /// A server that cannot stream answers with one message, which has to fit in memory.
 const MAX_MESSAGE_BYTES: u64 = 512 << 20;
 const STREAMED: &str = "application/x-streamed-protobuf";
 
 /// One answer.
-struct Part {
+struct SpooledAnswer {
     bytes: Range<u64>,
     is_streamed: bool,
-    range_ms: Range<i64>,
+    slice: Slice,
+    /// The position of the selector that it answers.
+    selector: usize,
 }
 
-pub(super) struct Spool {
+pub(super) struct AnswerSpool {
     server: Endpoint,
+    selection: Selection,
     skip_histograms: bool,
     file: SpooledTempFile,
-    parts: Vec<Part>,
+    parts: Vec<SpooledAnswer>,
     /// The part being read, the offset of its next frame, and the series left of the last frame.
     part: usize,
     offset: u64,
@@ -43,15 +50,16 @@ pub(super) struct Spool {
 }
 
 /// Some samples of one series. A long series comes in several pieces.
-pub(super) struct Piece {
-    pub labels: Vec<Label>,
-    pub samples: Vec<Sample>,
+pub(super) struct SeriesPiece {
+    pub labels: Vec<WireLabel>,
+    pub samples: Vec<WireSample>,
 }
 
-impl Spool {
-    pub fn new(server: Endpoint, skip_histograms: bool) -> Self {
+impl AnswerSpool {
+    pub fn new(server: Endpoint, selection: Selection, skip_histograms: bool) -> Self {
         Self {
             server,
+            selection,
             skip_histograms,
             file: SpooledTempFile::new(IN_MEMORY_BYTES),
             parts: Vec::new(),
@@ -65,8 +73,32 @@ impl Spool {
         self.parts.last().map_or(0, |part| part.bytes.end)
     }
 
-    /// Keeps the answer for `range_ms`, or on failure nothing of it.
-    pub fn add(&mut self, mut answer: Answer, range_ms: Range<i64>) -> Result<()> {
+    /// Keeps the answer to the selector at this position, or on failure nothing of it.
+    pub fn add(&mut self, answer: Answer, slice: Slice, selector: usize) -> Result<()> {
+        self.keep(answer, slice, selector, u64::MAX)
+    }
+
+    /// The labels of an answer's first series, or none. The rest of a stream is not fetched.
+    pub fn first_labels(
+        server: &Endpoint,
+        answer: Answer,
+        slice: Slice,
+        job: &Job,
+    ) -> Result<Vec<WireLabel>> {
+        let mut spool = Self::new(server.clone(), Selection::default(), true);
+        spool.keep(answer, slice, 0, FIRST_FRAME_BYTES)?;
+        let series = spool.next_encoded(job)?.unwrap_or_default();
+        let labels = spool.parse::<Envelope>(series)?.items.into_iter();
+        labels.map(|label| spool.parse(label)).collect()
+    }
+
+    fn keep(
+        &mut self,
+        mut answer: Answer,
+        slice: Slice,
+        selector: usize,
+        most_streamed_bytes: u64,
+    ) -> Result<()> {
         let start = self.size_bytes();
         let is_streamed = answer.content_type().starts_with(STREAMED);
         if answer.content_type().starts_with("text/html") {
@@ -74,21 +106,22 @@ impl Spool {
         }
         self.file.seek(SeekFrom::Start(start))?;
         let most = if is_streamed {
-            u64::MAX
+            most_streamed_bytes
         } else {
             MAX_MESSAGE_BYTES
         };
         let size = io::copy(&mut answer.by_ref().take(most), &mut self.file)?;
-        if size == most {
+        if size == most && !is_streamed {
             return Err(self.too_large());
         }
         if size == 0 && !is_streamed {
             return Err(self.damaged("it is empty; the path is usually /api/v1/read"));
         }
-        self.parts.push(Part {
+        self.parts.push(SpooledAnswer {
             bytes: start..start + size,
             is_streamed,
-            range_ms,
+            slice,
+            selector,
         });
         Ok(())
     }
@@ -99,10 +132,19 @@ impl Spool {
     }
 
     /// The next piece, with its samples in range if `with_samples`, and else with none.
-    pub fn next(&mut self, with_samples: bool, job: &Job) -> Result<Option<Piece>> {
+    pub fn next(&mut self, with_samples: bool, job: &Job) -> Result<Option<SeriesPiece>> {
+        while let Some(series) = self.next_encoded(job)? {
+            if let Some(piece) = self.decode(series, with_samples, job)? {
+                return Ok(Some(piece));
+            }
+        }
+        Ok(None)
+    }
+
+    fn next_encoded(&mut self, job: &Job) -> Result<Option<Bytes>> {
         loop {
             if let Some(series) = self.encoded.pop_front() {
-                return self.decode(series, with_samples, job).map(Some);
+                return Ok(Some(series));
             }
             job.check()?;
             let Some(part) = self.parts.get(self.part) else {
@@ -167,10 +209,15 @@ impl Spool {
         Ok(())
     }
 
-    fn decode(&self, series: Bytes, with_samples: bool, job: &Job) -> Result<Piece> {
+    /// Gives nothing for a series that is not wanted from this answer.
+    fn decode(&self, series: Bytes, with_samples: bool, job: &Job) -> Result<Option<SeriesPiece>> {
         let part = &self.parts[self.part];
+        let is_wanted = |labels: &[_]| self.selection.first_match(labels) == Some(part.selector);
         let (labels, mut samples) = if part.is_streamed {
             let series: ChunkedSeries = self.parse(series)?;
+            if !is_wanted(&series.labels) {
+                return Ok(None);
+            }
             let mut samples = Vec::new();
             for chunk in &series.chunks {
                 if proto::HISTOGRAM_ENCODINGS.contains(&chunk.encoding) {
@@ -186,18 +233,22 @@ impl Spool {
             (series.labels, samples)
         } else {
             let series: TimeSeries = self.parse(series)?;
+            if !is_wanted(&series.labels) {
+                return Ok(None);
+            }
             if !series.histograms.is_empty() {
                 self.native_histogram(&series.labels, job)?;
             }
             (series.labels, series.samples)
         };
         // Chunks may reach past the range, and overlap.
-        samples.retain(|sample| with_samples && part.range_ms.contains(&sample.timestamp_ms));
+        samples.retain(|sample| with_samples && part.slice.contains(sample.timestamp_ms));
+        self.selection.drop_stored(&labels, &mut samples);
         if !samples.is_sorted_by(|a, b| a.timestamp_ms < b.timestamp_ms) {
             samples.sort_by_key(|sample| (sample.timestamp_ms, sample.value_bits));
             samples.dedup();
         }
-        Ok(Piece { labels, samples })
+        Ok(Some(SeriesPiece { labels, samples }))
     }
 
     fn parse<M: Message + Default>(&self, bytes: Bytes) -> Result<M> {
@@ -219,12 +270,11 @@ impl Spool {
         ))
     }
 
-    fn native_histogram(&self, labels: &[Label], job: &Job) -> Result<()> {
-        let name = labels.iter().find(|label| label.name == "__name__");
+    fn native_histogram(&self, labels: &[WireLabel], job: &Job) -> Result<()> {
         let found = format!(
             "{}: the metric {:?} has native histograms, which sortsplit cannot store",
             self.server,
-            name.map_or("", |label| &label.value)
+            value_of(labels, proto::NAME_LABEL).unwrap_or_default()
         );
         if self.skip_histograms {
             job.warn(format!("{found}; they were left out"));

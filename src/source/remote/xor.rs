@@ -8,7 +8,7 @@
 //!               11: 5 bits of leading zeros, 6 bits of width (0 means 64), XOR bits
 //! ```
 
-use super::proto::Sample;
+use super::proto::WireSample;
 
 /// Reads big-endian bit fields.
 struct Bits<'a> {
@@ -70,7 +70,7 @@ impl Bits<'_> {
 }
 
 /// Appends a chunk's samples. `None` if it is damaged.
-pub(super) fn decode(chunk: &[u8], samples: &mut Vec<Sample>) -> Option<()> {
+pub(super) fn decode(chunk: &[u8], samples: &mut Vec<WireSample>) -> Option<()> {
     let mut bits = Bits {
         bytes: chunk,
         position: 0,
@@ -80,7 +80,7 @@ pub(super) fn decode(chunk: &[u8], samples: &mut Vec<Sample>) -> Option<()> {
         return Some(());
     }
     let zigzag = bits.varint()?;
-    let mut sample = Sample {
+    let mut sample = WireSample {
         timestamp_ms: (zigzag >> 1) as i64 ^ -((zigzag & 1) as i64),
         value_bits: bits.take(64)?,
     };

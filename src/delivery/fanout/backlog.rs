@@ -1,4 +1,4 @@
-//! What the primary's metastore says of one destination.
+//! The splits that one destination is or was owed, as the primary's metastore records them.
 
 use std::collections::HashSet;
 
@@ -19,32 +19,33 @@ const NOTE_VERSION: u32 = 1;
 /// What is stored beside a delivery's state.
 #[derive(Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-pub(super) struct Note {
+pub(super) struct DeliveryNote {
     version: u32,
     /// Retries of the round that began with this split.
     pub retries: u64,
     /// Why a secondary index rejected the split.
     pub refusal: Option<String>,
-    /// Remote write sends splits together. The first holds their progress, and all are marked.
+    /// Remote write sends several splits together. The first of them holds the progress of all.
     pub transfer: Option<Transfer>,
+    /// Whether this split is one of those.
     pub in_transfer: bool,
-    /// The debt was given up, not paid.
+    /// The split was given up, and not delivered.
     pub discarded: bool,
 }
 
 /// One split owed to one destination.
-pub(super) struct Debt {
+pub(super) struct OwedSplit {
     pub delivery: Delivery,
-    pub note: Note,
+    pub note: DeliveryNote,
 }
 
-impl Debt {
+impl OwedSplit {
     pub fn new(mut delivery: Delivery) -> Result<Self> {
-        let note: Option<Note> =
-            serde_json::from_value(delivery.note.take()).unwrap_or_else(|_| {
-                Some(Note {
+        let note: Option<DeliveryNote> = serde_json::from_value(delivery.note.take())
+            .unwrap_or_else(|_| {
+                Some(DeliveryNote {
                     version: u32::MAX,
-                    ..Note::default()
+                    ..DeliveryNote::default()
                 })
             });
         let note = note.unwrap_or_default();
@@ -57,15 +58,15 @@ impl Debt {
         Ok(Self { delivery, note })
     }
 
-    /// The typed error of a rejection that this debt records.
+    /// The typed error of a rejection that is recorded with this split.
     pub fn rejection(&self) -> Option<Error> {
         let transfer = self.note.transfer.as_ref();
         let by_receiver = transfer.and_then(|t| t.rejection.as_ref().map(|r| r.to_error()));
-        let error = by_receiver.or_else(|| self.note.refusal.clone().map(Error::Schema));
+        let error = by_receiver.or_else(|| self.note.refusal.clone().map(Error::Rejected));
         error.filter(|_| !self.note.discarded)
     }
 
-    /// Whether this debt, or the transfer that it leads, has one of `split_ids`.
+    /// Whether this split, or the transfer whose progress it holds, has one of `split_ids`.
     fn covers(&self, split_ids: &[String]) -> bool {
         match &self.note.transfer {
             Some(transfer) => transfer.split_ids.iter().any(|id| split_ids.contains(id)),
@@ -83,12 +84,12 @@ pub(super) fn settle(primary: &Index, deliveries: &[Delivery]) -> Result<()> {
     }
 }
 
-pub(super) struct Ledger<'a> {
+pub(super) struct Backlog<'a> {
     pub primary: &'a Index,
     pub destination: &'a str,
 }
 
-impl<'a> Ledger<'a> {
+impl<'a> Backlog<'a> {
     pub fn new(primary: &'a Index, destination: &'a str) -> Self {
         Self {
             primary,
@@ -97,23 +98,23 @@ impl<'a> Ledger<'a> {
     }
 
     /// Oldest commit first.
-    pub fn debts(&self, states: &[DeliveryState], job: &Job) -> Result<Vec<Debt>> {
+    pub fn splits_in(&self, states: &[DeliveryState], job: &Job) -> Result<Vec<OwedSplit>> {
         let deliveries = (self.primary).deliveries(Some(self.destination), states, job)?;
-        deliveries.into_iter().map(Debt::new).collect()
+        deliveries.into_iter().map(OwedSplit::new).collect()
     }
 
-    /// Stores `debts` in `state`, all or none.
-    pub fn store(&self, debts: &mut [Debt], state: DeliveryState) -> Result<()> {
-        settle(self.primary, &Self::records(debts, state)?)
+    /// Stores `owed` in `state`, all or none.
+    pub fn store(&self, owed: &mut [OwedSplit], state: DeliveryState) -> Result<()> {
+        settle(self.primary, &Self::records(owed, state)?)
     }
 
-    /// Puts `debts` in `state`, and gives them in the form that [`settle`] stores.
-    pub fn records(debts: &mut [Debt], state: DeliveryState) -> Result<Vec<Delivery>> {
-        let mut deliveries = Vec::with_capacity(debts.len());
-        for Debt { delivery, note } in debts {
+    /// Puts `owed` in `state`, and gives them in the form that [`settle`] stores.
+    pub fn records(owed: &mut [OwedSplit], state: DeliveryState) -> Result<Vec<Delivery>> {
+        let mut deliveries = Vec::with_capacity(owed.len());
+        for OwedSplit { delivery, note } in owed {
             delivery.state = state;
             let mut stored = delivery.clone();
-            if *note != Note::default() {
+            if *note != DeliveryNote::default() {
                 note.version = NOTE_VERSION;
                 stored.note = serde_json::to_value(&*note)
                     .map_err(|error| Error::Internal(error.to_string()))?;
@@ -125,38 +126,40 @@ impl<'a> Ledger<'a> {
 
     /// Makes rejected rows pending again.
     pub fn requeue(&self, job: &Job) -> Result<()> {
-        let mut debts = self.debts(&[DeliveryState::Rejected], job)?;
-        for Debt { note, .. } in &mut debts {
+        let mut owed = self.splits_in(&[DeliveryState::Rejected], job)?;
+        for OwedSplit { note, .. } in &mut owed {
             note.refusal = None;
             note.transfer.iter_mut().for_each(Transfer::requeue);
         }
-        self.store(&mut debts, DeliveryState::Pending)
+        self.store(&mut owed, DeliveryState::Pending)
     }
 
     /// Why any split, or any of `split_ids`, stands rejected.
     pub fn rejection_of(&self, split_ids: Option<&[String]>, job: &Job) -> Result<Option<Error>> {
-        let debts = self.debts(&[DeliveryState::Rejected], job)?;
-        let mut covering = debts
+        let owed = self.splits_in(&[DeliveryState::Rejected], job)?;
+        let mut covering = owed
             .iter()
-            .filter(|debt| split_ids.is_none_or(|ids| debt.covers(ids)));
-        Ok(covering.find_map(Debt::rejection))
+            .filter(|split| split_ids.is_none_or(|ids| split.covers(ids)));
+        Ok(covering.find_map(OwedSplit::rejection))
     }
 
-    /// Makes `heir` owed what is open here, unless it has been owed that already.
-    pub fn copy_debts(&self, heir: &str, job: &Job) -> Result<()> {
-        let known = self.primary.deliveries(Some(heir), &ALL_STATES, job)?;
+    /// Owes the pending and rejected splits to `replacement` too, apart from those it was ever owed.
+    pub fn owe_also(&self, replacement: &str, job: &Job) -> Result<()> {
+        let known = self
+            .primary
+            .deliveries(Some(replacement), &ALL_STATES, job)?;
         let known: HashSet<_> = known.into_iter().map(|known| known.split_id).collect();
         let mut open = (self.primary).deliveries(Some(self.destination), &OPEN_STATES, job)?;
         open.retain(|delivery| !known.contains(&delivery.split_id));
-        self.primary.owe_also(&open, heir, job)
+        self.primary.owe_also(&open, replacement, job)
     }
 
-    /// Closes every open debt unpaid.
+    /// Gives up every split that is pending or rejected.
     pub fn discard(&self, job: &Job) -> Result<()> {
-        let mut debts = self.debts(&OPEN_STATES, job)?;
-        for debt in &mut debts {
-            debt.note.discarded = true;
+        let mut owed = self.splits_in(&OPEN_STATES, job)?;
+        for split in &mut owed {
+            split.note.discarded = true;
         }
-        self.store(&mut debts, DeliveryState::Delivered)
+        self.store(&mut owed, DeliveryState::Delivered)
     }
 }
