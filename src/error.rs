@@ -186,6 +186,9 @@ impl From<io::Error> for Error {
             match error.kind() {
                 io::ErrorKind::NotFound => Self::NotFound(message),
                 io::ErrorKind::AlreadyExists => Self::AlreadyExists(message),
+                io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded => {
+                    Self::Storage(format!("{message}; free some space, and try again"))
+                }
                 // Decompressors report bad bytes so.
                 io::ErrorKind::InvalidData
                 | io::ErrorKind::InvalidInput

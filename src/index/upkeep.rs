@@ -24,6 +24,13 @@ pub struct Collected {
     pub bytes_deleted: u64,
 }
 
+impl std::ops::AddAssign for Collected {
+    fn add_assign(&mut self, other: Self) {
+        self.files_deleted += other.files_deleted;
+        self.bytes_deleted += other.bytes_deleted;
+    }
+}
+
 impl Collected {
     pub(super) fn delete(&mut self, file: &Entry, job: &Job) -> Result<()> {
         file.location.delete(job)?;
@@ -95,28 +102,21 @@ impl Index {
         }
         let lease = self.lease(job)?;
         let until_ms = now_ms().saturating_sub(grace.as_millis().try_into().unwrap_or(i64::MAX));
-        let (doomed, last_commit) = self.write(job, |transaction| {
-            transaction.claims()?;
-            let mut doomed = transaction.removed_splits(until_ms)?;
-            for split in transaction.unpublished_splits()? {
-                let is_ours = split.lease_id == lease.id();
-                if split.since_ms <= until_ms
-                    && (is_ours || !transaction.lease_is_alive(&split.lease_id)?)
-                    && transaction.abandon(&split.split_id, &split.lease_id, lease.id())?
-                {
-                    doomed.push(split.split_id);
-                }
-            }
-            Ok((doomed, transaction.last_commit()?))
+        let (removed, last_commit) = self.read(job, |transaction| {
+            let removed = transaction.removed_splits(until_ms)?;
+            Ok((removed, transaction.last_commit()?))
         })?;
         // Were the metastore lost now, the log must not list a deleted file as live.
         let logged = self.logged_numbers(job)?;
         for number in (1..=last_commit).filter(|number| !logged.contains(number)) {
             self.copy_to_log(number, job)?;
         }
-        let mut collected = self.delete_splits(&doomed, job)?;
-        for size in doomed.iter().filter_map(|id| sizes.get(&file_name(id))) {
-            collected.count(*size);
+        // These files go first because deleting them needs no write, which a full disk would refuse.
+        let mut collected = self.delete_splits(&removed, job)?;
+        let abandoned = self.abandon_dead_writers(lease.id(), until_ms, job)?;
+        collected += self.delete_splits(&abandoned, job)?;
+        for id in removed.iter().chain(&abandoned) {
+            (sizes.get(&file_name(id)).into_iter()).for_each(|size| collected.count(*size));
         }
         for (name, file) in self.temporary_files(job)? {
             let is_old = SystemTime::now()
@@ -128,6 +128,32 @@ impl Index {
             }
         }
         Ok(collected)
+    }
+
+    /// Ends the claims and leases of writers that died. Returns the splits that they began up to
+    /// `until_ms`, which now belong to the lease `lease_id` and can no longer be published.
+    fn abandon_dead_writers(
+        &self,
+        lease_id: &str,
+        until_ms: i64,
+        job: &Job,
+    ) -> Result<Vec<String>> {
+        self.shared.metastore.delete_dead_leases()?;
+        self.write(job, |transaction| {
+            // Reading the claims deletes those of dead writers.
+            transaction.claims()?;
+            let mut abandoned = Vec::new();
+            for split in transaction.unpublished_splits()? {
+                let is_ours = split.lease_id == lease_id;
+                if split.since_ms <= until_ms
+                    && (is_ours || !transaction.lease_is_alive(&split.lease_id)?)
+                    && transaction.abandon(&split.split_id, &split.lease_id, lease_id)?
+                {
+                    abandoned.push(split.split_id);
+                }
+            }
+            Ok(abandoned)
+        })
     }
 
     /// The live splits whose file is gone or has another size.

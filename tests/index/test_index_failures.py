@@ -122,8 +122,8 @@ def test_a_forked_child_appends_and_leaves_its_parents_work_alone(index, drops_a
     assert whole_batches(index) == {0, 1, 2}
 
 
-def test_a_full_disk_loses_and_doubles_nothing(tmp_path):
-    # A small file system in a mount namespace that ends with the process.
+def on_a_small_disk(tmp_path, work):
+    """Runs a function of ``workers`` in a mount namespace that ends with its process."""
     mounted = [
         "unshare",
         "-rm",
@@ -134,14 +134,22 @@ def test_a_full_disk_loses_and_doubles_nothing(tmp_path):
     ]
     if not shutil.which("unshare") or subprocess.run([*mounted, "true"]).returncode:
         pytest.skip("this user cannot mount a small file system")
-    done = subprocess.run(
-        [*mounted, sys.executable, workers.__file__, tmp_path], capture_output=True, text=True
-    )
+    command = [*mounted, sys.executable, workers.__file__, tmp_path, work.__name__]
+    done = subprocess.run(command, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
-    outcome = json.loads(done.stdout)
+    return done.stdout
+
+
+def test_reads_and_gc_work_on_a_full_disk(tmp_path):
+    on_a_small_disk(tmp_path, workers.free_a_full_disk)
+
+
+def test_a_full_disk_loses_and_doubles_nothing(tmp_path):
+    outcome = json.loads(on_a_small_disk(tmp_path, workers.fill_the_disk))
     assert 0 < outcome["acknowledged"] < 60
     for failing in (".parquet", "metastore"):
         assert any(failing in error for error in outcome["errors"])
+    assert all("free some space" in error for error in outcome["errors"])
 
 
 @pytest.fixture

@@ -6,6 +6,7 @@ import os
 import sys
 from collections import Counter
 
+import pytest
 from points import DAY, points
 
 import sortsplit as ss
@@ -83,5 +84,24 @@ def fill_the_disk(folder):
     json.dump({"acknowledged": len(acknowledged), "errors": errors}, sys.stdout)
 
 
+def free_a_full_disk(folder):
+    """Opens, reads and collects an index on a disk that has no free block."""
+    location = os.path.join(folder, "index")
+    with ss.Index.create(location, ss.METRICS) as index:
+        append_all(index, range(60))
+        index.compact()
+    with open(os.path.join(folder, "ballast"), "wb") as file:
+        space = os.statvfs(folder)
+        file.write(bytes(space.f_bavail * space.f_frsize))
+    assert os.statvfs(folder).f_bavail == 0
+    index = ss.Index.open(location)
+    assert whole_batches(index) == set(range(60))
+    with pytest.raises(ss.StorageError, match="free some space"):
+        index.append(batch(60))
+    assert index.gc(0).files_deleted == 120
+    index.append(batch(60))
+    assert whole_batches(index) == set(range(61))
+
+
 if __name__ == "__main__":
-    fill_the_disk(sys.argv[1])
+    globals()[sys.argv[2]](sys.argv[1])

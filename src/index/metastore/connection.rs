@@ -96,6 +96,11 @@ pub trait Connection: Send {
     /// Whether a living process holds the lease. Only valid inside a write transaction.
     fn lease_is_held(&mut self, lease_id: &str) -> Result<bool>;
 
+    /// Whether it can wait for later transactions without hindering other connections.
+    fn may_stay_open(&self) -> bool {
+        true
+    }
+
     /// Lets go of a connection inherited through `fork` without disturbing the parent's use of it.
     fn disown(self: Box<Self>);
 }

@@ -28,6 +28,13 @@ impl NoFork {
             thread::sleep(POLL);
         }
     }
+
+    /// Does not wait for a fork that has been announced. A destructor needs this, since it may hold
+    /// Python's lock, which that fork is waiting for.
+    pub fn enter_at_once() -> Self {
+        USERS.fetch_add(1, SeqCst);
+        Self
+    }
 }
 
 impl Drop for NoFork {
@@ -50,6 +57,7 @@ pub fn after_fork(is_child: bool) {
     if is_child {
         FORKS.store(0, SeqCst);
         USERS.store(0, SeqCst);
+        super::pool::disown_inherited();
     } else {
         // The hooks may have been registered between the two halves of another thread's fork.
         let _ = FORKS.try_update(SeqCst, SeqCst, |forks| forks.checked_sub(1));

@@ -1,7 +1,13 @@
 //! The metastore: an index's state in SQLite or PostgreSQL.
 
 mod connection;
+#[cfg(all(
+    any(target_os = "linux", target_os = "macos"),
+    any(target_arch = "x86_64", target_arch = "aarch64")
+))]
+mod file_locks;
 mod forks;
+mod lease_files;
 mod migrations;
 mod pool;
 mod postgres;
@@ -152,7 +158,7 @@ impl Metastore {
                 index_uid,
                 has_failed: false,
             };
-            // The work's own conflicts must not be taken for a busy database, nor the reverse.
+            // After a failure of the database the connection is closed, and the work may be run again.
             let outcome = work(&mut transaction);
             match outcome {
                 Err(error) if transaction.has_failed || error.is_transient() => return Err(error),
@@ -167,8 +173,8 @@ impl Metastore {
     /// Shows other processes that `lease_id` is alive, for as long as the result is kept.
     pub fn hold_lease(&self, lease_id: &str, job: &Job) -> Result<HeldLease> {
         if let Some(database) = self.file() {
-            let path = sqlite::lease_path(database, lease_id);
-            return Ok(HeldLease::File(sqlite::hold_lease(&path)?, path));
+            let path = lease_files::path(database, lease_id);
+            return Ok(HeldLease::File(lease_files::hold(&path)?, path));
         }
         self.patiently(job, || {
             let mut connection = self.connection(false)?;
@@ -191,6 +197,11 @@ impl Metastore {
                 }
             }
         }
+    }
+
+    /// Deletes what is left of the leases of dead writers. PostgreSQL does that by itself.
+    pub fn delete_dead_leases(&self) -> Result<()> {
+        self.file().map_or(Ok(()), lease_files::delete_dead)
     }
 
     /// Closes the idle connections. Later calls open new ones.

@@ -1,9 +1,11 @@
 //! Idle connections of all metastores. They are kept in one place because a forked child has to
 //! let go of every inherited connection before it opens its first.
 
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use super::connection::Connection;
+use super::forks::NoFork;
 
 /// Enough for a lease and a transaction in each of a few threads.
 const MAX_IDLE_PER_METASTORE: usize = 8;
@@ -18,15 +20,29 @@ static IDLE: Mutex<Idle> = Mutex::new(Idle {
     connections: Vec::new(),
 });
 
-fn idle() -> MutexGuard<'static, Idle> {
-    let mut idle = IDLE.lock().unwrap_or_else(PoisonError::into_inner);
-    if idle.process_id != std::process::id() {
-        idle.process_id = std::process::id();
-        for (_, connection) in idle.connections.drain(..) {
-            connection.disown();
+impl Idle {
+    fn disown_inherited(&mut self) {
+        if self.process_id != std::process::id() {
+            self.process_id = std::process::id();
+            for (_, connection) in self.connections.drain(..) {
+                connection.disown();
+            }
         }
     }
+}
+
+fn idle() -> MutexGuard<'static, Idle> {
+    let mut idle = IDLE.lock().unwrap_or_else(PoisonError::into_inner);
+    idle.disown_inherited();
     idle
+}
+
+/// For a child that has just been forked. Its copies of the descriptors would otherwise keep the
+/// parent's file locks in force after the parent's death.
+pub fn disown_inherited() {
+    if let Ok(mut idle) = IDLE.try_lock() {
+        idle.disown_inherited();
+    }
 }
 
 /// One metastore's share of the idle connections.
@@ -34,7 +50,8 @@ pub struct Pool(u64);
 
 impl Pool {
     pub fn new() -> Self {
-        Self(rand::random())
+        static POOLS: AtomicU64 = AtomicU64::new(0);
+        Self(POOLS.fetch_add(1, Relaxed))
     }
 
     pub fn take(&self) -> Option<Box<dyn Connection>> {
@@ -49,12 +66,14 @@ impl Pool {
     pub fn put(&self, connection: Box<dyn Connection>) {
         let mut idle = idle();
         let held = idle.connections.iter().filter(|(pool, _)| *pool == self.0);
-        if held.count() < MAX_IDLE_PER_METASTORE {
+        if connection.may_stay_open() && held.count() < MAX_IDLE_PER_METASTORE {
             idle.connections.push((self.0, connection));
         }
     }
 
+    /// Closes the connections, and keeps forks away meanwhile.
     pub fn clear(&self) {
+        let _no_fork = NoFork::enter_at_once();
         while self.take().is_some() {}
     }
 }

@@ -1,15 +1,15 @@
-//! The SQLite driver. Leases are file locks in a folder beside the database.
+//! The SQLite driver.
 
-use std::fs::{self, File, TryLockError};
-use std::io::ErrorKind;
+use std::fs;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use rusqlite::config::DbConfig;
 use rusqlite::types::Assign;
-use rusqlite::{ErrorCode, OpenFlags, ToSql, params_from_iter};
+use rusqlite::{ErrorCode, OpenFlags, ToSql, ffi, params_from_iter};
 
 use super::connection::{Connection, Param, Row, locked, misshapen};
+use super::lease_files;
 use crate::{Error, Result};
 
 /// Short, since the caller waits again after looking for Ctrl-C.
@@ -18,10 +18,17 @@ const BUSY_TIMEOUT: Duration = Duration::from_millis(100);
 pub struct Sqlite {
     connection: rusqlite::Connection,
     path: PathBuf,
+    /// Whether it keeps all other connections out for as long as it is open.
+    is_exclusive: bool,
 }
 
 impl Sqlite {
     pub fn connect(path: &Path, create: bool) -> Result<Self> {
+        #[cfg(all(
+            any(target_os = "linux", target_os = "macos"),
+            any(target_arch = "x86_64", target_arch = "aarch64")
+        ))]
+        super::file_locks::install();
         let mut flags = OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_NO_MUTEX;
         if create {
             flags |= OpenFlags::SQLITE_OPEN_CREATE;
@@ -34,10 +41,13 @@ impl Sqlite {
                 path.display()
             )));
         }
-        let open = || {
+        let open = |is_exclusive| {
             let connection = rusqlite::Connection::open_with_flags(path, flags)?;
             connection.busy_timeout(BUSY_TIMEOUT)?;
             connection.set_prepared_statement_cache_capacity(64);
+            if is_exclusive {
+                connection.execute_batch("PRAGMA locking_mode = EXCLUSIVE")?;
+            }
             // A power cut may then cost the last transactions, but never the file. No acknowledged
             // commit is lost: its log record is synced, and is replayed when the index is opened.
             // On macOS only a full sync keeps a checkpoint's writes in order.
@@ -45,12 +55,19 @@ impl Sqlite {
                 "PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL;
                  PRAGMA checkpoint_fullfsync = ON",
             )?;
-            Ok(connection)
+            Ok(Self {
+                connection,
+                path: path.to_owned(),
+                is_exclusive,
+            })
         };
-        Ok(Self {
-            connection: open().map_err(|error| classify(path, error))?,
-            path: path.to_owned(),
-        })
+        // Connections share an index of the write-ahead log in a file. One that excludes all others
+        // keeps that index in memory, so it can still read on a full disk.
+        match open(false) {
+            Err(error) if is_disk_full(&error) => open(true),
+            opened => opened,
+        }
+        .map_err(|error| classify(path, error))
     }
 
     fn statement(&self, sql: &str) -> rusqlite::Result<rusqlite::CachedStatement<'_>> {
@@ -59,22 +76,9 @@ impl Sqlite {
     }
 }
 
-pub fn lease_path(database: &Path, lease_id: &str) -> PathBuf {
-    let mut folder = database.as_os_str().to_owned();
-    folder.push("-leases");
-    Path::new(&folder).join(lease_id)
-}
-
-/// Takes a lock that lasts until the file is closed. It keeps no connection, which a forked child
-/// would inherit and could not let go of.
-pub fn hold_lease(path: &Path) -> Result<File> {
-    let hold = || {
-        fs::create_dir_all(path.parent().unwrap_or(path))?;
-        let file = File::create(path)?;
-        file.lock()?;
-        Ok(file)
-    };
-    hold().map_err(|error| Error::io(path.display(), error))
+fn is_disk_full(error: &rusqlite::Error) -> bool {
+    let code = error.sqlite_error().map(|error| error.extended_code.get());
+    matches!(code, Some(ffi::SQLITE_FULL | ffi::SQLITE_IOERR_SHMSIZE))
 }
 
 fn classify(path: &Path, error: rusqlite::Error) -> Error {
@@ -84,8 +88,9 @@ fn classify(path: &Path, error: rusqlite::Error) -> Error {
         Some(ErrorCode::DatabaseCorrupt | ErrorCode::NotADatabase) => Error::Corrupt(format!(
             "the metastore {path} is damaged ({error}); move it away and rebuild the index"
         )),
-        Some(ErrorCode::DiskFull) => Error::Storage(format!(
-            "cannot write the metastore {path}: no space left on its disk"
+        _ if is_disk_full(&error) => Error::Storage(format!(
+            "cannot write the metastore {path}: no space is left on its disk; free some space, and \
+             try again"
         )),
         _ => Error::Metastore(format!("the metastore {path} failed: {error}")),
     }
@@ -155,22 +160,11 @@ impl Connection for Sqlite {
     }
 
     fn lease_is_held(&mut self, lease_id: &str) -> Result<bool> {
-        let path = lease_path(&self.path, lease_id);
-        let failed = |error| Error::io(path.display(), error);
-        let file = match File::open(&path) {
-            Err(error) if error.kind() == ErrorKind::NotFound => return Ok(false),
-            opened => opened.map_err(failed)?,
-        };
-        match file.try_lock_shared() {
-            Err(TryLockError::WouldBlock) => Ok(true),
-            Err(TryLockError::Error(error)) => Err(failed(error)),
-            Ok(()) => {
-                drop(file);
-                // Its holder died. Should the file stay, it is found unlocked again.
-                let _ = fs::remove_file(&path);
-                Ok(false)
-            }
-        }
+        lease_files::is_held(&lease_files::path(&self.path, lease_id))
+    }
+
+    fn may_stay_open(&self) -> bool {
+        !self.is_exclusive
     }
 
     // SQLite tracks file locks per process, and a child inherits that record but not the locks. So
