@@ -54,6 +54,7 @@ impl From<RecordBatch> for Table {
 #[derive(Default)]
 pub struct MemoryCount {
     bytes: usize,
+    rows: usize,
     /// The addresses of the dictionaries counted so far.
     dictionaries: HashSet<usize>,
 }
@@ -63,10 +64,17 @@ impl MemoryCount {
     pub fn add(&mut self, batch: &RecordBatch) -> usize {
         /// What an array and the sorter's view of it take, however short it is.
         const BYTES_PER_ARRAY: usize = 512;
+        self.rows += batch.num_rows();
         for array in batch.columns() {
             self.bytes += BYTES_PER_ARRAY + self.array_bytes(array);
         }
         self.bytes
+    }
+
+    /// The total, and what sorting and encoding these rows take beside it.
+    pub fn sorting_bytes(&self) -> usize {
+        const WORKING_BYTES_PER_ROW: usize = 32;
+        self.bytes + self.rows * WORKING_BYTES_PER_ROW
     }
 
     fn array_bytes(&mut self, array: &dyn Array) -> usize {

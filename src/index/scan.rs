@@ -1,6 +1,7 @@
 //! Streaming an index's rows under its one schema.
 
-use std::collections::VecDeque;
+use std::collections::{HashSet, VecDeque};
+use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::array::{RecordBatch, RecordBatchOptions, new_null_array};
@@ -14,13 +15,17 @@ use super::snapshot::check_query;
 use super::{Column, Columns, Index};
 use crate::schema::no_such_column;
 use crate::series::label_of_column;
-use crate::split::SplitMetadata;
 use crate::split::read::{ParquetFile, Query, ReadOptions, ReadStats, Scan, Skip, labels};
+use crate::split::{SplitMetadata, decoded_bytes};
 use crate::{Error, Job, Result};
 
-/// How many values are decoded ahead of the consumer, in parallel.
-const READ_AHEAD_VALUES: u64 = 8 << 20;
-const READ_AHEAD_SPLITS: usize = 64;
+/// How many decoded bytes are read ahead of the consumer, in parallel.
+const READ_AHEAD_BYTES: u64 = 128 << 20;
+/// A row group that would decode to more than this is read batch by batch, on one thread.
+const MAX_GROUP_BYTES: u64 = 256 << 20;
+/// Splits are opened ahead until they are this many, or have this many rows.
+const MAX_OPEN_SPLITS: usize = 32;
+const OPEN_AHEAD_ROWS: u64 = 2 << 20;
 
 /// What a query skips at each level.
 #[derive(Clone, Debug, Default, Serialize)]
@@ -37,12 +42,12 @@ pub struct Explanation {
 }
 
 /// The columns that a query returns.
-struct Projection {
+struct ScanColumns {
     columns: Vec<Column>,
     schema: SchemaRef,
 }
 
-impl Projection {
+impl ScanColumns {
     fn new(all: &Columns, names: Option<&[String]>) -> Result<Self> {
         let find = |name: &String| {
             let missing = || no_such_column("columns", name, &all.schema());
@@ -82,6 +87,21 @@ impl Projection {
         }
     }
 
+    /// The memory that a row group's result takes, with the nulls for the columns that it lacks.
+    fn decoded_bytes(&self, file: &ParquetFile, group: usize, options: &ReadOptions) -> u64 {
+        const NULL_BYTES: u64 = 4;
+        let read: HashSet<_> = options
+            .columns
+            .iter()
+            .flatten()
+            .map(String::as_str)
+            .collect();
+        let group = file.parquet().row_group(group);
+        let missing = self.columns.len().saturating_sub(read.len()) as u64;
+        decoded_bytes(group, |name| read.contains(name))
+            .saturating_add(missing * NULL_BYTES * group.num_rows().cast_unsigned())
+    }
+
     fn apply(&self, batch: &RecordBatch) -> Result<RecordBatch> {
         let arrays = self.columns.iter().map(|column| {
             let data_type = column.field.data_type();
@@ -104,21 +124,16 @@ impl Projection {
     }
 }
 
-/// A split that is too large to decode at once.
-enum Large {
-    /// The row groups from this one on.
-    Groups(ParquetFile, usize),
-    /// Its row groups are too large as well.
-    Batches(Box<Scan>),
-}
-
 /// The rows of one snapshot, split by split.
 pub struct IndexScan {
     index: Index,
     query: Query,
-    projection: Projection,
-    splits: VecDeque<Arc<SplitMetadata>>,
-    large: Option<Large>,
+    projection: ScanColumns,
+    unopened: VecDeque<Arc<SplitMetadata>>,
+    /// The open splits, each with its row groups that are yet to be read.
+    open: VecDeque<(ParquetFile, Range<usize>)>,
+    /// A row group that is too large to decode at once.
+    large_group: Option<Box<Scan>>,
     ready: VecDeque<RecordBatch>,
     job: Job,
 }
@@ -129,85 +144,74 @@ impl IndexScan {
         self.projection.schema.clone()
     }
 
-    fn read_ahead_rows(&self) -> u64 {
-        READ_AHEAD_VALUES / self.projection.columns.len().max(4) as u64
-    }
-
-    fn read(&self, file: &ParquetFile, options: &ReadOptions) -> Result<Vec<RecordBatch>> {
-        let (table, _) = file.read(&self.query, options, &self.job)?;
-        table
-            .batches
-            .iter()
-            .map(|batch| self.projection.apply(batch))
-            .collect()
-    }
-
-    /// Decodes some more rows, perhaps none. False at the end.
+    /// Takes one step towards more rows. False at the end.
     fn advance(&mut self) -> Result<bool> {
         self.job.check()?;
-        match self.large.take() {
-            Some(Large::Batches(mut scan)) => {
-                if let Some(batch) = scan.next() {
-                    self.ready.push_back(self.projection.apply(&batch?)?);
-                    self.large = Some(Large::Batches(scan));
-                }
+        if let Some(mut scan) = self.large_group.take() {
+            if let Some(batch) = scan.next() {
+                self.ready.push_back(self.projection.apply(&batch?)?);
+                self.large_group = Some(scan);
             }
-            Some(Large::Groups(file, group)) if group < file.parquet().num_row_groups() => {
-                let options = ReadOptions {
-                    row_groups: Some(group..group + 1),
-                    ..self.projection.options(&file)
-                };
-                self.ready.extend(self.read(&file, &options)?);
-                self.large = Some(Large::Groups(file, group + 1));
-            }
-            _ => return self.take_splits(),
+        } else if !self.open.is_empty() {
+            self.read_groups()?;
+        } else if !self.unopened.is_empty() {
+            self.open_splits()?;
+        } else {
+            return Ok(false);
         }
         Ok(true)
     }
 
-    fn take_splits(&mut self) -> Result<bool> {
-        let mut rows = 0;
-        let small = self
-            .splits
-            .iter()
-            .take(READ_AHEAD_SPLITS)
-            .take_while(|split| {
-                rows += split.num_rows;
-                rows <= self.read_ahead_rows()
-            });
-        let small: Vec<_> = small.collect();
-        if small.is_empty() {
-            let Some(split) = self.splits.pop_front() else {
-                return Ok(false);
-            };
-            let file = self.index.open_split(&split, &self.job)?;
-            let groups = file.parquet().row_groups().iter();
-            let largest = groups.map(|group| group.num_rows().cast_unsigned()).max();
-            self.large = Some(match largest.unwrap_or(0) <= 4 * self.read_ahead_rows() {
-                true => Large::Groups(file, 0),
-                false => Large::Batches(Box::new(file.scan(
-                    &self.query,
-                    &self.projection.options(&file),
-                    &self.job,
-                )?)),
-            });
-            return Ok(true);
+    fn open_splits(&mut self) -> Result<()> {
+        let (mut splits, mut rows) = (Vec::new(), 0);
+        while splits.len() < MAX_OPEN_SPLITS
+            && rows < OPEN_AHEAD_ROWS
+            && let Some(split) = self.unopened.pop_front()
+        {
+            rows += split.num_rows;
+            splits.push(split);
         }
-        let (index, query, projection, job) =
-            (&self.index, &self.query, &self.projection, &self.job);
-        let read = |split: &&Arc<SplitMetadata>| -> Result<Vec<RecordBatch>> {
+        let (index, job) = (&self.index, &self.job);
+        let open = |split: &Arc<SplitMetadata>| {
             let file = index.open_split(split, job)?;
-            let (table, _) = file.read(query, &projection.options(&file), job)?;
-            table
-                .batches
-                .iter()
-                .map(|batch| projection.apply(batch))
-                .collect()
+            let groups = 0..file.parquet().num_row_groups();
+            Ok((file, groups))
         };
-        let batches: Vec<_> = job.parallel(|| small.par_iter().map(read).collect())?;
-        self.splits.drain(..batches.len());
+        self.open = job.parallel(|| splits.par_iter().map(open).collect())?;
+        Ok(())
+    }
+
+    /// Decodes as many of the next row groups as fit, and at least begins the first.
+    fn read_groups(&mut self) -> Result<()> {
+        let (query, projection, job) = (&self.query, &self.projection, &self.job);
+        let (mut reads, mut bytes) = (Vec::new(), 0_u64);
+        while let Some((file, groups)) = self.open.front_mut() {
+            let (mut options, first) = (projection.options(file), groups.start);
+            for group in groups.clone() {
+                let more = bytes.saturating_add(projection.decoded_bytes(file, group, &options));
+                if bytes > 0 && more > READ_AHEAD_BYTES {
+                    break;
+                }
+                (bytes, groups.start) = (more, group + 1);
+            }
+            options.row_groups = Some(first..groups.start);
+            if bytes > MAX_GROUP_BYTES && groups.start > first {
+                self.large_group = Some(Box::new(file.scan(query, &options, job)?));
+            } else if groups.start > first {
+                reads.push((file.clone(), options));
+            }
+            if groups.start < groups.end {
+                break;
+            }
+            self.open.pop_front();
+        }
+        let read = |(file, options): &(ParquetFile, ReadOptions)| -> Result<Vec<RecordBatch>> {
+            let (table, _) = file.read(query, options, job)?;
+            (table.batches.iter().map(|batch| projection.apply(batch))).collect()
+        };
+        let batches: Vec<_> = job.parallel(|| reads.par_iter().map(read).collect())?;
         self.ready.extend(batches.into_iter().flatten());
-        Ok(true)
+        Ok(())
     }
 }
 
@@ -220,7 +224,8 @@ impl Iterator for IndexScan {
                 Ok(true) => {}
                 Ok(false) => return None,
                 Err(error) => {
-                    self.splits.clear();
+                    self.unopened.clear();
+                    self.open.clear();
                     return Some(Err(error));
                 }
             }
@@ -244,9 +249,10 @@ impl Index {
         Ok(IndexScan {
             index: self.clone(),
             query: query.clone(),
-            projection: Projection::new(&snapshot.state.columns, columns)?,
-            splits: snapshot.splits.into(),
-            large: None,
+            projection: ScanColumns::new(&snapshot.state.columns, columns)?,
+            unopened: snapshot.splits.into(),
+            open: VecDeque::new(),
+            large_group: None,
             ready: VecDeque::new(),
             job: job.clone(),
         })
@@ -261,7 +267,7 @@ impl Index {
     ) -> Result<Explanation> {
         let snapshot = self.snapshot(&Query::default(), job)?;
         check_query(query, &snapshot.state, job)?;
-        let projection = Projection::new(&snapshot.state.columns, columns)?;
+        let projection = ScanColumns::new(&snapshot.state.columns, columns)?;
         let measure = |split: &Arc<SplitMetadata>| {
             job.check()?;
             let skip = query.skips(split);

@@ -12,6 +12,7 @@ use super::window::floor_secs;
 use super::{Index, State};
 use crate::split::SplitMetadata;
 use crate::split::read::{ParquetFile, Query, Time};
+use crate::storage::Location;
 use crate::{Error, Job, Result};
 
 /// Fewer splits than this are not worth a hand-over to the thread pool.
@@ -71,7 +72,8 @@ impl Index {
         query: &Query,
         job: &Job,
     ) -> Result<(State, Arc<Vec<Arc<SplitMetadata>>>)> {
-        // Never waited for: a thread that held it during a fork would hold it for good.
+        // The cache is never waited for, since a thread that held it during a fork would hold it
+        // for good in the child.
         let cached = self.shared.cache.try_lock().and_then(|cache| cache.clone());
         if let Some(cached) = &cached {
             let state = self.state(job)?;
@@ -92,7 +94,8 @@ impl Index {
                 splits,
             }) = usable
             else {
-                // One question may be all there is. A second range is a sign of more to come.
+                // The first query fetches only its own time range, since it may be the only one. A
+                // query for another range suggests that more will follow, so it fetches all splits.
                 let secs = wanted.filter(|_| cached.is_none());
                 let all = match &secs {
                     Some(secs) => transaction.live_splits_in(secs)?,
@@ -142,9 +145,26 @@ impl Index {
     }
 
     pub(super) fn open_split(&self, split: &SplitMetadata, job: &Job) -> Result<ParquetFile> {
+        self.with_split_file(split, |location| {
+            let object = location.open_sized(split.size_bytes, job)?;
+            ParquetFile::from_object(object, location.to_string())
+        })
+    }
+
+    /// Reads a split into memory, so that no file stays open for it.
+    pub(super) fn fetch_split(&self, split: &SplitMetadata, job: &Job) -> Result<ParquetFile> {
+        self.with_split_file(split, |location| {
+            ParquetFile::from_bytes(location.read(job)?, location.to_string())
+        })
+    }
+
+    fn with_split_file(
+        &self,
+        split: &SplitMetadata,
+        open: impl FnOnce(&Location) -> Result<ParquetFile>,
+    ) -> Result<ParquetFile> {
         let location = self.split_location(&split.split_id);
-        let opened = location.open_sized(split.size_bytes, job);
-        match opened.and_then(|object| ParquetFile::from_object(object, location.to_string())) {
+        match open(&location) {
             Err(Error::NotFound(_)) => Err(Error::NotFound(format!(
                 "the split {location} is gone: it was deleted by hand, or by gc after this read \
                  began; read again, and give gc a grace period longer than any read"

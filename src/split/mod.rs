@@ -1,6 +1,7 @@
 //! Splits: sorted Parquet files that describe themselves.
 
 mod bounds;
+mod decoded;
 mod encode;
 pub mod footer;
 mod groups;
@@ -20,8 +21,9 @@ mod verify;
 mod write;
 mod writer;
 
+pub use decoded::decoded_bytes;
 pub use layout::{FileColumn, FooterKeys, Layout, conform, new_split_id, prepare};
-pub use merge::Merge;
+pub use merge::{MAX_INPUT_BYTES, Merge, fan_in, merge_in_rounds};
 pub use metadata::{ColumnSummary, FORMAT_VERSION, SplitMetadata, TimeSummary, read_metadata};
 pub use options::{Codec, Effort, Encoding, WriteOptions};
 pub use plain::write_plain;

@@ -1,22 +1,15 @@
 //! Writing a table or a stream as one split.
 
 use std::io::Write;
-use std::path::PathBuf;
 
 use arrow::array::RecordBatchReader;
-use tempfile::TempDir;
 
-use super::read::ParquetFile;
-use super::{Merge, SplitMetadata, SplitWriter, WriteOptions, conform, new_split_id, prepare};
+use super::merge::SpilledRuns;
+use super::{SplitMetadata, SplitWriter, WriteOptions, conform, new_split_id, prepare};
 use crate::schema::SortSpec;
-use crate::sort::{self, Duplicates, Sorted};
+use crate::sort::Sorted;
 use crate::storage::Location;
-use crate::{Error, Job, MemoryCount, Result, Table};
-
-/// The most runs that are merged at once. Each holds a page of every column.
-const FAN_IN: usize = 16;
-/// What the sorter needs beside the rows. Half of a memory limit is left for encoding.
-const SORT_BYTES_PER_ROW: usize = 32;
+use crate::{Job, MemoryCount, Result, Table};
 
 /// Writes sorted rows to `sink` as a whole split. The metadata has no path yet.
 pub fn encode(
@@ -48,7 +41,7 @@ impl Destination<'_> {
     /// fit is sorted in runs, which are spilled to disk and merged.
     pub fn write(
         &self,
-        mut input: impl RecordBatchReader,
+        input: impl RecordBatchReader,
         memory_limit: Option<usize>,
         job: &Job,
     ) -> Result<SplitMetadata> {
@@ -59,42 +52,47 @@ impl Destination<'_> {
         let location = self.file(&split_id);
         let mut upload = location.create(self.overwrite, job)?;
 
-        let mut table = Table::new(schema, Vec::new());
-        let (mut held, mut rows) = (MemoryCount::default(), 0);
-        let mut runs: Option<Runs> = None;
-        for batch in &mut input {
+        let mut runs = None;
+        let mut spill = |table, held: MemoryCount, limit| {
+            let (table, spec) = conform(table, self.spec, self.options)?;
+            let runs = match &mut runs {
+                Some(runs) => runs,
+                None => runs.insert(SpilledRuns::new(&location, spec, limit)?),
+            };
+            runs.spill(&table, held.sorting_bytes(), job)
+        };
+        let empty = || {
+            (
+                Table::new(schema.clone(), Vec::new()),
+                MemoryCount::default(),
+            )
+        };
+        let ((mut table, mut held), mut has_spilled) = (empty(), false);
+        for batch in input {
             job.check()?;
             let batch = batch?;
-            rows += batch.num_rows();
-            let full = memory_limit.filter(|&limit| {
-                held.add(&batch) + rows * SORT_BYTES_PER_ROW > limit / 2 && rows > 0
-            });
+            if batch.num_rows() == 0 {
+                continue;
+            }
+            held.add(&batch);
             table.batches.push(batch);
-            if let Some(limit) = full {
-                let runs = match &mut runs {
-                    Some(runs) => runs,
-                    None => runs.insert(Runs::new(&location, limit)?),
-                };
-                runs.spill(
-                    Table::new(table.schema.clone(), std::mem::take(&mut table.batches)),
-                    self,
-                    job,
-                )?;
-                (held, rows) = Default::default();
+            // The other half of the limit is left for encoding.
+            if let Some(limit) = memory_limit.filter(|limit| held.sorting_bytes() > limit / 2) {
+                spill(table, held, limit)?;
+                ((table, held), has_spilled) = (empty(), true);
             }
         }
+        if let Some(limit) = memory_limit.filter(|_| has_spilled && table.num_rows() > 0) {
+            spill(table, held, limit)?;
+            (table, _) = empty();
+        }
         let split = match runs {
-            None => encode(
-                &prepare(&table, self.spec, self.options, job)?,
-                &mut upload,
-                split_id,
-                self.options,
-                job,
-            ),
-            Some(mut runs) => runs
-                .spill(table, self, job)
-                .and_then(|()| runs.merge(&mut upload, split_id, self.options, job)),
-        }?;
+            Some(runs) => runs.merge(&mut upload, split_id, self.options, job)?,
+            None => {
+                let sorted = prepare(&table, self.spec, self.options, job)?;
+                encode(&sorted, &mut upload, split_id, self.options, job)?
+            }
+        };
         job.check()?;
         upload.commit()?;
         warnings.into_iter().for_each(|warning| job.warn(warning));
@@ -113,116 +111,5 @@ impl Destination<'_> {
         }
 
         self.location.clone()
-    }
-}
-
-/// Sorted runs on disk, in the order of the input. Dropping them deletes them.
-struct Runs {
-    folder: TempDir,
-    files: Vec<PathBuf>,
-    made: usize,
-    rows: u64,
-    spec: Option<SortSpec>,
-    memory_limit: usize,
-}
-
-impl Runs {
-    /// Beside a local destination, where there is room for the result; the system's temporary
-    /// folder is often memory.
-    fn new(destination: &Location, memory_limit: usize) -> Result<Self> {
-        let parent = destination
-            .local_path()
-            .and_then(|path| path.parent())
-            .map_or_else(std::env::temp_dir, PathBuf::from);
-        let folder = tempfile::Builder::new()
-            .prefix(".sortsplit-")
-            .tempdir_in(&parent)
-            .map_err(|error| Error::io(parent.display(), error))?;
-        Ok(Self {
-            folder,
-            files: Vec::new(),
-            made: 0,
-            rows: 0,
-            spec: None,
-            memory_limit,
-        })
-    }
-
-    /// Quick to write, with pages small enough that many runs can be open at once.
-    fn options() -> WriteOptions {
-        WriteOptions {
-            compression_level: Some(1),
-            page_rows: Some(1 << 14),
-            row_group_rows: Some(1 << 18),
-            ..WriteOptions::default()
-        }
-    }
-
-    fn create(&mut self) -> Result<(PathBuf, std::fs::File)> {
-        self.made += 1;
-        let path = self.folder.path().join(format!("run-{}", self.made));
-        let file =
-            std::fs::File::create(&path).map_err(|error| Error::io(path.display(), error))?;
-        Ok((path, file))
-    }
-
-    fn spill(&mut self, table: Table, destination: &Destination<'_>, job: &Job) -> Result<()> {
-        if table.num_rows() == 0 && self.spec.is_some() {
-            return Ok(());
-        }
-        let (table, spec) = conform(table, destination.spec, destination.options)?;
-        let (path, file) = self.create()?;
-        encode(
-            &sort::sort(&table, &spec, job)?,
-            file,
-            String::new(),
-            &Self::options(),
-            job,
-        )
-        .map_err(|error| error.context(path.display()))?;
-        self.rows += table.num_rows() as u64;
-        job.progress("sorting", "rows", self.rows, None);
-        self.files.push(path);
-        self.spec = Some(spec);
-        Ok(())
-    }
-
-    fn merge(
-        mut self,
-        sink: impl Write + Send,
-        split_id: String,
-        options: &WriteOptions,
-        job: &Job,
-    ) -> Result<SplitMetadata> {
-        let spec = self
-            .spec
-            .take()
-            .expect("a run was spilled before any merge");
-        let memory_limit = self.memory_limit;
-        let merge =
-            |paths: &[PathBuf], sink: &mut (dyn Write + Send), split_id, options: &WriteOptions| {
-                let inputs = paths
-                    .iter()
-                    .map(|path| ParquetFile::open(&Location::local(path), job))
-                    .collect::<Result<Vec<_>>>()?;
-                let merge = Merge {
-                    spec: &spec,
-                    duplicates: Duplicates::Keep,
-                    options,
-                    memory_limit,
-                };
-                let (split, _) = merge.write(&inputs, sink, split_id, job)?;
-                drop(inputs);
-                paths.iter().try_for_each(std::fs::remove_file)?;
-                Ok::<_, Error>(split)
-            };
-        while self.files.len() > FAN_IN {
-            for paths in std::mem::take(&mut self.files).chunks(FAN_IN) {
-                let (path, mut file) = self.create()?;
-                merge(paths, &mut file, String::new(), &Self::options())?;
-                self.files.push(path);
-            }
-        }
-        merge(&self.files, &mut { sink }, split_id, options)
     }
 }

@@ -1,0 +1,103 @@
+//! The external sorter: sorted files in, one split out, in bounded memory.
+//!
+//! Rows that do not fit in memory are sorted and written in runs: to temporary files (`spill`), or
+//! as the splits of an index. Runs are merged a few at a time until none is left to merge
+//! (`rounds`). A merge reads its inputs in pieces, each of which sorts wholly before the next and
+//! becomes a row group (`pieces`).
+
+mod pieces;
+mod rounds;
+mod spill;
+
+use std::io::Write;
+
+use super::read::ParquetFile;
+use super::writer::row_group_rows;
+use super::{SplitMetadata, SplitWriter, WriteOptions, decoded_bytes, prepare};
+use crate::schema::SortSpec;
+use crate::sort::Duplicates;
+use crate::{Job, Result, Table};
+use pieces::{PieceSize, Pieces};
+pub use rounds::{MAX_INPUT_BYTES, fan_in, merge_in_rounds};
+pub(super) use spill::SpilledRuns;
+
+/// The share of a merge's memory that one piece gets. One piece is written while the next is read,
+/// and beside them there are the inputs' loaded rows and the encoded pages.
+const PIECES_IN_MEMORY: usize = 5;
+/// Smaller pieces would make a file that is mostly its footer.
+const MIN_PIECE_BYTES: usize = 256 << 10;
+
+/// How to merge.
+pub struct Merge<'a> {
+    /// The order of every input, and of the result.
+    pub spec: &'a SortSpec,
+    /// What to do about repeated points.
+    pub duplicates: Duplicates,
+    /// How to write the result.
+    pub options: &'a WriteOptions,
+    /// About how many bytes to hold, beside a page of each column of each input. A layout with
+    /// one row group in a file holds all rows.
+    pub memory_limit: usize,
+}
+
+impl Merge<'_> {
+    /// A memory limit that lets a merge of `inputs` take all their rows as one piece.
+    pub fn ample_memory(inputs: &[ParquetFile]) -> usize {
+        let groups = inputs.iter().flat_map(|input| input.parquet().row_groups());
+        let bytes = groups.map(|group| decoded_bytes(group, |_| true) as usize);
+        (bytes.fold(0, usize::saturating_add)).saturating_mul(PIECES_IN_MEMORY)
+    }
+
+    /// Writes every row of `inputs`, under the union of their columns. Ties keep the order of the
+    /// inputs. Also returns how many duplicates were dropped.
+    pub fn write(
+        &self,
+        inputs: &[ParquetFile],
+        mut sink: impl Write + Send,
+        split_id: String,
+        job: &Job,
+    ) -> Result<(SplitMetadata, u64)> {
+        let total: usize = inputs.iter().map(|input| input.num_rows() as usize).sum();
+        let groups = total.div_ceil(row_group_rows(self.options)).max(1);
+        let size = PieceSize {
+            rows: total.div_ceil(groups).max(1),
+            bytes: match self.options.layout.has_one_row_group() {
+                true => usize::MAX,
+                false => (self.memory_limit / PIECES_IN_MEMORY).max(MIN_PIECE_BYTES),
+            },
+        };
+        let mut pieces = Pieces::open(inputs, self, size, job)?;
+
+        let mut piece = job.parallel(|| pieces.next())?;
+        let (mut writer, mut split_id, mut sink) = (None, Some(split_id), Some(&mut sink));
+        let (mut done, mut dropped) = (0, 0);
+        loop {
+            let mut write = |piece: Table| {
+                let (rows, repeats) = prepare(&piece, self.spec, self.options, job)?
+                    .without_duplicates(self.duplicates, job)?;
+                if let Some((sink, split_id)) = sink.take().zip(split_id.take()) {
+                    writer = Some(SplitWriter::new(
+                        &rows,
+                        total,
+                        sink,
+                        split_id,
+                        self.options,
+                    )?);
+                }
+                (done, dropped) = (done + piece.num_rows(), dropped + repeats);
+                job.progress("merging", "rows", done as u64, Some(total as u64));
+                writer
+                    .as_mut()
+                    .map_or(Ok(()), |writer| writer.write(&rows, job))
+            };
+            piece = job.parallel(|| {
+                let (next, written) = rayon::join(|| pieces.next(), || write(piece));
+                written.and(next)
+            })?;
+            if piece.batches.is_empty() {
+                let writer = writer.expect("the first piece, even an empty one, starts the writer");
+                return Ok((writer.finish()?, dropped));
+            }
+        }
+    }
+}
