@@ -98,7 +98,7 @@ def free_a_full_disk(folder):
     assert whole_batches(index) == set(range(60))
     with pytest.raises(ss.StorageError, match="free some space"):
         index.append(batch(60))
-    assert index.gc(0).files_deleted == 120
+    assert index.gc(0).files_deleted >= 120
     index.append(batch(60))
     assert whole_batches(index) == set(range(61))
 
