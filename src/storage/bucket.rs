@@ -7,8 +7,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use http::StatusCode;
-use http::header::IF_NONE_MATCH;
+use http::header::{ACCEPT_ENCODING, IF_NONE_MATCH, RANGE};
+use http::{HeaderValue, Method, StatusCode};
 use object_store::aws::{AmazonS3Builder, AmazonS3ConfigKey};
 use object_store::azure::{AzureConfigKey, MicrosoftAzureBuilder};
 use object_store::client::{
@@ -21,7 +21,10 @@ use object_store::multipart::MultipartStore;
 use object_store::{ClientOptions, ObjectStore, RetryConfig};
 use parking_lot::Mutex;
 
-use super::{Retrier, StorageOptions, install_tls, secrets, transient};
+use super::retry::Retrier;
+use super::runtime::install_tls;
+use super::secrets::{self, StorageOptions};
+use super::transient;
 use crate::job::PerProcess;
 use crate::{Error, Result};
 
@@ -55,7 +58,23 @@ impl Provider {
         }
     }
 
-    /// Settings that each are a way to sign in. Of several, object_store takes its own favourite.
+    fn common_settings(self) -> &'static str {
+        match self {
+            Self::S3 => "access_key_id, secret_access_key, region and endpoint",
+            Self::Gcs => "service_account, bearer_token and base_url",
+            Self::Azure => "account_name, account_key, sas_token and endpoint",
+        }
+    }
+
+    /// Whether an option's name starts with this provider's, as `aws_region` does.
+    fn is_named_in(self, option: &str) -> bool {
+        option
+            .to_ascii_uppercase()
+            .starts_with(self.variable_prefix())
+    }
+
+    /// The settings that are each a way to sign in. Given several, object_store picks one by its
+    /// own order, whichever of them the caller gave.
     fn rival_credentials(self) -> &'static [&'static str] {
         match self {
             Self::S3 => &["aws_access_key_id", "aws_web_identity_token_file"],
@@ -99,7 +118,7 @@ impl Provider {
 /// What is needed to reach a bucket. It holds no connection, so it survives a fork.
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub(super) struct Bucket {
-    provider: Provider,
+    pub provider: Provider,
     /// `scheme://name`.
     pub url: String,
     pub options: StorageOptions,
@@ -109,19 +128,39 @@ pub(super) struct Bucket {
 
 impl Bucket {
     pub fn new(provider: Provider, name: &str, options: &StorageOptions) -> Result<Self> {
+        let scheme = match provider {
+            Provider::S3 => "s3",
+            Provider::Gcs => "gs",
+            Provider::Azure if name.contains('@') => "abfss",
+            Provider::Azure => "az",
+        };
         let mut given = BTreeMap::new();
+        // One call may reach two providers. Their options are then told apart by their prefixes.
+        let is_addressed = options.iter().any(|(name, _)| provider.is_named_in(name));
         for (name, value) in options.iter() {
-            let known = |provider: Provider| provider.setting(name);
-            if let Some(name) = known(provider) {
+            if let Some(name) = provider.setting(name) {
                 given.insert(name, value.to_owned());
-            } else if [Provider::S3, Provider::Gcs, Provider::Azure]
-                .into_iter()
-                .all(|provider| known(provider).is_none())
-            {
-                return Err(Error::Argument(format!(
-                    "storage_options has the unknown key {name:?}; use object_store's names, \
-                     such as access_key_id, secret_access_key, endpoint and region"
-                )));
+                continue;
+            }
+            let providers = [Provider::S3, Provider::Gcs, Provider::Azure].into_iter();
+            let mut owners = providers.filter(|other| other.setting(name).is_some());
+            match owners.next() {
+                Some(owner) if is_addressed && owner.is_named_in(name) => {}
+                Some(_) => {
+                    return Err(Error::Argument(format!(
+                        "storage_options has {name:?}, which {scheme}:// locations do not take; \
+                         theirs include {}. For two providers in one call, start every name with \
+                         aws_, google_ or azure_",
+                        provider.common_settings()
+                    )));
+                }
+                None => {
+                    return Err(Error::Argument(format!(
+                        "storage_options has the unknown key {name:?}; use object_store's names, \
+                         such as {}",
+                        provider.common_settings()
+                    )));
+                }
             }
         }
         let mut settings: BTreeMap<String, String> = std::env::vars_os()
@@ -147,12 +186,6 @@ impl Bucket {
             settings.retain(|name, _| !rivals.contains(&name.as_str()));
         }
         settings.extend(given);
-        let scheme = match provider {
-            Provider::S3 => "s3",
-            Provider::Gcs => "gs",
-            Provider::Azure if name.contains('@') => "abfss",
-            Provider::Azure => "az",
-        };
         let mut bucket = Self {
             provider,
             url: format!("{scheme}://{name}"),
@@ -235,7 +268,7 @@ impl Bucket {
         Ok(client)
     }
 
-    fn connect(&self) -> object_store::Result<Arc<dyn Store>> {
+    fn connect(&self) -> object_store::Result<Arc<dyn BucketStore>> {
         install_tls();
         let no_retries = RetryConfig {
             max_retries: 0,
@@ -267,29 +300,29 @@ impl Bucket {
 }
 
 /// Parts and pages are requested one by one, as only so can a failed one be sent again.
-pub(super) trait Store: ObjectStore + MultipartStore + PaginatedListStore {}
-impl<T: ObjectStore + MultipartStore + PaginatedListStore> Store for T {}
+pub(super) trait BucketStore: ObjectStore + MultipartStore + PaginatedListStore {}
+impl<T: ObjectStore + MultipartStore + PaginatedListStore> BucketStore for T {}
 
 #[derive(Clone)]
 pub(super) struct Client {
-    pub store: Arc<dyn Store>,
+    pub store: Arc<dyn BucketStore>,
     pub retrier: Retrier,
 }
 
 /// An answer that a retry may cure. object_store would drop its headers.
 #[derive(Debug)]
-pub(super) struct Busy {
+pub(super) struct TransientAnswer {
     status: StatusCode,
     pub retry_after: Option<Duration>,
 }
 
-impl fmt::Display for Busy {
+impl fmt::Display for TransientAnswer {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "the server answered {}", self.status)
     }
 }
 
-impl std::error::Error for Busy {}
+impl std::error::Error for TransientAnswer {}
 
 #[derive(Debug)]
 struct Connector(Provider);
@@ -301,21 +334,43 @@ impl HttpConnector for Connector {
     }
 }
 
-/// Turns transient answers into [`Busy`] errors.
+tokio::task_local! {
+    /// Set while an upload is being completed that must not replace an object.
+    pub(super) static KEEPS_EXISTING: bool;
+}
+
+/// Adds the headers that object_store has no option for, and turns transient answers into
+/// [`TransientAnswer`] errors. Neither header has to be among the signed ones.
 #[derive(Debug)]
 struct Service(Provider, HttpClient);
 
 #[async_trait]
 impl HttpService for Service {
-    async fn call(&self, request: HttpRequest) -> Result<HttpResponse, HttpError> {
+    async fn call(&self, mut request: HttpRequest) -> Result<HttpResponse, HttpError> {
+        let completes_upload = request
+            .uri()
+            .query()
+            .is_some_and(|q| q.contains("uploadId="));
+        let reads_object =
+            request.method() == Method::HEAD || request.headers().contains_key(RANGE);
+        let added = match self.0 {
+            Provider::S3 if completes_upload && KEEPS_EXISTING.try_get().unwrap_or(false) => {
+                Some((IF_NONE_MATCH, "*"))
+            }
+            // Otherwise GCS unpacks an object that has `Content-Encoding: gzip`, and ignores ranges.
+            Provider::Gcs if reads_object => Some((ACCEPT_ENCODING, "gzip")),
+            _ => None,
+        };
+        let added = added.map(|(name, value)| (name, HeaderValue::from_static(value)));
+        request.headers_mut().extend(added);
         // S3 answers 409 to a conditional write that overlaps another, and 412 if the key exists.
         let may_overlap = self.0 == Provider::S3 && request.headers().contains_key(IF_NONE_MATCH);
         let response = self.1.execute(request).await?;
         let status = response.status();
         if transient::is_transient(status) || (may_overlap && status == StatusCode::CONFLICT) {
-            let busy = Busy {
+            let busy = TransientAnswer {
                 status,
-                retry_after: transient::retry_after(response.headers()),
+                retry_after: transient::pause_asked(status, response.headers()),
             };
             return Err(HttpError::new(HttpErrorKind::Request, busy));
         }

@@ -11,14 +11,14 @@ use object_store::list::PaginatedListOptions;
 use object_store::path::Path;
 use object_store::{GetOptions, ObjectMeta, ObjectStoreExt, PutMode};
 
-use super::bucket::{Bucket, Store};
+use super::bucket::{Bucket, BucketStore};
 use super::failure::classify;
 use super::runtime::wait;
 use crate::{Error, Job, Result};
 
 /// A key, or a prefix of keys.
 #[derive(Clone)]
-pub(super) struct Key {
+pub(super) struct ObjectKey {
     pub bucket: Arc<Bucket>,
     /// Without a slash at either end.
     pub name: String,
@@ -26,13 +26,13 @@ pub(super) struct Key {
 
 /// What one try of a request works with.
 pub(super) struct Attempt {
-    pub store: Arc<dyn Store>,
+    pub store: Arc<dyn BucketStore>,
     pub path: Path,
     /// An earlier try may have succeeded without our hearing of it.
     pub is_repeat: bool,
 }
 
-impl fmt::Display for Key {
+impl fmt::Display for ObjectKey {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self.name.as_str() {
             "" => f.write_str(&self.bucket.url),
@@ -41,7 +41,12 @@ impl fmt::Display for Key {
     }
 }
 
-impl Key {
+impl ObjectKey {
+    pub fn path(&self) -> Result<Path> {
+        Path::parse(&self.name)
+            .map_err(|error| Error::Argument(format!("{self} is not a valid key: {error}")))
+    }
+
     /// A request that retries itself, under the retrier that governs the calling thread.
     pub fn request<T, F>(
         &self,
@@ -52,8 +57,7 @@ impl Key {
         T: Send + 'static,
         F: Future<Output = object_store::Result<T>> + Send + 'static,
     {
-        let path = Path::parse(&self.name)
-            .map_err(|error| Error::Argument(format!("{self} is not a valid key: {error}")))?;
+        let path = self.path()?;
         let client = self.bucket.client()?;
         let key = self.clone();
         let retried = client.retrier.in_force().run_async(move |is_repeat| {
@@ -63,7 +67,9 @@ impl Key {
                 path: path.clone(),
                 is_repeat,
             });
-            tried.map(move |result| result.map_err(|error| classify(&key, verb, &error)))
+            tried.map(move |result| {
+                result.map_err(|error| classify(&key.bucket, &key, verb, &error))
+            })
         });
         Ok(retried.boxed())
     }

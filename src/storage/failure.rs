@@ -1,13 +1,13 @@
 //! What an object store's failure means: its kind, and a message without credentials.
 
+use std::fmt::Display;
+
 use http::StatusCode;
 use object_store::RetryError;
 use object_store::client::{HttpError, HttpErrorKind};
 
-use super::bucket::Busy;
-use super::cloud::Key;
+use super::bucket::{Bucket, TransientAnswer};
 use super::transient::{self, causes};
-use super::upload::already_exists;
 use crate::Error;
 
 /// S3 and STS send these under a status that is otherwise final, 200 included.
@@ -27,8 +27,14 @@ const METADATA_PATHS: [&str; 3] = [
     "/metadata/identity/",
 ];
 
+pub(super) fn already_exists(location: &dyn Display) -> Error {
+    Error::AlreadyExists(format!(
+        "{location} already exists; choose another name, or ask to overwrite it"
+    ))
+}
+
 /// The status and body of the answer that `error` stands for, if there was one.
-pub(super) fn answer_of(error: &object_store::Error) -> Option<(StatusCode, &str)> {
+fn answer_of(error: &object_store::Error) -> Option<(StatusCode, &str)> {
     let failed = causes(error).find_map(|cause| cause.downcast_ref::<RetryError>())?;
     Some((failed.status()?, failed.body().unwrap_or_default()))
 }
@@ -49,13 +55,33 @@ fn is_transient_for_key(text: &str) -> bool {
             .any(|status| by_code(status.as_str()) || text.contains(&format!(": {status}")))
 }
 
-pub(super) fn classify(key: &Key, verb: &str, error: &object_store::Error) -> Error {
+/// Whether a store would not complete an upload because the object exists or the parts are gone.
+/// Azure discards a blob's waiting parts whenever anyone writes that blob.
+pub(super) fn is_overtaken(error: &object_store::Error) -> bool {
+    answer_of(error).is_some_and(|(status, body)| {
+        matches!(
+            status,
+            StatusCode::NOT_FOUND | StatusCode::PRECONDITION_FAILED
+        ) || matches!(
+            element(body, "Code"),
+            Some("InvalidBlockList" | "PreconditionFailed")
+        )
+    })
+}
+
+/// The error for a failed request about `key`. `verb` says what the request was to do.
+pub(super) fn classify(
+    bucket: &Bucket,
+    key: &dyn Display,
+    verb: &str,
+    error: &object_store::Error,
+) -> Error {
     use object_store::Error as E;
-    let failed = |cause: &str| format!("cannot {verb} {key}: {}", key.bucket.quote(cause));
+    let failed = |cause: &str| format!("cannot {verb} {key}: {}", bucket.quote(cause));
     let text = error.to_string();
     if let Some(http) = causes(error).find_map(|cause| cause.downcast_ref::<HttpError>()) {
         let message = failed(&transient::root_cause(error));
-        let busy = causes(error).find_map(|cause| cause.downcast_ref::<Busy>());
+        let busy = causes(error).find_map(|cause| cause.downcast_ref::<TransientAnswer>());
         if busy.is_none() && METADATA_PATHS.iter().any(|path| text.contains(path)) {
             return Error::Storage(format!(
                 "{message}; no credentials were found, so set them in storage_options or the \
@@ -92,7 +118,7 @@ pub(super) fn classify(key: &Key, verb: &str, error: &object_store::Error) -> Er
             retry_after: None,
         },
         _ if matches!(field("Code"), Some("NoSuchBucket" | "ContainerNotFound")) => {
-            Error::NotFound(format!("the bucket {} does not exist", key.bucket.url))
+            Error::NotFound(format!("the bucket {} does not exist", bucket.url))
         }
         _ if status == Some(StatusCode::RANGE_NOT_SATISFIABLE) => Error::Corrupt(format!(
             "{key} is shorter than it was; it is damaged or was cut short"

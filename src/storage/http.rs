@@ -14,8 +14,8 @@ use percent_encoding::percent_decode_str;
 use serde::{Deserialize, Serialize};
 use url::Url;
 
-use super::runtime::wait;
-use super::{install_tls, secrets, transient};
+use super::runtime::{install_tls, wait};
+use super::{secrets, transient};
 use crate::job::PerProcess;
 use crate::{Error, Job, Result};
 
@@ -250,7 +250,7 @@ impl Endpoint {
         };
         if transient::is_transient(answer.response.status()) {
             return Err(Error::Transient {
-                retry_after: transient::retry_after(answer.response.headers()),
+                retry_after: transient::pause_asked(answer.status(), answer.response.headers()),
                 message: answer.refusal(),
             });
         }

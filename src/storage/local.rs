@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use tempfile::{NamedTempFile, TempPath};
 
-use super::upload::already_exists;
+use super::failure::already_exists;
 use crate::{Error, Result};
 
 const BUFFER_BYTES: usize = 256 << 10;
@@ -127,7 +127,7 @@ impl LocalUpload {
             ".{}.",
             &name[..name.floor_char_boundary(MAX_KEPT_NAME_BYTES)]
         );
-        // Opened by hand, as tempfile's own files ignore the umask and are private.
+        // OpenObject by hand, as tempfile's own files ignore the umask and are private.
         let file = tempfile::Builder::new()
             .prefix(&prefix)
             .suffix(".tmp")
@@ -158,6 +158,18 @@ impl LocalUpload {
     }
 }
 
+/// Keeps an existing file on a file system that has neither an exclusive rename nor hard links.
+fn rename_under_lock(from: TempPath, to: &Path) -> io::Result<()> {
+    let folder = File::open(folder_of(to))?;
+    folder.lock()?;
+    let renamed = match to.try_exists() {
+        Ok(true) => Err(io::ErrorKind::AlreadyExists.into()),
+        found => found.and_then(|_| rename(from, to, true)),
+    };
+    // A child that was forked meanwhile would keep the lock past the closing of the folder.
+    folder.unlock().and(renamed)
+}
+
 fn rename(mut from: TempPath, to: &Path, overwrite: bool) -> io::Result<()> {
     if !overwrite {
         let Err(failure) = from.persist_noclobber(to) else {
@@ -168,13 +180,37 @@ fn rename(mut from: TempPath, to: &Path, overwrite: bool) -> io::Result<()> {
         if !is_denied && !is_unsupported(&failure.error) {
             return Err(failure.error);
         }
-        if to.try_exists()? {
-            return Err(io::ErrorKind::AlreadyExists.into());
-        }
-        from = failure.path;
+        return rename_under_lock(failure.path, to);
     }
     // Unlike tempfile's `persist`, this replaces a file that a reader has open on Windows too.
     fs::rename(&from, to)?;
     from.disable_cleanup(true);
     Ok(())
+}
+
+#[cfg(all(test, unix))]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn one_of_many_renames_under_the_lock_wins() {
+        let folder = tempfile::tempdir().unwrap();
+        for round in 0..50 {
+            let (to, start) = (
+                folder.path().join(round.to_string()),
+                std::sync::Barrier::new(4),
+            );
+            let race = || {
+                let from = NamedTempFile::new_in(&folder).unwrap().into_temp_path();
+                start.wait();
+                rename_under_lock(from, &to).is_ok()
+            };
+            let won = std::thread::scope(|scope| {
+                [(); 4]
+                    .map(|()| scope.spawn(race))
+                    .map(|racer| racer.join().unwrap())
+            });
+            assert_eq!(won.iter().filter(|won| **won).count(), 1);
+        }
+    }
 }

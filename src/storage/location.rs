@@ -2,7 +2,7 @@
 
 use std::fmt;
 use std::fs;
-use std::io::{ErrorKind, Write};
+use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, LazyLock};
 use std::time::{Duration, SystemTime};
@@ -11,25 +11,23 @@ use bytes::Bytes;
 use object_store::ObjectMeta;
 
 use super::bucket::{Bucket, Provider};
-use super::cloud::Key;
-use super::local::{self, LocalUpload, failed};
-use super::multipart::CloudUpload;
+use super::cloud::ObjectKey;
+use super::local::{self, failed};
 use super::runtime::wait;
-use super::upload::{Target, already_exists};
-use super::{Object, StorageOptions, Upload};
+use super::secrets::StorageOptions;
 use crate::{Error, Job, Result};
 
 /// A file or folder. It displays as an absolute path or a URL, never with credentials.
 #[derive(Clone)]
 pub struct Location {
-    pub(super) place: Place,
+    pub(super) address: Address,
     trailing_slash: bool,
 }
 
 #[derive(Clone)]
-pub(super) enum Place {
+pub(super) enum Address {
     Local(PathBuf),
-    Cloud(Key),
+    Cloud(ObjectKey),
 }
 
 /// A file that exists.
@@ -97,7 +95,7 @@ impl Location {
                  storage_options or the environment"
             ));
         }
-        let root = Self::at(Place::Cloud(Key {
+        let root = Self::at(Address::Cloud(ObjectKey {
             bucket: Arc::new(Bucket::new(provider, bucket, options)?),
             name: String::new(),
         }));
@@ -110,14 +108,14 @@ impl Location {
         let trailing_slash = path.to_string_lossy().ends_with(std::path::is_separator);
         let path = std::path::absolute(&path).unwrap_or(path);
         Self {
-            place: Place::Local(path.components().collect()),
+            address: Address::Local(path.components().collect()),
             trailing_slash,
         }
     }
 
-    fn at(place: Place) -> Self {
+    fn at(address: Address) -> Self {
         Self {
-            place,
+            address,
             trailing_slash: false,
         }
     }
@@ -125,32 +123,32 @@ impl Location {
     /// The location below this one. `name` may have several parts, with `/` between them.
     pub fn join(&self, name: &str) -> Self {
         let parts = name.split('/').filter(|part| !part.is_empty());
-        let place = match &self.place {
-            Place::Local(path) => {
+        let address = match &self.address {
+            Address::Local(path) => {
                 let mut path = path.clone();
                 path.extend(parts);
-                Place::Local(path)
+                Address::Local(path)
             }
-            Place::Cloud(key) => {
+            Address::Cloud(key) => {
                 let base = Some(key.name.as_str()).filter(|base| !base.is_empty());
-                Place::Cloud(Key {
+                Address::Cloud(ObjectKey {
                     bucket: key.bucket.clone(),
                     name: base.into_iter().chain(parts).collect::<Vec<_>>().join("/"),
                 })
             }
         };
         Self {
-            place,
+            address,
             trailing_slash: name.ends_with('/'),
         }
     }
 
     /// The folder above, unless this is a root or a bucket.
     pub fn parent(&self) -> Option<Self> {
-        Some(Self::at(match &self.place {
-            Place::Local(path) => Place::Local(path.parent()?.to_owned()),
-            Place::Cloud(key) if key.name.is_empty() => return None,
-            Place::Cloud(key) => Place::Cloud(Key {
+        Some(Self::at(match &self.address {
+            Address::Local(path) => Address::Local(path.parent()?.to_owned()),
+            Address::Cloud(key) if key.name.is_empty() => return None,
+            Address::Cloud(key) => Address::Cloud(ObjectKey {
                 bucket: key.bucket.clone(),
                 name: key.name.rsplit_once('/').unwrap_or_default().0.to_owned(),
             }),
@@ -159,71 +157,61 @@ impl Location {
 
     /// The last part of the name.
     pub fn file_name(&self) -> &str {
-        let name = match &self.place {
-            Place::Local(path) => path.file_name().and_then(|name| name.to_str()),
-            Place::Cloud(key) => key.name.rsplit('/').next(),
+        let name = match &self.address {
+            Address::Local(path) => path.file_name().and_then(|name| name.to_str()),
+            Address::Cloud(key) => key.name.rsplit('/').next(),
         };
         name.unwrap_or_default()
     }
 
     /// The path, if this is local.
     pub fn local_path(&self) -> Option<&Path> {
-        match &self.place {
-            Place::Local(path) => Some(path),
-            Place::Cloud(_) => None,
+        match &self.address {
+            Address::Local(path) => Some(path),
+            Address::Cloud(_) => None,
         }
     }
 
     /// The options that a bucket's location was parsed with; none for a local one.
     pub fn options(&self) -> &StorageOptions {
         static NONE: LazyLock<StorageOptions> = LazyLock::new(StorageOptions::default);
-        match &self.place {
-            Place::Local(_) => &NONE,
-            Place::Cloud(key) => &key.bucket.options,
+        match &self.address {
+            Address::Local(_) => &NONE,
+            Address::Cloud(key) => &key.bucket.options,
         }
     }
 
     /// Whether this is a local folder, a bucket, or was written with a trailing slash.
     pub fn is_folder(&self) -> bool {
         self.trailing_slash
-            || match &self.place {
-                Place::Local(path) => path.is_dir(),
-                Place::Cloud(key) => key.name.is_empty(),
+            || match &self.address {
+                Address::Local(path) => path.is_dir(),
+                Address::Cloud(key) => key.name.is_empty(),
             }
     }
 
     /// Text that is equal for two spellings of one place.
     pub fn identity(&self) -> String {
-        match &self.place {
-            Place::Local(path) => local::resolve(path).display().to_string(),
-            Place::Cloud(key) => format!("{}/{}", key.bucket.identity(), key.name),
+        match &self.address {
+            Address::Local(path) => local::resolve(path).display().to_string(),
+            Address::Cloud(key) => format!("{}/{}", key.bucket.identity(), key.name),
         }
-    }
-
-    /// Opens the file for reading.
-    pub fn open(&self, job: &Job) -> Result<Object> {
-        Object::open(self, None, job)
-    }
-
-    /// Opens a file of known size, which saves an object store one request.
-    pub fn open_sized(&self, size: u64, job: &Job) -> Result<Object> {
-        Object::open(self, Some(size), job)
     }
 
     /// The whole file.
     pub fn read(&self, job: &Job) -> Result<Bytes> {
-        match &self.place {
-            Place::Local(path) => Ok(fs::read(path).map_err(failed("read", path))?.into()),
-            Place::Cloud(key) => wait(key.get(None, None)?, job),
+        match &self.address {
+            Address::Local(path) => Ok(fs::read(path).map_err(failed("read", path))?.into()),
+            Address::Cloud(key) => wait(key.get(None, None)?, job),
         }
     }
 
     /// The file's size and age; `None` if there is nothing or a folder.
     pub fn stat(&self, job: &Job) -> Result<Option<Entry>> {
         let name = self.file_name().to_owned();
-        match &self.place {
-            Place::Local(path) => local_entry(path, name),
-            Place::Cloud(key) => Ok(key.head(job)?.map(|meta| cloud_entry(key, meta, name))),
+        match &self.address {
+            Address::Local(path) => local_entry(path, name),
+            Address::Cloud(key) => Ok(key.head(job)?.map(|meta| cloud_entry(key, meta, name))),
         }
     }
 
@@ -243,8 +231,8 @@ impl Location {
     /// no others.
     pub fn list_starting(&self, start: &str, job: &Job) -> Result<Vec<Entry>> {
         let mut entries = Vec::new();
-        match &self.place {
-            Place::Local(folder) => {
+        match &self.address {
+            Address::Local(folder) => {
                 for found in walkdir::WalkDir::new(folder)
                     .min_depth(1)
                     .follow_links(true)
@@ -263,7 +251,7 @@ impl Location {
                     entries.extend(local_entry(&path, parts.join("/"))?);
                 }
             }
-            Place::Cloud(key) => {
+            Address::Cloud(key) => {
                 for meta in key
                     .list(start, job)?
                     .into_iter()
@@ -282,53 +270,23 @@ impl Location {
         Ok(entries)
     }
 
-    /// Starts writing the file, and makes missing folders. Without `overwrite`, an existing file
-    /// is [`Error::AlreadyExists`], both now and at the commit.
-    pub fn create(&self, overwrite: bool, job: &Job) -> Result<Upload> {
-        if !overwrite && self.exists(job)? {
-            return Err(already_exists(self));
-        }
-        self.create_via(None, overwrite, job)
-    }
-
-    /// As [`create`](Self::create), but an existing file is noticed only at the commit. The
-    /// unfinished file is in the folder `scratch`, which must be on the same file system.
-    pub fn create_via(&self, scratch: Option<&Self>, overwrite: bool, job: &Job) -> Result<Upload> {
-        let scratch = scratch.and_then(Self::local_path);
-        Ok(Upload(match &self.place {
-            Place::Local(path) => Target::Local(LocalUpload::new(path, scratch, overwrite)?),
-            Place::Cloud(key) => Target::Cloud(CloudUpload::new(key.clone(), overwrite, job)),
-        }))
-    }
-
-    /// Writes a small new file at once, by way of the folder `scratch`. Of several writers exactly
-    /// one succeeds, and the others get [`Error::AlreadyExists`].
-    pub fn put_new(&self, scratch: &Self, bytes: Bytes, job: &Job) -> Result<()> {
-        if let Place::Cloud(key) = &self.place {
-            return key.put(bytes, false, job);
-        }
-        let mut upload = self.create_via(Some(scratch), false, job)?;
-        upload.write_all(&bytes)?;
-        upload.commit()
-    }
-
     /// Deletes the file, if there is one.
     pub fn delete(&self, job: &Job) -> Result<()> {
-        match &self.place {
-            Place::Local(path) => match fs::remove_file(path) {
+        match &self.address {
+            Address::Local(path) => match fs::remove_file(path) {
                 Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
                 result => result.map_err(failed("delete", path)),
             },
-            Place::Cloud(key) => key.delete(job),
+            Address::Cloud(key) => key.delete(job),
         }
     }
 
     /// Deletes those of the files `names` that this folder has.
     pub fn delete_files(&self, names: &[String], job: &Job) -> Result<()> {
-        match &self.place {
-            Place::Local(_) => (names.iter())
+        match &self.address {
+            Address::Local(_) => (names.iter())
                 .try_for_each(|name| job.check().and_then(|()| self.join(name).delete(job))),
-            Place::Cloud(key) => key.delete_below(names, job),
+            Address::Cloud(key) => key.delete_below(names, job),
         }
     }
 
@@ -341,24 +299,12 @@ impl Location {
     pub fn sync_folder(&self) -> Result<()> {
         self.local_path().map_or(Ok(()), local::sync_folder)
     }
-
-    /// Makes `to`, which must not exist, a hard link to this file, or else a copy.
-    pub fn link_or_copy(&self, to: &Self, job: &Job) -> Result<()> {
-        match (self.local_path(), to.local_path()) {
-            (Some(from), Some(to)) if local::link(from, to)? => Ok(()),
-            _ => {
-                let (from, mut upload) = (self.open(job)?, to.create_via(None, false, job)?);
-                from.copy_to(&mut upload)?;
-                upload.commit()
-            }
-        }
-    }
 }
 
 fn local_entry(path: &Path, name: String) -> Result<Option<Entry>> {
     match path.metadata() {
         Ok(metadata) if metadata.is_file() => Ok(Some(Entry {
-            location: Location::at(Place::Local(path.to_owned())),
+            location: Location::at(Address::Local(path.to_owned())),
             name,
             size: metadata.len(),
             modified: metadata.modified().map_err(failed("find", path))?,
@@ -373,11 +319,11 @@ fn local_entry(path: &Path, name: String) -> Result<Option<Entry>> {
 
 /// A listing gives times with a fraction, and on Azure ETags without quotes, where the answer about
 /// one object does not. Both are brought to the form of that answer.
-fn cloud_entry(near: &Key, meta: ObjectMeta, name: String) -> Entry {
+fn cloud_entry(near: &ObjectKey, meta: ObjectMeta, name: String) -> Entry {
     let secs = meta.last_modified.timestamp().try_into().unwrap_or(0);
     let quoted = |tag: String| format!("\"{}\"", tag.trim_start_matches("W/").trim_matches('"'));
     Entry {
-        location: Location::at(Place::Cloud(Key {
+        location: Location::at(Address::Cloud(ObjectKey {
             bucket: near.bucket.clone(),
             name: meta.location.into(),
         })),
@@ -390,9 +336,9 @@ fn cloud_entry(near: &Key, meta: ObjectMeta, name: String) -> Entry {
 
 impl fmt::Display for Location {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match &self.place {
-            Place::Local(path) => path.display().fmt(f),
-            Place::Cloud(key) => key.fmt(f),
+        match &self.address {
+            Address::Local(path) => path.display().fmt(f),
+            Address::Cloud(key) => key.fmt(f),
         }
     }
 }

@@ -1,21 +1,25 @@
 //! Uploads to an object store: one request when small, else parts sent while more is written.
+//!
+//! Of two uploads that may not replace an object, one fails. S3 completes an upload on that
+//! condition. Azure discards the other's parts when the first is completed. GCS takes no condition
+//! there, so the parts go to a hidden key, which is then copied on that condition.
 
 use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
 
 use bytes::Bytes;
-use http::StatusCode;
 use object_store::multipart::PartId;
 use object_store::{MultipartId, ObjectStoreExt};
 use parking_lot::Mutex;
 use tokio::sync::Semaphore;
 use tokio::task::JoinHandle;
+use xxhash_rust::xxh3::Xxh3Default;
 
-use super::cloud::{Attempt, Key};
-use super::failure::answer_of;
+use super::bucket::{KEEPS_EXISTING, Provider};
+use super::cloud::{Attempt, ObjectKey};
+use super::failure::{already_exists, is_overtaken};
+use super::retry::{Retrier, Retry};
 use super::runtime::{handle, wait};
-use super::upload::already_exists;
-use super::{Retrier, Retry};
 use crate::job::PerProcess;
 use crate::{Error, Job, Result};
 
@@ -30,11 +34,15 @@ const PARTS_IN_FLIGHT: usize = 6;
 static SLOTS: PerProcess<Mutex<HashMap<String, Arc<Semaphore>>>> = PerProcess::new();
 
 pub(super) struct CloudUpload {
-    key: Key,
+    key: ObjectKey,
+    /// The key that the parts are sent to.
+    parts_key: ObjectKey,
     overwrite: bool,
     job: Job,
     buffer: Vec<u8>,
     size_bytes: u64,
+    /// Of the parts so far. It tells our own object from a rival's after a lost answer.
+    hash: Box<Xxh3Default>,
     failed: bool,
     id: Option<MultipartId>,
     /// The parts in order: first those known to be stored, then the others.
@@ -43,13 +51,20 @@ pub(super) struct CloudUpload {
 }
 
 impl CloudUpload {
-    pub fn new(key: Key, overwrite: bool, job: &Job) -> Self {
+    pub fn new(key: ObjectKey, overwrite: bool, job: &Job) -> Self {
+        let mut parts_key = key.clone();
+        if key.bucket.provider == Provider::Gcs && !overwrite {
+            let folder = &key.name[..key.name.rfind('/').map_or(0, |slash| slash + 1)];
+            parts_key.name = format!("{folder}.{:032x}.tmp", rand::random::<u128>());
+        }
         Self {
             key,
+            parts_key,
             overwrite,
             job: job.clone(),
             buffer: Vec::new(),
             size_bytes: 0,
+            hash: Box::default(),
             failed: false,
             id: None,
             stored: Vec::new(),
@@ -82,7 +97,7 @@ impl CloudUpload {
             Some(id) => id.clone(),
             None => {
                 let start = |to: Attempt| async move { to.store.create_multipart(&to.path).await };
-                let id = wait(self.key.request("write", start)?, &self.job)?;
+                let id = wait(self.parts_key.request("write", start)?, &self.job)?;
                 self.id.insert(id).clone()
             }
         };
@@ -92,8 +107,9 @@ impl CloudUpload {
             .clone();
         let slot = wait(async { Ok(slots.acquire_owned().await) }, &self.job)?;
         let part = Bytes::from(std::mem::take(&mut self.buffer));
+        self.hash.update(&part);
         let upload = id.clone();
-        let send = self.key.request("write", move |to| {
+        let send = self.parts_key.request("write", move |to| {
             let (id, part) = (upload.clone(), part.clone().into());
             async move { to.store.put_part(&to.path, &id, number, part).await }
         })?;
@@ -133,37 +149,77 @@ impl CloudUpload {
         let id = self.send_part()?;
         self.collect(true)?;
         let parts = std::mem::take(&mut self.stored);
-        // object_store has no conditional completion, so look as late as possible.
+        // On Azure this finds the rival that was complete before our first part.
         if !self.overwrite && self.key.head(&self.job)?.is_some() {
             return Err(already_exists(&self.key));
         }
-        let size_bytes = self.size_bytes;
+        let keeps_existing = !self.overwrite;
         let complete = move |to: Attempt| {
             let (id, parts) = (id.clone(), parts.clone());
-            async move {
-                match to.store.complete_multipart(&to.path, &id, parts).await {
-                    // The upload is gone if an earlier try completed it.
-                    Err(error) if to.is_repeat && is_gone(&error) => {
-                        let found = to.store.head(&to.path).await?.size;
-                        if found == size_bytes {
-                            Ok(())
-                        } else {
-                            Err(error)
-                        }
-                    }
-                    result => result.map(drop),
-                }
-            }
+            KEEPS_EXISTING.scope(keeps_existing, async move {
+                let completed = to.store.complete_multipart(&to.path, &id, parts).await;
+                Completion::of(completed, &to)
+            })
         };
-        wait(self.key.request("write", complete)?, &self.job)?;
+        let completion = wait(self.parts_key.request("write", complete)?, &self.job)?;
+        self.confirm(completion, &self.parts_key)?;
         self.id = None;
-        Ok(())
+        if self.parts_key.name == self.key.name {
+            return Ok(());
+        }
+        let hidden = self.parts_key.path()?;
+        let copy = move |to: Attempt| {
+            let hidden = hidden.clone();
+            async move { Completion::of(to.store.copy_if_not_exists(&hidden, &to.path).await, &to) }
+        };
+        let copied = wait(self.key.request("write", copy)?, &self.job);
+        // The outcome stands even if the hidden object stays behind.
+        drop(self.parts_key.delete(&Job::default()));
+        self.confirm(copied?, &self.key)
+    }
+
+    /// Fails unless `key` now holds this upload.
+    fn confirm(&self, completion: Completion, key: &ObjectKey) -> Result<()> {
+        let Completion::Overtaken { is_repeat } = completion else {
+            return Ok(());
+        };
+        match key.head(&self.job)? {
+            Some(found) if is_repeat && found.size == self.size_bytes && self.is_at(key)? => Ok(()),
+            Some(_) if !self.overwrite => Err(already_exists(key)),
+            _ => Err(Error::Storage(format!(
+                "cannot write {key}: the store no longer has the uploaded parts; write it again"
+            ))),
+        }
+    }
+
+    /// Whether the object at `key`, which has our size, also has our bytes.
+    fn is_at(&self, key: &ObjectKey) -> Result<bool> {
+        let mut hash = Xxh3Default::new();
+        for start in (0..self.size_bytes).step_by(PART_BYTES) {
+            let range = start..self.size_bytes.min(start + PART_BYTES as u64);
+            hash.update(&wait(key.get(Some(range), None)?, &self.job)?);
+        }
+        Ok(hash.digest128() == self.hash.digest128())
     }
 }
 
-/// For GCS, object_store does not turn this 404 into its `NotFound`.
-fn is_gone(error: &object_store::Error) -> bool {
-    answer_of(error).is_some_and(|(status, _)| status == StatusCode::NOT_FOUND)
+/// How the request ended that was to make an object appear.
+enum Completion {
+    Done,
+    /// Another request came first. On a repeat, that may have been our own earlier try.
+    Overtaken {
+        is_repeat: bool,
+    },
+}
+
+impl Completion {
+    fn of<T>(result: object_store::Result<T>, attempt: &Attempt) -> object_store::Result<Self> {
+        let is_repeat = attempt.is_repeat;
+        match result {
+            Err(error) if is_overtaken(&error) => Ok(Self::Overtaken { is_repeat }),
+            result => result.map(|_| Self::Done),
+        }
+    }
 }
 
 impl Drop for CloudUpload {
@@ -179,9 +235,10 @@ impl Drop for CloudUpload {
             attempts: 1,
             ..Retry::default()
         });
-        if let (Ok(abort), Ok(handle)) =
-            (once.govern(|| self.key.request("abort", abort)), handle())
-        {
+        if let (Ok(abort), Ok(handle)) = (
+            once.govern(|| self.parts_key.request("abort", abort)),
+            handle(),
+        ) {
             let patience = std::time::Duration::from_secs(3);
             let _ = handle.block_on(async { tokio::time::timeout(patience, abort).await });
         }

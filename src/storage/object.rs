@@ -8,10 +8,10 @@ use std::sync::{Arc, OnceLock};
 
 use bytes::{Buf, Bytes};
 
-use super::cloud::Key;
+use super::cloud::ObjectKey;
 use super::local::{failed, read_at};
+use super::location::{Address, Location};
 use super::runtime::wait;
-use super::{Location, location::Place};
 use crate::{Error, Job, Result};
 
 /// Ranges closer than this are fetched as one: a request costs more than the gap.
@@ -25,36 +25,51 @@ const COPY_BYTES: u64 = 8 << 20;
 
 /// An open file that threads can read at once. It keeps the job that opened it.
 #[derive(Clone)]
-pub struct Object(Arc<Opened>);
+pub struct Object(Arc<OpenObject>);
 
-struct Opened {
+struct OpenObject {
     location: Location,
     size: u64,
-    source: Source,
+    source: Backing,
     tail: OnceLock<Bytes>,
     job: Job,
 }
 
-enum Source {
+enum Backing {
     File(File),
-    Cloud { key: Key, e_tag: Option<String> },
+    Cloud {
+        key: ObjectKey,
+        e_tag: Option<String>,
+    },
+}
+
+impl Location {
+    /// Opens the file for reading.
+    pub fn open(&self, job: &Job) -> Result<Object> {
+        Object::open(self, None, job)
+    }
+
+    /// Opens a file of known size, which saves an object store one request.
+    pub fn open_sized(&self, size: u64, job: &Job) -> Result<Object> {
+        Object::open(self, Some(size), job)
+    }
 }
 
 impl Object {
-    pub(super) fn open(location: &Location, size: Option<u64>, job: &Job) -> Result<Self> {
-        let (source, size) = match (&location.place, size) {
-            (Place::Local(path), _) => open_file(path)?,
-            (Place::Cloud(key), size) => {
+    fn open(location: &Location, size: Option<u64>, job: &Job) -> Result<Self> {
+        let (source, size) = match (&location.address, size) {
+            (Address::Local(path), _) => open_file(path)?,
+            (Address::Cloud(key), size) => {
                 let (size, e_tag) = match size {
                     Some(size) => (size, None),
                     None => (key.head(job)?.map(|meta| (meta.size, meta.e_tag)))
                         .ok_or_else(|| Error::NotFound(format!("{key} does not exist")))?,
                 };
                 let key = key.clone();
-                (Source::Cloud { key, e_tag }, size)
+                (Backing::Cloud { key, e_tag }, size)
             }
         };
-        Ok(Self(Arc::new(Opened {
+        Ok(Self(Arc::new(OpenObject {
             location: location.clone(),
             size,
             source,
@@ -70,7 +85,7 @@ impl Object {
 
     /// Whether reads come from a local file.
     pub fn is_local(&self) -> bool {
-        matches!(self.0.source, Source::File(_))
+        matches!(self.0.source, Backing::File(_))
     }
 
     /// Its length in bytes.
@@ -90,14 +105,14 @@ impl Object {
             return Err(self.too_short(range));
         }
         match &self.0.source {
-            Source::File(file) => (ranges.iter())
+            Backing::File(file) => (ranges.iter())
                 .map(|range| {
                     let mut bytes = vec![0; (range.end - range.start) as usize];
                     self.fill(file, &mut bytes, range.start)?;
                     Ok(bytes.into())
                 })
                 .collect(),
-            Source::Cloud { key, e_tag } => {
+            Backing::Cloud { key, e_tag } => {
                 let fetch = |range: Range<u64>| async move {
                     if range.is_empty() {
                         return Ok(Bytes::new());
@@ -160,7 +175,7 @@ impl Object {
     }
 }
 
-fn open_file(path: &Path) -> Result<(Source, u64)> {
+fn open_file(path: &Path) -> Result<(Backing, u64)> {
     let metadata = path.metadata().map_err(failed("open", path))?;
     if !metadata.is_file() {
         let kind = if metadata.is_dir() {
@@ -175,7 +190,7 @@ fn open_file(path: &Path) -> Result<(Source, u64)> {
     }
     let file = File::open(path).map_err(failed("open", path))?;
     let size = file.metadata().map_err(failed("open", path))?.len();
-    Ok((Source::File(file), size))
+    Ok((Backing::File(file), size))
 }
 
 /// Sequential reads of an [`Object`]. A broken connection costs one request, not the file.
@@ -191,7 +206,7 @@ impl ObjectStream {
     fn next(&mut self, buffer: &mut [u8]) -> Result<usize> {
         let left = self.object.size().saturating_sub(self.position);
         let mut count = left.min(buffer.len() as u64) as usize;
-        if let Source::File(file) = &self.object.0.source {
+        if let Backing::File(file) = &self.object.0.source {
             self.object
                 .fill(file, &mut buffer[..count], self.position)?;
         } else if count > 0 {

@@ -1,4 +1,8 @@
 //! The one retry layer: back-off with full jitter, `Retry-After`, and a budget per destination.
+//!
+//! The budget keeps retries from adding much to the load of a destination that is down. One that
+//! only asks for a lower rate is not down: the back-off slows the caller to that rate, and a call
+//! that then succeeds gets its retries back.
 
 use std::cell::RefCell;
 use std::sync::Arc;
@@ -46,14 +50,24 @@ impl Default for Retry {
 #[derive(Clone, Debug)]
 pub struct Retrier {
     policy: Retry,
-    ledger: Arc<Mutex<Ledger>>,
+    state: Arc<Mutex<RetryState>>,
 }
 
 #[derive(Debug)]
-struct Ledger {
+struct RetryState {
+    /// The retries that may still be made.
     budget: f64,
     retries: u64,
     paused_until: Option<Instant>,
+    last_success: Option<Instant>,
+}
+
+/// The tries that one call has made.
+#[derive(Default)]
+struct Tries {
+    failed: u32,
+    /// Those of the failed ones in which the destination asked for a pause.
+    throttled: u32,
 }
 
 thread_local! {
@@ -69,14 +83,15 @@ impl Default for Retrier {
 impl Retrier {
     /// A retrier with a fresh budget.
     pub fn new(policy: Retry) -> Self {
-        let ledger = Ledger {
+        let state = RetryState {
             budget: STARTING_BUDGET,
             retries: 0,
             paused_until: None,
+            last_success: None,
         };
         Self {
             policy,
-            ledger: Arc::new(Mutex::new(ledger)),
+            state: Arc::new(Mutex::new(state)),
         }
     }
 
@@ -84,15 +99,14 @@ impl Retrier {
     pub fn run<T>(&self, job: &Job, mut attempt: impl FnMut() -> Result<T>) -> Result<T> {
         let retrier = self.in_force();
         let mut delay = retrier.admit()?;
-        let mut tries = 0;
+        let mut tries = Tries::default();
         loop {
             if !delay.is_zero() {
                 job.sleep(delay)?;
             }
-            tries += 1;
             match attempt() {
-                Err(error) => delay = retrier.back_off(error, tries)?,
-                done => return done,
+                Err(error) => delay = retrier.back_off(error, &mut tries)?,
+                done => return done.inspect(|_| retrier.succeeded(&tries)),
             }
         }
     }
@@ -103,15 +117,14 @@ impl Retrier {
         F: Future<Output = Result<T>>,
     {
         let mut delay = self.admit()?;
-        let mut tries = 0;
+        let mut tries = Tries::default();
         loop {
             if !delay.is_zero() {
                 tokio::time::sleep(delay).await;
             }
-            tries += 1;
-            match attempt(tries > 1).await {
-                Err(error) => delay = self.back_off(error, tries)?,
-                done => return done,
+            match attempt(tries.failed > 0).await {
+                Err(error) => delay = self.back_off(error, &mut tries)?,
+                done => return done.inspect(|_| self.succeeded(&tries)),
             }
         }
     }
@@ -131,7 +144,7 @@ impl Retrier {
 
     /// The retries made since this was last called.
     pub fn take_retries(&self) -> u64 {
-        std::mem::take(&mut self.ledger.lock().retries)
+        std::mem::take(&mut self.state.lock().retries)
     }
 
     /// The retrier that governs this thread, or else this one.
@@ -141,8 +154,8 @@ impl Retrier {
 
     /// Counts a first attempt, and gives what is left of a pause that the server asked for.
     fn admit(&self) -> Result<Duration> {
-        let mut ledger = self.ledger.lock();
-        let pause = ledger.paused_until.map_or(Duration::ZERO, |until| {
+        let mut state = self.state.lock();
+        let pause = state.paused_until.map_or(Duration::ZERO, |until| {
             until.saturating_duration_since(Instant::now())
         });
         if pause > MAX_WAITED_PAUSE {
@@ -154,24 +167,41 @@ impl Retrier {
                 retry_after: Some(pause),
             });
         }
-        ledger.budget = (ledger.budget + self.policy.budget_ratio).min(MAX_BUDGET);
+        state.budget = (state.budget + self.policy.budget_ratio).min(MAX_BUDGET);
         Ok(pause)
     }
 
+    fn succeeded(&self, tries: &Tries) {
+        let mut state = self.state.lock();
+        state.budget = (state.budget + f64::from(tries.throttled)).min(MAX_BUDGET);
+        state.last_success = Some(Instant::now());
+    }
+
     /// The wait before the next try, or the error if there is to be none.
-    fn back_off(&self, error: Error, tries: u32) -> Result<Duration> {
+    fn back_off(&self, error: Error, tries: &mut Tries) -> Result<Duration> {
         let Error::Transient { retry_after, .. } = &error else {
             return Err(error);
         };
         let pause = retry_after.unwrap_or_default().min(MAX_PAUSE);
-        let mut ledger = self.ledger.lock();
-        ledger.paused_until = ledger.paused_until.max(Some(Instant::now() + pause));
-        if tries >= self.policy.attempts || ledger.budget < 1.0 || pause > MAX_WAITED_PAUSE {
+        let mut state = self.state.lock();
+        state.paused_until = state.paused_until.max(Some(Instant::now() + pause));
+        tries.failed += 1;
+        tries.throttled += u32::from(retry_after.is_some());
+        // Waiting for a turn at a destination that has lately worked is bounded by the budget alone.
+        let is_healthy = (state.last_success).is_some_and(|at| at.elapsed() < MAX_WAITED_PAUSE);
+        let counted = match is_healthy {
+            true => (tries.failed - tries.throttled).max(1),
+            false => tries.failed,
+        };
+        if counted >= self.policy.attempts || state.budget < 1.0 || pause > MAX_WAITED_PAUSE {
             return Err(error);
         }
-        ledger.budget -= 1.0;
-        ledger.retries += 1;
-        let doubled = self.policy.base.saturating_mul(1 << (tries - 1).min(30));
+        state.budget -= 1.0;
+        state.retries += 1;
+        let doubled = self
+            .policy
+            .base
+            .saturating_mul(1 << (tries.failed - 1).min(30));
         Ok(pause + doubled.min(self.policy.cap).mul_f64(rand::random()))
     }
 }
@@ -214,6 +244,18 @@ mod tests {
     }
 
     #[test]
+    fn throttling_is_waited_out_only_while_the_destination_works() {
+        let (retrier, throttled) = (instant(6), || transient(Some(Duration::ZERO)));
+        for call in 0..1000 {
+            let mut refusals = 0..call % 9;
+            let attempt = || refusals.next().map_or(Ok(()), |_| Err(throttled()));
+            retrier.run(&Job::default(), attempt).unwrap();
+        }
+        let sent = requests(&retrier, 1000, throttled);
+        assert!((1100..=1150).contains(&sent), "{sent}");
+    }
+
+    #[test]
     fn a_permanent_failure_is_tried_once() {
         assert_eq!(requests(&instant(6), 1, || Error::Remote("no".into())), 1);
     }
@@ -234,7 +276,15 @@ mod tests {
     #[test]
     fn back_off_is_spread_over_the_whole_doubled_range() {
         let waits: Vec<Duration> = (0..500)
-            .map(|_| Retrier::default().back_off(transient(None), 3).unwrap())
+            .map(|_| {
+                let mut tries = Tries {
+                    failed: 2,
+                    throttled: 0,
+                };
+                Retrier::default()
+                    .back_off(transient(None), &mut tries)
+                    .unwrap()
+            })
             .collect();
         let ms = Duration::from_millis;
         assert!(waits.iter().all(|wait| *wait <= ms(800)));

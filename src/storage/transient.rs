@@ -17,8 +17,13 @@ pub(super) fn is_transient(status: StatusCode) -> bool {
     }
 }
 
+/// The pause that an answer asks for. A 429 asks for one even if it does not say how long.
+pub(super) fn pause_asked(status: StatusCode, headers: &HeaderMap) -> Option<Duration> {
+    retry_after(headers).or((status == StatusCode::TOO_MANY_REQUESTS).then_some(Duration::ZERO))
+}
+
 /// The pause that a `Retry-After` header asks for, in seconds or as a date.
-pub(super) fn retry_after(headers: &HeaderMap) -> Option<Duration> {
+fn retry_after(headers: &HeaderMap) -> Option<Duration> {
     let text = headers.get(RETRY_AFTER)?.to_str().ok()?.trim();
     if let Ok(seconds) = text.parse() {
         return Some(Duration::from_secs(seconds));

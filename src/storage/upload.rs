@@ -1,30 +1,73 @@
 //! A file being written.
 
-use std::fmt::Display;
 use std::io::{self, Write};
 
-use super::local::{LocalUpload, failed};
+use bytes::Bytes;
+
+use super::failure::already_exists;
+use super::local::{self, LocalUpload, failed};
+use super::location::{Address, Location};
 use super::multipart::CloudUpload;
-use crate::{Error, Result};
+use crate::{Job, Result};
 
 /// A file that appears at [`commit`](Self::commit), whole. Dropped, it leaves nothing.
-pub struct Upload(pub(super) Target);
+pub struct Upload(UploadKind);
 
-pub(super) enum Target {
+enum UploadKind {
     Local(LocalUpload),
     Cloud(CloudUpload),
 }
 
-pub(super) fn already_exists(location: &dyn Display) -> Error {
-    Error::AlreadyExists(format!(
-        "{location} already exists; choose another name, or ask to overwrite it"
-    ))
+impl Location {
+    /// Starts writing the file, and makes missing folders. Without `overwrite`, an existing file
+    /// is [`Error::AlreadyExists`], both now and at the commit.
+    pub fn create(&self, overwrite: bool, job: &Job) -> Result<Upload> {
+        if !overwrite && self.exists(job)? {
+            return Err(already_exists(self));
+        }
+        self.create_via(None, overwrite, job)
+    }
+
+    /// As [`create`](Self::create), but an existing file is noticed only at the commit. The
+    /// unfinished file is in the folder `scratch`, which must be on the same file system.
+    pub fn create_via(&self, scratch: Option<&Self>, overwrite: bool, job: &Job) -> Result<Upload> {
+        Ok(Upload(match &self.address {
+            Address::Local(path) => {
+                let scratch = scratch.and_then(Self::local_path);
+                UploadKind::Local(LocalUpload::new(path, scratch, overwrite)?)
+            }
+            Address::Cloud(key) => UploadKind::Cloud(CloudUpload::new(key.clone(), overwrite, job)),
+        }))
+    }
+
+    /// Writes a small new file at once, by way of the folder `scratch`. Of several writers exactly
+    /// one succeeds, and the others get [`Error::AlreadyExists`].
+    pub fn put_new(&self, scratch: &Self, bytes: Bytes, job: &Job) -> Result<()> {
+        if let Address::Cloud(key) = &self.address {
+            return key.put(bytes, false, job);
+        }
+        let mut upload = self.create_via(Some(scratch), false, job)?;
+        upload.write_all(&bytes)?;
+        upload.commit()
+    }
+
+    /// Makes `to`, which must not exist, a hard link to this file, or else a copy.
+    pub fn link_or_copy(&self, to: &Self, job: &Job) -> Result<()> {
+        match (self.local_path(), to.local_path()) {
+            (Some(from), Some(to)) if local::link(from, to)? => Ok(()),
+            _ => {
+                let (from, mut upload) = (self.open(job)?, to.create_via(None, false, job)?);
+                from.copy_to(&mut upload)?;
+                upload.commit()
+            }
+        }
+    }
 }
 
 impl Upload {
     /// Leaves it to the caller to call `sync_folder`, once for many files.
     pub fn defer_folder_sync(&mut self) {
-        if let Target::Local(upload) = &mut self.0 {
+        if let UploadKind::Local(upload) = &mut self.0 {
             upload.sync_folder = false;
         }
     }
@@ -32,8 +75,8 @@ impl Upload {
     /// Makes the file visible and durable.
     pub fn commit(self) -> Result<()> {
         match self.0 {
-            Target::Local(upload) => upload.commit(),
-            Target::Cloud(upload) => upload.commit(),
+            UploadKind::Local(upload) => upload.commit(),
+            UploadKind::Cloud(upload) => upload.commit(),
         }
     }
 }
@@ -41,10 +84,10 @@ impl Upload {
 impl Write for Upload {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         let written = match &mut self.0 {
-            Target::Local(LocalUpload { file, path, .. }) => {
+            UploadKind::Local(LocalUpload { file, path, .. }) => {
                 (file.write_all(bytes).map(|()| bytes.len())).map_err(failed("write", path))
             }
-            Target::Cloud(upload) => upload.write(bytes),
+            UploadKind::Cloud(upload) => upload.write(bytes),
         };
         written.map_err(io::Error::other)
     }

@@ -2,16 +2,55 @@
 
 use std::collections::HashMap;
 use std::error::Error as _;
+use std::io;
 
+use postgres::config::SslMode;
 use postgres::error::SqlState;
 use postgres::fallible_iterator::FallibleIterator;
 use postgres::types::{ToSql, Type};
-use postgres::{Client, Statement};
+use postgres::{Client, NoTls, Statement};
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::connection::{Connection, Param, Row, locked, misshapen};
 use super::server::Server;
 use crate::{Error, Result};
+
+fn io_kind(error: &postgres::Error) -> Option<io::ErrorKind> {
+    Some(error.source()?.downcast_ref::<io::Error>()?.kind())
+}
+
+/// rustls reports a handshake that either side refuses as invalid data.
+fn is_tls_failure(error: &postgres::Error) -> bool {
+    io_kind(error) == Some(io::ErrorKind::InvalidData)
+}
+
+/// Connects as libpq does. Under `sslmode=prefer` it tries again without TLS if the handshake
+/// fails, or if the server's rules admit no such connection.
+fn client(server: &Server) -> Result<Client, postgres::Error> {
+    let is_not_admitted = |error: &postgres::Error| {
+        error.code() == Some(&SqlState::INVALID_AUTHORIZATION_SPECIFICATION)
+    };
+    match server.config.connect(server.tls.clone()) {
+        Err(first)
+            if server.config.get_ssl_mode() == SslMode::Prefer
+                && (is_tls_failure(&first) || is_not_admitted(&first)) =>
+        {
+            let plain = server
+                .config
+                .clone()
+                .ssl_mode(SslMode::Disable)
+                .connect(NoTls);
+            plain.map_err(|second| {
+                if is_not_admitted(&second) {
+                    first
+                } else {
+                    second
+                }
+            })
+        }
+        connected => connected,
+    }
+}
 
 fn classify(name: &str, error: &postgres::Error) -> Error {
     let cause = match (error.as_db_error(), error.source()) {
@@ -20,10 +59,6 @@ fn classify(name: &str, error: &postgres::Error) -> Error {
         (None, None) => error.to_string(),
     };
     let message = format!("the metastore {name} failed: {cause}");
-    let io_kind = error
-        .source()
-        .and_then(|source| source.downcast_ref::<std::io::Error>())
-        .map(std::io::Error::kind);
     let may_pass = match error.code() {
         Some(&SqlState::LOCK_NOT_AVAILABLE) => return locked(name),
         Some(&SqlState::DISK_FULL) => return Error::Storage(message),
@@ -36,8 +71,7 @@ fn classify(name: &str, error: &postgres::Error) -> Error {
         ) => true,
         // Connection exceptions, and a server that is starting or stopping.
         Some(state) => state.code().starts_with("08") || state.code().starts_with("57P"),
-        // rustls reports a certificate that it refuses as invalid data.
-        None => error.is_closed() || io_kind.is_some_and(|k| k != std::io::ErrorKind::InvalidData),
+        None => error.is_closed() || (io_kind(error).is_some() && !is_tls_failure(error)),
     };
     if may_pass {
         Error::Transient {
@@ -57,14 +91,14 @@ pub struct Postgres {
 
 impl Postgres {
     pub fn connect(server: &Server) -> Result<Self> {
-        let client = server.config.connect(server.tls.clone());
         let mut connection = Self {
-            client: client.map_err(|error| classify(&server.name, &error))?,
+            client: client(server).map_err(|error| classify(&server.name, &error))?,
             statements: HashMap::new(),
             name: server.name.clone(),
         };
-        // The first is short, since the caller waits again after looking for Ctrl-C. The second
-        // would end a lease under a writer that is merely busy; servers before 14 do not have it.
+        // The wait for a lock is short, since the caller looks for Ctrl-C and then waits again. A
+        // timeout for idle sessions would end the lease of a writer that is merely busy, so it is
+        // turned off where the server has one.
         connection.script(
             "SET lock_timeout = '500ms';
              SELECT set_config('idle_session_timeout', '0', false)

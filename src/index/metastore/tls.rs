@@ -6,10 +6,13 @@ use std::sync::Arc;
 
 use postgres::config::SslMode;
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
-use rustls::crypto::{self, CryptoProvider, WebPkiSupportedAlgorithms};
+use rustls::crypto::{CryptoProvider, WebPkiSupportedAlgorithms};
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime};
-use rustls::{ClientConfig, DigitallySignedStruct, RootCertStore, SignatureScheme};
+use rustls::{
+    CertificateError, ClientConfig, DigitallySignedStruct, RootCertStore, SignatureScheme,
+};
+use x509_cert::der::Decode;
 
 use crate::{Error, Result};
 
@@ -116,6 +119,35 @@ fn unusable(path: &str, error: impl std::fmt::Display) -> Error {
 #[derive(Debug)]
 struct Opportunistic(WebPkiSupportedAlgorithms);
 
+impl Opportunistic {
+    /// Checks that the server has the certificate's key, which channel binding relies on. rustls's
+    /// own check cannot read version 1 certificates, which PostgreSQL's manual has users make.
+    fn verify_signature(
+        &self,
+        message: &[u8],
+        certificate: &CertificateDer,
+        signed: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, rustls::Error> {
+        let certificate = x509_cert::Certificate::from_der(certificate)
+            .map_err(|_| CertificateError::BadEncoding)?;
+        let key = certificate
+            .tbs_certificate
+            .subject_public_key_info
+            .subject_public_key;
+        let is_valid = (self.0.mapping.iter())
+            .filter(|(scheme, _)| *scheme == signed.scheme)
+            .flat_map(|(_, algorithms)| *algorithms)
+            .any(|one| {
+                one.verify_signature(key.raw_bytes(), message, signed.signature())
+                    .is_ok()
+            });
+        match is_valid {
+            true => Ok(HandshakeSignatureValid::assertion()),
+            false => Err(CertificateError::BadSignature.into()),
+        }
+    }
+}
+
 impl ServerCertVerifier for Opportunistic {
     fn verify_server_cert(
         &self,
@@ -134,7 +166,7 @@ impl ServerCertVerifier for Opportunistic {
         certificate: &CertificateDer,
         signature: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, rustls::Error> {
-        crypto::verify_tls12_signature(message, certificate, signature, &self.0)
+        self.verify_signature(message, certificate, signature)
     }
 
     fn verify_tls13_signature(
@@ -143,7 +175,7 @@ impl ServerCertVerifier for Opportunistic {
         certificate: &CertificateDer,
         signature: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, rustls::Error> {
-        crypto::verify_tls13_signature(message, certificate, signature, &self.0)
+        self.verify_signature(message, certificate, signature)
     }
 
     fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
