@@ -43,4 +43,6 @@ build: .venv/ready
 .venv/old-readers/ready: .venv/ready tests/old-readers.txt
 	$(BIN)/python -m venv $(@D)
 	$(@D)/bin/python -m pip install --quiet --only-binary :all: -r tests/old-readers.txt
+	$(@D)/bin/python -m pip install --quiet --only-binary :all: --upgrade \
+		--target $(@D)/polars-1.20 polars==1.20.0
 	touch $@

@@ -7,8 +7,10 @@ from click.testing import CliRunner
 from sortsplit.cli import main
 
 pytest_plugins = [
-    "services.dask",
     "services.mock",
+    "services.azure",
+    "services.dask",
+    "services.gcs",
     "services.postgres",
     "services.prometheus",
     "services.s3",
@@ -22,6 +24,18 @@ def test_data():
     if not folder:
         pytest.skip("SORTSPLIT_TEST_DATA does not name the folder of public test files")
     return Path(folder)
+
+
+@pytest.fixture(scope="session")
+def quickwit_files():
+    """The folder of files that Quickwit's engine wrote."""
+    return Path(__file__).parent / "data" / "quickwit"
+
+
+@pytest.fixture(params=["moto", "minio", "azurite", "gcs"])
+def store(request):
+    """An empty bucket of each object store."""
+    return request.getfixturevalue(request.param)
 
 
 @pytest.fixture

@@ -292,8 +292,8 @@ def test_the_command_writes_quickwits_layout(cli, tmp_path, folder):
 
 @pytest.mark.parametrize("layout", ["default", "quickwit"])
 @pytest.mark.parametrize("kind", ["default", "sketches"])
-def test_quickwits_own_splits_load(tmp_path, test_data, kind, layout):
-    [path] = (test_data / "quickwit" / kind).glob("*_0*.parquet")
+def test_quickwits_own_splits_load(tmp_path, quickwit_files, kind, layout):
+    [path] = (quickwit_files / kind).glob("*_0*.parquet")
     index = ss.Index.create(tmp_path / "q", ss.METRICS, options=ss.WriteOptions(layout=layout))
     ss.backfill(path, index).check()
     ids = sorted(index.scan().read_all()["timeseries_id"].to_pylist())

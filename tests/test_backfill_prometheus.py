@@ -1,11 +1,16 @@
+import base64
 import json
 import re
+import shutil
 import subprocess
 import time
 import urllib.request
+from pathlib import Path
 
 import numpy as np
 import pytest
+from services import prompb
+from services.mock import Reply
 from services.prometheus import running_prometheus
 
 import sortsplit as ss
@@ -84,3 +89,72 @@ def test_remote_read_resumes_and_overlapping_ranges_double_nothing(tmp_path, his
     result = cli("backfill", f"prometheus+{history.read_url}", "--to", tmp_path / "index", *span)
     assert re.search(r"stored +111 in 1 split", result.output)
     assert sorted(index.scan().read_all()["value"].to_pylist()) == list(range(144))
+
+
+T0 = 1_700_006_400_000
+HOUR = 3_600_000
+
+
+def test_overlapping_selectors_store_each_sample_once(tmp_path, prometheus):
+    for minute in range(0, 360, 20):
+        sample = [(T0 + minute * 60_000, prompb.bits(float(minute)))]
+        series = (prompb.time_series({"__name__": "up", "job": job}, sample) for job in "abcd")
+        prompb.write(prometheus.write_url, *series)
+
+    def source(selector, hours):
+        return ss.RemoteRead(prometheus.url, selector, start=T0, end=T0 + hours * HOUR)
+
+    index = ss.Index.create(tmp_path / "index", ss.METRICS)
+    for sources, rows in [
+        (source('{job="a"}', 3), 9),
+        (source(['{job=~"a|b"}', '{job="c"}'], 5), 36),
+        (source(['{job="c"}', '{job=~"a|b"}'], 5), 0),
+        ([source('{job!="a"}', 6), source("up", 6)], 27),
+    ]:
+        assert ss.backfill(sources, index).check().rows_stored == rows
+    assert [series.values.tolist() for series in index.select("up")] == [[*range(0, 360, 20)]] * 4
+    assert index.scan().read_all().num_rows == 72
+
+
+@pytest.fixture
+def tenants(mock):
+    """A server that gives alice the value 1 and bob 2, in equal series, and refuses others."""
+
+    def answer(request):
+        login = base64.b64decode(request.headers.get("Authorization", "Basic ")[6:]).decode()
+        value = {"alice": 1.0, "bob": 2.0}.get(request.headers["X-Tenant"] or login.split(":")[0])
+        if value is None:
+            return 401
+        series = prompb.time_series({"__name__": "up"}, [(T0 + int(value), prompb.bits(value))])
+        return Reply(200, prompb.compress(prompb.nested(1, series)))
+
+    mock.fault = answer
+    return lambda **login: ss.RemoteRead(mock.url, "up", start=T0, end=T0 + HOUR, **login)
+
+
+@pytest.mark.parametrize(
+    "login",
+    [
+        lambda name, secret: {"basic_auth": (name, secret)},
+        lambda name, secret: {"headers": {"X-Tenant": name, "X-Tenant-Key": secret}},
+    ],
+)
+def test_each_account_is_a_source_whatever_its_password(tmp_path, tenants, login):
+    index = ss.Index.create(tmp_path, ss.METRICS)
+    for name, secret, rows in [("alice", "hunter2", 1), ("bob", "hunter2", 1), ("bob", "new", 0)]:
+        assert ss.backfill(tenants(**login(name, secret)), index).check().rows_stored == rows
+    stored = b"".join(path.read_bytes() for path in (tmp_path / "log").iterdir())
+    assert not re.search(b"alice|bob|hunter", stored)
+
+
+def test_slices_that_release_0_2_0_stored_go_to_the_first_account_that_reads_them(
+    tmp_path, tenants, mock
+):
+    """The stored index has alice's sample from port 9090. Its log gets the mock's port instead."""
+    shutil.copytree(Path(__file__).parent / "data" / "remote-read-0.2.0", tmp_path / "index")
+    for record in (tmp_path / "index" / "log").iterdir():
+        record.write_text(record.read_text().replace(":9090/", f":{mock.server_port}/"))
+    index = ss.Index.rebuild(tmp_path / "index")
+    for user, rows in [("mistyped", 0), ("alice", 0), ("bob", 1), ("alice", 0), ("bob", 0)]:
+        assert ss.backfill(tenants(basic_auth=(user, "x")), index).check().rows_stored == rows
+    assert sorted(index.scan().read_all()["value"].to_pylist()) == [1, 2]

@@ -250,8 +250,8 @@ def test_split_metadata_that_pyarrow_copied_into_another_file_is_not_trusted(tmp
     assert ss.read_split(path, '{host="z"}').num_rows == 1
 
 
-def test_quickwits_own_split_is_pruned_and_read(test_data):
-    (path,) = (test_data / "quickwit/default").glob("metrics_*.parquet")
+def test_quickwits_own_split_is_pruned_and_read(quickwit_files):
+    (path,) = (quickwit_files / "default").glob("metrics_*.parquet")
     rows = pq.read_table(path).to_pylist()
     for label in ["metric_name", "service", "host"]:
         for value in {text_of(row[label]) for row in rows}:

@@ -258,3 +258,58 @@ def test_ctrl_c_ends_a_stalled_request(mock):
     with pytest.raises(KeyboardInterrupt):
         fetch(mock.url, timeout=50)
     assert time.monotonic() - started < 30
+
+
+@pytest.fixture(scope="module")
+def clustered(tmp_path_factory):
+    """A server with the external labels cluster="eu" and replica="a". A value tells its series."""
+    folder, external = tmp_path_factory.mktemp("prometheus"), {"cluster": "eu", "replica": "a"}
+    own = [{}, {"cluster": "us"}, {"cluster": "eu", "job": "x"}, {"cluster": "ap", "job": "y"}]
+    with running_prometheus(folder, external_labels=external) as server:
+        for value, labels in enumerate(own):
+            series = time_series({"__name__": "up"} | labels, [(T0 + 1, bits(float(value)))])
+            prompb.write(server.write_url, series)
+        yield server
+
+
+@pytest.mark.parametrize(
+    ("selector", "values"),
+    [
+        ('up{cluster=~"eu|us"}', [0, 1, 2]),
+        ('up{cluster!="eu"}', [1, 3]),
+        ('up{cluster="eu"}', [0, 2]),
+        ('up{cluster="us"}', [1]),
+        ('{cluster=""}', []),
+        ('{cluster!=""}', [0, 1, 2, 3]),
+        ('{cluster!~"e.|"}', [1, 3]),
+        ('{replica="a"}', [0, 1, 2, 3]),
+        ('{replica=~"b"}', []),
+        ('{replica=~"a|b", cluster=~".u", job=~".+"}', [2]),
+        (['{job=~".+"}', '{cluster="eu"}', '{job=~".+"}'], [0, 2, 3]),
+    ],
+)
+def test_selectors_see_external_labels(clustered, selector, values):
+    assert sorted(fetch(clustered.url, selector)["value"].to_pylist()) == values
+
+
+def test_reading_options_apply(clustered):
+    source = ss.RemoteRead(clustered.url, '{job="x"}', start=T0, end=END)
+    options = {"drop": ["replica"], "rename": {"cluster": "region"}, "time_resolution": "s"}
+    [row] = ss.read_source(source, **options).read_all().to_pylist()
+    when = dt.datetime.fromtimestamp(T0 // 1000, dt.UTC)
+    assert row == {"metric_name": "up", "region": "eu", "job": "x", "timestamp": when, "value": 2}
+    assert ss.study(source, ["region|timestamp/V2"], **options).best.size_bytes > 0
+    for name, value in (("delimiter", ";"), ("unpivot", ["*"])):
+        with pytest.raises(ss.ArgumentError, match=name):
+            ss.read_source(source, **{name: value})
+
+
+def test_the_command_takes_reading_options_and_several_selectors(clustered, cli, tmp_path):
+    words = ["backfill", f"prometheus+{clustered.url}", "--to", tmp_path, "--start", T0]
+    words += ["--end", END, "--selector", '{job="x"}', "--selector", '{cluster=~"eu|us"}']
+    words += ["--drop", "replica", "--rename", "cluster=region", "--time-resolution", "s"]
+    assert cli(*words).exit_code == 0
+    table = ss.Index.open(tmp_path).scan().read_all().sort_by("value")
+    assert table["region"].to_pylist() == ["eu", "us", "eu"]
+    assert not {"replica", "cluster"} & set(table.column_names)
+    assert {time.microsecond for time in table["timestamp"].to_pylist()} == {0}

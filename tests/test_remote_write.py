@@ -316,3 +316,58 @@ def test_a_study_reads_prometheus(primary, prometheus, cli):
     assert ss.study(source, ["host|timestamp/V2"]).best.size_bytes > 0
     scope = ("--start", T0, "--end", T0 + DAY)
     assert cli("study", f"prometheus+{prometheus.url}", *scope).exit_code == 0
+
+
+def test_each_exemplar_has_a_time_series_of_its_own(primary, mock):
+    rows = table(T0 + np.arange(3), exemplar_value=[0.5, None, 0.7])
+    joined(primary, mock.url).append(rows)
+    shapes = [
+        (labels, len(samples), len(exemplars)) for labels, samples, exemplars in received(mock)
+    ]
+    name = (("__name__", "cpu"),)
+    assert shapes == [(name, 3, 0), (name, 0, 1), (name, 0, 1)]
+
+
+def test_a_unit_is_no_label(primary, mock, tmp_path):
+    sample = 'wait_seconds{job="a"} %d %d\n# EOF\n'
+    head = "# TYPE wait_seconds gauge\n# UNIT wait_seconds seconds\n"
+    (tmp_path / "a.om").write_text(head + sample % (1, T0 // 1000))
+    (tmp_path / "b.om").write_text(sample % (2, T0 // 1000 + 1))
+    ss.backfill(sorted(tmp_path.glob("*.om")), ss.Fanout(primary, [mock.url])).check()
+    labels = (("__name__", "wait_seconds"), ("job", "a"))
+    assert received(mock) == [(labels, [(T0, bits(1)), (T0 + 1000, bits(2))], [])]
+
+
+def test_series_that_only_their_units_tell_apart_keep_them(primary, mock):
+    joined(primary, mock.url).append(table([T0, T0], metric_unit=["ms", "s"]))
+    assert [dict(labels)["metric_unit"] for labels, _, _ in received(mock)] == ["ms", "s"]
+
+
+def test_samples_that_are_read_back_from_the_receiver_count_once(primary, prometheus):
+    times = [T0 * 1000 + 5, T0 * 1000 + 2007]
+    rows = table(times, unit="us", metric_unit="s", **{"k8s.pod": "p"})
+    joined(primary, prometheus.url).append(rows)
+    sent = {"__name__": "cpu", "k8s_pod": "p"}
+    prompb.write(prometheus.write_url, prompb.time_series(sent, [(T0 + 9, bits(9))]))
+    [series] = ss.Fanout(primary, [ss.RemoteRead(prometheus.url)]).select("cpu")
+    assert (series.labels["k8s.pod"], series.values.tolist()) == ("p", [0, 1, 9])
+
+
+def test_a_receiver_that_limits_its_rate_gets_everything(primary, mock):
+    def limit(request):
+        is_early = mock.handled and request.time - mock.handled[-1].time < 0.004
+        return 429 if is_early else None
+
+    mock.fault = limit
+    joined(primary, mock.url, max_samples=4).append(two_days())
+    assert sum(len(samples) for _, samples, _ in received(mock)) == 1440
+    assert len(mock.requests) > len(mock.handled)
+
+
+def test_a_receiver_that_only_answers_429_gets_no_more_than_the_budget(primary, mock):
+    mock.fault = lambda request: 429 if mock.handled else None
+    fanout = joined(primary, mock.url, max_samples=4)
+    with pytest.raises(ss.DeliveryError, match="429"):
+        fanout.append(two_days())
+    assert not any(fanout.sync().ok for _ in range(20))
+    assert len(mock.requests) <= 1.1 * 22 + 10

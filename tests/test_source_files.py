@@ -146,8 +146,8 @@ def test_what_cannot_be_read_is_named(tmp_path):
         read(path)
 
 
-def test_quickwits_series_key_is_not_data(test_data):
-    [split] = (test_data / "quickwit" / "default").glob("metrics_*.parquet")
+def test_quickwits_series_key_is_not_data(quickwit_files):
+    [split] = (quickwit_files / "default").glob("metrics_*.parquet")
     assert read(split).to_pylist() == pq.read_table(split).drop_columns("sorted_series").to_pylist()
 
 

@@ -25,14 +25,13 @@ def write(table, url, options, **more):
 
 
 def stored(s3, key):
-    body = s3.client.get_object(Bucket=s3.name, Key=key)["Body"].read()
-    return pq.read_table(pa.BufferReader(body))
+    return pq.read_table(pa.BufferReader(s3.get(key)))
 
 
 @pytest.fixture
 def proxy(s3, start_mock):
     proxy = start_mock(s3.endpoint)
-    proxy.options = s3.options | {"endpoint": proxy.url}
+    proxy.options = s3.options_at(proxy.url)
     return proxy
 
 
@@ -53,8 +52,8 @@ def test_the_environment_is_used_and_options_outrank_it(s3, proxy, monkeypatch):
     for name, value in s3.env.items():
         monkeypatch.setenv(name, value)
     monkeypatch.setenv("AWS_ENDPOINT_URL_S3", s3.endpoint)
-    monkeypatch.setenv("AWS_SESSION_TOKEN", "of-another-key")
     write(SMALL, f"{s3.url}/a.parquet", None)
+    monkeypatch.setenv("AWS_SESSION_TOKEN", "of-another-key")
     assert not proxy.requests
     assert ss.read_split(f"{s3.url}/a.parquet", storage_options=proxy.options) == SMALL
     assert {request.headers["x-amz-security-token"] for request in proxy.requests} == {None}
@@ -136,26 +135,6 @@ def test_a_completion_that_fails_under_status_200_is_retried(s3, proxy, reply):
     proxy.fault = once(reply, lambda r: r.method == "POST" and "uploadId" in r.path)
     written = write(large(), f"{s3.url}/a.parquet", proxy.options)
     assert stored(s3, "a.parquet").num_rows == written.num_rows
-
-
-def test_a_lost_completion_on_gcs_counts_if_the_object_is_there(mock):
-    completions = [DROP, refusal(404, "NoSuchUpload")]
-
-    def answer(request):
-        if request.method == "PUT":
-            return Reply(200, headers={"ETag": "1"})
-        if request.method == "HEAD":
-            size = sum(len(part.body) for part in mock.requests if part.method == "PUT")
-            headers = {"Content-Length": size, "Last-Modified": "Thu, 01 Jan 2026 00:00:00 GMT"}
-            return Reply(200, headers=headers | {"ETag": "1"})
-        if "uploadId" in request.path:
-            return completions.pop(0)
-        return Reply(200, b"<Result><UploadId>1</UploadId></Result>")
-
-    mock.fault = answer
-    options = {"google_base_url": mock.url, "google_bearer_token": "token"}
-    write(large(), "gs://bucket/a.parquet", options, overwrite=True)
-    assert not completions
 
 
 @pytest.mark.parametrize(

@@ -20,4 +20,6 @@ jobs:
         with:
           components: clippy, rustfmt
       - uses: Swatinem/rust-cache@v2
+      - uses: mamba-org/setup-micromamba@v2
+      - run: echo "$HOME/micromamba-bin" >> "$GITHUB_PATH"
       - run: .ci/run

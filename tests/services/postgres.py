@@ -53,6 +53,23 @@ class Postgres:
         """As in a crash: connections are cut, and the next start has to recover."""
         self._run("pg_ctl", "stop", "-D", "data", "-m", "immediate")
 
+    def restart_with_version_1_certificate(self, rule, settings):
+        """Admit TCP connections by one ``rule`` of ``pg_hba.conf``, under further ``settings``."""
+        self.stop()
+        key = ("-newkey", "rsa:2048", "-nodes", "-keyout", "data/server.key")
+        self._run("openssl", "req", "-new", *key, "-subj", "/CN=127.0.0.1", "-out", "request")
+        # Since 3.2, only `req` still makes version 1 certificates, and only when asked.
+        is_newer = "-x509v1" in self._run("openssl", "req", "-help", output="stderr")
+        sign = ("req", "-x509v1") if is_newer else ("x509", "-req")
+        authority = ("-CA", "ca.crt", "-CAkey", "ca.key")
+        self._run("openssl", *sign, "-in", "request", *authority, "-out", "data/server.crt")
+        assert "Version: 1" in self._run("openssl", "x509", "-text", "-in", "data/server.crt")
+        data = self._folder / "data"
+        (data / "pg_hba.conf").write_text(f"{rule} all all 127.0.0.1/32 scram-sha-256\n")
+        lines = (f"{name} = '{value}'\n" for name, value in settings.items())
+        (data / "postgresql.auto.conf").write_text("".join(lines))
+        self.start()
+
     def url(self):
         return f"postgresql://test:{PASSWORD}@127.0.0.1:{self.port}/postgres"
 
@@ -65,16 +82,17 @@ class Postgres:
         self.sql(f"CREATE SCHEMA {name}")
         return f"{self.url()}?options=-csearch_path%3D{name}"
 
-    def _run(self, program, *words):
+    def _run(self, program, *words, output="stdout"):
         done = subprocess.run(
             [shutil.which(program, path=self._programs), *words],
             cwd=self._folder,
+            env=os.environ | {"HOME": str(self._folder)},
             user=self._user,
             capture_output=True,
             text=True,
         )
         assert done.returncode == 0, done.stderr
-        return done.stdout
+        return getattr(done, output)
 
 
 @contextmanager

@@ -1,9 +1,6 @@
 """A Prometheus on loopback that scrapes nothing and accepts remote writes."""
 
 import json
-import shutil
-import subprocess
-import time
 import urllib.parse
 import urllib.request
 from contextlib import ExitStack, contextmanager
@@ -11,7 +8,7 @@ from dataclasses import dataclass
 
 import pytest
 
-from services import free_port, unavailable
+from services import free_port, get, program, running
 
 
 @dataclass
@@ -28,7 +25,7 @@ class Prometheus:
 
     def api(self, path, **parameters):
         url = f"{self.url}/api/v1/{path}?{urllib.parse.urlencode(parameters)}"
-        with _get(url) as answer:
+        with get(url) as answer:
             return json.load(answer)["data"]
 
     def query(self, promql, time):
@@ -36,22 +33,16 @@ class Prometheus:
         return self.api("query", query=promql, time=time)["result"]
 
 
-def _get(url):
-    return urllib.request.build_opener(urllib.request.ProxyHandler({})).open(url, timeout=60)
-
-
-def _program(name):
-    return shutil.which(name) or unavailable(f"{name} is not installed")
-
-
 @contextmanager
-def running_prometheus(folder, *, out_of_order="0s", flags=()):
+def running_prometheus(folder, *, out_of_order="0s", flags=(), external_labels=None):
     """Serve the blocks under ``folder / "data"``, if there are any."""
     config = folder / "prometheus.yml"
-    config.write_text(json.dumps({"storage": {"tsdb": {"out_of_order_time_window": out_of_order}}}))
+    storage = {"tsdb": {"out_of_order_time_window": out_of_order}}
+    shared = {"external_labels": external_labels or {}}
+    config.write_text(json.dumps({"global": shared, "storage": storage}))
     address = f"127.0.0.1:{free_port()}"
     command = [
-        _program("prometheus"),
+        program("prometheus"),
         f"--config.file={config}",
         f"--web.listen-address={address}",
         f"--storage.tsdb.path={folder / 'data'}",
@@ -60,23 +51,8 @@ def running_prometheus(folder, *, out_of_order="0s", flags=()):
         "--enable-feature=exemplar-storage,native-histograms",
         *flags,
     ]
-    log = folder / "prometheus.log"
-    with log.open("wb") as output:
-        process = subprocess.Popen(command, stdout=output, stderr=output)
-    try:
-        deadline = time.monotonic() + 60
-        while True:
-            try:
-                _get(f"http://{address}/-/ready").close()
-                break
-            except OSError:
-                assert process.poll() is None, log.read_text()
-                assert time.monotonic() < deadline, log.read_text()
-                time.sleep(0.02)
+    with running(command, folder, lambda: get(f"http://{address}/-/ready")):
         yield Prometheus(f"http://{address}")
-    finally:
-        process.kill()
-        process.wait()
 
 
 @pytest.fixture
@@ -96,4 +72,4 @@ def prometheus(start_prometheus):
 
 @pytest.fixture(scope="session")
 def promtool():
-    return _program("promtool")
+    return program("promtool")

@@ -1,4 +1,4 @@
-"""An S3 service on loopback."""
+"""Two S3 services on loopback: the emulator moto, and MinIO."""
 
 import logging
 import uuid
@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import pytest
 
-from services import unavailable
+from services import free_port, get, program, running, unavailable
 
 ACCESS_KEY = "test-access-key"
 SECRET_KEY = "test-secret-key"
@@ -27,8 +27,12 @@ class Bucket:
     @property
     def options(self):
         """For ``storage_options=``."""
+        return self.options_at(self.endpoint)
+
+    def options_at(self, endpoint):
+        """The options for reaching the bucket through a proxy."""
         return {
-            "endpoint": self.endpoint,
+            "endpoint": endpoint,
             "access_key_id": ACCESS_KEY,
             "secret_access_key": SECRET_KEY,
             "region": REGION,
@@ -39,15 +43,33 @@ class Bucket:
         """The same settings as environment variables."""
         return {f"AWS_{name.upper()}": value for name, value in self.options.items()}
 
+    def put(self, key, body, encoding=None):
+        more = {"ContentEncoding": encoding} if encoding else {}
+        self.client.put_object(Bucket=self.name, Key=key, Body=body, **more)
+
+    def get(self, key):
+        return self.client.get_object(Bucket=self.name, Key=key)["Body"].read()
+
     def keys(self):
         pages = self.client.get_paginator("list_objects_v2").paginate(Bucket=self.name)
         return [entry["Key"] for page in pages for entry in page.get("Contents", [])]
 
 
+def _client(endpoint):
+    import boto3
+
+    return boto3.client(
+        "s3",
+        endpoint_url=endpoint,
+        aws_access_key_id=ACCESS_KEY,
+        aws_secret_access_key=SECRET_KEY,
+        region_name=REGION,
+    )
+
+
 @contextmanager
 def running_s3():
     try:
-        import boto3
         from moto.server import ThreadedMotoServer
     except ImportError:
         unavailable("moto[server] is not installed")
@@ -55,15 +77,8 @@ def running_s3():
     server = ThreadedMotoServer(ip_address="127.0.0.1", port=0, verbose=False)
     server.start()
     endpoint = f"http://127.0.0.1:{server.get_host_and_port()[1]}"
-    client = boto3.client(
-        "s3",
-        endpoint_url=endpoint,
-        aws_access_key_id=ACCESS_KEY,
-        aws_secret_access_key=SECRET_KEY,
-        region_name=REGION,
-    )
     try:
-        yield endpoint, client
+        yield endpoint, _client(endpoint)
     finally:
         server.stop()
 
@@ -75,12 +90,33 @@ def new_bucket(server):
 
 
 @pytest.fixture(scope="session")
-def s3_server():
+def moto_server():
     with running_s3() as server:
         yield server
 
 
+@pytest.fixture(scope="session")
+def minio_server(tmp_path_factory):
+    address, folder = f"127.0.0.1:{free_port()}", tmp_path_factory.mktemp("minio")
+    command = [program("minio"), "server", "--address", address, "--certs-dir", "certs", "data"]
+    env = {"MINIO_ROOT_USER": ACCESS_KEY, "MINIO_ROOT_PASSWORD": SECRET_KEY}
+    env |= dict.fromkeys(["MINIO_UPDATE", "MINIO_BROWSER", "MINIO_CALLHOME_ENABLE"], "off")
+    endpoint = f"http://{address}"
+    with running(command, folder, lambda: get(f"{endpoint}/minio/health/cluster"), env):
+        yield endpoint, _client(endpoint)
+
+
 @pytest.fixture
-def s3(s3_server):
-    """An empty bucket."""
-    return new_bucket(s3_server)
+def moto(moto_server):
+    return new_bucket(moto_server)
+
+
+@pytest.fixture
+def minio(minio_server):
+    return new_bucket(minio_server)
+
+
+@pytest.fixture(params=["moto", "minio"])
+def s3(request):
+    """An empty bucket of each S3 service."""
+    return request.getfixturevalue(request.param)
