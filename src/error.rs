@@ -128,7 +128,6 @@ impl Error {
             Self::Data(cause) => {
                 Self::Corrupt(format!("{what} is damaged or is not Parquet: {cause}"))
             }
-            Self::Internal(_) => Self::Data(DECODER_PANIC.into()).in_file(what),
             other => other.context(what),
         }
     }

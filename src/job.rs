@@ -23,6 +23,8 @@ static POOL: PerProcess<ThreadPool> = PerProcess::new();
 thread_local! {
     /// Set where a panic becomes an error, so that it is not also printed.
     static CAUGHT: Cell<bool> = const { Cell::new(false) };
+    /// Whether this thread's last panic was raised by a line of this crate.
+    static PANIC_IS_OURS: Cell<bool> = const { Cell::new(false) };
 }
 
 /// A global that owns threads. A forked child has none of its parent's threads, so it makes its
@@ -91,13 +93,19 @@ pub fn threads() -> usize {
     THREADS.load(Relaxed)
 }
 
-/// Runs `work`, and turns a panic in it into [`Error::Internal`]. Decoders panic on some damaged
-/// files.
+/// Runs `work`, and turns a panic in it into [`Error::Internal`].
 pub fn catch_panic<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
     static QUIET: Once = Once::new();
     QUIET.call_once(|| {
         let print = panic::take_hook();
         panic::set_hook(Box::new(move |info| {
+            let sources = file!()
+                .rfind("src")
+                .map_or("", |at| &file!()[..at + "src".len()]);
+            PANIC_IS_OURS.set(
+                info.location()
+                    .is_some_and(|at| at.file().starts_with(sources)),
+            );
             if !CAUGHT.get() || std::env::var_os("RUST_BACKTRACE").is_some() {
                 print(info);
             }
@@ -111,6 +119,17 @@ pub fn catch_panic<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
         let text = text.or(payload.downcast_ref::<&str>().copied());
         Err(Error::Internal(text.unwrap_or("a panic").to_owned()))
     })
+}
+
+/// Runs a decoder of another crate on this thread. Those panic on some damaged input, so their
+/// panic becomes [`Error::Data`]. One in our code that the decoder calls is still a fault of ours.
+pub fn catch_decoder_panic<T, E: Into<Error>>(decode: impl FnOnce() -> Result<T, E>) -> Result<T> {
+    match catch_panic(|| Ok(decode())) {
+        Ok(outcome) => outcome.map_err(Into::into),
+        Err(ours) if PANIC_IS_OURS.get() => Err(ours),
+        // The panic's own text would tell a user nothing.
+        Err(_) => Err(Error::Data("some of its bytes cannot be decoded".into())),
+    }
 }
 
 /// Works through `items` in their order, with at most `workers` in hand, and stops at an error.

@@ -1,17 +1,18 @@
 //! Copies of the live splits, for other engines.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
 use super::commit::Operation;
 use super::{Index, file_name};
-use crate::split::SplitMetadata;
-use crate::split::read::Query;
-use crate::storage::Location;
+use crate::split::read::{ParquetFile, Query};
+use crate::split::{SplitMetadata, is_portable, write_portable};
+use crate::storage::{Entry, Location};
 use crate::{Error, Job, Result};
 
 impl Index {
-    /// Links or copies the live splits into a folder that then holds nothing else, and returns them
-    /// with their new paths. With `overwrite`, it deletes what an earlier export left there.
+    /// Copies the live splits into a folder that then holds nothing else, in the form that other
+    /// engines read rightly, and returns the copies. With `overwrite`, it deletes the copies that an
+    /// earlier export left there and that are no longer live, and replaces those that were changed.
     pub fn export(
         &self,
         folder: &Location,
@@ -25,25 +26,33 @@ impl Index {
                 "{folder} is inside the index; export to a folder of its own"
             )));
         }
-        let splits = self.snapshot(&Query::default(), job)?.splits;
-        let live: HashSet<_> = splits
-            .iter()
-            .map(|split| (file_name(&split.split_id), split.size_bytes))
+        let snapshot = self.snapshot(&Query::default(), job)?;
+        let live: HashMap<_, _> = (snapshot.splits.iter())
+            .map(|split| (file_name(&split.split_id), split))
             .collect();
-        let (present, others): (Vec<_>, Vec<_>) = folder
-            .list(job)?
-            .into_iter()
-            .partition(|file| live.contains(&(file.name.clone(), file.size)));
-        if let Some(first) = others.first() {
+        let (mut present, mut outdated) = (HashMap::new(), Vec::new());
+        for file in folder.list(job)? {
+            let Some(split) = live.get(&file.name) else {
+                outdated.push(file);
+                continue;
+            };
+            match earlier_copy(&file, split, job)? {
+                Some(copy) => drop(present.insert(file.name, copy)),
+                // The split itself, which may be a hard link into the index, gives way to a copy.
+                None if file.size == split.size_bytes => {}
+                None => outdated.push(file),
+            }
+        }
+        if let Some(first) = outdated.first() {
             let removals = self.peek(job, |t| {
                 t.commits(0, [Operation::Compact, Operation::Expire])
             })?;
-            let former: HashSet<_> = removals
-                .iter()
-                .flat_map(|commit| &commit.removed)
+            let former = removals.iter().flat_map(|commit| &commit.removed);
+            let known: HashSet<_> = former
                 .map(|id| file_name(id))
+                .chain(live.into_keys())
                 .collect();
-            if let Some(file) = others.iter().find(|file| !former.contains(&file.name)) {
+            if let Some(file) = outdated.iter().find(|file| !known.contains(&file.name)) {
                 return Err(Error::AlreadyExists(format!(
                     "{folder} holds {}, which is no split of this index; export to an empty folder",
                     file.name
@@ -51,37 +60,48 @@ impl Index {
             }
             if !overwrite {
                 return Err(Error::AlreadyExists(format!(
-                    "{folder} holds {} from an earlier export, which is no longer live; export to \
-                     an empty folder, or pass overwrite=True to delete such files",
+                    "{folder} holds {} from an earlier export, which is no longer live or has been \
+                     changed; export to an empty folder, or pass overwrite=True to delete such files",
                     first.name
                 )));
             }
-            others
-                .iter()
-                .try_for_each(|file| file.location.delete(job))?;
+            (outdated.iter()).try_for_each(|file| file.location.delete(job))?;
         }
+
         folder.create_folder()?;
-        let present: HashSet<_> = present.into_iter().map(|file| file.name).collect();
-        let mut exported = Vec::new();
-        for split in &splits {
+        let (mut exported, total) = (Vec::new(), snapshot.splits.len() as u64);
+        for split in &snapshot.splits {
             job.check()?;
-            job.progress(
-                "exporting",
-                "splits",
-                exported.len() as u64,
-                Some(splits.len() as u64),
-            );
+            job.progress("exporting", "splits", exported.len() as u64, Some(total));
             let name = file_name(&split.split_id);
             let target = folder.join(&name);
-            if !present.contains(&name) {
-                self.split_location(&split.split_id)
-                    .link_or_copy(&target, job)?;
-            }
+            let copy = match present.remove(&name) {
+                Some(copy) => copy,
+                None => {
+                    let file = ParquetFile::open(&self.split_location(&split.split_id), job)?;
+                    let mut upload = target.create(true, job)?;
+                    let options = &snapshot.state.settings.options;
+                    let copy = write_portable(&file, options, &mut upload, job)?;
+                    upload.commit().map(|()| copy)?
+                }
+            };
             exported.push(SplitMetadata {
                 path: target.to_string(),
-                ..SplitMetadata::clone(split)
+                ..copy
             });
         }
         Ok(exported)
     }
+}
+
+/// The metadata of `file`, if it is the copy that an export made of `split`.
+fn earlier_copy(file: &Entry, split: &SplitMetadata, job: &Job) -> Result<Option<SplitMetadata>> {
+    let opened = match ParquetFile::open(&file.location, job) {
+        Err(Error::Corrupt(_)) => return Ok(None),
+        opened => opened?,
+    };
+    let copy = opened
+        .split()
+        .filter(|copy| copy.split_id == split.split_id);
+    Ok(copy.filter(|_| is_portable(&opened)).cloned())
 }

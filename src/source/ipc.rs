@@ -19,7 +19,7 @@ use arrow::ipc::{self, Block, Message, MessageHeader, MetadataVersion};
 use bytes::Bytes;
 use rayon::prelude::*;
 
-use crate::job::threads;
+use crate::job::{catch_decoder_panic, threads};
 use crate::storage::Object;
 use crate::{Error, Job, Result};
 
@@ -72,7 +72,8 @@ impl IpcReader {
         if !schema.endianness().equals_to_target_endianness() {
             return Err(Error::Data("its byte order is not this machine's".into()));
         }
-        let schema = Arc::new(ipc::convert::fb_to_schema(schema));
+        let schema = catch_decoder_panic(|| Result::<_>::Ok(ipc::convert::fb_to_schema(schema)))?;
+        let schema = Arc::new(schema);
         Ok(Self {
             // The first version stands for any.
             decoder: FileDecoder::new(schema.clone(), MetadataVersion::V1),
@@ -101,11 +102,12 @@ impl IpcReader {
             return Ok(None);
         }
         let decoder = &self.decoder;
-        let decode =
-            |(block, bytes): (Block, Bytes)| Ok(decoder.read_record_batch(&block, &bytes.into())?);
+        let decode = |(block, bytes): (Block, Bytes)| {
+            catch_decoder_panic(|| decoder.read_record_batch(&block, &bytes.into()))
+        };
         let batches: Vec<_> = job.parallel(|| batches.into_par_iter().map(decode).collect())?;
         if let Some((block, bytes)) = dictionary {
-            self.decoder.read_dictionary(&block, &bytes.into())?;
+            catch_decoder_panic(|| self.decoder.read_dictionary(&block, &bytes.into()))?;
         }
         Ok(Some(batches.into_iter().flatten().collect()))
     }

@@ -27,13 +27,13 @@ pub struct Bound {
 
 /// What is known of a column's values.
 #[derive(Clone, Default)]
-pub struct Bounds {
+pub struct ColumnBounds {
     pub extremes: Option<(Bound, Bound)>,
     pub nulls: u64,
     pub prefixes: Prefixes,
 }
 
-impl Bounds {
+impl ColumnBounds {
     /// Of the column at `index` of `rows`. Call it inside [`Job::parallel`].
     pub fn of(rows: &Sorted, index: usize, job: &Job) -> Result<Self> {
         let column = &rows.columns()[index];

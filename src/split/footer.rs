@@ -7,17 +7,19 @@ use arrow::datatypes::Schema;
 use bytes::Bytes;
 use parquet::DecodeResult;
 use parquet::arrow::ARROW_SCHEMA_META_KEY;
-use parquet::basic::Encoding;
+use parquet::basic::{Encoding, Type};
 use parquet::file::FOOTER_SIZE;
 use parquet::file::metadata::{
-    ColumnChunkMetaData, KeyValue, PageIndexPolicy, ParquetMetaData, ParquetMetaDataPushDecoder,
-    SortingColumn,
+    ColumnChunkMetaData, FileMetaData, FooterTail, KeyValue, PageIndexPolicy, ParquetMetaData,
+    ParquetMetaDataPushDecoder, ParquetMetaDataWriter, RowGroupMetaData, SortingColumn,
 };
+use parquet::file::statistics::Statistics;
 use parquet::schema::types::SchemaDescriptor;
 use serde_json::{Map, Value};
 
 use super::layout::LAYOUTS;
 use super::{ColumnSummary, FORMAT_VERSION, SplitMetadata, outline};
+use crate::job::catch_decoder_panic;
 use crate::schema::types;
 use crate::{Error, Result};
 
@@ -25,6 +27,8 @@ use crate::{Error, Result};
 pub(super) const CREATED_BY: &str = concat!("sortsplit version ", env!("CARGO_PKG_VERSION"));
 /// Holds the format version, and the metadata that has no key of its own.
 const OWN_KEY: &str = "sortsplit";
+/// Marks a copy of a split that was made for other engines.
+pub(super) const EXPORT_KEY: &str = "sortsplit_export";
 const SCHEMA_KEY: &str = "sort_schema";
 /// The specification's keys, each with its field of [`SplitMetadata`].
 const VECTOR_KEYS: [(&str, &str); 3] = [
@@ -35,7 +39,7 @@ const VECTOR_KEYS: [(&str, &str); 3] = [
 
 /// Whether a key describes one split, and so must not pass from a table into another file.
 pub(super) fn is_split_key(key: &str) -> bool {
-    [OWN_KEY, SCHEMA_KEY, ARROW_SCHEMA_META_KEY].contains(&key)
+    [OWN_KEY, EXPORT_KEY, SCHEMA_KEY, ARROW_SCHEMA_META_KEY].contains(&key)
         || VECTOR_KEYS.iter().any(|pair| pair.0 == key)
         || LAYOUTS.iter().any(|layout| layout.owns_key(key))
 }
@@ -97,6 +101,83 @@ pub(super) fn sorting_columns(
     sorting.collect()
 }
 
+/// Leaves a chunk's statistics with only its count of nulls.
+pub(super) fn drop_bounds(chunk: &mut ColumnChunkMetaData) -> Result<()> {
+    let nulls = chunk.statistics().and_then(Statistics::null_count_opt);
+    let unbounded = match chunk.column_type() {
+        Type::FLOAT => Statistics::float(None, None, None, nulls, false),
+        Type::DOUBLE => Statistics::double(None, None, None, nulls, false),
+        Type::BYTE_ARRAY => Statistics::byte_array(None, None, None, nulls, false),
+        Type::FIXED_LEN_BYTE_ARRAY => {
+            Statistics::fixed_len_byte_array(None, None, None, nulls, false)
+        }
+        // The other types always have exact bounds.
+        _ => return Ok(()),
+    };
+    *chunk = chunk
+        .clone()
+        .into_builder()
+        .set_statistics(unbounded)
+        .build()?;
+    Ok(())
+}
+
+/// The leaves that have bounds in some row group, but not exact ones in each that has values.
+///
+/// DataFusion takes whatever bounds it finds for those of the whole file. It answers `min` and
+/// `max` with them, and where they are equal it reads the column as that constant.
+pub(super) fn partly_bounded_leaves(groups: &[RowGroupMetaData]) -> Vec<usize> {
+    let is_partly_bounded = |&leaf: &usize| {
+        let chunks = groups.iter().map(|group| group.column(leaf));
+        let mut statistics = chunks.filter_map(|chunk| {
+            let has_values =
+                |of: &&Statistics| of.null_count_opt() != Some(chunk.num_values() as u64);
+            chunk.statistics().filter(has_values)
+        });
+        statistics.clone().any(|of| of.min_bytes_opt().is_some())
+            && !statistics.all(|of| of.min_is_exact() && of.max_is_exact())
+    };
+    let leaves = groups.first().map_or(0, RowGroupMetaData::num_columns);
+    (0..leaves).filter(is_partly_bounded).collect()
+}
+
+/// The last bytes of a file: a footer without the bounds of [`partly_bounded_leaves`], its length
+/// and the magic. The page index stays where `groups` place it.
+pub(super) fn encode(file: FileMetaData, mut groups: Vec<RowGroupMetaData>) -> Result<Vec<u8>> {
+    for leaf in partly_bounded_leaves(&groups) {
+        (groups.iter_mut()).try_for_each(|group| drop_bounds(&mut group.columns_mut()[leaf]))?;
+    }
+    let mut bytes = Vec::new();
+    ParquetMetaDataWriter::new(&mut bytes, &ParquetMetaData::new(file, groups)).finish()?;
+    Ok(bytes)
+}
+
+/// How many bytes the footer takes with its length and the magic, which are the file's `tail`.
+pub(super) fn size_bytes(tail: &[u8]) -> Result<usize> {
+    let last = &tail[tail.len().saturating_sub(FOOTER_SIZE)..];
+    Ok(FooterTail::try_from(last)?.metadata_length() + FOOTER_SIZE)
+}
+
+/// The start of [`sorting_columns`] that every tested reader handles rightly.
+pub(super) fn portable_sorting_columns(
+    split: &SplitMetadata,
+    schema: &Schema,
+    leaves: &SchemaDescriptor,
+) -> Vec<SortingColumn> {
+    let mut sorting = sorting_columns(split, leaves);
+    let slots = split.slot_columns.iter().zip(&split.null_counts);
+    let keys =
+        slots.filter_map(|(name, nulls)| Some((schema.fields().find(name.as_ref()?)?.1, nulls)));
+    let portable = keys.enumerate().take_while(|&(place, (field, &nulls))| {
+        // DataFusion orders files by their bounds, which say nothing of nulls and NaN. Polars
+        // before 1.28 takes every integer key for sorted by itself, which only the first is.
+        let data_type = field.data_type();
+        nulls == 0 && !data_type.is_floating() && (place == 0 || !data_type.is_integer())
+    });
+    sorting.truncate(portable.count());
+    sorting
+}
+
 /// Reads a file's footer, and its page index as `page_index` says.
 pub fn read_parquet(
     size: u64,
@@ -105,7 +186,7 @@ pub fn read_parquet(
 ) -> Result<ParquetMetaData> {
     let mut decoder = ParquetMetaDataPushDecoder::try_new(size)?.with_page_index_policy(page_index);
     loop {
-        match decoder.try_decode()? {
+        match catch_decoder_panic(|| decoder.try_decode())? {
             DecodeResult::Data(metadata) => return Ok(metadata),
             DecodeResult::NeedsData(ranges) => {
                 for range in ranges {

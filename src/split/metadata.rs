@@ -4,11 +4,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use super::Layout;
-use super::read::ParquetFile;
 use crate::schema::time::TimeUnit;
 use crate::schema::{SortSchema, SortSpec};
-use crate::storage::Location;
-use crate::{Error, Job, Result};
 
 /// The version of the footer keys that this release writes, and the newest that it reads.
 pub const FORMAT_VERSION: u32 = 1;
@@ -119,17 +116,4 @@ impl SplitMetadata {
             tags: self.tags.clone(),
         }
     }
-}
-
-/// Reads a split's metadata, from its footer alone.
-pub fn read_metadata(location: &Location, job: &Job) -> Result<SplitMetadata> {
-    ParquetFile::open(location, job)?
-        .split()
-        .cloned()
-        .ok_or_else(|| {
-            Error::Data(format!(
-                "{location} is Parquet, but not a split: it has no sort schema, or another program \
-             rewrote it; sort it with write_split() or `sortsplit write`"
-            ))
-        })
 }

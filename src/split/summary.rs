@@ -4,7 +4,7 @@ use arrow::datatypes::{DataType, FieldRef};
 use rayon::prelude::*;
 use serde_json::Value;
 
-use super::bounds::{self, BOUND_BYTES, Bounds};
+use super::bounds::{self, BOUND_BYTES, ColumnBounds};
 use super::{FORMAT_VERSION, Layout, SplitMetadata, TimeSummary};
 use crate::schema::{SortSpec, names, time};
 use crate::sort::Sorted;
@@ -13,19 +13,19 @@ use crate::{Job, Result};
 const MILLIS_PER_DAY: i64 = 86_400_000;
 
 /// What the rows so far have shown.
-pub struct Summary {
+pub struct SplitSummary {
     spec: SortSpec,
     /// The position of each slot's column, and last of the time column.
     positions: Vec<Option<usize>>,
     fields: Vec<FieldRef>,
     /// By position, for the columns in `positions`.
-    bounds: Vec<(usize, Bounds)>,
+    bounds: Vec<(usize, ColumnBounds)>,
     num_rows: u64,
     first_key: Vec<Value>,
     last_key: Vec<Value>,
 }
 
-impl Summary {
+impl SplitSummary {
     /// For rows with the columns and order of `like`.
     pub fn new(like: &Sorted) -> Self {
         let mut positions = like.slots();
@@ -40,7 +40,7 @@ impl Summary {
             fields: like.schema().fields().to_vec(),
             bounds: bounded
                 .into_iter()
-                .map(|position| (position, Bounds::default()))
+                .map(|position| (position, ColumnBounds::default()))
                 .collect(),
             num_rows: 0,
             first_key: Vec::new(),
@@ -68,11 +68,11 @@ impl Summary {
         self.last_key = key(last)?;
         self.num_rows += rows.num_rows() as u64;
         (self.bounds.par_iter_mut()).try_for_each(|(position, bounds)| {
-            Bounds::of(rows, *position, job).map(|more| bounds.merge(more))
+            ColumnBounds::of(rows, *position, job).map(|more| bounds.merge(more))
         })
     }
 
-    fn column(&self, position: Option<usize>) -> Option<(&FieldRef, &Bounds)> {
+    fn column(&self, position: Option<usize>) -> Option<(&FieldRef, &ColumnBounds)> {
         let (position, bounds) = self.bounds.iter().find(|(at, _)| Some(*at) == position)?;
         Some((&self.fields[*position], bounds))
     }
@@ -133,7 +133,7 @@ impl Summary {
         }
     }
 
-    fn time(&self, field: &FieldRef, bounds: &Bounds) -> TimeSummary {
+    fn time(&self, field: &FieldRef, bounds: &ColumnBounds) -> TimeSummary {
         let scale = if *field.data_type() == DataType::Date32 {
             MILLIS_PER_DAY
         } else {

@@ -13,8 +13,8 @@ use parquet::file::writer::SerializedFileWriter;
 use super::encode::{self, EncodedChunk};
 use super::groups::GroupEncoder;
 use super::layout::FooterKeys;
-use super::sink::{self, Sink};
-use super::summary::Summary;
+use super::sink::{self, FileSink};
+use super::summary::SplitSummary;
 use super::{Effort, SplitMetadata, WriteOptions, footer};
 use crate::schema::types;
 use crate::sort::Sorted;
@@ -30,9 +30,9 @@ const MAX_ROW_GROUPS: usize = i16::MAX as usize;
 
 /// Writes a split from one or more pieces, each sorted and following the one before.
 pub(super) struct SplitWriter<'a> {
-    file: SerializedFileWriter<Sink<'a>>,
+    file: SerializedFileWriter<FileSink<'a>>,
     encoder: GroupEncoder,
-    summary: Summary,
+    summary: SplitSummary,
     layout_keys: Option<Box<dyn FooterKeys>>,
     split_id: String,
 }
@@ -99,7 +99,7 @@ impl<'a> SplitWriter<'a> {
         encode::check_options(&schema, options)?;
         let parquet = ArrowSchemaConverter::new().convert(&schema)?;
 
-        let summary = Summary::new(like);
+        let summary = SplitSummary::new(like);
         let sorting =
             footer::sorting_columns(&summary.metadata(String::new(), options.layout), &parquet);
         let mut properties = WriterProperties::builder()
@@ -111,7 +111,7 @@ impl<'a> SplitWriter<'a> {
         let page_rows = page_rows(total_rows, options);
         Ok(Self {
             file: SerializedFileWriter::new(
-                Sink::new(sink),
+                FileSink::new(sink),
                 parquet.root_schema_ptr(),
                 Arc::new(properties),
             )?,
@@ -183,9 +183,9 @@ impl<'a> SplitWriter<'a> {
         keys.extend(footer::keys(&split));
         keys.into_iter()
             .for_each(|key| self.file.append_key_value_metadata(key));
-        let parquet = sink::finish(&mut self.file)?;
+        let (parquet, size_bytes) = sink::finish(&mut self.file)?;
         Ok(SplitMetadata {
-            size_bytes: self.file.bytes_written() as u64,
+            size_bytes,
             columns: footer::columns(&parquet, &self.encoder.schema),
             ..split
         })

@@ -1,59 +1,83 @@
-"""Checks that pyarrow, Polars, DuckDB and DataFusion read a folder's files rightly.
+"""Checks that other engines answer queries on our files as they do on plain ones.
 
-A script, so that it also runs in an environment of old readers, without sortsplit.
-Each ``X.parquet`` has its expected rows in ``X.arrow``, with a unique column ``row``.
+A script, so that it also runs in an environment of old readers, without sortsplit. A case is a
+folder of our files, beside a JSON file of the same name with the queries and the path of the
+reference: the same rows, which pyarrow wrote without statistics or a declared order.
 """
 
-import math
+import functools
+import importlib
+import json
 import sys
 from pathlib import Path
 
-import datafusion
-import duckdb
-import polars as pl
-import pyarrow as pa
-import pyarrow.compute as pc
-import pyarrow.parquet as pq
+
+def pyarrow(folder, query):
+    import pyarrow.parquet as pq
+
+    # pyarrow has no SQL, so it answers only the queries for whole rows.
+    if query.startswith("select * from t"):
+        _, _, condition = query.partition(" where ")
+        name, _, value = condition.partition(" = ")
+        filters = [(name, "=", json.loads(value.replace("'", '"')))] if condition else None
+        return pq.read_table(folder, filters=filters).to_pylist()
+    return []
 
 
-def read(path, name=None, value=None):
-    """Each reader's rows where the column `name` equals `value`; all rows without a name."""
-    where = "" if name is None else f' where "{name}" = {value!r}'
-    context = datafusion.SessionContext()
-    context.register_parquet("t", str(path))
+def polars(folder, query):
+    import polars as pl
+
+    return pl.SQLContext(t=pl.scan_parquet(f"{folder}/*.parquet")).execute(query).collect().rows()
+
+
+def duckdb(folder, query):
+    import duckdb
+
     connection = duckdb.connect(config={"autoinstall_known_extensions": False})
-    lazy = pl.scan_parquet(path)
-    return {
-        "pyarrow": pq.read_table(path, filters=name and [(name, "=", value)]),
-        "Polars": (lazy.filter(pl.col(name) == value) if name else lazy).collect().to_arrow(),
-        "DuckDB": pa.table(connection.sql(f"select * from '{path}'{where}")),
-        "DataFusion": context.sql(f"select * from t{where}").to_arrow_table(),
-    }
+    connection.read_parquet(f"{folder}/*.parquet").create_view("t")
+    return connection.sql(query).fetch_arrow_table().to_pylist()
 
 
-def same(table, expected):
-    columns = {c: pa.array(table[c].to_pylist(), expected[c].type) for c in expected.column_names}
-    return repr(pa.table(columns).sort_by("row").to_pydict()) == repr(
-        expected.sort_by("row").to_pydict()
-    )
+def datafusion(folder, query):
+    from datafusion import SessionConfig, SessionContext
+
+    # With fewer partitions than files, it reads files in turn where it takes them to be in order.
+    context = SessionContext(SessionConfig().with_target_partitions(2))
+    context.register_parquet("t", f"{folder}/")
+    return [row for batch in context.sql(query).collect() for row in batch.to_pylist()]
 
 
-def check(path):
-    expected = pa.ipc.open_file(path.with_suffix(".arrow")).read_all()
-    for reader, table in read(path).items():
-        assert same(table, expected), (reader, path.name)
-    for name in {"tag", "int", "small", "float"} & set(expected.column_names):
-        value = expected[name].drop_null()[0].as_py()
-        assert not isinstance(value, float) or not math.isnan(value)
-        matching = expected.filter(pc.equal(expected[name], value))
-        for reader, table in read(path, name, value).items():
-            # Polars 1.20 takes each integer sort column as sorted by itself, in any writer's file.
-            is_known = (reader, pl.__version__, name) == ("Polars", "1.20.0", "int")
-            assert is_known or same(table, matching), (reader, path.name, name)
+def chdb(folder, query):
+    import chdb
+
+    table = f"file('{folder}/*.parquet', Parquet)"
+    answer = chdb.query(query.replace("from t", f"from {table}"), "TabSeparated")
+    return answer.bytes().splitlines()
+
+
+def check(cases, engine):
+    """``engine(folder, query)`` gives rows."""
+
+    @functools.cache
+    def answer(folder, query):
+        rows = [repr(row) for row in engine(folder, query)]
+        return rows if "order by" in query else sorted(rows)
+
+    paths = sorted(Path(cases).glob("*.json"))
+    assert paths
+    for path in paths:
+        case = json.loads(path.read_text())
+        for query in case["queries"]:
+            found, expected = answer(path.with_suffix(""), query), answer(case["reference"], query)
+            assert expected or engine is pyarrow, f"no rows for {query}"
+            differences = [
+                pair for pair in zip(found, expected, strict=False) if len(set(pair)) > 1
+            ]
+            assert found == expected, (path.stem, query, len(found), differences[:2])
 
 
 if __name__ == "__main__":
-    paths = sorted(Path(sys.argv[1]).glob("*.parquet"))
-    for path in paths:
-        check(path)
-    print(len(paths), pa.__version__, pl.__version__, duckdb.__version__, datafusion.__version__)
+    name, *folders = sys.argv[1:]
+    for folder in folders:
+        check(folder, globals()[name])
+    print(importlib.import_module(name).__version__)

@@ -13,7 +13,7 @@ from .thrift import footer_of
 SCHEMA, ROW_GROUPS = 2, 4
 REPETITION, NAME, CHILDREN = 3, 4, 5
 COLUMNS, NUM_ROWS, METADATA = 1, 3, 3
-UNCOMPRESSED_SIZE, COMPRESSED_SIZE, ENCODING_STATS = 6, 7, 13
+NUM_VALUES, UNCOMPRESSED_SIZE, COMPRESSED_SIZE, ENCODING_STATS = 5, 6, 7, 13
 
 READS = [ss.read_split, lambda path: ss.scan_split(path).read_all()]
 
@@ -65,11 +65,22 @@ def test_no_room_is_reserved_for_absurd_groups(path):
     assert_refused(path, ss.CorruptFileError, "a group of 2147483647 columns")
 
 
-def test_a_false_row_count_is_noticed_without_columns(path):
+@pytest.mark.parametrize("rows", [29, 31, 2**46])
+@pytest.mark.parametrize("selector", [None, '{absent=""}', '{host=~".+"}'])
+@pytest.mark.filterwarnings("ignore::sortsplit.SortsplitWarning")
+def test_counts_that_agree_on_a_false_number_are_noticed_without_columns(path, rows, selector):
     with footer_of(path) as footer:
-        footer[ROW_GROUPS][1][0][NUM_ROWS][1] = 2**40
-    with pytest.raises(ss.CorruptFileError, match="number of rows"):
-        ss.read_split(path, columns=[])
+        [group] = footer[ROW_GROUPS][1]
+        footer[NUM_ROWS][1] = group[NUM_ROWS][1] = rows
+        for chunk in group[COLUMNS][1]:
+            chunk[METADATA][1][NUM_VALUES][1] = rows
+    for read in (
+        ss.read_split,
+        ss.explain_split,
+        lambda *a, **k: ss.scan_split(*a, **k).read_all(),
+    ):
+        with pytest.raises(ss.CorruptFileError, match="number of rows"):
+            read(path, selector, columns=[])
 
 
 def test_a_panic_is_not_quoted(path):

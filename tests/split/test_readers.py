@@ -1,111 +1,226 @@
+"""Other engines, old and new, read our splits and exports rightly."""
+
+import json
 import os
 import subprocess
 import sys
+from decimal import Decimal
 from pathlib import Path
 
 import duckdb
 import numpy as np
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from services import unavailable
+from services.spark import spark  # noqa: F401
 
 import sortsplit as ss
 
-SCRIPT = Path(__file__).with_name("readers.py")
-SCHEMA = "tag|int|row/V2"
-TEXTS, INTEGERS, FLOATS = ["tag", "text"], ["int", "wide", "small", "timestamp"], ["float", "f32"]
+from . import readers
+
+TEXTS, INTEGERS, FLOATS = ["tag", "word"], ["code", "wide", "small", "tick"], ["f64", "f32"]
 CHOICES = {
     "default": {},
-    "smallest": {"effort": "smallest"},
-    "bloom": {"bloom_filters": ["tag", "int"], "row_group_rows": 700},
+    "bloom": {"bloom_filters": ["tag", "code"], "row_group_rows": 700},
     "plain": {"encodings": dict.fromkeys(TEXTS + INTEGERS + FLOATS, "plain"), "compression": "lz4"},
     "dictionary": {
         "encodings": dict.fromkeys([*TEXTS, *INTEGERS, *FLOATS, "unset", "uuid"], "dictionary")
     },
     "delta": {"encodings": dict.fromkeys(TEXTS + INTEGERS, "delta")},
-    "split": {
-        "encodings": dict.fromkeys(FLOATS, "byte_stream_split")
-        | dict.fromkeys(TEXTS, "delta_length")
-    },
+    "lengths": {"encodings": dict.fromkeys(TEXTS, "delta_length")},
 }
+# These have byte streams, which Spark 3.5 cannot read.
+ARCHIVE_CHOICES = {
+    "smallest": {"effort": "smallest"},
+    "streams": {"encodings": dict.fromkeys(FLOATS, "byte_stream_split")},
+}
+OLD_VERSIONS = {"pyarrow": "17.0.0", "polars": "1.28.0", "duckdb": "1.1.3", "datafusion": "45.2.0"}
+ALL_ROWS = "select * from t"
 
 
-def with_maps(table):
-    maps = [[("a", "1"), ("b", "2")], None, [("c", "3")]]
-    kind = pa.map_(pa.string(), pa.string())
-    return table.append_column("map", pa.array(maps, kind).take(np.arange(len(table)) // 1000))
+def case(cases, name, table, queries, reference=None):
+    """Record what to ask of the files in the returned folder, which are to hold ``table``."""
+    reference = cases.parent / "references" / (reference or name)
+    reference.mkdir(parents=True, exist_ok=True)
+    pq.write_table(table, reference / "rows.parquet", write_statistics=False)
+    (cases / name).mkdir(parents=True)
+    (cases / f"{name}.json").write_text(
+        json.dumps({"reference": str(reference), "queries": queries})
+    )
+    return cases / name
 
 
-@pytest.fixture(scope="module")
-def folder(tmp_path_factory):
-    folder, random, rows = tmp_path_factory.mktemp("readers"), np.random.default_rng(0), 3000
+def write_encodings(cases, choices):
+    random, rows = np.random.default_rng(0), 3000
     gaps = (random.random(rows) < 0.1) | (np.arange(rows) > 2500)
     table = pa.table(
         {
-            "row": np.arange(rows),
+            "id": np.arange(rows),
             "tag": pa.array([f"tag-{n}" for n in random.integers(9, size=rows)], mask=gaps),
-            "text": pa.array([f"{n:x}" for n in random.integers(900, size=rows)], mask=gaps),
-            "int": pa.array(random.integers(-3, 3, rows), mask=gaps),
+            "word": pa.array([f"{n:x}" for n in random.integers(900, size=rows)], mask=gaps),
+            "code": pa.array(random.integers(-3, 3, rows), mask=gaps),
             "wide": pa.array(random.integers(-(2**63), 2**63, rows), mask=gaps),
             "cycle": np.tile(random.integers(-(2**40), 2**40, 100), rows // 100),
             "small": random.integers(-(2**31), 2**31, rows, dtype="i4"),
-            "float": np.where(np.arange(rows) % 97 == 96, np.nan, 3.0),
+            "f64": np.where(np.arange(rows) % 97 == 96, np.nan, 3.0),
             "f32": pa.array(random.normal(size=rows).astype("f4"), mask=gaps),
             "unset": pa.nulls(rows, pa.string()),
             "uuid": pa.array([random.bytes(16) for _ in range(rows)], pa.binary(16), mask=gaps),
             "flag": pa.array(random.random(rows) < 0.5, mask=gaps),
-            "timestamp": pa.array(random.integers(2**40, 2**40 + 10**6, rows), pa.timestamp("ms")),
+            "tick": pa.array(random.integers(2**40, 2**40 + 10**6, rows), pa.timestamp("ms")),
         }
     )
-    for name, choice in CHOICES.items():
+    conditions = ["tag = 'tag-3'", "code = 2", f"small = {table['small'][0]}", "f64 = 3.0"]
+    queries = [ALL_ROWS, *(f"{ALL_ROWS} where {condition}" for condition in conditions)]
+    for name, choice in choices.items():
         options = ss.WriteOptions(**choice, page_rows=None if name == "default" else 200)
-        ss.write_split(table, folder / f"{name}.parquet", SCHEMA, options=options)
-        with pa.ipc.new_file(folder / f"{name}.arrow", table.schema) as file:
-            file.write_table(ss.sort(table, SCHEMA).cast(table.schema))
-    mapped = with_maps(table.select(["row"]))
-    ss.write_split(mapped, folder / "maps.parquet", "row/V2")
-    with pa.ipc.new_file(folder / "maps.arrow", mapped.schema) as file:
-        file.write_table(mapped)
-    return folder
+        folder = case(cases, name, table, queries, reference="encodings")
+        ss.write_split(table, folder, "tag|code|id/V2", options=options)
 
 
-def test_long_repeating_times_are_read_by_all(tmp_path):
-    """They get delta blocks far longer than other writers use."""
-    rows, random = 30_000, np.random.default_rng(0)
-    times = np.tile(random.integers(9000, 11_000, 3000).cumsum(), 10)
+def write_types(cases):
+    maps = [[("a", "1"), ("b", "2")], None, [("c", "3")]]
+    prices = pa.array([Decimal("1.50"), None, Decimal("-2.25")] * 100, pa.decimal128(7, 2))
     table = pa.table(
-        {"row": np.arange(rows), "tag": ["a"] * rows, "int": times, "float": np.ones(rows)}
+        {
+            "id": np.arange(300),
+            "labels": pa.array(maps, pa.map_(pa.string(), pa.string())).take(np.arange(300) // 100),
+            "spans": [[1, 2], None, []] * 100,
+            "narrow": prices,
+            "wider": prices,
+        }
     )
-    split = ss.write_split(table, tmp_path / "t.parquet", "row/V2")
-    assert (split.columns[2].encoding, split.columns[2].size_bytes < 15_000) == ("delta", True)
-    with pa.ipc.new_file(tmp_path / "t.arrow", table.schema) as file:
-        file.write_table(table)
-    for python in filter(None, [sys.executable, os.environ.get("SORTSPLIT_OLD_READERS")]):
-        read_with(python, tmp_path)
+    given = table.set_column(3, "narrow", prices.cast(pa.decimal32(7, 2)))
+    given = given.set_column(4, "wider", prices.cast(pa.decimal64(7, 2)))
+    ss.write_split(given, case(cases, "types", table, [ALL_ROWS]), "id/V2")
 
 
-def read_with(python, folder):
-    done = subprocess.run([python, SCRIPT, folder], capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr
-    count, *versions = done.stdout.split()
-    assert int(count) == len(list(folder.glob("*.arrow"))) > 0
-    return versions
+def write_long_deltas(cases):
+    """Times that repeat from afar get delta blocks far longer than other writers use."""
+    times = np.tile(np.random.default_rng(0).integers(9000, 11_000, 3000).cumsum(), 10)
+    table = pa.table({"id": np.arange(len(times)), "tick": times})
+    queries = [f"{ALL_ROWS} where tick = {times[-1]}", "select sum(tick) as s from t"]
+    times = ss.write_split(table, case(cases, "deltas", table, queries), "id/V2").columns[1]
+    assert (times.encoding, times.size_bytes < 15_000) == ("delta", True)
 
 
-def test_current_readers_give_right_answers(folder):
-    assert read_with(sys.executable, folder)[0] == pa.__version__
+def write_odd_bounds(cases):
+    """The first half has a NaN and strings too long for bounds, and the second is constant."""
+    numbers = np.r_[np.arange(49.0), np.nan, np.ones(50)]
+    table = pa.table(
+        {
+            "name": ["latency"] * 50 + ["up"] * 50,
+            "f64": numbers,
+            "f32": numbers.astype("f4"),
+            "line": [f"{'z' * 100}{n}" for n in range(50)] + ["ok"] * 50,
+            "trace": [f"{'z' * 2000}{n}" for n in range(50)] + ["ok"] * 50,
+        }
+    )
+    queries = [
+        ALL_ROWS,
+        f"{ALL_ROWS} where f64 = 7.0",
+        "select max(f64) as a, min(f32) as b from t",
+        "select max(line) as a from t",
+        "select max(trace) as a from t",
+    ]
+    folder = case(cases, "groups", table, queries, reference="bounds")
+    ss.write_split(table, folder, "name/V2", options=ss.WriteOptions(row_group_rows=50))
+    folder = case(cases, "files", table, queries, reference="bounds")
+    for number, half in enumerate([table[:50], table[50:]]):
+        ss.write_split(half, folder / f"{number}.parquet", "name/V2")
 
 
-def test_old_readers_give_right_answers(folder):
+def write_exports(cases):
+    """One append for each service, so that the files' bounds do not overlap."""
+    with ss.Index.create(cases.parent / "logs", "service_name|timestamp/V2") as index:
+        for number in range(6):
+            times = pa.array(np.arange(5) + 10 * number + 2**40, pa.timestamp("ms"))
+            index.append({"service_name": [f"s{number}"] * 4 + [None], "timestamp": times})
+        queries = [
+            "select service_name from t order by service_name nulls last",
+            "select service_name, count(*) as n from t group by service_name",
+        ]
+        index.export(case(cases, "nulls", index.scan().read_all(), queries))
+
+    metrics = ss.sample_metrics(2000, hosts=5)
+    seconds = metrics["timestamp"].cast(pa.int64()).to_numpy() // 1000
+    metrics = metrics.drop_columns("timestamp").append_column("timestamp_secs", [seconds])
+    options = ss.WriteOptions(encodings={"value": "byte_stream_split"})
+    with ss.Index.create(cases.parent / "metrics", ss.METRICS, options=options) as index:
+        index.append(metrics)
+        table = index.scan().read_all()
+        keys = ["timeseries_id", "timestamp_secs"]
+        queries = [ALL_ROWS, *(f"{ALL_ROWS} where {key} = {table[key][900]}" for key in keys)]
+        queries.append("select max(timeseries_id) as a, min(timestamp_secs) as b from t")
+        index.export(case(cases, "metrics", table, queries))
+
+
+@pytest.fixture(scope="module")
+def cases(tmp_path_factory):
+    """Folders of cases: default splits, splits with byte streams, and exports."""
+    root = tmp_path_factory.mktemp("readers")
+    write_encodings(root / "splits", CHOICES)
+    for write in (write_types, write_long_deltas, write_odd_bounds):
+        write(root / "splits")
+    write_encodings(root / "archives", ARCHIVE_CHOICES)
+    write_exports(root / "exports")
+    return {kind: root / kind for kind in ("splits", "archives", "exports")}
+
+
+@pytest.fixture
+def old_python():
     python = os.environ.get("SORTSPLIT_OLD_READERS")
-    if not python:
-        unavailable("SORTSPLIT_OLD_READERS does not name a Python with the old readers")
-    assert read_with(python, folder) == ["17.0.0", "1.20.0", "1.1.3", "45.2.0"]
+    return python or unavailable(
+        "SORTSPLIT_OLD_READERS does not name a Python with the old readers"
+    )
 
 
-def test_duckdb_finds_the_bloom_filter_right(folder):
+def read_with(python, engine, folders, **environment):
+    """Check every case, and return the engine's version."""
+    command = [python, readers.__file__, engine, *folders]
+    done = subprocess.run(command, capture_output=True, text=True, env=os.environ | environment)
+    assert done.returncode == 0, done.stderr
+    return done.stdout.strip()
+
+
+@pytest.mark.parametrize("engine", [*OLD_VERSIONS, "chdb"])
+def test_current_readers_give_right_answers(cases, engine):
+    assert read_with(sys.executable, engine, cases.values())
+
+
+@pytest.mark.parametrize("engine", OLD_VERSIONS)
+def test_old_readers_give_right_answers(cases, old_python, engine):
+    assert read_with(old_python, engine, cases.values()) == OLD_VERSIONS[engine]
+
+
+def test_an_even_older_polars_reads_exports(cases, old_python):
+    older = str(Path(old_python).parents[1] / "polars-1.20")
+    assert read_with(old_python, "polars", [cases["exports"]], PYTHONPATH=older) == "1.20.0"
+
+
+@pytest.mark.parametrize("kind", ["splits", "exports"])
+def test_spark_gives_right_answers(cases, spark, kind):  # noqa: F811
+    def engine(folder, query):
+        spark.read.parquet(str(folder)).createOrReplaceTempView("t")
+        return spark.sql(query).collect()
+
+    readers.check(cases[kind], engine)
+
+
+@pytest.mark.parametrize("name", ["cisco_router", "nezha_pods"])
+def test_spark_opens_real_metrics(test_data, spark, tmp_path, name):  # noqa: F811
+    table = pq.read_table(test_data / "real" / f"metrics_{name}.parquet")[:300_000]
+    path = ss.write_split(table, tmp_path, ss.METRICS).path
+    [(total,)] = spark.read.parquet(path).where("not isnan(value)").groupBy().sum("value").collect()
+    assert total == pytest.approx(np.nansum(table["value"].to_numpy()))
+
+
+def test_duckdb_finds_the_bloom_filter_right(cases):
+    [path] = (cases["splits"] / "bloom").iterdir()
+
     def excluded(value):
         probe = "select bloom_filter_excludes from parquet_bloom_probe(?, 'tag', ?) limit 1"
-        return duckdb.connect().execute(probe, [str(folder / "bloom.parquet"), value]).fetchone()[0]
+        return duckdb.connect().execute(probe, [str(path), value]).fetchone()[0]
 
     assert (excluded("tag-0"), excluded("tag-0x")) == (False, True)

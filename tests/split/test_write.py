@@ -101,10 +101,13 @@ def test_each_type_has_its_json_form(tmp_path, values, kind, bounds):
 )
 def test_a_shortened_bound_is_still_a_bound(tmp_path, longest):
     split = ss.write_split({"key": [longest]}, tmp_path, "key/V2")
+    [low], [high] = split.min_values, split.max_values
+    assert len(low) < len(longest)
+    assert low.encode() <= longest.encode() <= high.encode()
+    # This checks the shortened bounds of the page index. Those of a row group stay whole.
+    assert ss.verify(split.path).ok
     native = pq.read_metadata(split.path).row_group(0).column(0).statistics
-    for low, high in [(native.min, native.max), (*split.min_values, *split.max_values)]:
-        assert len(low) < len(longest)
-        assert low.encode() <= longest.encode() <= high.encode()
+    assert native.min == native.max == longest
 
 
 def test_a_regex_is_exact_for_few_values_and_bounded_for_many(tmp_path):
@@ -186,7 +189,7 @@ def test_the_encoding_follows_the_data(tmp_path):
     split = ss.write_split(table, tmp_path, "steps/V2")
     assert [c.encoding for c in split.columns] == [
         "delta",
-        "byte_stream_split",
+        "plain",
         "dictionary",
         "delta_length",
     ]

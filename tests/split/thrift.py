@@ -5,6 +5,9 @@ A struct is `{id: [kind, value]}`, and a list is a `List` of bare values.
 
 import contextlib
 import io
+import zlib
+
+import pyarrow.parquet as pq
 
 BOOLEANS, BYTE, INTEGERS, STRING, LIST, STRUCT = (1, 2), 3, (4, 5, 6), 8, 9, 12
 
@@ -67,3 +70,22 @@ def footer_of(path):
     yield footer
     encoded = write(footer)
     path.write_bytes(whole[:start] + encoded + len(encoded).to_bytes(4, "little") + b"PAR1")
+
+
+def with_fitting_checksums(sound, changed):
+    """`changed`, where each page that differs from the `sound` file's has its new checksum."""
+    compressed_size, crc = 3, 4
+    groups = pq.read_metadata(io.BytesIO(sound)).to_dict()["row_groups"]
+    end = 4 + sum(chunk["total_compressed_size"] for group in groups for chunk in group["columns"])
+    stream, changed = io.BytesIO(sound), bytearray(changed)
+    stream.seek(4)
+    while (start := stream.tell()) < end:
+        header, body = read(stream), stream.tell()
+        page = changed[body : stream.seek(header[compressed_size][1], io.SEEK_CUR)]
+        old, new = (
+            write(number - (number >> 31 << 32), INTEGERS[0])
+            for number in (header[crc][1] % 2**32, zlib.crc32(page))
+        )
+        assert len(old) == len(new), "the new checksum has another length; choose other bytes"
+        changed[start:body] = changed[start:body].replace(old, new)
+    return changed

@@ -5,23 +5,22 @@ use std::ops::Range;
 use arrow::datatypes::DataType;
 use foldhash::HashSet;
 
-use super::ColumnEncoder;
-use super::codec::{Compressor, Raw};
+use super::codec::{Compressor, RawPage};
+use super::column::ColumnEncoder;
 use super::dictionary::CodedValues;
-use super::value::Value;
+use super::value::FlatValue;
 use crate::Result;
 use crate::series::column::{Kind, Number};
-
 use crate::split::{Effort, Encoding};
 
-/// A reader must load a whole dictionary for any one row.
+/// Dictionaries stay below this size, since a reader must load a whole one for any one row.
 pub const MAX_DICTIONARY_BYTES: usize = 64 << 20;
 
 const MAX_SAMPLE_BYTES: usize = 1 << 19;
 /// Fewer strings than this gain little from a delta encoding, which pyarrow cannot read into a
 /// dictionary.
 const MIN_DELTA_STRINGS: usize = 256;
-/// About 3 ms of compression.
+/// A chunk of up to this many numbers is measured whole, which takes about 3 ms.
 const MAX_MEASURED_NUMBERS: usize = 1 << 17;
 
 /// A chosen encoding.
@@ -56,28 +55,28 @@ fn stretches(len: usize, value_bytes: usize, effort: Effort) -> Vec<Range<usize>
 }
 
 /// About how many bytes a value takes.
-fn value_bytes<V: Value>(values: &[V]) -> usize {
+fn value_bytes<V: FlatValue>(values: &[V]) -> usize {
     let head = &values[..values.len().min(256)];
-    8 + V::extra_bytes(head) / head.len().max(1)
+    8 + V::string_bytes(head) / head.len().max(1)
 }
 
 /// Trial pages, and how many times as much they stand for.
-pub struct Sample {
-    pub pages: Vec<Raw>,
+pub struct Trial {
+    pub pages: Vec<RawPage>,
     scale: f64,
 }
 
-impl Sample {
+impl Trial {
     fn new(
         len: usize,
         value_bytes: usize,
         effort: Effort,
-        encode: impl Fn(Range<usize>, &mut Raw),
+        encode: impl Fn(Range<usize>, &mut RawPage),
     ) -> Self {
         let stretches = stretches(len, value_bytes, effort);
         let scale = len as f64 / stretches.iter().map(Range::len).sum::<usize>().max(1) as f64;
         let pages = stretches.into_iter().map(|stretch| {
-            let mut page = Raw::default();
+            let mut page = RawPage::default();
             encode(stretch, &mut page);
             page
         });
@@ -87,7 +86,7 @@ impl Sample {
         }
     }
 
-    pub fn of_values<V: Value>(
+    pub fn of_values<V: FlatValue>(
         values: &[V],
         encoding: Encoding,
         kind: Kind,
@@ -109,14 +108,14 @@ impl Sample {
     }
 }
 
-pub fn choose<V: Value>(values: &[V], encoder: &ColumnEncoder<'_>) -> Result<Choice<V>> {
+pub fn choose<V: FlatValue>(values: &[V], encoder: &ColumnEncoder<'_>) -> Result<Choice<V>> {
     let (kind, fixed, options) = (encoder.column.flat().kind, encoder.fixed(), encoder.options);
     if fixed == Some(Encoding::Dictionary)
         && let Some(coded) = CodedValues::new(values, usize::MAX)
     {
         return Ok(Choice::Dictionary(coded.ordered(kind)));
     }
-    let mut best: Option<(f64, Encoding, Sample)> = None;
+    let mut best: Option<(f64, Encoding, Trial)> = None;
     let repeats = matches!(kind, Kind::Number(Number::Signed(_) | Number::Unsigned(_)))
         && repeats_from_afar(values);
     let read_as_dictionary = matches!(encoder.field.data_type(), DataType::Dictionary(..));
@@ -126,12 +125,12 @@ pub fn choose<V: Value>(values: &[V], encoder: &ColumnEncoder<'_>) -> Result<Cho
         None if kind == Kind::Bytes && (read_as_dictionary || values.len() < MIN_DELTA_STRINGS) => {
             vec![Encoding::Plain]
         }
-        None => V::candidates(kind).to_vec(),
+        None => V::candidates(kind, options.effort).to_vec(),
     };
     for encoding in candidates {
-        let sample = Sample::of_values(values, encoding, kind, options.effort);
+        let sample = Trial::of_values(values, encoding, kind, options.effort);
         let bytes = sample.estimate(encoder)?;
-        // Packed bits hide such repeats, and a sample is too short to show what that costs.
+        // Bit-packed deltas hide far repeats from zstd, and a sample is too short to show the loss.
         if repeats
             && fixed.is_none()
             && encoding == Encoding::Delta
@@ -158,7 +157,7 @@ pub fn choose<V: Value>(values: &[V], encoder: &ColumnEncoder<'_>) -> Result<Cho
         return Ok(Choice::Dictionary(coded));
     }
     let wants_large_pages = repeats && bytes > values.len() as f64 / 16.0;
-    // The search for long matches alone forgets too soon for large pages.
+    // Large pages keep the usual compressor, as the one for long matches does not look far back.
     let compressor = Compressor::tuned(
         options,
         if wants_large_pages {
@@ -176,14 +175,14 @@ pub fn choose<V: Value>(values: &[V], encoder: &ColumnEncoder<'_>) -> Result<Cho
 }
 
 /// The estimated bytes of a dictionary's entries, and of its codes.
-fn dictionary_bytes<V: Value>(
+fn dictionary_bytes<V: FlatValue>(
     coded: &CodedValues<V>,
     kind: Kind,
     effort: Effort,
     encoder: &ColumnEncoder,
 ) -> Result<(f64, f64)> {
-    let entries = Sample::of_values(&coded.entries, Encoding::Plain, kind, effort);
-    let codes = Sample::new(
+    let entries = Trial::of_values(&coded.entries, Encoding::Plain, kind, effort);
+    let codes = Trial::new(
         coded.codes.len(),
         size_of::<u32>(),
         effort,
@@ -193,7 +192,7 @@ fn dictionary_bytes<V: Value>(
 }
 
 /// The dictionary of `values`, if it takes fewer bytes than the `rival` encoding's estimate.
-fn smaller_dictionary<V: Value>(
+fn smaller_dictionary<V: FlatValue>(
     values: &[V],
     kind: Kind,
     (rival, rival_bytes): (Encoding, f64),
@@ -224,7 +223,7 @@ fn smaller_dictionary<V: Value>(
     // Building stops at the number of entries that would use up the saving.
     let affordable = (rival_bytes - codes * scale) / entries * sample.entries.len() as f64;
     let coded = CodedValues::new(values, (affordable as usize).max(sample.entries.len()));
-    let Some(coded) = coded.filter(|coded| V::extra_bytes(&coded.entries) <= MAX_DICTIONARY_BYTES)
+    let Some(coded) = coded.filter(|coded| V::string_bytes(&coded.entries) <= MAX_DICTIONARY_BYTES)
     else {
         return Ok(None);
     };
@@ -237,7 +236,7 @@ fn smaller_dictionary<V: Value>(
         bytes if options.effort == Effort::Smallest => bytes < rival_bytes,
         _ if kind != Kind::Bytes && values.len() <= MAX_MEASURED_NUMBERS => {
             total(Effort::Smallest)?
-                < Sample::of_values(values, rival, kind, Effort::Smallest).estimate(encoder)?
+                < Trial::of_values(values, rival, kind, Effort::Smallest).estimate(encoder)?
         }
         bytes => bytes < 0.95 * rival_bytes,
     };
@@ -246,7 +245,7 @@ fn smaller_dictionary<V: Value>(
 
 /// Whether many short sequences after the middle also stand before it, as the times of one
 /// scrape target do in each of its metrics.
-fn repeats_from_afar<V: Value>(values: &[V]) -> bool {
+fn repeats_from_afar<V: FlatValue>(values: &[V]) -> bool {
     const PROBES: usize = 64;
     const LENGTH: usize = 4;
     const REACH: usize = 1 << 17;

@@ -1,162 +1,107 @@
 //! Puts pages together as a column chunk, with its statistics and page index.
 
 use arrow::datatypes::DataType;
-use bytes::Bytes;
 use parquet::basic::{self, BoundaryOrder, PageType, Type};
 use parquet::bloom_filter::Sbbf;
-use parquet::column::page::{self, CompressedPage, PageWriter};
 use parquet::column::writer::ColumnCloseResult;
-use parquet::data_type::ByteArray;
 use parquet::file::metadata::{
     ColumnChunkMetaData, ColumnIndexBuilder, OffsetIndexBuilder, PageEncodingStats,
 };
 use parquet::file::properties::DEFAULT_BLOOM_FILTER_FPP;
-use parquet::file::statistics::{Statistics, ValueStatistics};
-use parquet::file::writer::{SerializedPageWriter, TrackedWrite};
+use parquet::file::statistics::Statistics;
 
 use super::codec::Compressor;
-use super::pages::{Page, Pages};
-use super::value::Value;
-use super::{ColumnEncoder, EncodedChunk};
+use super::column::ColumnEncoder;
+use super::pages::ChunkPages;
+use super::stored::EncodedChunk;
+use super::value::FlatValue;
 use crate::Result;
 use crate::series::cells::word;
 use crate::series::column::{Kind, Number};
-use crate::split::{Encoding, shorten};
+use crate::split::shorten;
 
-/// Longer strings are shortened in Parquet's statistics.
-const BOUND_BYTES: usize = 64;
-/// More than a page's header takes.
-const HEADER_BYTES: usize = 48;
+/// Longer strings are shortened in the page index.
+const PAGE_BOUND_BYTES: usize = 64;
+/// A chunk whose least or greatest string is longer gets no bounds. Shortened ones will not do,
+/// since DataFusion 45 returns them as the answers of `min` and `max`.
+pub const CHUNK_BOUND_BYTES: usize = 16 << 10;
 
 impl ColumnEncoder<'_> {
-    pub(super) fn chunk<V: Value>(&self, pages: Pages<V>) -> Result<EncodedChunk> {
-        let Pages {
-            encoding,
-            dictionary,
-            data,
-            values,
-        } = pages;
-        let (leaf, kind) = (&self.leaves[0], self.column.flat().kind);
-        let encoding = parquet_encoding(encoding, kind == Kind::Bytes);
-        let total = |of: fn(&Page<V>) -> usize| data.iter().map(of).sum::<usize>();
-        let (rows, count, nulls) = (
-            total(|page| page.rows),
-            total(|page| page.count),
-            total(|page| page.nulls),
-        );
+    pub(super) fn chunk<V: FlatValue>(&self, pages: ChunkPages<V>) -> Result<EncodedChunk> {
+        let (leaf, kind, data) = (&self.leaves[0], self.column.flat().kind, pages.data);
         let extremes: Vec<(V, V)> = data.iter().filter_map(|page| page.extremes).collect();
-        let overall = V::extremes(
-            &extremes
-                .iter()
-                .flat_map(|&(min, max)| [min, max])
-                .collect::<Vec<_>>(),
-            kind,
-        );
+        let candidates: Vec<V> = extremes.iter().copied().flat_map(<[V; 2]>::from).collect();
+        let overall = V::extremes(&candidates, kind);
         // With bounds on a chunk that holds NaN, DuckDB and DataFusion take the NaN for a match.
         let has_nan = overall.is_some_and(|(_, max)| is_nan(&max.stored(kind), kind));
+        let bounds = overall.filter(|&(min, max)| {
+            !has_nan && V::string_bytes(&[min]).max(V::string_bytes(&[max])) <= CHUNK_BOUND_BYTES
+        });
+
         let mut index = ColumnIndexBuilder::new(leaf.physical_type());
         index.set_boundary_order(boundary_order(&extremes, kind, |value| {
-            value.stored(kind).len() <= BOUND_BYTES
+            value.stored(kind).len() <= PAGE_BOUND_BYTES
         }));
-
-        let stored = dictionary
-            .iter()
-            .chain(&data)
-            .map(|page| page.bytes.len() + HEADER_BYTES);
-        let mut sink = TrackedWrite::new(Vec::with_capacity(stored.sum()));
-        let mut writer = SerializedPageWriter::new(&mut sink);
-        let (mut offsets, mut raw_bytes, mut data_offset) = (OffsetIndexBuilder::new(), 0, 0);
-        let mut counts = vec![PageEncodingStats {
-            page_type: PageType::DATA_PAGE,
-            encoding,
-            count: data.len() as i32,
-        }];
-        if let Some(Page {
-            bytes,
-            raw_bytes: size,
-            count,
-            ..
-        }) = dictionary
-        {
-            let encoding = basic::Encoding::PLAIN;
-            let page = page::Page::DictionaryPage {
-                buf: bytes.into(),
-                num_values: count as u32,
-                encoding,
-                is_sorted: false,
-            };
-            let written = writer.write_page(CompressedPage::new(page, size))?;
-            (raw_bytes, data_offset) = (written.uncompressed_size, written.bytes_written as i64);
-            counts.insert(
-                0,
-                PageEncodingStats {
-                    page_type: PageType::DICTIONARY_PAGE,
-                    encoding,
-                    count: 1,
-                },
+        let (mut offsets, mut rows, mut count, mut nulls) = (OffsetIndexBuilder::new(), 0, 0, 0);
+        for page in &data {
+            // The offset and size are known once the pages are joined.
+            offsets.append_offset_and_size(0, 0);
+            offsets.append_row_count(page.rows as i64);
+            let bounds = page
+                .extremes
+                .map(|both| self.bounds(both, PAGE_BOUND_BYTES));
+            let (min, max) = bounds.unwrap_or_default();
+            index.append(page.extremes.is_none(), min, max, page.nulls as i64);
+            (rows, count, nulls) = (
+                rows + page.rows,
+                count + page.stored.count,
+                nulls + page.nulls,
             );
         }
-        for Page {
-            bytes,
-            raw_bytes: size,
-            rows,
-            count,
-            nulls,
-            extremes,
-        } in data
-        {
-            let levels = basic::Encoding::RLE;
-            let page = page::Page::DataPage {
-                buf: bytes.into(),
-                num_values: count as u32,
-                encoding,
-                def_level_encoding: levels,
-                rep_level_encoding: levels,
-                statistics: None,
-            };
-            let written = writer.write_page(CompressedPage::new(page, size))?;
-            raw_bytes += written.uncompressed_size;
-            offsets.append_offset_and_size(written.offset as i64, written.compressed_size as i32);
-            offsets.append_row_count(rows as i64);
-            let (min, max) = extremes
-                .map(|extremes| self.bounds(extremes))
-                .unwrap_or_default();
-            index.append(extremes.is_none(), min, max, nulls as i64);
-        }
-        let bytes = Bytes::from(sink.into_inner()?);
 
+        let of_dictionary = pages.dictionary.as_ref().map(|_| PageEncodingStats {
+            page_type: PageType::DICTIONARY_PAGE,
+            encoding: basic::Encoding::PLAIN,
+            count: 1,
+        });
+        let of_data = (data.first().and_then(|page| page.stored.encoding)).map(|encoding| {
+            PageEncodingStats {
+                page_type: PageType::DATA_PAGE,
+                encoding,
+                count: data.len() as i32,
+            }
+        });
+        let counts: Vec<_> = of_dictionary.into_iter().chain(of_data).collect();
+        let encodings = counts.iter().map(|count| count.encoding);
+        let is_string = leaf.physical_type() == Type::BYTE_ARRAY;
         let metadata = ColumnChunkMetaData::builder(leaf.clone())
-            .set_compression(Compressor::usual(self.options).parquet()?)
-            .set_encodings(
-                counts
-                    .iter()
-                    .map(|count| count.encoding)
-                    .chain([basic::Encoding::RLE])
-                    .collect(),
-            )
+            .set_encodings(encodings.chain([basic::Encoding::RLE]).collect())
             .set_num_values(count as i64)
-            .set_total_compressed_size(bytes.len() as i64)
-            .set_total_uncompressed_size(raw_bytes as i64)
-            .set_dictionary_page_offset((data_offset > 0).then_some(0))
-            .set_data_page_offset(data_offset)
+            .set_unencoded_byte_array_data_bytes(is_string.then_some(pages.string_bytes as i64))
             .set_page_encoding_stats(counts)
-            .set_statistics(self.statistics(overall.filter(|_| !has_nan), nulls as u64));
-        let close = ColumnCloseResult {
-            bytes_written: bytes.len() as u64,
+            .set_statistics(self.statistics(bounds, nulls as u64));
+        let description = ColumnCloseResult {
+            bytes_written: 0,
             rows_written: rows as u64,
             metadata: metadata.build()?,
             bloom_filter: self
                 .has_bloom_filter()
-                .then(|| bloom_filter(&values, kind))
+                .then(|| bloom_filter(&pages.values, kind))
                 .transpose()?,
             column_index: (!has_nan).then(|| index.build()).transpose()?,
             offset_index: Some(offsets.build()),
         };
-        Ok(EncodedChunk::Flat(bytes, close))
+        let data = data.into_iter().map(|page| page.stored);
+        let stored = pages.dictionary.into_iter().chain(data).collect();
+        EncodedChunk::new(
+            stored,
+            Compressor::usual(self.options).parquet()?,
+            description,
+        )
     }
 
     /// Bounds as Parquet stores them: long strings shortened, and a zero of either sign as both.
-    fn bounds<V: Value>(&self, (min, max): (V, V)) -> (Vec<u8>, Vec<u8>) {
+    fn bounds<V: FlatValue>(&self, (min, max): (V, V), limit: usize) -> (Vec<u8>, Vec<u8>) {
         let kind = self.column.flat().kind;
         let (mut min, mut max) = (min.stored(kind), max.stored(kind));
         match kind {
@@ -165,7 +110,7 @@ impl ColumnEncoder<'_> {
                     DataType::Map(..) => &DataType::Utf8,
                     flat => flat,
                 };
-                return shorten::bounds(&min, &max, data_type, BOUND_BYTES);
+                return shorten::bounds(&min, &max, data_type, limit);
             }
             Kind::Number(Number::Float(width)) => {
                 for (bound, sign) in [(&mut min, 0x80), (&mut max, 0)] {
@@ -179,9 +124,8 @@ impl ColumnEncoder<'_> {
         (min, max)
     }
 
-    fn statistics<V: Value>(&self, extremes: Option<(V, V)>, nulls: u64) -> Statistics {
-        let kind = self.column.flat().kind;
-        let (min, max) = extremes.map(|extremes| self.bounds(extremes)).unzip();
+    fn statistics<V: FlatValue>(&self, extremes: Option<(V, V)>, nulls: u64) -> Statistics {
+        let (min, max) = extremes.map(|both| self.bounds(both, usize::MAX)).unzip();
         let bits =
             |bound: &Option<Vec<u8>>| bound.as_ref().map(|bytes| word(bytes, bytes.len(), 0));
         macro_rules! numbers {
@@ -207,35 +151,14 @@ impl ColumnEncoder<'_> {
                 Some(nulls),
                 false,
             ),
-            _ => {
-                let (whole_min, whole_max) = extremes
-                    .map(|(min, max)| (min.stored(kind), max.stored(kind)))
-                    .unzip();
-                let exact = (
-                    min.is_some() && min == whole_min,
-                    max.is_some() && max == whole_max,
-                );
-                let bounds = ValueStatistics::new(
-                    min.map(ByteArray::from),
-                    max.map(ByteArray::from),
-                    None,
-                    Some(nulls),
-                    false,
-                );
-                Statistics::ByteArray(bounds.with_min_is_exact(exact.0).with_max_is_exact(exact.1))
-            }
+            _ => Statistics::byte_array(
+                min.map(Into::into),
+                max.map(Into::into),
+                None,
+                Some(nulls),
+                false,
+            ),
         }
-    }
-}
-
-pub(super) fn parquet_encoding(encoding: Encoding, is_bytes: bool) -> basic::Encoding {
-    match encoding {
-        Encoding::Plain => basic::Encoding::PLAIN,
-        Encoding::Dictionary => basic::Encoding::RLE_DICTIONARY,
-        Encoding::Delta if is_bytes => basic::Encoding::DELTA_BYTE_ARRAY,
-        Encoding::Delta | Encoding::DeltaBytes => basic::Encoding::DELTA_BINARY_PACKED,
-        Encoding::DeltaLength => basic::Encoding::DELTA_LENGTH_BYTE_ARRAY,
-        Encoding::ByteStreamSplit => basic::Encoding::BYTE_STREAM_SPLIT,
     }
 }
 
@@ -246,8 +169,9 @@ fn is_nan(stored: &[u8], kind: Kind) -> bool {
     }
 }
 
-/// Shortening can upset an order, so only `whole` bounds claim one.
-fn boundary_order<V: Value>(
+/// How the pages' bounds follow each other. Shortening can upset an order, so none is claimed
+/// unless every bound stays `whole`.
+fn boundary_order<V: FlatValue>(
     extremes: &[(V, V)],
     kind: Kind,
     whole: impl Fn(V) -> bool,
@@ -265,7 +189,7 @@ fn boundary_order<V: Value>(
     }
 }
 
-fn bloom_filter<V: Value>(values: &[V], kind: Kind) -> Result<Sbbf> {
+fn bloom_filter<V: FlatValue>(values: &[V], kind: Kind) -> Result<Sbbf> {
     let mut filter = Sbbf::new_with_ndv_fpp(values.len().max(1) as u64, DEFAULT_BLOOM_FILTER_FPP)?;
     values
         .iter()

@@ -3,10 +3,11 @@
 use std::cell::RefCell;
 use std::io::Write;
 
-use parquet::basic::{Compression, GzipLevel, ZstdLevel};
+use parquet::basic::{Compression, Encoding, GzipLevel, ZstdLevel};
 use zstd::zstd_safe::zstd_sys::ZSTD_EndDirective::{ZSTD_e_end, ZSTD_e_flush};
 use zstd::zstd_safe::{self, CCtx, CParameter, InBuffer, OutBuffer, ResetDirective};
 
+use super::stored::StoredPage;
 use crate::split::{Codec, Effort, WriteOptions};
 use crate::{Error, Job, Result};
 
@@ -26,13 +27,13 @@ thread_local! {
 
 /// A page before compression.
 #[derive(Default)]
-pub struct Raw {
+pub struct RawPage {
     pub bytes: Vec<u8>,
     /// Where the kind of bytes changes. zstd starts a block there, with fresh entropy tables.
     cuts: Vec<usize>,
 }
 
-impl Raw {
+impl RawPage {
     /// Adds the levels that `write` appends, after 4 bytes that give their length.
     pub fn levels(&mut self, write: impl FnOnce(&mut Vec<u8>)) {
         let start = self.bytes.len() + 4;
@@ -43,7 +44,7 @@ impl Raw {
         self.cut(0);
     }
 
-    /// Ends a part, this many bytes before the end.
+    /// Notes that the kind of bytes changes `bytes_after` before the present end.
     pub fn cut(&mut self, bytes_after: usize) {
         let end = self.bytes.len() - bytes_after;
         if end >= self.cuts.last().unwrap_or(&0) + MIN_PART_BYTES {
@@ -101,7 +102,7 @@ impl Compressor {
     }
 
     /// What to use for pages like `sample`.
-    pub fn tuned(options: &WriteOptions, sample: &[Raw], job: &Job) -> Result<Self> {
+    pub fn tuned(options: &WriteOptions, sample: &[RawPage], job: &Job) -> Result<Self> {
         let usual = Self::usual(options);
         if options.compression != Codec::Zstd || options.compression_level.is_some() {
             return Ok(usual);
@@ -120,14 +121,30 @@ impl Compressor {
     }
 
     /// How many bytes `pages` compress to.
-    pub fn measure(self, pages: &[Raw], job: &Job) -> Result<usize> {
+    pub fn measure(self, pages: &[RawPage], job: &Job) -> Result<usize> {
         pages
             .iter()
             .map(|page| Ok(self.compress(page, job)?.len()))
             .sum()
     }
 
-    pub fn compress(self, page: &Raw, job: &Job) -> Result<Vec<u8>> {
+    /// Compresses a data page of `count` values in an encoding, or else a dictionary page.
+    pub fn page(
+        self,
+        raw: &RawPage,
+        count: usize,
+        encoding: Option<Encoding>,
+        job: &Job,
+    ) -> Result<StoredPage> {
+        Ok(StoredPage {
+            bytes: self.compress(raw, job)?,
+            raw_bytes: raw.bytes.len(),
+            count,
+            encoding,
+        })
+    }
+
+    fn compress(self, page: &RawPage, job: &Job) -> Result<Vec<u8>> {
         job.check()?;
         match self {
             Self::Zstd(level) => {
@@ -190,7 +207,7 @@ impl Compressor {
 }
 
 /// One frame, with a checksum, so that every reader notices a damaged page.
-fn zstd(page: &Raw, settings: &[CParameter], step_bytes: usize, job: &Job) -> Result<Vec<u8>> {
+fn zstd(page: &RawPage, settings: &[CParameter], step_bytes: usize, job: &Job) -> Result<Vec<u8>> {
     let bytes = &page.bytes;
     let failed = |code| Error::Internal(format!("zstd: {}", zstd_safe::get_error_name(code)));
     let room = zstd_safe::compress_bound(bytes.len()) + 32 * page.cuts.len();

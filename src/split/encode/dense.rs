@@ -6,7 +6,7 @@ use arrow::array::BooleanBufferBuilder;
 use arrow::buffer::BooleanBuffer;
 use rayon::prelude::*;
 
-use super::value::Value;
+use super::value::FlatValue;
 use crate::series::NULL;
 use crate::series::column::{Column, Words};
 use crate::sort::{Sorted, SourceColumn};
@@ -54,7 +54,7 @@ impl Dense<u64> {
     }
 }
 
-impl<V: Value> Dense<V> {
+impl<V: FlatValue> Dense<V> {
     pub fn gather<'a>(
         rows: &Sorted,
         column: &'a SourceColumn,

@@ -7,8 +7,8 @@ use foldhash::fast::FixedState;
 use hashbrown::HashTable;
 
 use super::bits;
-use super::codec::Raw;
-use super::value::Value;
+use super::codec::RawPage;
+use super::value::FlatValue;
 use crate::series::NULL;
 use crate::series::cells::repeat_tail;
 use crate::series::column::Kind;
@@ -29,7 +29,7 @@ pub struct CodedRuns<V> {
     pub runs: Vec<(u32, u32)>,
 }
 
-impl<V: Value> CodedRuns<V> {
+impl<V: FlatValue> CodedRuns<V> {
     /// From runs of a whole column's codes, which `value` looks up. Entries come in order of first
     /// sight, so the codes of a column that changes with each series simply count up.
     pub fn new(runs: impl Iterator<Item = (u32, u32)>, value: impl Fn(u32) -> V) -> Self {
@@ -45,7 +45,7 @@ impl<V: Value> CodedRuns<V> {
     }
 
     /// Appends the codes of `runs`.
-    pub fn encode(&self, runs: &[(u32, u32)], page: &mut Raw) {
+    pub fn encode(&self, runs: &[(u32, u32)], page: &mut RawPage) {
         let width = code_width(self.entries.len());
         let rows: usize = runs.iter().map(|run| run.1 as usize).sum();
         // Among mostly short runs, a run's header breaks more matches than it saves bytes.
@@ -85,7 +85,7 @@ pub struct CodedValues<V> {
     pub codes: Vec<u32>,
 }
 
-impl<V: Value> CodedValues<V> {
+impl<V: FlatValue> CodedValues<V> {
     /// None where there are more than `most` distinct values.
     pub fn new(values: &[V], most: usize) -> Option<Self> {
         let (mut known, mut entries) = (HashTable::<(u32, u32)>::new(), Vec::new());
@@ -150,7 +150,7 @@ impl<V: Value> CodedValues<V> {
     pub fn encode_repeated<'a>(
         &self,
         lists: impl Iterator<Item = (&'a [u32], usize)>,
-        page: &mut Raw,
+        page: &mut RawPage,
     ) {
         let (width, mut bytes) = (code_width(self.entries.len()) as usize, Vec::new());
         for (codes, times) in lists {
@@ -169,7 +169,7 @@ impl<V: Value> CodedValues<V> {
     }
 
     /// Appends some of the codes.
-    pub fn encode(&self, codes: &[u32], page: &mut Raw) {
+    pub fn encode(&self, codes: &[u32], page: &mut RawPage) {
         let width = code_width(self.entries.len());
         page.bytes.push(width as u8);
         bits::hybrid_of_values(codes, width as usize / 8, &mut page.bytes);
@@ -177,7 +177,7 @@ impl<V: Value> CodedValues<V> {
 }
 
 /// The least and greatest of the entries that `codes` name.
-pub fn extremes<V: Value>(
+pub fn extremes<V: FlatValue>(
     entries: &[V],
     codes: impl ExactSizeIterator<Item = u32>,
     kind: Kind,

@@ -1,23 +1,33 @@
 //! Columns that the parquet crate encodes: nested types, booleans, decimals and the like.
+//!
+//! It hands over their pages uncompressed. They are then compressed and stored as all others are,
+//! so that they too have checksums.
 
 use std::sync::Arc;
 
 use arrow::array::{Array, AsArray, make_array};
 use arrow::compute::cast;
 use arrow::datatypes::{DataType, Float64Type, Schema};
+use bytes::Bytes;
 use parquet::arrow::ArrowWriter;
-use parquet::arrow::arrow_writer::{ArrowColumnChunk, compute_leaves};
+use parquet::arrow::arrow_writer::compute_leaves;
 use parquet::basic::Type;
+use parquet::column::writer::ColumnCloseResult;
+use parquet::file::metadata::ColumnChunkMetaData;
 use parquet::file::properties::WriterProperties;
-use parquet::file::statistics::Statistics;
+use parquet::file::serialized_reader::SerializedPageReader;
+use parquet::file::writer::{SerializedRowGroupWriter, TrackedWrite};
 use rayon::prelude::*;
 
-use super::chunk::parquet_encoding;
-use super::codec::Compressor;
-use super::{ColumnEncoder, EncodedChunk};
+use super::chunk::CHUNK_BOUND_BYTES;
+use super::codec::{Compressor, RawPage};
+use super::column::ColumnEncoder;
+use super::pages::parquet_encoding;
+use super::stored::EncodedChunk;
 use crate::Result;
 use crate::sort::Sorted;
 use crate::split::Encoding;
+use crate::split::footer::drop_bounds;
 
 const STEP_ROWS: usize = 1 << 13;
 const TRIAL_ROWS: usize = 1 << 12;
@@ -30,11 +40,11 @@ impl ColumnEncoder<'_> {
         let sample = self
             .rows
             .slice(rows.saturating_sub(TRIAL_ROWS) / 2..(rows + TRIAL_ROWS.min(rows)) / 2);
-        let bytes = |encoding| -> Result<u64> {
+        let bytes = |encoding| -> Result<usize> {
             Ok(self
                 .write(&sample, position, encoding)?
                 .iter()
-                .map(|chunk| chunk.close().bytes_written)
+                .map(EncodedChunk::size_bytes)
                 .sum())
         };
         let encoding = match self.fixed() {
@@ -49,11 +59,7 @@ impl ColumnEncoder<'_> {
             None if bytes(Encoding::Plain)? < bytes(Encoding::Dictionary)? => Encoding::Plain,
             None => Encoding::Dictionary,
         };
-        Ok(self
-            .write(self.rows, position, encoding)?
-            .into_iter()
-            .map(EncodedChunk::General)
-            .collect())
+        self.write(self.rows, position, encoding)
     }
 
     fn write(
@@ -61,9 +67,9 @@ impl ColumnEncoder<'_> {
         rows: &Sorted,
         position: usize,
         encoding: Encoding,
-    ) -> Result<Vec<ArrowColumnChunk>> {
+    ) -> Result<Vec<EncodedChunk>> {
         let mut properties = WriterProperties::builder()
-            .set_compression(Compressor::tuned(self.options, &[], self.job)?.parquet()?)
+            .set_statistics_truncate_length(Some(CHUNK_BOUND_BYTES))
             .set_data_page_row_count_limit(self.page_rows)
             .set_write_batch_size(self.page_rows.min(1024))
             .set_dictionary_enabled(encoding == Encoding::Dictionary)
@@ -72,8 +78,9 @@ impl ColumnEncoder<'_> {
             properties = properties.set_encoding(parquet_encoding(encoding, false));
         }
         let schema = Arc::new(Schema::new([Arc::clone(self.field)]));
-        let (_, factory) = ArrowWriter::try_new(std::io::sink(), schema, Some(properties.build()))?
-            .into_serialized_writer()?;
+        let (file, factory) =
+            ArrowWriter::try_new(std::io::sink(), schema, Some(properties.build()))?
+                .into_serialized_writer()?;
         let (mut writers, mut has_nan) = (factory.create_column_writers(0)?, false);
         for start in (0..rows.num_rows()).step_by(STEP_ROWS) {
             self.job.check()?;
@@ -86,34 +93,59 @@ impl ColumnEncoder<'_> {
                 .zip(compute_leaves(self.field, &array)?)
                 .try_for_each(|(writer, leaf)| writer.write(&leaf))?;
         }
-        let chunks = writers.into_iter().map(|writer| {
-            let mut chunk = writer.close()?;
-            let close = chunk.close_mut();
-            let nulls = close
-                .metadata
-                .statistics()
-                .and_then(Statistics::null_count_opt);
-            let unbounded = match close.metadata.column_type() {
-                Type::FLOAT => Some(Statistics::float(None, None, None, nulls, false)),
-                Type::DOUBLE => Some(Statistics::double(None, None, None, nulls, false)),
-                Type::FIXED_LEN_BYTE_ARRAY => Some(Statistics::fixed_len_byte_array(
-                    None, None, None, nulls, false,
-                )),
-                _ => None,
-            };
+        let chunks = writers.into_iter().map(|writer| writer.close());
+        let chunks = chunks.collect::<Result<Vec<_>, _>>()?;
+        let descriptions: Vec<_> = chunks.iter().map(|chunk| chunk.close().clone()).collect();
+
+        // The crate gives up a chunk's bytes only by writing them into a row group.
+        let size = descriptions
+            .iter()
+            .map(|chunk| chunk.bytes_written as usize);
+        let mut sink = TrackedWrite::new(Vec::with_capacity(size.sum()));
+        let (leaves, properties) = (file.schema_descr().clone(), file.properties().clone());
+        let mut group =
+            SerializedRowGroupWriter::new(leaves.into(), properties, &mut sink, 0, None);
+        (chunks.into_iter()).try_for_each(|chunk| chunk.append_to_row_group(&mut group))?;
+        let (group, bytes) = (group.close()?, Bytes::from(sink.into_inner()?));
+
+        let leaves = descriptions.into_par_iter().zip(group.columns());
+        let chunks = leaves.map(|(mut description, written)| {
+            let may_be_float = matches!(
+                written.column_type(),
+                Type::FLOAT | Type::DOUBLE | Type::FIXED_LEN_BYTE_ARRAY
+            );
             // The crate leaves NaN out of its bounds, and readers then take it for a match.
-            if let Some(unbounded) = unbounded.filter(|_| has_nan) {
-                close.metadata = close
-                    .metadata
-                    .clone()
-                    .into_builder()
-                    .set_statistics(unbounded)
-                    .build()?;
-                close.column_index = None;
+            if has_nan && may_be_float {
+                drop_bounds(&mut description.metadata)?;
+                description.column_index = None;
             }
-            Ok(chunk)
+            self.compress_chunk(bytes.clone(), written, description)
         });
         chunks.collect()
+    }
+
+    /// Compresses the pages of the chunk that `written` places among `bytes`.
+    fn compress_chunk(
+        &self,
+        bytes: Bytes,
+        written: &ColumnChunkMetaData,
+        description: ColumnCloseResult,
+    ) -> Result<EncodedChunk> {
+        let compressor = Compressor::tuned(self.options, &[], self.job)?;
+        let rows = description.rows_written as usize;
+        let pages = SerializedPageReader::new(Arc::new(bytes), written, rows, None)?;
+        let pages = pages.collect::<Result<Vec<_>, _>>()?;
+        let stored = pages.into_par_iter().map(|page| {
+            let mut raw = RawPage::default();
+            raw.bytes.extend_from_slice(page.buffer());
+            let encoding = page.is_data_page().then(|| page.encoding());
+            compressor.page(&raw, page.num_values() as usize, encoding, self.job)
+        });
+        EncodedChunk::new(
+            stored.collect::<Result<_>>()?,
+            compressor.parquet()?,
+            description,
+        )
     }
 }
 

@@ -13,24 +13,26 @@
 use std::ops::Range;
 
 use arrow::array::BooleanBufferBuilder;
+use parquet::basic::Encoding;
 use rayon::prelude::*;
 
+use super::bits;
 use super::choose::MAX_DICTIONARY_BYTES;
-use super::codec::{Compressor, Raw};
+use super::codec::{Compressor, RawPage};
+use super::column::ColumnEncoder;
 use super::dictionary::{self, CodedRuns, CodedValues};
-use super::pages::{Page, Pages};
-use super::value::Value;
-use super::{ColumnEncoder, EncodedChunk, bits};
+use super::pages::{ChunkPages, DataPage};
+use super::stored::EncodedChunk;
+use super::value::FlatValue;
 use crate::Result;
 use crate::series::Coded;
 use crate::series::column::Kind;
-use crate::split::Encoding;
 
 /// A page ends with the row that takes it to this many entries.
 const MAX_PAGE_ENTRIES: usize = 1 << 20;
 
 /// One of a row group's distinct maps.
-struct Map {
+struct DistinctMap {
     is_null: bool,
     /// Its place among the keys, or the values, of all those maps.
     entries: Range<usize>,
@@ -46,19 +48,20 @@ impl ColumnEncoder<'_> {
         let maps = runs.entries.iter().map(|&row| {
             let ((chunk, offset), start) = (column.chunking.locate(row as u32), texts.0.len());
             texts.extend(column.chunks[chunk].entries(offset));
-            Map {
+            DistinctMap {
                 is_null: column.chunks[chunk].is_null(offset),
                 entries: start..texts.0.len(),
             }
         });
-        let maps: Vec<Map> = maps.collect();
+        let maps: Vec<DistinctMap> = maps.collect();
         let pages = self.cut_map_pages(&runs.runs, &maps);
         let leaves = [texts.0, texts.1]
             .into_par_iter()
             .zip(self.leaves.par_chunks(1));
         let chunks = leaves.map(|(texts, leaves)| {
             let coded = CodedValues::new(&texts, usize::MAX);
-            let coded = coded.filter(|it| Value::extra_bytes(&it.entries) <= MAX_DICTIONARY_BYTES);
+            let coded =
+                coded.filter(|it| FlatValue::string_bytes(&it.entries) <= MAX_DICTIONARY_BYTES);
             let leaf = ColumnEncoder { leaves, ..*self };
             coded
                 .map(|coded| leaf.map_leaf(coded, &pages, &maps))
@@ -68,7 +71,7 @@ impl ColumnEncoder<'_> {
     }
 
     /// Each page's runs of maps.
-    fn cut_map_pages(&self, runs: &[(u32, u32)], maps: &[Map]) -> Vec<Vec<(u32, u32)>> {
+    fn cut_map_pages(&self, runs: &[(u32, u32)], maps: &[DistinctMap]) -> Vec<Vec<(u32, u32)>> {
         let (mut pages, mut page, mut rows, mut entries) = (Vec::new(), Vec::new(), 0, 0);
         for &(map, mut length) in runs {
             let each = maps[map as usize].entries.len().max(1);
@@ -92,7 +95,7 @@ impl ColumnEncoder<'_> {
         &self,
         coded: CodedValues<&[u8]>,
         pages: &[Vec<(u32, u32)>],
-        maps: &[Map],
+        maps: &[DistinctMap],
     ) -> Result<EncodedChunk> {
         let data = pages.par_iter().map(|runs| {
             let runs = runs
@@ -100,8 +103,16 @@ impl ColumnEncoder<'_> {
                 .map(|&(map, rows)| (&maps[map as usize], rows as usize));
             self.map_page(&coded, &runs.collect::<Vec<_>>())
         });
-        self.chunk(Pages {
-            encoding: Encoding::Dictionary,
+        let bytes_of = |map: &DistinctMap| -> usize {
+            let codes = coded.codes[map.entries.clone()].iter();
+            codes.map(|&code| coded.entries[code as usize].len()).sum()
+        };
+        let map_bytes: Vec<usize> = maps.iter().map(bytes_of).collect();
+        let runs = pages.iter().flatten();
+        self.chunk(ChunkPages {
+            string_bytes: runs
+                .map(|&(map, rows)| map_bytes[map as usize] * rows as usize)
+                .sum(),
             dictionary: Some(self.dictionary_page(&coded.entries)?),
             data: data.collect::<Result<_>>()?,
             values: coded.entries,
@@ -111,9 +122,9 @@ impl ColumnEncoder<'_> {
     fn map_page<'a>(
         &self,
         coded: &CodedValues<&'a [u8]>,
-        runs: &[(&Map, usize)],
-    ) -> Result<Page<&'a [u8]>> {
-        let (mut raw, mut repetition) = (Raw::default(), BooleanBufferBuilder::new(0));
+        runs: &[(&DistinctMap, usize)],
+    ) -> Result<DataPage<&'a [u8]>> {
+        let (mut raw, mut repetition) = (RawPage::default(), BooleanBufferBuilder::new(0));
         for (map, rows) in runs {
             let (start, each) = (repetition.len(), map.entries.len().max(1));
             repetition.append_n(rows * each, true);
@@ -141,7 +152,7 @@ impl ColumnEncoder<'_> {
             )
         });
 
-        let codes_of = |map: &Map| &coded.codes[map.entries.clone()];
+        let codes_of = |map: &DistinctMap| &coded.codes[map.entries.clone()];
         let repeated = runs.iter().map(|(map, rows)| (codes_of(map), *rows));
         coded.encode_repeated(repeated, &mut raw);
         let used: Vec<u32> = runs
@@ -150,11 +161,15 @@ impl ColumnEncoder<'_> {
             .copied()
             .collect();
         let without_entries = runs.iter().filter(|(map, _)| map.entries.is_empty());
-        Ok(Page {
-            bytes: Compressor::tuned(self.options, &[], self.job)?.compress(&raw, self.job)?,
-            raw_bytes: raw.bytes.len(),
+        let compressor = Compressor::tuned(self.options, &[], self.job)?;
+        Ok(DataPage {
+            stored: compressor.page(
+                &raw,
+                repetition.len(),
+                Some(Encoding::RLE_DICTIONARY),
+                self.job,
+            )?,
             rows: runs.iter().map(|run| run.1).sum(),
-            count: repetition.len(),
             nulls: without_entries.map(|run| run.1).sum(),
             extremes: dictionary::extremes(&coded.entries, used.into_iter(), Kind::Bytes),
         })

@@ -2,71 +2,33 @@
 //!
 //! Strings and numbers are encoded here, straight from the unsorted input: a tag costs one step per
 //! series rather than per row, and pages compress in parallel. The parquet crate keeps its encoders
-//! private and feeds them row by row; it writes all other types, the page headers and the footer.
+//! private and feeds them row by row; it encodes all other types, and writes the footer.
 
 mod bits;
 mod choose;
 mod chunk;
 mod codec;
+mod column;
 mod dense;
 mod dictionary;
 mod general;
 mod map;
 mod pages;
+mod stored;
 mod value;
 
-use std::io::Write;
-
-use arrow::datatypes::{DataType, Field, FieldRef, Schema};
-use bytes::Bytes;
-use parquet::arrow::arrow_writer::ArrowColumnChunk;
+use arrow::datatypes::{DataType, Field, Schema};
 use parquet::basic::Type;
-use parquet::column::writer::ColumnCloseResult;
-use parquet::file::writer::SerializedRowGroupWriter;
-use parquet::schema::types::ColumnDescPtr;
 
-use super::{Encoding, WriteOptions};
+use super::options::{Encoding, WriteOptions};
 use crate::schema::{no_such_column, types};
 use crate::series::column::Kind;
-use crate::sort::{Sorted, SourceColumn};
-use crate::{Error, Job, Result};
+use crate::{Error, Result};
 pub(super) use bits::transpose;
+pub use column::ColumnEncoder;
 use dense::Dense;
-use value::{Fixed, Value};
-
-/// An encoded column chunk.
-pub enum EncodedChunk {
-    Flat(Bytes, ColumnCloseResult),
-    General(ArrowColumnChunk),
-}
-
-impl EncodedChunk {
-    pub fn append_to<W: Write + Send>(
-        self,
-        group: &mut SerializedRowGroupWriter<'_, W>,
-    ) -> Result<()> {
-        Ok(match self {
-            Self::Flat(bytes, close) => group.append_column(&bytes, close),
-            Self::General(chunk) => chunk.append_to_row_group(group),
-        }?)
-    }
-}
-
-/// One column of one row group, to be encoded.
-pub struct ColumnEncoder<'a> {
-    pub rows: &'a Sorted,
-    pub column: &'a SourceColumn,
-    /// The column's position among those of `rows`; none for one that the layout adds.
-    pub position: Option<usize>,
-    /// How the file declares it.
-    pub field: &'a FieldRef,
-    pub leaves: &'a [ColumnDescPtr],
-    pub is_key: bool,
-    /// The usual rows of a page.
-    pub page_rows: usize,
-    pub options: &'a WriteOptions,
-    pub job: &'a Job,
-}
+pub use stored::EncodedChunk;
+use value::{FixedBytes, FlatValue};
 
 /// Whether a type is one that we encode ourselves.
 fn is_flat(data_type: &DataType) -> bool {
@@ -103,12 +65,12 @@ impl ColumnEncoder<'_> {
             _ if self.leaves[0].physical_type() == Type::BYTE_ARRAY => {
                 self.flat_chunk(|bytes| bytes)
             }
-            _ => self.flat_chunk(Fixed),
+            _ => self.flat_chunk(FixedBytes),
         };
         Ok(vec![chunk?])
     }
 
-    fn flat_chunk<'a, V: Value>(
+    fn flat_chunk<'a, V: FlatValue>(
         &'a self,
         value: impl Fn(&'a [u8]) -> V + Sync,
     ) -> Result<EncodedChunk> {
@@ -116,14 +78,6 @@ impl ColumnEncoder<'_> {
             Some(pages) => pages,
             None => self.dense_pages(Dense::gather(self.rows, self.column, value))?,
         })
-    }
-
-    fn fixed(&self) -> Option<Encoding> {
-        self.options.encodings.get(self.field.name()).copied()
-    }
-
-    fn has_bloom_filter(&self) -> bool {
-        self.options.bloom_filters.contains(self.field.name())
     }
 }
 

@@ -2,16 +2,20 @@
 
 use std::ops::Range;
 
+use parquet::basic;
 use rayon::prelude::*;
 
-use super::choose::{Choice, MAX_DICTIONARY_BYTES, Sample, choose};
-use super::codec::{Compressor, Raw};
+use super::bits;
+use super::choose::{Choice, MAX_DICTIONARY_BYTES, Trial, choose};
+use super::codec::{Compressor, RawPage};
+use super::column::ColumnEncoder;
 use super::dense::Dense;
 use super::dictionary::{self, CodedRuns};
-use super::value::Value;
-use super::{ColumnEncoder, bits};
-use crate::series::NULL;
+use super::stored::StoredPage;
+use super::value::FlatValue;
 
+use crate::series::NULL;
+use crate::series::column::Kind;
 use crate::split::{Effort, Encoding};
 use crate::{Error, Result};
 
@@ -26,31 +30,30 @@ const MIN_PAGE_RUNS: usize = 512;
 /// Below this, a trial of compressors costs more than it can save.
 const MIN_TUNED_BYTES: usize = 1 << 15;
 
-/// A compressed page.
-pub struct Page<V> {
-    pub bytes: Vec<u8>,
-    pub raw_bytes: usize,
+/// A data page, with what the page index says of it.
+pub struct DataPage<V> {
+    pub stored: StoredPage,
     pub rows: usize,
-    /// Rows, or entries of a dictionary or of maps.
-    pub count: usize,
     pub nulls: usize,
     pub extremes: Option<(V, V)>,
 }
 
-/// A column chunk's pages, and its values for a bloom filter.
-pub struct Pages<V> {
-    pub encoding: Encoding,
-    pub dictionary: Option<Page<V>>,
-    pub data: Vec<Page<V>>,
+/// A column chunk's pages.
+pub struct ChunkPages<V> {
+    pub dictionary: Option<StoredPage>,
+    pub data: Vec<DataPage<V>>,
+    /// Each value at least once, for a bloom filter.
     pub values: Vec<V>,
+    /// The lengths of all rows' strings together, from which a reader can tell the memory it needs.
+    pub string_bytes: usize,
 }
 
 impl ColumnEncoder<'_> {
     /// A column that is constant in each series. None where it is better treated value by value.
-    pub(super) fn run_pages<'a, V: Value>(
+    pub(super) fn run_pages<'a, V: FlatValue>(
         &'a self,
         value: impl Fn(&'a [u8]) -> V,
-    ) -> Result<Option<Pages<V>>> {
+    ) -> Result<Option<ChunkPages<V>>> {
         let cells = self.column.flat();
         let Some(coded) = &self.column.per_series else {
             return Ok(None);
@@ -72,7 +75,7 @@ impl ColumnEncoder<'_> {
                 .map(&value)
                 .unwrap_or_default()
         });
-        if self.fixed().is_none() && V::extra_bytes(&coded.entries) > MAX_DICTIONARY_BYTES {
+        if self.fixed().is_none() && V::string_bytes(&coded.entries) > MAX_DICTIONARY_BYTES {
             return Ok(None);
         }
         let pages = match self.options.page_rows {
@@ -98,7 +101,7 @@ impl ColumnEncoder<'_> {
                 dictionary::extremes(&coded.entries, runs.iter().map(|run| run.0), cells.kind);
             self.page(
                 &raw,
-                compressor,
+                (Encoding::Dictionary, compressor),
                 rows(false) + rows(true),
                 rows(true),
                 extremes,
@@ -108,15 +111,19 @@ impl ColumnEncoder<'_> {
             || self.dictionary_page(&coded.entries),
             || data.collect::<Result<_>>(),
         );
-        Ok(Some(Pages {
-            encoding: Encoding::Dictionary,
+        let runs = coded.runs.iter().filter(|run| run.0 != NULL);
+        let each = runs.map(|&(code, length)| {
+            V::string_bytes(&[coded.entries[code as usize]]) * length as usize
+        });
+        Ok(Some(ChunkPages {
+            string_bytes: each.sum(),
             dictionary: Some(dictionary?),
             data: data?,
             values: coded.entries,
         }))
     }
 
-    pub(super) fn dense_pages<V: Value>(&self, dense: Dense<V>) -> Result<Pages<V>> {
+    pub(super) fn dense_pages<V: FlatValue>(&self, dense: Dense<V>) -> Result<ChunkPages<V>> {
         let kind = self.column.flat().kind;
         let (encoding, compressor, is_large, coded) = match choose(&dense.values, self)? {
             Choice::Dictionary(coded) => (
@@ -160,7 +167,7 @@ impl ColumnEncoder<'_> {
                     V::encode(&dense.values[values.clone()], encoding, kind, &mut raw);
                     V::extremes(&dense.values[values], kind)
                 };
-                self.page(&raw, compressor, rows.len(), nulls, extremes)
+                self.page(&raw, (encoding, compressor), rows.len(), nulls, extremes)
             });
         let dictionary = || {
             coded
@@ -169,8 +176,8 @@ impl ColumnEncoder<'_> {
                 .transpose()
         };
         let (dictionary, data) = rayon::join(dictionary, || data.collect::<Result<_>>());
-        Ok(Pages {
-            encoding,
+        Ok(ChunkPages {
+            string_bytes: V::string_bytes(&dense.values),
             dictionary: dictionary?,
             data: data?,
             values: coded.map_or(dense.values, |coded| coded.entries),
@@ -179,7 +186,7 @@ impl ColumnEncoder<'_> {
 
     /// Each page's rows and values. Pages are of even size, and end with a series where one ends
     /// near.
-    fn cut<V: Value>(
+    fn cut<V: FlatValue>(
         &self,
         dense: &Dense<V>,
         page_rows: usize,
@@ -201,7 +208,7 @@ impl ColumnEncoder<'_> {
                 };
             }
             let mut count = dense.count(&(row..end));
-            while end - row > 1 && V::extra_bytes(&dense.values[value..value + count]) > most_bytes
+            while end - row > 1 && V::string_bytes(&dense.values[value..value + count]) > most_bytes
             {
                 end = row + (end - row) / 2;
                 count = dense.count(&(row..end));
@@ -212,23 +219,22 @@ impl ColumnEncoder<'_> {
         pages
     }
 
-    pub(super) fn dictionary_page<V: Value>(&self, entries: &[V]) -> Result<Page<V>> {
-        let (kind, mut raw) = (self.column.flat().kind, Raw::default());
+    pub(super) fn dictionary_page<V: FlatValue>(&self, entries: &[V]) -> Result<StoredPage> {
+        let (kind, mut raw) = (self.column.flat().kind, RawPage::default());
         V::encode(entries, Encoding::Plain, kind, &mut raw);
         let sample = (raw.bytes.len() >= MIN_TUNED_BYTES)
-            .then(|| Sample::of_values(entries, Encoding::Plain, kind, Effort::Default).pages);
-        self.page(
+            .then(|| Trial::of_values(entries, Encoding::Plain, kind, Effort::Default).pages);
+        Compressor::tuned(self.options, &sample.unwrap_or_default(), self.job)?.page(
             &raw,
-            Compressor::tuned(self.options, &sample.unwrap_or_default(), self.job)?,
             entries.len(),
-            0,
             None,
+            self.job,
         )
     }
 
     /// A data page of a nullable column starts with its definition levels.
-    fn start_page(&self, levels: Vec<(u32, u32)>) -> Raw {
-        let mut raw = Raw::default();
+    fn start_page(&self, levels: Vec<(u32, u32)>) -> RawPage {
+        let mut raw = RawPage::default();
         if self.leaves[0].max_def_level() > 0 {
             raw.levels(|out| bits::hybrid(levels.into_iter(), 1, 32, out));
         }
@@ -237,20 +243,19 @@ impl ColumnEncoder<'_> {
 
     fn page<V>(
         &self,
-        raw: &Raw,
-        compressor: Compressor,
-        count: usize,
+        raw: &RawPage,
+        (encoding, compressor): (Encoding, Compressor),
+        rows: usize,
         nulls: usize,
         extremes: Option<(V, V)>,
-    ) -> Result<Page<V>> {
+    ) -> Result<DataPage<V>> {
         if nulls > 0 && self.leaves[0].max_def_level() == 0 {
             return Err(unexpected_null());
         }
-        Ok(Page {
-            bytes: compressor.compress(raw, self.job)?,
-            raw_bytes: raw.bytes.len(),
-            rows: count,
-            count,
+        let encoding = parquet_encoding(encoding, self.column.flat().kind == Kind::Bytes);
+        Ok(DataPage {
+            stored: compressor.page(raw, rows, Some(encoding), self.job)?,
+            rows,
             nulls,
             extremes,
         })
@@ -259,4 +264,15 @@ impl ColumnEncoder<'_> {
 
 pub(super) fn unexpected_null() -> Error {
     Error::Data("it is declared not nullable and holds nulls; declare it nullable".into())
+}
+
+pub(super) fn parquet_encoding(encoding: Encoding, is_bytes: bool) -> basic::Encoding {
+    match encoding {
+        Encoding::Plain => basic::Encoding::PLAIN,
+        Encoding::Dictionary => basic::Encoding::RLE_DICTIONARY,
+        Encoding::Delta if is_bytes => basic::Encoding::DELTA_BYTE_ARRAY,
+        Encoding::Delta | Encoding::DeltaBytes => basic::Encoding::DELTA_BINARY_PACKED,
+        Encoding::DeltaLength => basic::Encoding::DELTA_LENGTH_BYTE_ARRAY,
+        Encoding::ByteStreamSplit => basic::Encoding::BYTE_STREAM_SPLIT,
+    }
 }

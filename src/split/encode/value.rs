@@ -4,15 +4,15 @@ use std::cmp::Ordering;
 use std::hash::Hash;
 
 use super::bits;
-use super::codec::Raw;
+use super::codec::RawPage;
 use crate::series::cells::same_bytes;
 use crate::series::column::{Kind, Number};
-use crate::split::Encoding;
+use crate::split::{Effort, Encoding};
 
 /// A value of a flat column. `kind` says how to read it.
-pub trait Value: Copy + Default + Eq + Hash + Send + Sync {
+pub trait FlatValue: Copy + Default + Eq + Hash + Send + Sync {
     /// The encodings worth a trial, beside the dictionary.
-    fn candidates(kind: Kind) -> &'static [Encoding];
+    fn candidates(kind: Kind, effort: Effort) -> &'static [Encoding];
     fn order(self, other: Self, kind: Kind) -> Ordering;
     /// An integer that orders as the value does, for numbers.
     fn key(self, kind: Kind) -> Option<u64>;
@@ -21,9 +21,9 @@ pub trait Value: Copy + Default + Eq + Hash + Send + Sync {
     fn prefetch(_values: &[Self]) {}
     /// The bytes that statistics and bloom filters take.
     fn stored(self, kind: Kind) -> Vec<u8>;
-    /// How many bytes beyond a fixed few the values take.
-    fn extra_bytes(values: &[Self]) -> usize;
-    fn encode(values: &[Self], encoding: Encoding, kind: Kind, page: &mut Raw);
+    /// The lengths of the values together, if they are strings; 0 for numbers.
+    fn string_bytes(values: &[Self]) -> usize;
+    fn encode(values: &[Self], encoding: Encoding, kind: Kind, page: &mut RawPage);
 
     /// The least and the greatest value. Any NaN is the greatest.
     fn extremes(values: &[Self], kind: Kind) -> Option<(Self, Self)> {
@@ -53,9 +53,11 @@ fn stored_width(kind: Kind) -> usize {
     number(kind).width().max(4)
 }
 
-impl Value for u64 {
-    fn candidates(kind: Kind) -> &'static [Encoding] {
+impl FlatValue for u64 {
+    fn candidates(kind: Kind, effort: Effort) -> &'static [Encoding] {
         match number(kind) {
+            // Spark 3.5 cannot read byte streams, so a default file has none.
+            Number::Float(_) if effort == Effort::Default => &[Encoding::Plain],
             Number::Float(_) => &[Encoding::ByteStreamSplit, Encoding::Plain],
             // DuckDB 1.1 cannot read integers in byte streams.
             _ => &[Encoding::Delta, Encoding::DeltaBytes, Encoding::Plain],
@@ -71,11 +73,11 @@ impl Value for u64 {
         self.to_le_bytes()[..stored_width(kind)].to_vec()
     }
 
-    fn extra_bytes(_: &[Self]) -> usize {
+    fn string_bytes(_: &[Self]) -> usize {
         0
     }
 
-    fn encode(values: &[Self], encoding: Encoding, kind: Kind, page: &mut Raw) {
+    fn encode(values: &[Self], encoding: Encoding, kind: Kind, page: &mut RawPage) {
         let width = stored_width(kind);
         page.bytes.reserve(values.len() * width);
         match encoding {
@@ -114,8 +116,8 @@ impl Value for u64 {
     }
 }
 
-impl Value for &[u8] {
-    fn candidates(_: Kind) -> &'static [Encoding] {
+impl FlatValue for &[u8] {
+    fn candidates(_: Kind, _: Effort) -> &'static [Encoding] {
         &[Encoding::DeltaLength, Encoding::Delta]
     }
 
@@ -144,11 +146,11 @@ impl Value for &[u8] {
         same_bytes(self, other)
     }
 
-    fn extra_bytes(values: &[Self]) -> usize {
+    fn string_bytes(values: &[Self]) -> usize {
         values.iter().map(|value| value.len()).sum()
     }
 
-    fn encode(values: &[Self], encoding: Encoding, _: Kind, page: &mut Raw) {
+    fn encode(values: &[Self], encoding: Encoding, _: Kind, page: &mut RawPage) {
         match encoding {
             Encoding::Delta => {
                 let befores = std::iter::once(&[][..]).chain(values.iter().copied());
@@ -177,14 +179,14 @@ impl Value for &[u8] {
                     &mut page.bytes,
                 );
                 page.cut(0);
-                page.bytes.reserve(Self::extra_bytes(values));
+                page.bytes.reserve(Self::string_bytes(values));
                 values
                     .iter()
                     .for_each(|value| page.bytes.extend_from_slice(value));
             }
             _ => {
                 page.bytes
-                    .reserve(Self::extra_bytes(values) + 4 * values.len());
+                    .reserve(Self::string_bytes(values) + 4 * values.len());
                 for value in values {
                     page.bytes.extend((value.len() as u32).to_le_bytes());
                     page.bytes.extend_from_slice(value);
@@ -196,11 +198,11 @@ impl Value for &[u8] {
 
 /// A byte string of its column's one length, such as a UUID.
 #[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
-pub struct Fixed<'a>(pub &'a [u8]);
+pub struct FixedBytes<'a>(pub &'a [u8]);
 
-impl Value for Fixed<'_> {
+impl FlatValue for FixedBytes<'_> {
     /// Not every reader knows the other encodings for this type.
-    fn candidates(_: Kind) -> &'static [Encoding] {
+    fn candidates(_: Kind, _: Effort) -> &'static [Encoding] {
         &[Encoding::Plain]
     }
 
@@ -222,14 +224,14 @@ impl Value for Fixed<'_> {
         self.0.to_vec()
     }
 
-    fn extra_bytes(values: &[Self]) -> usize {
+    fn string_bytes(values: &[Self]) -> usize {
         values
             .first()
             .map_or(0, |first| first.0.len() * values.len())
     }
 
-    fn encode(values: &[Self], _: Encoding, _: Kind, page: &mut Raw) {
-        page.bytes.reserve(Self::extra_bytes(values));
+    fn encode(values: &[Self], _: Encoding, _: Kind, page: &mut RawPage) {
+        page.bytes.reserve(Self::string_bytes(values));
         values
             .iter()
             .for_each(|value| page.bytes.extend_from_slice(value.0));

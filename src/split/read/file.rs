@@ -9,7 +9,7 @@ use bytes::Bytes;
 use parquet::arrow::{ARROW_SCHEMA_META_KEY, parquet_to_arrow_schema};
 use parquet::file::metadata::{PageIndexPolicy, ParquetMetaData};
 
-use crate::job::catch_panic;
+use crate::job::catch_decoder_panic;
 use crate::split::SplitMetadata;
 use crate::split::footer;
 use crate::storage::{Location, Object};
@@ -77,7 +77,7 @@ impl ParquetFile {
     }
 
     fn new(store: Store, name: String) -> Result<Self> {
-        let opened = catch_panic(|| Opened::read(store, &name));
+        let opened = Opened::read(store, &name);
         Ok(Self(Arc::new(opened.map_err(|e| e.in_file(&name))?)))
     }
 
@@ -94,6 +94,17 @@ impl ParquetFile {
     /// The split's metadata; none for another writer's file.
     pub fn split(&self) -> Option<&SplitMetadata> {
         self.0.split.as_ref()
+    }
+
+    /// The split's metadata; an error for another writer's file.
+    pub fn split_metadata(&self) -> Result<&SplitMetadata> {
+        self.split().ok_or_else(|| {
+            Error::Data(format!(
+                "{} is Parquet, but not a split: it has no sort schema, or another program rewrote \
+                 it; sort it with write_split() or `sortsplit write`",
+                self.name()
+            ))
+        })
     }
 
     /// The footer, without the page index.
@@ -124,13 +135,17 @@ impl ParquetFile {
         matches!(&self.0.store, Store::Object(object) if !object.is_local())
     }
 
-    pub(in crate::split) fn fetch(&self, ranges: &[Range<u64>]) -> Result<Vec<Bytes>> {
+    pub(super) fn fetch(&self, ranges: &[Range<u64>]) -> Result<Vec<Bytes>> {
         self.0.store.read(ranges)
     }
 
-    /// Runs a step of decoding, where bad data and panics mean that the file is damaged.
+    pub(in crate::split) fn bytes(&self, range: Range<u64>) -> Result<Bytes> {
+        Ok(self.fetch(&[range])?.pop().unwrap_or_default())
+    }
+
+    /// Runs a step of decoding, where bad data means that the file is damaged.
     pub(super) fn decoding<T>(&self, step: impl FnOnce() -> Result<T>) -> Result<T> {
-        catch_panic(step).map_err(|error| error.in_file(self.name()))
+        step().map_err(|error| error.in_file(self.name()))
     }
 }
 
@@ -149,7 +164,7 @@ impl Opened {
         // The other footer keys describe this file, and would be wrong for a table made from it.
         let mut keys = file.key_value_metadata().cloned().unwrap_or_default();
         keys.retain(|pair| pair.key == ARROW_SCHEMA_META_KEY);
-        let schema = parquet_to_arrow_schema(columns, Some(&keys))?;
+        let schema = catch_decoder_panic(|| parquet_to_arrow_schema(columns, Some(&keys)))?;
         if schema.fields().len() != columns.root_schema().get_fields().len() {
             return Err(Error::Data("its schema has an empty group".into()));
         }

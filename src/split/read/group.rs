@@ -10,22 +10,23 @@ use bytes::Bytes;
 use parquet::arrow::arrow_reader::RowSelection;
 use parquet::basic::Type as Physical;
 use parquet::bloom_filter::Sbbf;
-use parquet::file::metadata::{ColumnChunkMetaData, RowGroupMetaData};
+use parquet::file::metadata::RowGroupMetaData;
 
-use super::chunk::Chunk;
+use super::chunk::{ChosenRows, ChunkFetcher, true_cause};
 use super::coded;
 use super::condition::Condition;
-use super::decoder::{Decoder, Source, true_cause, wrong_row_count};
+use super::decoder::Decoder;
 use super::file::ParquetFile;
 use super::int96;
 use super::matcher::Op;
 use super::page_index;
 use super::plan::Plan;
 use super::projection::{Method, Projection};
-use super::rows::Rows;
+use super::rows::{Rows, wrong_row_count};
 use super::statistics::ColumnStatistics;
 use super::stats::ReadStats;
 use super::verdict::{Bounds, Summary, Verdict};
+use crate::job::catch_decoder_panic;
 use crate::schema::types;
 use crate::{Job, Result};
 
@@ -35,12 +36,12 @@ const BATCH_BYTES: u64 = 64 << 20;
 const PREFETCH_BYTES: u64 = 16 << 20;
 
 /// A row group, narrowed to the rows that pass.
-pub(super) struct Group {
+pub(super) struct GroupRead {
     file: ParquetFile,
     index: usize,
     rows: usize,
     /// By leaf.
-    chunks: BTreeMap<usize, Arc<Chunk>>,
+    chunks: BTreeMap<usize, Arc<ChunkFetcher>>,
     selection: Rows,
     batch_rows: usize,
     stats: ReadStats,
@@ -49,13 +50,13 @@ pub(super) struct Group {
 type JudgedPage = (Range<usize>, Verdict);
 
 /// A condition that the row group's statistics left open.
-struct Open<'a> {
+struct OpenCondition<'a> {
     condition: &'a Condition,
     statistics: Option<ColumnStatistics>,
     columns: Vec<usize>,
 }
 
-impl Group {
+impl GroupRead {
     /// With `count_pages`, offset indexes are read even where no page can be skipped.
     pub fn select(plan: &Plan, index: usize, count_pages: bool, job: &Job) -> Result<Self> {
         job.check()?;
@@ -97,7 +98,7 @@ impl Group {
     }
 
     /// `None` if some condition rules out every row.
-    fn open_conditions<'a>(&mut self, plan: &'a Plan) -> Result<Option<Vec<Open<'a>>>> {
+    fn open_conditions<'a>(&mut self, plan: &'a Plan) -> Result<Option<Vec<OpenCondition<'a>>>> {
         let mut open = Vec::new();
         for condition in &plan.conditions {
             let statistics = condition.column();
@@ -117,7 +118,7 @@ impl Group {
             match condition.judge(&summary) {
                 Verdict::NoRow => return Ok(None),
                 Verdict::EveryRow => {}
-                Verdict::Unknown => open.push(Open {
+                Verdict::Unknown => open.push(OpenCondition {
                     condition,
                     statistics,
                     columns,
@@ -132,7 +133,7 @@ impl Group {
         Ok((self.rows > 0).then_some(open))
     }
 
-    fn misses_bloom_filter(&mut self, open: &Open) -> Result<bool> {
+    fn misses_bloom_filter(&mut self, open: &OpenCondition) -> Result<bool> {
         let (Condition::Label { matcher, .. }, Some(statistics), [_]) =
             (open.condition, open.statistics, &open.columns[..])
         else {
@@ -147,7 +148,9 @@ impl Group {
             return Ok(false);
         }
         match self.fetch(vec![range])?.pop().flatten() {
-            Some(bytes) => Ok(!Sbbf::from_bytes(&bytes)?.check(matcher.value().as_bytes())),
+            Some(bytes) => Ok(!catch_decoder_panic(|| {
+                Sbbf::from_bytes(&bytes).map(|filter| filter.check(matcher.value().as_bytes()))
+            })?),
             None => Ok(false),
         }
     }
@@ -163,11 +166,16 @@ impl Group {
             .collect())
     }
 
-    fn narrow(&mut self, plan: &Plan, open: &[Open], count_pages: bool, job: &Job) -> Result<()> {
-        // With no column to decode, nothing else would contradict the count.
-        let is_short = |chunk: &ColumnChunkMetaData| chunk.num_values() < self.rows as i64;
-        if plan.columns.is_empty() && self.metadata().columns().iter().any(is_short) {
-            return Err(wrong_row_count());
+    fn narrow(
+        &mut self,
+        plan: &Plan,
+        open: &[OpenCondition],
+        count_pages: bool,
+        job: &Job,
+    ) -> Result<()> {
+        // With no column to decode, nothing else would contradict a false count.
+        if plan.columns.is_empty() {
+            self.check_row_count()?;
         }
         let tested = open.iter().flat_map(|open| &open.columns);
         let columns: Vec<_> = tested.chain(&plan.columns).copied().collect();
@@ -203,6 +211,23 @@ impl Group {
         Ok(())
     }
 
+    /// Checks the footer's count of rows against the pages of the smallest chunk, a flat one if
+    /// there is any.
+    fn check_row_count(&mut self) -> Result<()> {
+        let smallest = (self.metadata().columns().iter())
+            .min_by_key(|chunk| {
+                (
+                    chunk.column_descr().max_rep_level(),
+                    chunk.compressed_size(),
+                )
+            })
+            .ok_or_else(wrong_row_count)?;
+        let chunk = Arc::new(ChunkFetcher::new(&self.file, smallest, self.rows, None)?);
+        chunk.check_row_count()?;
+        self.stats.bytes_read += chunk.stats().bytes_read;
+        Ok(())
+    }
+
     fn open_chunks(&mut self, columns: &[usize], with_index: bool) -> Result<()> {
         let mut leaves: Vec<_> = columns.iter().flat_map(|&c| self.file.leaves(c)).collect();
         leaves.sort_unstable();
@@ -215,7 +240,8 @@ impl Group {
         });
         let indexes = self.fetch(ranges.collect())?;
         for (leaf, index) in leaves.into_iter().zip(indexes) {
-            let chunk = Chunk::new(&self.file, self.metadata().column(leaf), self.rows, index)?;
+            let chunk =
+                ChunkFetcher::new(&self.file, self.metadata().column(leaf), self.rows, index)?;
             let chunk = Arc::new(chunk);
             let column = self.metadata().column(leaf).column_descr_ptr();
             if column.physical_type() == Physical::INT96 {
@@ -239,7 +265,7 @@ impl Group {
     }
 
     /// For each condition, its verdict on each page of its column.
-    fn judge_pages(&mut self, open: &[Open]) -> Result<Vec<Vec<JudgedPage>>> {
+    fn judge_pages(&mut self, open: &[OpenCondition]) -> Result<Vec<Vec<JudgedPage>>> {
         let pages: Vec<_> = (open.iter())
             .map(|open| {
                 let statistics = open.statistics?;
@@ -272,7 +298,7 @@ impl Group {
     fn test_rows(
         &self,
         plan: &Plan,
-        open: &Open,
+        open: &OpenCondition,
         rows: &RowSelection,
         job: &Job,
     ) -> Result<RowSelection> {
@@ -318,14 +344,14 @@ impl Group {
         }
     }
 
-    fn want(&self, columns: &[usize], rows: &Rows) -> Vec<(&Chunk, Range<u64>)> {
+    fn want(&self, columns: &[usize], rows: &Rows) -> Vec<(&ChunkFetcher, Range<u64>)> {
         let leaves = columns.iter().flat_map(|&column| self.file.leaves(column));
         let chunks = leaves.map(|leaf| self.chunks[&leaf].as_ref());
         let ranges = chunks.flat_map(|chunk| chunk.want(rows).into_iter().map(move |r| (chunk, r)));
         ranges.collect()
     }
 
-    fn prefetch(&self, mut missing: Vec<(&Chunk, Range<u64>)>) -> Result<()> {
+    fn prefetch(&self, mut missing: Vec<(&ChunkFetcher, Range<u64>)>) -> Result<()> {
         if !self.file.is_remote() {
             return Ok(());
         }
@@ -348,9 +374,9 @@ impl Group {
         Decoder::new(source, &projection.method, self.batch_rows)
     }
 
-    fn source<'a>(&'a self, columns: &[usize], rows: &'a Rows) -> Source<'a> {
+    fn source<'a>(&'a self, columns: &[usize], rows: &'a Rows) -> ChosenRows<'a> {
         let leaves = columns.iter().flat_map(|&column| self.file.leaves(column));
-        Source {
+        ChosenRows {
             file: &self.file,
             group: self.metadata(),
             chunks: (leaves.map(|leaf| (leaf, self.chunks[&leaf].clone()))).collect(),

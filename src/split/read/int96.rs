@@ -6,6 +6,7 @@ use parquet::column::reader::ColumnReaderImpl;
 use parquet::data_type::Int96Type;
 use parquet::schema::types::ColumnDescPtr;
 
+use crate::job::catch_decoder_panic;
 use crate::{Error, Result};
 
 const MAX_SECS: i64 = i64::MAX / 1_000_000_000;
@@ -17,12 +18,14 @@ pub(super) fn check_range(column: ColumnDescPtr, pages: Box<dyn PageReader>) -> 
     let mut reader = ColumnReaderImpl::<Int96Type>::new(column, pages);
     loop {
         let (mut defined, mut repeated, mut times) = (Vec::new(), Vec::new(), Vec::new());
-        let (_, _, levels) = reader.read_records(
-            BLOCK_ROWS,
-            Some(&mut defined),
-            Some(&mut repeated),
-            &mut times,
-        )?;
+        let (_, _, levels) = catch_decoder_panic(|| {
+            reader.read_records(
+                BLOCK_ROWS,
+                Some(&mut defined),
+                Some(&mut repeated),
+                &mut times,
+            )
+        })?;
         if times
             .iter()
             .any(|time| !(-MAX_SECS..MAX_SECS).contains(&time.to_seconds()))

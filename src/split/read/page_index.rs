@@ -13,6 +13,7 @@ use parquet::file::page_index::column_index::ColumnIndexMetaData;
 use parquet::file::page_index::offset_index::PageLocation;
 use parquet::schema::types::{SchemaDescriptor, Type};
 
+use crate::job::catch_decoder_panic;
 use crate::{Error, Result};
 
 /// Where the pages are.
@@ -94,7 +95,7 @@ fn decode(
         .with_column_index_policy(policy(is_column_index))
         .with_offset_index_policy(policy(!is_column_index));
     decoder.push_range(range, bytes)?;
-    match decoder.try_decode()? {
+    match catch_decoder_panic(|| decoder.try_decode())? {
         DecodeResult::Data(decoded) => Ok(decoded),
         _ => Err(Error::Data("a page index is cut short".into())),
     }

@@ -5,10 +5,11 @@ use arrow::datatypes::{DataType, Fields, SchemaRef};
 use parquet::arrow::{FieldLevels, ProjectionMask, parquet_to_arrow_field_levels};
 
 use super::coded::is_coded;
-use super::decoder::wrong_row_count;
 use super::file::ParquetFile;
 use super::plan::Plan;
+use super::rows::wrong_row_count;
 use crate::Result;
+use crate::job::catch_decoder_panic;
 
 /// Columns that one decoder reads together.
 pub(super) struct Projection {
@@ -36,8 +37,10 @@ impl Projection {
         columns.sort_unstable();
         let schema = file.parquet().file_metadata().schema_descr();
         let mask = ProjectionMask::roots(schema, columns.iter().copied());
+        let levels =
+            catch_decoder_panic(|| parquet_to_arrow_field_levels(schema, mask, Some(fields)))?;
         Ok(Self {
-            method: Method::General(parquet_to_arrow_field_levels(schema, mask, Some(fields))?),
+            method: Method::General(levels),
             columns,
         })
     }
@@ -62,7 +65,7 @@ impl Projection {
 
 /// Some rows of a projection's columns.
 #[derive(Default)]
-pub(super) struct Piece {
+pub(super) struct DecodedRows {
     pub rows: usize,
     pub columns: Vec<ArrayRef>,
 }
@@ -70,13 +73,13 @@ pub(super) struct Piece {
 /// Batches from the pieces of several projections, which need not be cut alike.
 pub(super) struct Zip<I> {
     /// Each with its piece at hand, and how many of those rows have been used.
-    parts: Vec<(I, Piece, usize)>,
+    parts: Vec<(I, DecodedRows, usize)>,
     /// For each column of `schema`, its part and its place there.
     places: Vec<(usize, usize)>,
     schema: SchemaRef,
 }
 
-impl<I: Iterator<Item = Result<Piece>>> Zip<I> {
+impl<I: Iterator<Item = Result<DecodedRows>>> Zip<I> {
     pub fn new(plan: &Plan, projections: &[Projection], parts: Vec<I>) -> Self {
         let mut places = vec![(0, 0); plan.fields.len()];
         for (part, projection) in projections.iter().enumerate() {
@@ -85,7 +88,10 @@ impl<I: Iterator<Item = Result<Piece>>> Zip<I> {
             }
         }
         Self {
-            parts: (parts.into_iter().map(|part| (part, Piece::default(), 0))).collect(),
+            parts: (parts
+                .into_iter()
+                .map(|part| (part, DecodedRows::default(), 0)))
+            .collect(),
             places: plan.columns.iter().map(|&column| places[column]).collect(),
             schema: plan.schema.clone(),
         }

@@ -5,6 +5,12 @@ use std::sync::Arc;
 
 use parquet::arrow::arrow_reader::{RowSelection, RowSelector};
 
+use crate::Error;
+
+pub(super) fn wrong_row_count() -> Error {
+    Error::Data("its pages and its footer disagree on the number of rows".into())
+}
+
 /// Stretches to skip and to read, in turn. Cloning is cheap.
 #[derive(Clone, Default)]
 pub(super) struct Rows {

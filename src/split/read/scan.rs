@@ -8,7 +8,7 @@ use rayon::prelude::*;
 
 use super::decoder::Decoder;
 use super::file::ParquetFile;
-use super::group::Group;
+use super::group::GroupRead;
 use super::plan::{Plan, ReadOptions};
 use super::projection::{Projection, Zip};
 use super::query::Query;
@@ -67,7 +67,7 @@ impl ParquetFile {
         self.decoding(|| {
             let mut stats = plan.stats;
             for index in plan.row_groups.clone() {
-                let group = Group::select(&plan, index, true, job)?;
+                let group = GroupRead::select(&plan, index, true, job)?;
                 group.prepare(&plan.columns, false)?;
                 stats += group.stats();
             }
@@ -82,7 +82,7 @@ fn read_group(
     index: usize,
     job: &Job,
 ) -> Result<(Vec<RecordBatch>, ReadStats)> {
-    let group = Group::select(plan, index, false, job)?;
+    let group = GroupRead::select(plan, index, false, job)?;
     if group.selected_rows() == 0 {
         return Ok((Vec::new(), group.stats()));
     }
@@ -104,7 +104,7 @@ pub struct Scan {
     plan: Plan,
     projections: Vec<Projection>,
     row_groups: Range<usize>,
-    current: Option<(Group, Zip<Decoder>)>,
+    current: Option<(GroupRead, Zip<Decoder>)>,
     stats: ReadStats,
     job: Job,
 }
@@ -137,7 +137,7 @@ impl Scan {
             let Some(index) = self.row_groups.next() else {
                 return Ok(None);
             };
-            let group = Group::select(&self.plan, index, false, &self.job)?;
+            let group = GroupRead::select(&self.plan, index, false, &self.job)?;
             if group.selected_rows() == 0 {
                 self.stats += group.stats();
             } else {

@@ -10,14 +10,18 @@ use serde_json::Value;
 use crate::schema::{SortSchema, SortSpec};
 use crate::sort::{self, Sorted};
 use crate::split::read::{ParquetFile, Query, ReadOptions, Strings};
-use crate::split::summary::Summary;
+use crate::split::summary::SplitSummary;
 use crate::split::{SplitMetadata, footer};
 use crate::{Job, Result, Table};
 
 pub fn check(file: &ParquetFile, claimed: &SplitMetadata, job: &Job) -> Result<Vec<String>> {
     let mut problems = Vec::new();
     let (schema, parquet) = (file.schema(), file.parquet());
-    let declared = footer::sorting_columns(claimed, parquet.file_metadata().schema_descr());
+    let leaves = parquet.file_metadata().schema_descr();
+    let declared = match footer::key(parquet, footer::EXPORT_KEY) {
+        Some(_) => footer::portable_sorting_columns(claimed, &schema, leaves),
+        None => footer::sorting_columns(claimed, leaves),
+    };
     if parquet
         .row_groups()
         .iter()
@@ -61,7 +65,7 @@ pub fn check(file: &ParquetFile, claimed: &SplitMetadata, job: &Job) -> Result<V
         job,
     )?;
     let empty = Table::new(scan.schema(), Vec::new());
-    let mut summary = Summary::new(&sort::sort(&empty, &spec, job)?);
+    let mut summary = SplitSummary::new(&sort::sort(&empty, &spec, job)?);
     let mut orders = vec![(0, spec.clone())];
     if let Some(implied) = claimed.layout.implied_order() {
         orders.push((1, SortSchema::parse(implied)?.into()));
@@ -145,7 +149,7 @@ fn unmatched(rows: &Sorted, regexes: &mut Vec<(usize, Regex)>) -> Vec<(usize, St
     found
 }
 
-fn disagreements(claimed: &SplitMetadata, summary: &Summary) -> Vec<String> {
+fn disagreements(claimed: &SplitMetadata, summary: &SplitSummary) -> Vec<String> {
     let actual = summary.metadata(String::new(), claimed.layout);
     let mut problems = Vec::new();
     let mut compare = |what: &str, said: Value, found: Value| {

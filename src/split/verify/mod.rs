@@ -8,8 +8,6 @@ use rayon::prelude::*;
 
 use super::footer;
 use super::read::ParquetFile;
-use crate::error::DECODER_PANIC;
-use crate::job::catch_panic;
 use crate::storage::Location;
 use crate::{Error, Job, Result};
 
@@ -62,7 +60,7 @@ fn check_keys(file: &ParquetFile, job: &Job) -> Result<Vec<String>> {
 }
 
 fn check_chunks(file: &ParquetFile, job: &Job) -> Result<Vec<String>> {
-    let read = |range| Ok(file.fetch(&[range])?.pop().unwrap_or_default());
+    let read = |range| file.bytes(range);
     let indexed = footer::read_parquet(file.size_bytes(), PageIndexPolicy::Optional, &read)
         .map_err(|error| error.context("the page index cannot be read"))?;
     let schema = file.schema();
@@ -81,12 +79,11 @@ fn check_chunks(file: &ParquetFile, job: &Job) -> Result<Vec<String>> {
 
 /// Here damage is a finding rather than a failure.
 fn as_problems(check: impl FnOnce() -> Result<Vec<String>>) -> Result<Vec<String>> {
-    match catch_panic(check) {
-        Err(stop @ (Error::Interrupted | Error::Version(_))) => Err(stop),
+    match check() {
+        Err(stop @ (Error::Interrupted | Error::Version(_) | Error::Internal(_))) => Err(stop),
         Err(unfetched @ (Error::Storage(_) | Error::NotFound(_) | Error::Transient { .. })) => {
             Err(unfetched)
         }
-        Err(Error::Internal(_)) => Ok(vec![DECODER_PANIC.into()]),
         outcome => Ok(outcome.unwrap_or_else(|damage| vec![damage.to_string()])),
     }
 }

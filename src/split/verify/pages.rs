@@ -12,6 +12,7 @@ use parquet::file::page_index::column_index::ColumnIndexMetaData;
 use parquet::file::page_index::offset_index::PageLocation;
 use parquet::file::serialized_reader::SerializedPageReader;
 
+use crate::job::catch_decoder_panic;
 use crate::schema::types;
 use crate::series::column::{Column, Kind, Number};
 use crate::split::footer;
@@ -20,12 +21,12 @@ use crate::{Job, Result};
 
 /// What some rows hold, as order keys.
 #[derive(Clone, Default)]
-struct Found {
+struct PageContents {
     extremes: Option<(Vec<u8>, Vec<u8>)>,
     nulls: u64,
 }
 
-impl Found {
+impl PageContents {
     fn add(&mut self, key: &[u8]) {
         match &mut self.extremes {
             None => self.extremes = Some((key.to_vec(), key.to_vec())),
@@ -100,7 +101,8 @@ pub fn check(
         ..ReadOptions::default()
     };
     let has_order = types::is_sortable(field.data_type()) && !field.data_type().is_null();
-    let (mut pages, mut page, mut done) = (vec![Found::default(); locations.len().max(1)], 0, 0);
+    let (mut pages, mut page, mut done) =
+        (vec![PageContents::default(); locations.len().max(1)], 0, 0);
     for batch in file.scan(&Query::default(), &options, job)? {
         let mut rest = batch?.column(0).clone();
         while !rest.is_empty() {
@@ -122,7 +124,7 @@ pub fn check(
         return Ok(problems);
     }
 
-    let mut whole = Found {
+    let mut whole = PageContents {
         nulls: pages.iter().map(|page| page.nulls).sum(),
         extremes: None,
     };
@@ -149,11 +151,17 @@ pub fn check(
         indexed.file_metadata().schema_descr(),
     )?
     .with_missing_null_counts_as_zero(false);
-    let (mins, maxes, nulls) = (
-        stated.row_group_mins([metadata])?,
-        stated.row_group_maxes([metadata])?,
-        stated.row_group_null_counts([metadata])?,
-    );
+    let (mins, maxes, nulls) = catch_decoder_panic(|| {
+        Result::<_>::Ok((
+            stated.row_group_mins([metadata])?,
+            stated.row_group_maxes([metadata])?,
+            stated.row_group_null_counts([metadata])?,
+        ))
+    })?;
+    // One NaN or very long string leaves its column without bounds in every row group.
+    if mins.is_null(0) && maxes.is_null(0) {
+        whole.extremes = None;
+    }
     problems.extend(compare(&[whole], &mins, &maxes, &nulls, |_| {
         "its statistics".into()
     })?);
@@ -164,11 +172,13 @@ pub fn check(
     {
         None if !has_nan => problems.push("it has no column index".into()),
         Some((columns, offsets)) if !locations.is_empty() => {
-            let (mins, maxes) = (
-                stated.data_page_mins(columns, offsets, [&group])?,
-                stated.data_page_maxes(columns, offsets, [&group])?,
-            );
-            let nulls = stated.data_page_null_counts(columns, offsets, [&group])?;
+            let (mins, maxes, nulls) = catch_decoder_panic(|| {
+                Result::<_>::Ok((
+                    stated.data_page_mins(columns, offsets, [&group])?,
+                    stated.data_page_maxes(columns, offsets, [&group])?,
+                    stated.data_page_null_counts(columns, offsets, [&group])?,
+                ))
+            })?;
             problems.extend(compare(&pages, &mins, &maxes, &nulls, |page| {
                 format!("the column index of page {page}")
             })?);
@@ -188,7 +198,7 @@ fn check_locations(
     if locations.is_empty() {
         return Ok((rows > 0).then(|| "it has no offset index".into()));
     }
-    let (start, length) = chunk.byte_range();
+    let (start, length) = catch_decoder_panic(|| Result::<_>::Ok(chunk.byte_range()))?;
     let ends = locations
         .iter()
         .map(|page| page.offset.saturating_add(page.compressed_page_size.into()));
@@ -214,11 +224,10 @@ fn check_locations(
         offset: page.offset - start as i64,
         ..*page
     });
-    let extent = start..start + length;
-    let bytes = Arc::new(file.fetch(&[extent])?.pop().unwrap_or_default());
+    let bytes = Arc::new(file.bytes(start..start + length)?);
     let mut reader = SerializedPageReader::new(bytes, &stored, rows, Some(within.collect()))?;
     let mut first_rows = vec![0];
-    while let Some(page) = reader.get_next_page()? {
+    while let Some(page) = catch_decoder_panic(|| reader.get_next_page())? {
         first_rows.extend(
             page.is_data_page()
                 .then_some(first_rows[first_rows.len() - 1] + i64::from(page.num_values())),
@@ -235,7 +244,7 @@ fn check_locations(
 }
 
 fn compare(
-    found: &[Found],
+    found: &[PageContents],
     mins: &ArrayRef,
     maxes: &ArrayRef,
     nulls: &UInt64Array,

@@ -1,11 +1,11 @@
-//! Values that are stored as codes into a dictionary.
+//! PageValues that are stored as codes into a dictionary.
 
 use bytes::Bytes;
 use parquet::basic::Encoding;
 
 use super::entries::Entries;
-use super::hybrid::{Hybrid, Piece};
-use super::pages::{Values, unexpected_encoding};
+use super::hybrid::{Hybrid, Stretch};
+use super::pages::{PageValues, unexpected_encoding};
 use crate::{Error, Result};
 
 pub const BY_DICTIONARY: [Encoding; 2] = [Encoding::RLE_DICTIONARY, Encoding::PLAIN_DICTIONARY];
@@ -13,7 +13,7 @@ pub const BY_DICTIONARY: [Encoding; 2] = [Encoding::RLE_DICTIONARY, Encoding::PL
 const UNPACKED_CODES: usize = 1024;
 
 /// Some neighbouring codes. Each is less than the number of entries.
-pub enum Coded<'a> {
+pub enum CodeStretch<'a> {
     Run { code: u32, length: usize },
     Each(&'a [u32]),
 }
@@ -25,7 +25,7 @@ pub struct Codes<E> {
     unpacked: Vec<u32>,
 }
 
-impl<E: Entries> Values for Codes<E> {
+impl<E: Entries> PageValues for Codes<E> {
     fn load_dictionary(&mut self, page: Bytes, count: usize) -> Result<()> {
         if self.entries.len() > 0 {
             return Err(unexpected_encoding());
@@ -55,7 +55,7 @@ impl<E: Entries> Values for Codes<E> {
 impl<E: Entries> Codes<E> {
     /// Gives `put` the next `count` codes.
     #[inline(always)]
-    pub fn read(&mut self, mut count: usize, mut put: impl FnMut(Coded, &E)) -> Result<()> {
+    pub fn read(&mut self, mut count: usize, mut put: impl FnMut(CodeStretch, &E)) -> Result<()> {
         let check = |code: u32| match (code as usize) < self.entries.len() {
             true => Ok(code),
             false => Err(Error::Data(
@@ -64,17 +64,17 @@ impl<E: Entries> Codes<E> {
         };
         while count > 0 {
             match self.page.next(count)? {
-                Piece::Run { value, length } => {
+                Stretch::Run { value, length } => {
                     let code = check(value)?;
-                    put(Coded::Run { code, length }, &self.entries);
+                    put(CodeStretch::Run { code, length }, &self.entries);
                     count -= length;
                 }
-                Piece::Packed { mut bit, length } => {
+                Stretch::Packed { mut bit, length } => {
                     for done in (0..length).step_by(UNPACKED_CODES) {
                         self.unpacked.resize((length - done).min(UNPACKED_CODES), 0);
                         bit = self.page.unpack(bit, &mut self.unpacked);
                         check(self.unpacked.iter().fold(0, |most, &code| most.max(code)))?;
-                        put(Coded::Each(&self.unpacked), &self.entries);
+                        put(CodeStretch::Each(&self.unpacked), &self.entries);
                     }
                     count -= length;
                 }

@@ -40,7 +40,7 @@ impl Delta {
                 "a page has blocks of {block} values in {miniblocks} parts"
             )));
         }
-        // The first value passes for a miniblock of its own, that differs by nothing.
+        // The header holds the first value. It is treated as a miniblock of one difference of 0.
         Ok(Self {
             next: bytes.len() - rest.len(),
             bytes,

@@ -8,10 +8,10 @@ use crate::{Error, Result};
 
 /// Some neighbouring values.
 #[derive(Clone, Copy)]
-pub enum Piece {
+pub enum Stretch {
     /// One value, repeated.
     Run { value: u32, length: usize },
-    /// Values that stand one by one from this bit of [`Hybrid::bytes`] on.
+    /// PageValues that stand one by one from this bit of [`Hybrid::bytes`] on.
     Packed { bit: usize, length: usize },
 }
 
@@ -50,7 +50,7 @@ impl Hybrid {
 
     /// The next values: at least one, and at most `most`.
     #[inline(always)]
-    pub fn next(&mut self, most: usize) -> Result<Piece> {
+    pub fn next(&mut self, most: usize) -> Result<Stretch> {
         while self.left == 0 {
             self.read_header()?;
         }
@@ -58,10 +58,10 @@ impl Hybrid {
         self.left -= length;
         if !self.is_packed {
             let value = current as u32;
-            return Ok(Piece::Run { value, length });
+            return Ok(Stretch::Run { value, length });
         }
         self.current += length * self.width;
-        Ok(Piece::Packed {
+        Ok(Stretch::Packed {
             bit: current,
             length,
         })
@@ -70,7 +70,8 @@ impl Hybrid {
     #[inline(always)]
     pub fn skip(&mut self, mut count: usize) -> Result<()> {
         while count > 0 {
-            let (Piece::Run { length, .. } | Piece::Packed { length, .. }) = self.next(count)?;
+            let (Stretch::Run { length, .. } | Stretch::Packed { length, .. }) =
+                self.next(count)?;
             count -= length;
         }
         Ok(())
@@ -96,7 +97,7 @@ impl Hybrid {
         Ok(())
     }
 
-    /// Fills `values` from a [`Piece::Packed`], and returns the bit that follows them.
+    /// Fills `values` from a [`Stretch::Packed`], and returns the bit that follows them.
     pub fn unpack(&self, bit: usize, values: &mut [u32]) -> usize {
         let bytes = &self.bytes[bit / 8..];
         match self.width {

@@ -4,9 +4,9 @@ use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, DictionaryArray, Int32Array, NullBufferBuilder};
 
-use super::codes::{Coded, Codes};
+use super::codes::{CodeStretch, Codes};
 use super::entries::{Entries, Texts};
-use super::pages::{Pages, Sink};
+use super::pages::{PageWalker, RowSink};
 use super::strings;
 use crate::Result;
 
@@ -15,7 +15,7 @@ struct Keys {
     nulls: NullBufferBuilder,
 }
 
-impl Sink<Codes<Texts>> for Keys {
+impl RowSink<Codes<Texts>> for Keys {
     #[inline(always)]
     fn nulls(&mut self, count: usize) {
         self.keys.resize(self.keys.len() + count, 0);
@@ -27,8 +27,8 @@ impl Sink<Codes<Texts>> for Keys {
         self.nulls.append_n_non_nulls(count);
         let keys = &mut self.keys;
         codes.read(count, |coded, _| match coded {
-            Coded::Run { code, length } => keys.resize(keys.len() + length, code as i32),
-            Coded::Each(codes) => keys.extend_from_slice(bytemuck::cast_slice(codes)),
+            CodeStretch::Run { code, length } => keys.resize(keys.len() + length, code as i32),
+            CodeStretch::Each(codes) => keys.extend_from_slice(bytemuck::cast_slice(codes)),
         })
     }
 }
@@ -36,7 +36,7 @@ impl Sink<Codes<Texts>> for Keys {
 /// The next `rows` rows. All arrays of a chunk share their `values`.
 #[allow(unsafe_code)]
 pub fn next(
-    pages: &mut Pages<Codes<Texts>>,
+    pages: &mut PageWalker<Codes<Texts>>,
     rows: usize,
     values: &mut Option<ArrayRef>,
 ) -> Result<ArrayRef> {

@@ -19,15 +19,15 @@ use arrow::datatypes::DataType;
 use parquet::arrow::arrow_reader::{RowSelection, RowSelector};
 use parquet::basic::{Encoding, Type};
 
-use super::decoder::Source;
+use super::chunk::ChosenRows;
 use super::file::ParquetFile;
 use super::matcher::Matcher;
 use crate::series::NULL;
 use crate::{Job, Result};
 use codes::{BY_DICTIONARY, Codes};
 use entries::{Entries, Texts};
-use pages::Pages;
-use strings::Runs;
+use pages::PageWalker;
+use strings::CodeRuns;
 use words::Numbers;
 
 /// Whether a column, read as `data_type`, is one for this module.
@@ -57,18 +57,18 @@ pub(super) fn is_coded(file: &ParquetFile, column: usize, data_type: &DataType) 
 /// The chosen rows of one column chunk.
 pub(super) enum CodedColumn {
     /// With the runs that are decoded and not yet returned.
-    Strings(Pages<Codes<Texts>>, Runs),
+    Strings(PageWalker<Codes<Texts>>, CodeRuns),
     /// With the dictionary's values, once they are made.
-    Keys(Pages<Codes<Texts>>, Option<ArrayRef>),
-    Words(Pages<Numbers>, DataType),
+    Keys(PageWalker<Codes<Texts>>, Option<ArrayRef>),
+    Words(PageWalker<Numbers>, DataType),
 }
 
 impl CodedColumn {
-    pub fn new(source: &Source, data_type: &DataType) -> Result<Self> {
+    pub fn new(source: &ChosenRows, data_type: &DataType) -> Result<Self> {
         Ok(match data_type {
-            DataType::Utf8 => Self::Strings(Pages::new(source)?, Runs::default()),
-            DataType::Dictionary(..) => Self::Keys(Pages::new(source)?, None),
-            _ => Self::Words(Pages::new(source)?, data_type.clone()),
+            DataType::Utf8 => Self::Strings(PageWalker::new(source)?, CodeRuns::default()),
+            DataType::Dictionary(..) => Self::Keys(PageWalker::new(source)?, None),
+            _ => Self::Words(PageWalker::new(source)?, data_type.clone()),
         })
     }
 
@@ -93,14 +93,14 @@ impl CodedColumn {
 }
 
 /// Which of the chosen rows of a string column pass. Each entry is tested at most once.
-pub(super) fn matching(source: &Source, matcher: &Matcher, job: &Job) -> Result<RowSelection> {
+pub(super) fn matching(source: &ChosenRows, matcher: &Matcher, job: &Job) -> Result<RowSelection> {
     const STEP_ROWS: usize = 1 << 16;
-    let mut pages = Pages::<Codes<Texts>>::new(source)?;
+    let mut pages = PageWalker::<Codes<Texts>>::new(source)?;
     let (mut verdicts, mut selectors) = (Vec::new(), Vec::<RowSelector>::new());
     let null_passes = matcher.matches(b"");
     while pages.rows_left > 0 {
         job.check()?;
-        let mut runs = Runs::default();
+        let mut runs = CodeRuns::default();
         pages.read(STEP_ROWS, &mut runs)?;
         let entries = &pages.values.entries;
         verdicts.resize(entries.len(), None);

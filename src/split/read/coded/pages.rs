@@ -6,20 +6,21 @@ use bytes::Bytes;
 use parquet::basic::Encoding;
 use parquet::column::page::{Page, PageReader};
 
-use super::hybrid::{Hybrid, Piece, cut_short};
-use crate::split::read::decoder::{Source, wrong_row_count};
-use crate::split::read::rows::Rows;
+use super::hybrid::{Hybrid, Stretch, cut_short};
+use crate::job::catch_decoder_panic;
+use crate::split::read::chunk::ChosenRows;
+use crate::split::read::rows::{Rows, wrong_row_count};
 use crate::{Error, Result};
 
 /// The values of the rows that are not null, in the page at hand.
-pub trait Values: Default {
+pub trait PageValues: Default {
     fn load_dictionary(&mut self, page: Bytes, count: usize) -> Result<()>;
     fn load_page(&mut self, encoding: Encoding, page: Bytes) -> Result<()>;
     fn skip(&mut self, count: usize) -> Result<()>;
 }
 
-/// Where rows go. No `count` is 0.
-pub trait Sink<V> {
+/// Receives the decoded rows. `count` is never 0.
+pub trait RowSink<V> {
     fn nulls(&mut self, count: usize);
     fn values(&mut self, from: &mut V, count: usize) -> Result<()>;
 }
@@ -28,7 +29,7 @@ pub fn unexpected_encoding() -> Error {
     Error::Data("a page is not encoded as the footer says".into())
 }
 
-pub struct Pages<V> {
+pub struct PageWalker<V> {
     pages: Box<dyn PageReader>,
     pub values: V,
     /// Which of the page's rows are not null, if the column can hold nulls.
@@ -41,16 +42,15 @@ pub struct Pages<V> {
     position: (usize, usize),
 }
 
-impl<V: Values> Pages<V> {
+impl<V: PageValues> PageWalker<V> {
     /// `source` has one column.
-    pub fn new(source: &Source) -> Result<Self> {
+    pub fn new(source: &ChosenRows) -> Result<Self> {
         let (&leaf, chunk) = (source.chunks.first_key_value()).expect("a flat column has a leaf");
         let is_optional = source.group.column(leaf).column_descr().max_def_level() > 0;
         Ok(Self {
             pages: chunk.page_reader(!source.rows.is_all())?,
             values: V::default(),
             levels: is_optional.then(Hybrid::default),
-
             page_rows_left: 0,
             rows: source.rows.clone(),
             rows_left: source.rows.count(),
@@ -59,7 +59,7 @@ impl<V: Values> Pages<V> {
     }
 
     /// Gives `sink` the next chosen rows, at most `most`.
-    pub fn read(&mut self, most: usize, sink: &mut impl Sink<V>) -> Result<()> {
+    pub fn read(&mut self, most: usize, sink: &mut impl RowSink<V>) -> Result<()> {
         let mut rows = most.min(self.rows_left);
         self.rows_left -= rows;
         while rows > 0 {
@@ -94,7 +94,7 @@ impl<V: Values> Pages<V> {
     /// Fails if rows follow the last one read.
     fn check_end(&mut self) -> Result<()> {
         while self.page_rows_left == 0 {
-            if self.pages.peek_next_page()?.is_none() {
+            if catch_decoder_panic(|| self.pages.peek_next_page())?.is_none() {
                 return Ok(());
             }
             self.turn_page(0)?;
@@ -106,13 +106,15 @@ impl<V: Values> Pages<V> {
     /// how many rows it passed over.
     #[inline(never)]
     fn turn_page(&mut self, unwanted: usize) -> Result<usize> {
-        let header = self.pages.peek_next_page()?.ok_or_else(wrong_row_count)?;
+        let header =
+            catch_decoder_panic(|| self.pages.peek_next_page())?.ok_or_else(wrong_row_count)?;
         let stated = header.num_rows.or(header.num_levels);
         if let Some(rows) = stated.filter(|&rows| !header.is_dict && rows <= unwanted) {
-            self.pages.skip_next_page()?;
+            catch_decoder_panic(|| self.pages.skip_next_page())?;
             return Ok(rows);
         }
-        let page = self.pages.get_next_page()?.ok_or_else(wrong_row_count)?;
+        let page =
+            catch_decoder_panic(|| self.pages.get_next_page())?.ok_or_else(wrong_row_count)?;
         let (mut bytes, count) = (page.buffer().clone(), page.num_values() as usize);
         let level_bytes = match page {
             Page::DictionaryPage { .. } => {
@@ -153,11 +155,11 @@ impl<V: Values> Pages<V> {
         let mut valid = 0;
         while rows > 0 {
             rows -= match levels.next(rows)? {
-                Piece::Run { value, length } => {
+                Stretch::Run { value, length } => {
                     valid += if value == 0 { 0 } else { length };
                     length
                 }
-                Piece::Packed { bit, length } => {
+                Stretch::Packed { bit, length } => {
                     valid += UnalignedBitChunk::new(levels.bytes(), bit, length).count_ones();
                     length
                 }
@@ -167,7 +169,7 @@ impl<V: Values> Pages<V> {
     }
 
     #[inline(always)]
-    fn read_in_page(&mut self, mut rows: usize, sink: &mut impl Sink<V>) -> Result<()> {
+    fn read_in_page(&mut self, mut rows: usize, sink: &mut impl RowSink<V>) -> Result<()> {
         self.page_rows_left -= rows;
         let values = &mut self.values;
         let Some(levels) = &mut self.levels else {
@@ -176,9 +178,9 @@ impl<V: Values> Pages<V> {
         while rows > 0 {
             let piece = levels.next(rows)?;
             match piece {
-                Piece::Run { value: 0, length } => sink.nulls(length),
-                Piece::Run { length, .. } => sink.values(values, length)?,
-                Piece::Packed { bit, length } => {
+                Stretch::Run { value: 0, length } => sink.nulls(length),
+                Stretch::Run { length, .. } => sink.values(values, length)?,
+                Stretch::Packed { bit, length } => {
                     let mut done = 0;
                     for (start, end) in BitSliceIterator::new(levels.bytes(), bit, length) {
                         if start > done {
@@ -192,7 +194,7 @@ impl<V: Values> Pages<V> {
                     }
                 }
             }
-            let (Piece::Run { length, .. } | Piece::Packed { length, .. }) = piece;
+            let (Stretch::Run { length, .. } | Stretch::Packed { length, .. }) = piece;
             rows -= length;
         }
         Ok(())

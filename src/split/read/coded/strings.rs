@@ -2,9 +2,9 @@
 
 use arrow::array::{Array, ArrayRef};
 
-use super::codes::{Coded, Codes};
+use super::codes::{CodeStretch, Codes};
 use super::entries::Texts;
-use super::pages::Sink;
+use super::pages::RowSink;
 use crate::Result;
 use crate::series::{self, NULL};
 
@@ -13,13 +13,13 @@ const MAX_ARRAY_BYTES: usize = 64 << 20;
 
 /// `(code, length)`; the code may be [`NULL`].
 #[derive(Default)]
-pub struct Runs {
+pub struct CodeRuns {
     runs: Vec<(u32, u32)>,
     /// The last array that was a single run. A constant column needs no more memory than this.
     constant: Option<(u32, ArrayRef)>,
 }
 
-impl Sink<Codes<Texts>> for Runs {
+impl RowSink<Codes<Texts>> for CodeRuns {
     #[inline(always)]
     fn nulls(&mut self, count: usize) {
         self.push(NULL, count);
@@ -28,13 +28,13 @@ impl Sink<Codes<Texts>> for Runs {
     #[inline(always)]
     fn values(&mut self, codes: &mut Codes<Texts>, count: usize) -> Result<()> {
         codes.read(count, |coded, _| match coded {
-            Coded::Run { code, length } => self.push(code, length),
-            Coded::Each(codes) => self.runs.extend(codes.iter().map(|&code| (code, 1))),
+            CodeStretch::Run { code, length } => self.push(code, length),
+            CodeStretch::Each(codes) => self.runs.extend(codes.iter().map(|&code| (code, 1))),
         })
     }
 }
 
-impl Runs {
+impl CodeRuns {
     #[inline(always)]
     fn push(&mut self, code: u32, length: usize) {
         match self.runs.last_mut() {

@@ -6,23 +6,23 @@ use arrow::datatypes::DataType;
 use bytes::Bytes;
 use parquet::basic::Encoding;
 
-use super::codes::{Coded, Codes};
+use super::codes::{CodeStretch, Codes};
 use super::delta::Delta;
 use super::entries::Words;
 use super::hybrid::cut_short;
-use super::pages::{Pages, Sink, Values};
+use super::pages::{PageValues, PageWalker, RowSink};
 use crate::Result;
 use crate::split::encode::transpose;
 
 /// The numbers of the page at hand.
 #[derive(Default)]
 pub struct Numbers {
-    page: Page,
+    page: NumberPage,
     codes: Codes<Words>,
 }
 
 #[derive(Default)]
-enum Page {
+enum NumberPage {
     #[default]
     Coded,
     /// Plain numbers or byte streams, and how many are done.
@@ -31,19 +31,22 @@ enum Page {
     Delta(Delta),
 }
 
-impl Values for Numbers {
+impl PageValues for Numbers {
     fn load_dictionary(&mut self, page: Bytes, count: usize) -> Result<()> {
         self.codes.load_dictionary(page, count)
     }
 
     fn load_page(&mut self, encoding: Encoding, page: Bytes) -> Result<()> {
         self.page = match encoding {
-            Encoding::PLAIN => Page::Plain(page, 0),
-            Encoding::BYTE_STREAM_SPLIT => Page::Streams(page, 0),
+            Encoding::PLAIN => NumberPage::Plain(page, 0),
+            Encoding::BYTE_STREAM_SPLIT => NumberPage::Streams(page, 0),
             // A page of nulls may end with its levels.
-            Encoding::DELTA_BINARY_PACKED if page.is_empty() => Page::Plain(page, 0),
-            Encoding::DELTA_BINARY_PACKED => Page::Delta(Delta::new(page)?),
-            _ => self.codes.load_page(encoding, page).map(|()| Page::Coded)?,
+            Encoding::DELTA_BINARY_PACKED if page.is_empty() => NumberPage::Plain(page, 0),
+            Encoding::DELTA_BINARY_PACKED => NumberPage::Delta(Delta::new(page)?),
+            _ => self
+                .codes
+                .load_page(encoding, page)
+                .map(|()| NumberPage::Coded)?,
         };
         Ok(())
     }
@@ -51,9 +54,9 @@ impl Values for Numbers {
     #[inline(always)]
     fn skip(&mut self, count: usize) -> Result<()> {
         match &mut self.page {
-            Page::Coded => self.codes.skip(count)?,
-            Page::Plain(_, done) | Page::Streams(_, done) => *done += count,
-            Page::Delta(delta) => delta.read(count, None)?,
+            NumberPage::Coded => self.codes.skip(count)?,
+            NumberPage::Plain(_, done) | NumberPage::Streams(_, done) => *done += count,
+            NumberPage::Delta(delta) => delta.read(count, None)?,
         }
         Ok(())
     }
@@ -64,7 +67,7 @@ struct Filling {
     nulls: NullBufferBuilder,
 }
 
-impl Sink<Numbers> for Filling {
+impl RowSink<Numbers> for Filling {
     #[inline(always)]
     fn nulls(&mut self, count: usize) {
         self.bits.resize(self.bits.len() + count, 0);
@@ -76,15 +79,17 @@ impl Sink<Numbers> for Filling {
         self.nulls.append_n_non_nulls(count);
         let bits = &mut self.bits;
         match &mut numbers.page {
-            Page::Coded => numbers.codes.read(count, |coded, entries| {
+            NumberPage::Coded => numbers.codes.read(count, |coded, entries| {
                 let entries = entries.as_slice();
                 let entry = |&code: &u32| u64::from_le_bytes(entries[code as usize]);
                 match coded {
-                    Coded::Run { code, length } => bits.resize(bits.len() + length, entry(&code)),
-                    Coded::Each(codes) => bits.extend(codes.iter().map(entry)),
+                    CodeStretch::Run { code, length } => {
+                        bits.resize(bits.len() + length, entry(&code))
+                    }
+                    CodeStretch::Each(codes) => bits.extend(codes.iter().map(entry)),
                 }
             })?,
-            Page::Plain(bytes, done) => {
+            NumberPage::Plain(bytes, done) => {
                 let words = bytes.as_chunks().0.get(*done..*done + count);
                 bits.extend(
                     words
@@ -95,11 +100,11 @@ impl Sink<Numbers> for Filling {
                 );
                 *done += count;
             }
-            Page::Streams(bytes, done) => {
+            NumberPage::Streams(bytes, done) => {
                 join_streams(bytes, *done, count, bits).ok_or_else(cut_short)?;
                 *done += count;
             }
-            Page::Delta(delta) => delta.read(count, Some(bits))?,
+            NumberPage::Delta(delta) => delta.read(count, Some(bits))?,
         }
         Ok(())
     }
@@ -124,7 +129,11 @@ fn join_streams(bytes: &[u8], start: usize, count: usize, out: &mut Vec<u64>) ->
 }
 
 /// The next `rows` rows.
-pub fn next(pages: &mut Pages<Numbers>, rows: usize, data_type: &DataType) -> Result<ArrayRef> {
+pub fn next(
+    pages: &mut PageWalker<Numbers>,
+    rows: usize,
+    data_type: &DataType,
+) -> Result<ArrayRef> {
     let mut filling = Filling {
         bits: Vec::with_capacity(rows),
         nulls: NullBufferBuilder::new(rows),

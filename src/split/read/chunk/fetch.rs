@@ -6,7 +6,6 @@ use std::sync::Arc;
 
 use bytes::{Buf, Bytes};
 use parking_lot::Mutex;
-
 use parquet::basic::Compression;
 use parquet::column::page::PageReader;
 use parquet::errors::Result as ParquetResult;
@@ -15,11 +14,12 @@ use parquet::file::page_index::offset_index::PageLocation;
 use parquet::file::reader::{ChunkReader, Length};
 use parquet::file::serialized_reader::SerializedPageReader;
 
-use super::file::ParquetFile;
-use super::inflate::Inflating;
-use super::page_index;
-use super::rows::Rows;
-use super::stats::ReadStats;
+use crate::job::catch_decoder_panic;
+use crate::split::read::file::ParquetFile;
+use crate::split::read::inflate::Inflating;
+use crate::split::read::page_index;
+use crate::split::read::rows::{Rows, wrong_row_count};
+use crate::split::read::stats::ReadStats;
 use crate::{Error, Result};
 
 /// How far to read ahead within wanted pages. This bounds the memory of a scan, per column.
@@ -29,7 +29,7 @@ const REMOTE_WINDOW_BYTES: u64 = 8 << 20;
 const MAGIC_BYTES: i64 = 4;
 
 /// One column chunk of a row group that is being read.
-pub(super) struct Chunk {
+pub struct ChunkFetcher {
     file: ParquetFile,
     metadata: ColumnChunkMetaData,
     /// Whether pages are left to [`Inflating`]; `metadata` then calls them uncompressed.
@@ -37,11 +37,11 @@ pub(super) struct Chunk {
     extent: Range<u64>,
     rows: usize,
     pages: Option<Vec<PageLocation>>,
-    state: Mutex<State>,
+    state: Mutex<Fetched>,
 }
 
 #[derive(Default)]
-struct State {
+struct Fetched {
     /// Sorted and disjoint.
     wanted: Vec<Range<u64>>,
     /// Per page, whether it was wanted or read.
@@ -52,7 +52,7 @@ struct State {
     failure: Option<Error>,
 }
 
-impl Chunk {
+impl ChunkFetcher {
     /// With `offset_index`, pages can be skipped without being fetched.
     pub fn new(
         file: &ParquetFile,
@@ -75,9 +75,9 @@ impl Chunk {
             Some(bytes) => page_index::decode_locations(metadata, bytes, &extent, rows)?,
             None => None,
         };
-        let state = State {
+        let state = Fetched {
             touched: vec![false; pages.as_ref().map_or(1, Vec::len)],
-            ..State::default()
+            ..Fetched::default()
         };
         let mut mended = metadata.clone().into_builder();
         let inflates = matches!(metadata.compression(), Compression::ZSTD(_));
@@ -151,11 +151,31 @@ impl Chunk {
         })
     }
 
+    /// Fails unless the pages' headers count the rows that the footer does. No page is decoded.
+    pub fn check_row_count(self: &Arc<Self>) -> Result<()> {
+        self.want(&Rows::all(self.rows));
+        let counted = catch_decoder_panic(|| {
+            let (mut pages, mut values) = (self.page_reader(false)?, 0);
+            while let Some(header) = pages.peek_next_page()? {
+                values += header.num_levels.unwrap_or(0);
+                pages.skip_next_page()?;
+            }
+            Result::<_>::Ok(values)
+        });
+        let values = counted.map_err(|error| self.take_failure().unwrap_or(error))?;
+        // A row of a list or a map can have many values.
+        let is_repeated = self.metadata.column_descr().max_rep_level() > 0;
+        match values == self.rows || (is_repeated && values > self.rows) {
+            true => Ok(()),
+            false => Err(wrong_row_count()),
+        }
+    }
+
     pub fn take_failure(&self) -> Option<Error> {
         self.state.lock().failure.take()
     }
 
-    /// The pages and bytes so far.
+    /// How many pages and bytes have been wanted or read so far.
     pub fn stats(&self) -> ReadStats {
         let touched = &self.state.lock().touched;
         let pages_read = touched.iter().filter(|&&touched| touched).count() as u64;
@@ -172,7 +192,7 @@ impl Chunk {
         }
     }
 
-    fn touch(&self, state: &mut State, range: &Range<u64>) {
+    fn touch(&self, state: &mut Fetched, range: &Range<u64>) {
         let pages = self.pages.as_ref().map_or(0..1, |pages| {
             let before = |at: u64| pages.partition_point(|page| (page.offset as u64) < at);
             before(range.start)..before(range.end)
@@ -213,7 +233,7 @@ impl Chunk {
     }
 }
 
-impl State {
+impl Fetched {
     fn held(&self, range: &Range<u64>) -> Option<Bytes> {
         let mut held = [&self.window].into_iter().chain(&self.prefetched);
         held.find(|(at, bytes)| *at <= range.start && range.end <= at + bytes.len() as u64)
@@ -221,7 +241,7 @@ impl State {
     }
 }
 
-struct ChunkBytes(Arc<Chunk>);
+struct ChunkBytes(Arc<ChunkFetcher>);
 
 impl Length for ChunkBytes {
     fn len(&self) -> u64 {
@@ -247,7 +267,7 @@ impl ChunkReader for ChunkBytes {
 
 /// Reads a page header, whose length is not known beforehand.
 struct HeaderReader {
-    chunk: Arc<Chunk>,
+    chunk: Arc<ChunkFetcher>,
     position: u64,
     ahead: Bytes,
 }
