@@ -44,7 +44,7 @@ def number(value):
 @pytest.mark.parametrize(
     ("old", "new", "occurrence", "problem"),
     [
-        (b"key-d", b"key-i", 0, "not sorted"),
+        (b"key-h", b"key-a", 0, "not sorted"),
         (b'["key-b"]', b'["key-c"]', 0, 'minimum of "key"'),
         (b'["key-h"]', b'["key-g"]', 0, 'maximum of "key"'),
         (b'["key-b"]', b"[7777777]", 0, 'minimum of "key"'),
