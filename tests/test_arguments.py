@@ -4,6 +4,7 @@ import io
 from datetime import UTC, datetime, timedelta, timezone
 from zoneinfo import ZoneInfo
 
+import numpy as np
 import pytest
 
 import sortsplit as ss
@@ -38,6 +39,10 @@ def study(**given):
     return ss.study(TABLE, **given)
 
 
+def create(**given):
+    return ss.Index.create("index", ss.METRICS, **given)
+
+
 def series(**given):
     return ss.timeseries_id(TABLE, **given)
 
@@ -59,6 +64,13 @@ def series(**given):
         (source, "unpivot", True),
         (source, "on_error", "ignore"),
         (backfill, "changed", True),
+        *[(call, "memory_limit", bad) for call in (write, backfill) for bad in ("a lot", 0, -1)],
+        *[(create, "max_age", bad) for bad in ("soon", 1.5, -1, [1])],
+        (create, "duplicates", "merge"),
+        (create, "options", "zstd"),
+        (create, "target_split_size", "1 parsec"),
+        (read, "start", "yesterday"),
+        (read, "end", True),
         (ss.WriteOptions, "bloom_filters", True),
         (ss.WriteOptions, "encodings", "plain"),
         (ss.WriteOptions, "page_rows", 2**70),
@@ -69,6 +81,47 @@ def series(**given):
 def test_a_wrong_value_is_named_with_a_way_out(call, name, value):
     with pytest.raises(ss.ArgumentError, match=f"^{name}.*; (give|use) "):
         call(**{name: value})
+
+
+def test_months_are_not_taken_for_minutes():
+    with pytest.raises(ss.ArgumentError, match=r"^max_age='6M'.*months or minutes"):
+        create(max_age="6M")
+
+
+@pytest.mark.parametrize(
+    "window", [900, "900", "15m", "0.25h", timedelta(minutes=15), np.int8(9) * 100.0]
+)
+def test_a_duration_has_many_spellings(window):
+    assert create(window=window).window == timedelta(minutes=15)
+
+
+@pytest.mark.parametrize(
+    ("size", "size_bytes"),
+    [("2MiB", 2 << 20), (" 1.5 mb", 1_500_000), ("3M", 3_000_000), (1e6, 10**6), (np.int32(9), 9)],
+)
+def test_a_size_has_many_spellings(size, size_bytes):
+    assert create(target_split_size=size).describe()["target_split_bytes"] == size_bytes
+
+
+def test_a_long_number_is_an_exact_batch_id():
+    index = create()
+    assert index.append(TABLE, batch_id=2**100)
+    assert index.append(TABLE, batch_id=2**100 + 1)
+    assert not index.append(TABLE, batch_id=str(2**100))
+
+
+@pytest.mark.parametrize("name", ["basic_auth", "bearer_token", "headers"])
+def test_a_wrong_credential_is_named_but_not_shown(name):
+    with pytest.raises(ss.ArgumentError, match=f"^{name} cannot be used; give") as refusal:
+        ss.RemoteWrite("http://127.0.0.1:1", **{name: {"hunter": b"hunter"}})
+    assert "hunter" not in str(refusal.value)
+
+
+def test_only_settings_that_were_given_are_compared():
+    create(duplicates="drop", window=None, tags=["b", "a"])
+    create(exist_ok=True, tags=["a", "b", "a"], window="auto")
+    with pytest.warns(ss.SortsplitWarning, match='keeps duplicates="drop" instead of "keep"'):
+        create(exist_ok=True, duplicates="keep")
 
 
 def test_a_presets_name_points_to_the_preset():

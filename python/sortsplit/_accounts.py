@@ -1,6 +1,5 @@
 """Where the destinations of a fan-out stand."""
 
-import json
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -29,7 +28,7 @@ class Account:
     """What a secondary index holds now; only ``reconcile()`` looks."""
     problems: list[str]
     """Where the destination and these counts disagree."""
-    error: SortsplitError | None
+    error: SortsplitError | None = None
     """Why rows are pending or rejected, if known."""
 
     @property
@@ -55,10 +54,6 @@ class DeliveryReport:
     that the primary has had."""
 
     accounts: tuple[Account, ...]
-
-    @classmethod
-    def _from_core(cls, found: list[tuple[str, SortsplitError | None]]) -> "DeliveryReport":
-        return cls(tuple(Account(**json.loads(counts), error=error) for counts, error in found))
 
     @property
     def complete(self) -> bool:

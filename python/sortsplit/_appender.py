@@ -14,17 +14,24 @@ class Appender:
     A ``with`` block commits at its end, and rolls back on an exception.
     """
 
-    splits: list[SplitMetadata]
-    """The splits that the commit stored."""
-    duplicates_dropped: int
-    """The exact repeats that the commit left out, under ``duplicates="drop"``."""
-    repeated: bool
-    """Whether the commit stored nothing, because its batch had been committed before."""
-
     def __init__(self, inner: _core.Appender) -> None:
         self._inner = inner
         self._is_open = True
-        self.splits, self.duplicates_dropped, self.repeated = [], 0, False
+
+    @property
+    def splits(self) -> list[SplitMetadata]:
+        """The splits that the commit stored."""
+        return list(map(SplitMetadata, self._inner.splits))
+
+    @property
+    def duplicates_dropped(self) -> int:
+        """The exact repeats that the commit left out, under ``duplicates="drop"``."""
+        return self._inner.duplicates_dropped
+
+    @property
+    def repeated(self) -> bool:
+        """Whether the commit stored nothing, because its batch had been committed before."""
+        return self._inner.repeated
 
     def append(self, data: Data) -> None:
         """Add a table or a stream. Its columns may differ from those added before."""
@@ -37,8 +44,7 @@ class Appender:
     def commit(self) -> list[SplitMetadata]:
         """Publish every row, durably, and return the new splits."""
         self._is_open = False
-        splits, self.duplicates_dropped, self.repeated = self._inner.commit()
-        self.splits = [SplitMetadata(text) for text in splits]
+        self._inner.commit()
         return self.splits
 
     def rollback(self) -> None:

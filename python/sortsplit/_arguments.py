@@ -1,50 +1,76 @@
-"""Checks of arguments whose errors name the argument, its value and what to give."""
+"""The arguments that many calls share, in the forms that the core reads and checks."""
 
-import operator
-import reprlib
+import os
 from collections.abc import Iterable, Mapping
-from typing import Any, get_args
+from datetime import date, timedelta
+from typing import Literal, TypeAlias, TypedDict
 
-from sortsplit.errors import ArgumentError
+import numpy as np
 
+from sortsplit._schema import SortSchema
+from sortsplit.errors import ArgumentError, SelectorError
 
-def wrong(argument: str, value: object, problem: str) -> ArgumentError:
-    """The error for a value, which is shortened since it may be a whole table."""
-    return ArgumentError(f"{argument}={reprlib.repr(value)} {problem}")
-
-
-def check_choice(argument: str, value: object, allowed: Any) -> None:
-    """Refuse what is not one of a ``Literal``'s texts."""
-    if not isinstance(value, str) or value not in get_args(allowed):
-        raise wrong(argument, value, f"is unknown; use one of {get_args(allowed)}")
-
-
-def whole_number(argument: str, value: Any, least: int = 0) -> int:
-    """A Python or NumPy integer as an ``int``."""
-    if not hasattr(value, "__index__") or not least <= value < 2**63:
-        raise wrong(argument, value, f"cannot be used; give an integer of {least} or more")
-    return operator.index(value)
+Duration: TypeAlias = timedelta | int | str
+"""Whole seconds, or text such as ``"15m"`` or ``"1h30m"``."""
+PathLike: TypeAlias = str | os.PathLike[str]
+Size: TypeAlias = int | str
+"""Bytes, or text such as ``"2GiB"`` or ``"500 MB"``."""
+StorageOptions: TypeAlias = Mapping[str, str | int | bool]
+Time: TypeAlias = date | np.datetime64 | str | float
+TimeUnit: TypeAlias = Literal["s", "ms", "us", "ns"]
 
 
-def by_name(argument: str, value: Any) -> dict[str, Any]:
-    """A copy of a mapping whose keys are text."""
-    if not isinstance(value, Mapping) or not all(isinstance(key, str) for key in value):
-        raise wrong(argument, value, "is not a dict by column name; give one")
-    return dict(value)
+class Place(TypedDict):
+    """A path or URL, with the settings of its object store."""
+
+    location: str
+    storage_options: dict[str, str]
 
 
-def column_name(argument: str, value: str | None) -> str | None:
-    """One column's name, or None."""
-    if not isinstance(value, str | None):
-        raise wrong(argument, value, "is not a column's name; give it as text")
-    return value
+class Rows(TypedDict, total=False):
+    """Which rows are meant. ``start`` is inclusive and ``end`` exclusive."""
+
+    selector: str | None
+    start: Time | None
+    end: Time | None
 
 
-def names(value: str | Iterable[str] | None, argument: str = "columns") -> list[str] | None:
-    """Column names as a list. A lone string is one name, not its letters."""
-    if value is None:
-        return None
-    found = list(value) if isinstance(value, Iterable) and not isinstance(value, str) else [value]
-    if not all(isinstance(name, str) for name in found):
-        raise wrong(argument, value, "does not name columns; give a list of their names")
-    return found
+class SortSpec(TypedDict):
+    """A sort schema, and how to read the table that it is applied to."""
+
+    schema: SortSchema
+    time_column: str | None
+    time_unit: TimeUnit | None
+    tags: Iterable[str] | None
+
+
+def place(path: PathLike, storage_options: StorageOptions | None) -> Place:
+    """Where a file or an index is."""
+    return Place(location=path_text(path), storage_options=storage_settings(storage_options))
+
+
+def rows(selector: str | None, start: Time | None = None, end: Time | None = None) -> Rows:
+    """Which rows a query means."""
+    if not isinstance(selector, str | None):
+        raise SelectorError(f"a selector is text such as 'cpu{{host=\"a\"}}', not {selector!r}")
+    return Rows(selector=selector, start=start, end=end)
+
+
+def storage_settings(options: StorageOptions | None) -> dict[str, str]:
+    """The settings of an object store, all as text."""
+    if not isinstance(options, Mapping | None):
+        # The value is not shown, since it may hold a secret.
+        raise ArgumentError(
+            'storage_options is not a dict; give one such as {"region": "eu-west-1"}'
+        )
+    pairs = (options or {}).items()
+    return {str(k): str(v).lower() if isinstance(v, bool) else str(v) for k, v in pairs}
+
+
+def path_text(path: PathLike) -> str:
+    """A path or URL as text."""
+    if not isinstance(path, str | os.PathLike):
+        raise ArgumentError(
+            f"a value of type {type(path).__name__} is not a path; give a path or a URL as text"
+        )
+    return os.path.expanduser(os.fsdecode(path))

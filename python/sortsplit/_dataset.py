@@ -9,12 +9,13 @@ import pyarrow.dataset as ds
 import pyarrow.fs as fs
 
 from sortsplit import _core
+from sortsplit._arguments import Rows
 
 
-def dataset_of(index: _core.Index, request: str) -> ds.Dataset:
-    """The splits that ``request`` cannot rule out, under the index's schema."""
-    schema, files = index.files(request)
-    sizes = {path: size for path, size, _ in files}
+def dataset_of(index: _core.Index, rows: Rows) -> ds.Dataset:
+    """The splits that ``rows`` cannot rule out, under the index's schema."""
+    schema, files = index.files(rows)
+    sizes = dict(files)
     # pyarrow's own stores would need the credentials again, in other words.
     handler: Any = None if index.is_local else _Splits(index, sizes)
     store = fs.PyFileSystem(handler) if handler else fs.LocalFileSystem()

@@ -17,11 +17,11 @@ class _Task:
     """Dask logs the arguments of a task that fails, and ours hold credentials."""
 
     index: Index | None = field(repr=False)
-    text: str = field(repr=False)
+    packed: "_core._Packed" = field(repr=False)
 
 
-def _backfill_task(task: _Task) -> str:
-    return _core.run_backfill_task(task.text, None if task.index is None else task.index._inner)
+def _backfill_task(task: _Task) -> "_core._Packed":
+    return _core.run_backfill_task(task.packed, None if task.index is None else task.index._inner)
 
 
 def _count_workers(executor: Executor) -> int:
@@ -38,8 +38,9 @@ class Pool:
     def __init__(self, executor: Executor, index: Index | None) -> None:
         self.workers = _count_workers(executor)
         self._executor = executor
-        self._index = index
-        self._running: dict[int, Future[str]] = {}
+        # Workers only stage splits, so they need the primary of a fan-out and not its secondaries.
+        self._index = None if index is None else Index._wrap(index._inner)
+        self._running: dict[int, Future[_core._Packed]] = {}
         self._ended: queue.SimpleQueue[int] = queue.SimpleQueue()
 
     def __enter__(self) -> "Pool":
@@ -49,16 +50,16 @@ class Pool:
         for future in self._running.values():
             future.cancel()
 
-    def submit(self, number: int, text: str) -> None:
+    def submit(self, number: int, packed: "_core._Packed") -> None:
         try:
-            future = self._executor.submit(_backfill_task, _Task(self._index, text))
+            future = self._executor.submit(_backfill_task, _Task(self._index, packed))
         except BrokenExecutor as error:
             future = Future()
             future.set_exception(error)
         self._running[number] = future
         future.add_done_callback(lambda _: self._ended.put(number))
 
-    def poll(self) -> tuple[int, str | None, str] | None:
+    def poll(self) -> "tuple[int, _core._Packed | None, str] | None":
         """A task that ends soon: its number, and its outcome or else why it was lost."""
         try:
             number = self._ended.get(timeout=_POLL_SECS)

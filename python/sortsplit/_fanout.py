@@ -1,27 +1,20 @@
 """An index whose new rows also go to other destinations."""
 
 import atexit
-import contextlib
 import functools
-import json
 import numbers
 import os
 import re
-import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any, Literal, TypeAlias, get_args
+from typing import Any, Literal, TypeAlias
 
 from sortsplit import _core
 from sortsplit._accounts import DeliveryReport
-from sortsplit._appender import Appender
+from sortsplit._arguments import PathLike, Place, StorageOptions, path_text, place
 from sortsplit._feedback import warn
 from sortsplit._index import Index
-from sortsplit._metadata import SplitMetadata
-from sortsplit._options import PathLike, StorageOptions, path_text, storage_json
-from sortsplit._read import Time, query_fields
 from sortsplit._remote import RemoteRead, RemoteWrite, receiver_from_url
-from sortsplit._series import SeriesSet
 from sortsplit.errors import ArgumentError
 
 Delivery: TypeAlias = Literal["independent", "joined"]
@@ -55,8 +48,9 @@ class Retry:
 class Fanout(Index):
     """The index ``primary``, with what is appended through it also delivered to ``secondaries``.
 
-    ``select()`` merges all that can be read. Everything else acts on the primary alone. The end of
-    a ``with`` block calls :meth:`sync`, and warns of what is left.
+    ``select()`` merges all that can be read, with each sample once. A secondary that fails is left
+    out whole, and named in the result's ``warnings``. Everything else acts on the primary alone.
+    The end of a ``with`` block calls :meth:`sync`, and warns of what is left.
 
     Args:
         primary: It commits first, records what the others are owed, and is authoritative.
@@ -80,52 +74,35 @@ class Fanout(Index):
     ) -> None:
         if not isinstance(primary, Index) or isinstance(primary, Fanout):
             raise ArgumentError(f"the primary is a {type(primary).__name__}; pass an Index")
-        if delivery not in get_args(Delivery):
-            raise ArgumentError(f'delivery={delivery!r} is not "independent" or "joined"')
         if not isinstance(retry, Retry | None):
             raise ArgumentError(f"retry is a {type(retry).__name__}; pass a Retry")
         if isinstance(secondaries, str) or not isinstance(secondaries, Iterable):
             secondaries = [secondaries]
         self._primary, self._secondaries = primary, [*secondaries]
         self._options = {"delivery": delivery, "retry": retry, "storage_options": storage_options}
-        retry = retry or Retry()
-        waits_us = round(retry.base_secs * 1e6), round(retry.cap_secs * 1e6)
-        self._fanout = _core.Fanout(
-            primary._inner,
-            [_described(secondary, storage_options) for secondary in self._secondaries],
-            json.dumps(delivery),
-            (retry.attempts, *waits_us, retry.budget_ratio),
-        )
-        self._inner = primary._inner.owing(*self._fanout.owes())
+        described = [_described(secondary, storage_options) for secondary in self._secondaries]
+        self._fanout = _core.Fanout(primary._inner, described, delivery, retry or Retry())
+        self._inner = self._fanout.through(primary._inner)
 
     @property
     def primary(self) -> Index:
         """The primary. What is appended to it directly goes nowhere else."""
         return self._primary
 
-    def select(
-        self, selector: str | None = None, *, start: Time | None = None, end: Time | None = None
-    ) -> SeriesSet:
-        """The matching series of the primary and the secondaries, with each sample once.
-
-        A secondary that fails is left out whole, and named in the result's ``warnings``.
-        """
-        return SeriesSet(self._fanout.select(json.dumps(query_fields(selector, start, end))))
-
     def status(self) -> DeliveryReport:
         """Where each destination stands, by the primary's records alone."""
-        return DeliveryReport._from_core(self._fanout.status())
+        return DeliveryReport(tuple(self._fanout.status()))
 
     def sync(self, *, resend: bool = False) -> DeliveryReport:
         """Deliver all that is pending, and with ``resend`` also what was rejected.
 
         A destination that fails does not raise: look at the report, or call its ``check()``.
         """
-        return DeliveryReport._from_core(self._fanout.sync(bool(resend)))
+        return DeliveryReport(tuple(self._fanout.sync(bool(resend))))
 
     def reconcile(self) -> DeliveryReport:
         """As :meth:`status`, checked against what each secondary index really holds."""
-        return DeliveryReport._from_core(self._fanout.reconcile())
+        return DeliveryReport(tuple(self._fanout.reconcile()))
 
     def discard(self, destination: str) -> int:
         """Give up the pending and rejected rows of a destination, and return how many they were.
@@ -141,19 +118,6 @@ class Fanout(Index):
         """
         return self._fanout.discard(path_text(destination), True)
 
-    def _appender_of(self, inner: _core.Appender) -> Appender:
-        return _Appender(inner, self._fanout)
-
-    @contextlib.contextmanager
-    def _loading(self) -> Iterator[Index]:
-        """The primary for a backfill, whose commits it owes. Meanwhile secondary indexes follow
-        by themselves, and remote writes wait."""
-        try:
-            self._fanout.set_loading(True)
-            yield Index._wrap(self._inner)
-        finally:
-            self._fanout.set_loading(False)
-
     def __exit__(self, *exception: object) -> None:
         if exception[0] is None and not (report := self.sync()).complete:
             warn(f"some rows are not delivered:\n{report}")
@@ -165,29 +129,19 @@ class Fanout(Index):
 
     def __repr__(self) -> str:
         readers = [s for s in self._secondaries if isinstance(s, RemoteRead)]
-        return f"Fanout({self._primary!r}, {[*self._fanout.owes()[0], *readers]!r})"
+        return f"Fanout({self._primary!r}, {[*self._inner.owes()[0], *readers]!r})"
 
     def _repr_html_(self) -> str:
         return super()._repr_html_() + self.status()._repr_html_()
 
 
-class _Appender(Appender):
-    def __init__(self, inner: _core.Appender, fanout: _core.Fanout) -> None:
-        super().__init__(inner)
-        self._fanout = fanout
-
-    def commit(self) -> list[SplitMetadata]:
-        splits = super().commit()
-        self._fanout.committed(None if self.repeated else [split.split_id for split in splits])
-        return splits
-
-
-def _described(secondary: Secondary, storage_options: StorageOptions | None) -> _core.Index | str:
+def _described(
+    secondary: Secondary, storage_options: StorageOptions | None
+) -> _core.Index | _core.RemoteRead | _core.RemoteWrite | tuple[Place, str | None]:
     if isinstance(secondary, str):
         secondary = receiver_from_url(secondary) or secondary
     if isinstance(secondary, RemoteRead | RemoteWrite):
-        kind = "read" if isinstance(secondary, RemoteRead) else "write"
-        return json.dumps({kind: json.loads(secondary._spec())})
+        return secondary._inner
     if isinstance(secondary, str | os.PathLike):
         location, _, metastore = path_text(secondary).partition("#metastore=")
         if "://" in location.partition("#")[2]:
@@ -197,8 +151,7 @@ def _described(secondary: Secondary, storage_options: StorageOptions | None) -> 
                 "a secondary looks like a server without a scheme; begin it with prometheus+http://"
                 " or, if it is a folder, with ./"
             )
-        storage = json.loads(storage_json(storage_options))
-        return json.dumps({"place": [location, metastore or None, storage]})
+        return place(location, storage_options), metastore or None
     if isinstance(secondary, Index) and not isinstance(secondary, Fanout):
         return secondary._inner
     raise ArgumentError(
@@ -211,12 +164,3 @@ def _described(secondary: Secondary, storage_options: StorageOptions | None) -> 
 def _finish_deliveries() -> None:
     if not _core.wait_for_deliveries(_EXIT_PATIENCE_SECS):
         warn("exiting with deliveries under way; they stay owed until sync() is called")
-
-
-# Background deliveries use metastores at moments that the program cannot know.
-if sys.platform != "win32":
-    os.register_at_fork(
-        before=_core.before_fork,
-        after_in_parent=lambda: _core.after_fork(False),
-        after_in_child=lambda: _core.after_fork(True),
-    )

@@ -1,45 +1,39 @@
 """Indexes: splits under a metastore."""
 
-import json
 from collections.abc import Iterable
 from datetime import UTC, datetime, timedelta
-from typing import TYPE_CHECKING, Any, Literal, Self, TypeAlias
+from typing import TYPE_CHECKING, Any, Self, Unpack
 
 import numpy as np
 import pyarrow as pa
 
 from sortsplit import _core
 from sortsplit._appender import Appender
-from sortsplit._arguments import check_choice, names, wrong
-from sortsplit._arrow import Data
-from sortsplit._display import html_table, size_text, text_table
-from sortsplit._feedback import warn
-from sortsplit._index_reports import Collected, Compaction, Explanation, ListedSplit, SchemaChange
-from sortsplit._metadata import SplitMetadata
-from sortsplit._options import (
+from sortsplit._arguments import (
+    Duration,
     PathLike,
+    Place,
     StorageOptions,
-    WriteOptions,
-    options_from,
-    options_json,
+    Time,
     path_text,
-    storage_json,
+    place,
+    rows,
+    storage_settings,
 )
-from sortsplit._quantities import duration_secs, duration_text, size_bytes
-from sortsplit._read import Time, query_fields, time_text
-from sortsplit._schema import SortSchema, TimeUnit, spec_json
+from sortsplit._arrow import Data
+from sortsplit._display import duration_text, html_table, size_text, text_table
+from sortsplit._feedback import warn
+from sortsplit._index_options import AppendOptions, CompactOptions, IndexOptions
+from sortsplit._index_reports import Collected, Compaction, Explanation, SchemaChange
+from sortsplit._metadata import SplitMetadata
+from sortsplit._options import WriteOptions
+from sortsplit._schema import SortSchema
 from sortsplit._series import Exemplar, ExemplarSeries, SeriesSet
+from sortsplit._values import EPOCH
 from sortsplit.errors import ArgumentError
 
 if TYPE_CHECKING:
     import pyarrow.dataset
-
-
-Duplicates: TypeAlias = Literal["keep", "drop", "error"]
-Duration: TypeAlias = timedelta | int | str
-
-_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
-_TARGET_SPLIT_BYTES = 128 << 20
 
 
 class Index:
@@ -65,17 +59,10 @@ class Index:
         location: PathLike,
         schema: SortSchema | str,
         *,
-        window: Duration | None = "auto",
         metastore: PathLike | None = None,
-        options: WriteOptions | None = None,
         storage_options: StorageOptions | None = None,
         exist_ok: bool = False,
-        time_column: str | None = None,
-        time_unit: TimeUnit | None = None,
-        tags: Iterable[str] | None = None,
-        duplicates: Duplicates = "keep",
-        max_age: Duration | None = None,
-        target_split_size: int | str = _TARGET_SPLIT_BYTES,
+        **settings: Unpack[IndexOptions],
     ) -> "Index":
         """Create an index.
 
@@ -92,30 +79,20 @@ class Index:
             time_column: The time column, if it is not found by itself.
             time_unit: The unit of integer times, if their size does not show it.
             tags: The columns and map keys that identify a series, in place of the default choice.
-            duplicates: ``"drop"`` removes exact repeats within a commit and at compaction.
-                ``"error"`` refuses a commit that gives a series two values at one time.
+            duplicates: ``"keep"`` by default. ``"drop"`` removes exact repeats within a commit and
+                at compaction. ``"error"`` refuses a commit that gives a series two values at one
+                time.
             max_age: Refuse rows that are older than this.
-            target_split_size: Appends cut splits to this size, and compaction merges up to it.
+            target_split_size: Appends cut splits to this size, and compaction merges up to it;
+                128 MiB by default.
         """
-        window_secs = None
-        if window == "auto":
-            window_secs = _core.Index.default_window_secs(options_json(options))
-        elif window is not None:
-            window_secs = duration_secs("window", window)
-        check_choice("duplicates", duplicates, Duplicates)
-        settings = {
-            **json.loads(spec_json(schema, time_column, time_unit, tags)),
-            "window_secs": window_secs,
-            "options": json.loads(options_json(options)),
-            "duplicates": duplicates,
-            "max_age_secs": None if max_age is None else duration_secs("max_age", max_age),
-            "target_split_bytes": size_bytes("target_split_size", target_split_size),
-        }
-        address = _address(location, metastore, storage_options)
-        index = Index._wrap(_core.Index.create(address, json.dumps(settings), bool(exist_ok)))
-        if exist_ok:
-            index._warn_of_other(settings | ({"window_secs": ...} if window == "auto" else {}))
-        return index
+        if settings.get("window", "auto") is None:
+            settings["window"] = "none"
+        at = _address(location, metastore, storage_options)
+        inner, differences = _core.Index.create(*at, SortSchema(schema), settings, bool(exist_ok))
+        for difference in differences:
+            warn(difference)
+        return Index._wrap(inner)
 
     @staticmethod
     def open(
@@ -125,7 +102,7 @@ class Index:
         storage_options: StorageOptions | None = None,
     ) -> "Index":
         """Open an index, with the ``metastore`` that it was created with."""
-        return Index._wrap(_core.Index.open(_address(location, metastore, storage_options)))
+        return Index._wrap(_core.Index.open(*_address(location, metastore, storage_options)))
 
     @staticmethod
     def rebuild(
@@ -135,7 +112,7 @@ class Index:
         storage_options: StorageOptions | None = None,
     ) -> "Index":
         """Fill a new or lost metastore from the index's log and footers, and open the index."""
-        return Index._wrap(_core.Index.rebuild(_address(location, metastore, storage_options)))
+        return Index._wrap(_core.Index.rebuild(*_address(location, metastore, storage_options)))
 
     @property
     def location(self) -> str:
@@ -150,18 +127,18 @@ class Index:
     @property
     def schema(self) -> SortSchema:
         """The order of new splits."""
-        return SortSchema(self._settings()["schema"])
+        return SortSchema(self._inner.schema())
 
     @property
     def window(self) -> timedelta | None:
         """The length of the windows."""
-        secs = self._settings()["window_secs"]
+        secs = self._inner.window_secs()
         return None if secs is None else timedelta(seconds=secs)
 
     @property
     def options(self) -> WriteOptions:
         """How splits are written."""
-        return options_from(self._settings()["options"])
+        return self._inner.options()
 
     def set_schema(self, schema: SortSchema | str) -> None:
         """Change the order of new splits, also those of open appenders. Old splits keep theirs."""
@@ -169,40 +146,19 @@ class Index:
 
     def schema_history(self) -> list[SchemaChange]:
         """Every schema that the index has had, oldest first."""
-        return [
-            SchemaChange(
-                SortSchema(change["schema"]),
-                change["commit"],
-                _EPOCH + timedelta(milliseconds=change["time_ms"]),
-            )
-            for change in json.loads(self._inner.schema_history())
-        ]
+        return self._inner.schema_history()
 
-    def append(
-        self,
-        data: Data,
-        *,
-        batch_id: str | int | None = None,
-        memory_limit: int | str | None = None,
-        time_unit: TimeUnit | None = None,
-    ) -> list[SplitMetadata]:
+    def append(self, data: Data, **options: Unpack[AppendOptions]) -> list[SplitMetadata]:
         """Store a table or a stream in one commit, and return the new splits.
 
-        The arguments are those of :meth:`appender`. A repeated batch returns no splits.
+        The options are ``batch_id``, ``memory_limit`` and ``time_unit``, as for :meth:`appender`.
+        A repeated batch returns no splits.
         """
-        with self.appender(
-            batch_id=batch_id, memory_limit=memory_limit, time_unit=time_unit
-        ) as appender:
+        with self.appender(**options) as appender:
             appender.append(data)
         return appender.splits
 
-    def appender(
-        self,
-        *,
-        batch_id: str | int | None = None,
-        memory_limit: int | str | None = None,
-        time_unit: TimeUnit | None = None,
-    ) -> Appender:
+    def appender(self, **options: Unpack[AppendOptions]) -> Appender:
         """Begin a commit of several tables or streams.
 
         Args:
@@ -211,12 +167,7 @@ class Index:
             memory_limit: Rows are written before they need more than this; 1 GiB by default.
             time_unit: The unit of these rows' integer times, in place of the index's.
         """
-        if not isinstance(batch_id, str | int | None):
-            raise ArgumentError(f"batch_id={batch_id!r} is neither text nor an integer")
-        limit = None if memory_limit is None else size_bytes("memory_limit", memory_limit)
-        batch = None if batch_id is None else str(batch_id)
-        unit = None if time_unit is None else str(time_unit)
-        return self._appender_of(self._inner.appender(batch, limit, unit))
+        return Appender(self._inner.appender(options))
 
     def splits(
         self, selector: str | None = None, *, start: Time | None = None, end: Time | None = None
@@ -225,7 +176,7 @@ class Index:
 
         ``selector`` is a Prometheus series selector. ``start`` is inclusive and ``end`` exclusive.
         """
-        return list(map(ListedSplit, self._inner.splits(_request(selector, start, end))))
+        return list(map(SplitMetadata, self._inner.splits(rows(selector, start, end))))
 
     def scan(
         self,
@@ -236,7 +187,7 @@ class Index:
         columns: Iterable[str] | None = None,
     ) -> pa.RecordBatchReader:
         """Stream the matching rows, split by split, as the index is at this call."""
-        return self._inner.scan(_request(selector, start, end), names(columns))
+        return self._inner.scan(rows(selector, start, end), columns)
 
     def explain(
         self,
@@ -247,14 +198,13 @@ class Index:
         columns: Iterable[str] | None = None,
     ) -> Explanation:
         """What :meth:`scan` would skip at each level, and what it would read."""
-        counts = self._inner.explain(_request(selector, start, end), names(columns))
-        return Explanation(**json.loads(counts))
+        return self._inner.explain(rows(selector, start, end), columns)
 
     def select(
         self, selector: str | None = None, *, start: Time | None = None, end: Time | None = None
     ) -> SeriesSet:
         """The matching series in label order, merged across splits and schemas."""
-        return SeriesSet(self._inner.select(_request(selector, start, end)))
+        return SeriesSet(self._inner.select(rows(selector, start, end)))
 
     def exemplars(
         self, selector: str | None = None, *, start: Time | None = None, end: Time | None = None
@@ -264,14 +214,14 @@ class Index:
             ExemplarSeries(
                 labels, [Exemplar(own, value, np.datetime64(ns, "ns")) for own, value, ns in found]
             )
-            for labels, found in self._inner.exemplars(_request(selector, start, end))
+            for labels, found in self._inner.exemplars(rows(selector, start, end))
         ]
 
     def label_names(
         self, selector: str | None = None, *, start: Time | None = None, end: Time | None = None
     ) -> list[str]:
         """The labels that matching rows have, sorted. The metric's name is ``__name__``."""
-        return self._inner.label_names(_request(selector, start, end))
+        return self._inner.label_names(rows(selector, start, end))
 
     def label_values(
         self,
@@ -282,15 +232,13 @@ class Index:
         end: Time | None = None,
     ) -> list[str]:
         """The values that matching rows have for a label, sorted."""
-        if not isinstance(name, str):
-            raise wrong("name", name, "is not a label's name; give it as text")
-        return self._inner.label_values(name, _request(selector, start, end))
+        return self._inner.label_values(name, rows(selector, start, end))
 
     def start_time(self) -> datetime | None:
         """The earliest time of any row, rounded down to microseconds. None if there is none."""
         nanos = self._inner.start_time_nanos()
         try:
-            return None if nanos is None else _EPOCH + timedelta(microseconds=nanos // 1000)
+            return None if nanos is None else EPOCH + timedelta(microseconds=nanos // 1000)
         except OverflowError:
             return (datetime.min if nanos and nanos < 0 else datetime.max).replace(tzinfo=UTC)
 
@@ -304,7 +252,7 @@ class Index:
         # Importing pyarrow.dataset takes longer than most queries.
         from sortsplit._dataset import dataset_of
 
-        return dataset_of(self._inner, _request(selector, start, end))
+        return dataset_of(self._inner, rows(selector, start, end))
 
     def export(
         self,
@@ -318,57 +266,37 @@ class Index:
         The folder may hold nothing else. ``overwrite`` deletes the splits of an earlier export that
         are no longer live. ``storage_options`` are the index's own by default.
         """
-        storage = None if storage_options is None else storage_json(storage_options)
+        storage = None if storage_options is None else storage_settings(storage_options)
         exported = self._inner.export(path_text(folder), storage, bool(overwrite))
-        return [SplitMetadata(text) for text in exported]
+        return list(map(SplitMetadata, exported))
 
-    def compact(
-        self, *, target_split_size: int | str | None = None, full: bool = False
-    ) -> Compaction:
+    def compact(self, **options: Unpack[CompactOptions]) -> Compaction:
         """Merge splits of the same schema and window, up to the target size.
 
-        A large split is left alone until there is half as much to add to it, unless ``full``.
-        Replaced files stay on disk until :meth:`gc`.
+        ``target_split_size`` takes the place of the index's own. A large split is left alone until
+        there is half as much to add to it, unless ``full``. Replaced files stay on disk until
+        :meth:`gc`.
         """
-        size = target_split_size
-        target = None if size is None else size_bytes("target_split_size", size)
-        return Compaction(**json.loads(self._inner.compact(target, bool(full))))
+        return self._inner.compact(options)
 
     def expire(self, before: Time) -> list[SplitMetadata]:
         """Drop the windows that end at or before this time, and return their splits.
 
         Their files stay on disk until :meth:`gc`.
         """
-        text = time_text(before)
-        if text is None:
-            raise ArgumentError("before is None; give a time")
-        return [SplitMetadata(split) for split in self._inner.expire(text)]
+        return list(map(SplitMetadata, self._inner.expire(before)))
 
     def gc(self, grace: Duration = "1h") -> Collected:
         """Delete the files that were replaced, expired or abandoned at least ``grace`` ago.
 
         A read that takes longer than ``grace`` may fail. A living writer's files are never deleted.
         """
-        return Collected(**json.loads(self._inner.gc(duration_secs("grace", grace))))
+        return self._inner.gc(grace)
 
     def describe(self) -> dict[str, Any]:
         """The settings, columns, schema history and totals, in types that JSON holds."""
-        state = json.loads(self._inner.state())
-        _, files = self._inner.files(_request(None, None, None))
         return {
-            "location": self.location,
-            "uid": self.uid,
-            "metastore": self._inner.metastore_name,
-            "last_commit": state["last_commit"],
-            "num_splits": len(files),
-            "num_rows": sum(rows for _, _, rows in files),
-            "size_bytes": sum(size for _, size, _ in files),
-            **state["settings"],
-            "time": state["columns"]["time"],
-            "columns": [
-                {key: column[key] for key in ("name", "type", "tag")}
-                for column in state["columns"]["columns"]
-            ],
+            **self._inner.describe(),
             "schema_history": [
                 {"schema": str(c.schema), "commit": c.commit, "time": c.time.isoformat()}
                 for c in self.schema_history()
@@ -386,16 +314,16 @@ class Index:
         self.close()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _reopen, (self._inner.address(), *self._inner.owes())
+        return _reopen, (*self._inner.address(), *self._inner.owes())
 
     def __repr__(self) -> str:
         return f"Index({self.location!r})"
 
     def _repr_html_(self) -> str:
-        return "".join(html_table(rows, header) for header, rows in self._tables())
+        return "".join(html_table(lines, header) for header, lines in self._tables())
 
     def _summary(self) -> str:
-        return "\n\n".join(text_table(rows, header) for header, rows in self._tables() if rows)
+        return "\n\n".join(text_table(lines, header) for header, lines in self._tables() if lines)
 
     def _tables(self) -> list[tuple[tuple[str, ...], list[tuple[object, ...]]]]:
         about = self.describe()
@@ -403,7 +331,7 @@ class Index:
             ("location", about["location"]),
             ("metastore", about["metastore"]),
             ("sort schema", about["schema"]),
-            ("window", duration_text(self.window) if self.window else "none"),
+            ("window", duration_text(about["window_secs"]) if about["window_secs"] else "none"),
             ("duplicates", about["duplicates"]),
             ("splits", f"{about['num_splits']:,}"),
             ("rows", f"{about['num_rows']:,}"),
@@ -423,43 +351,12 @@ class Index:
             (("commit", "since", "sort schema"), history),
         ]
 
-    def _appender_of(self, inner: _core.Appender) -> Appender:
-        return Appender(inner)
 
-    def _settings(self) -> dict[str, Any]:
-        settings: dict[str, Any] = json.loads(self._inner.state())["settings"]
-        return settings
-
-    def _warn_of_other(self, asked: dict[str, Any]) -> None:
-        """Warn of settings that were asked for, and that an existing index does not have."""
-        defaults = {"duplicates": "keep", "target_split_bytes": _TARGET_SPLIT_BYTES, "options": {}}
-        for name, kept in self._settings().items():
-            wanted = asked[name]
-            if name == "tags" and wanted:
-                wanted = sorted(set(wanted))
-            if name == "options" and wanted:
-                wanted = wanted | {"window_secs": kept["window_secs"]}
-            is_default = wanted is ... or (name != "window_secs" and wanted == defaults.get(name))
-            if not is_default and wanted != kept:
-                way = "it cannot change"
-                if name == "schema":
-                    way = "change it with set_schema() or `sortsplit index set-schema`"
-                warn(f"the index exists, and keeps {name}={kept!r} instead of {wanted!r}; {way}")
+def _address(
+    location: PathLike, metastore: PathLike | None, storage: StorageOptions | None
+) -> tuple[Place, str | None]:
+    return place(location, storage), None if metastore is None else path_text(metastore)
 
 
-def _address(location: PathLike, metastore: PathLike | None, storage: StorageOptions | None) -> str:
-    return json.dumps(
-        {
-            "location": path_text(location),
-            "metastore": None if metastore is None else path_text(metastore),
-            "storage": json.loads(storage_json(storage)),
-        }
-    )
-
-
-def _request(selector: str | None, start: Time | None, end: Time | None) -> str:
-    return json.dumps(query_fields(selector, start, end))
-
-
-def _reopen(address: str, owed_to: list[str], skips_repeats: bool) -> Index:
-    return Index._wrap(_core.Index.open(address).owing(owed_to, skips_repeats))
+def _reopen(at: Place, metastore: str | None, owed_to: list[str], skips_repeats: bool) -> Index:
+    return Index._wrap(_core.Index.open(at, metastore).owing(owed_to, skips_repeats))

@@ -2,27 +2,10 @@
 
 from dataclasses import asdict, dataclass
 from datetime import datetime
-from typing import Any
 
-from sortsplit import _core
 from sortsplit._display import size_text
-from sortsplit._metadata import SplitMetadata
 from sortsplit._read import ReadStats
 from sortsplit._schema import SortSchema
-
-
-class ListedSplit(SplitMetadata):
-    """Metadata that stays in the core until it is looked at."""
-
-    def __init__(self, inner: _core.ListedSplit) -> None:
-        self._inner = inner
-
-    @property
-    def _json(self) -> str:  # type: ignore[override]
-        return self._inner.json()
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return SplitMetadata, (self._json,)
 
 
 @dataclass(frozen=True)

@@ -1,8 +1,7 @@
 """What is known of a split without reading its rows."""
 
-import json
 from dataclasses import dataclass
-from datetime import UTC, datetime, timedelta
+from datetime import datetime, timedelta
 from functools import cached_property
 from typing import Any, Generic, TypeAlias, TypeVar
 
@@ -10,11 +9,10 @@ from sortsplit import _core
 from sortsplit._display import html_table, size_text, text_table
 from sortsplit._feedback import warn
 from sortsplit._schema import SortSchema
+from sortsplit._values import EPOCH
 
 Value: TypeAlias = str | int | float | bool | None
 _T = TypeVar("_T")
-_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
-_TICKS_PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 
 
 @dataclass(frozen=True)
@@ -29,7 +27,7 @@ class ColumnSummary:
 
 
 class _Field(Generic[_T]):
-    """A read-only attribute from the core's JSON. Lists are copied."""
+    """A read-only attribute from the core's metadata. Lists are copied."""
 
     def __set_name__(self, owner: type, name: str) -> None:
         self._name = name
@@ -63,9 +61,8 @@ class SplitMetadata:
     first_key = _Field[list[Value]]()
     last_key = _Field[list[Value]]()
 
-    def __init__(self, text: str) -> None:
-        # Parsed on first use, since an index may list 100,000 splits.
-        self._json = text
+    def __init__(self, inner: _core.Split) -> None:
+        self._inner = inner
 
     @cached_property
     def _fields(self) -> dict[str, Any]:
@@ -78,13 +75,12 @@ class SplitMetadata:
     @property
     def missing_columns(self) -> list[str]:
         """The schema's columns that the table lacked."""
-        slots = zip(self._slot_names(), self._fields["slot_columns"], strict=True)
-        return [name for name, found in slots if found is None]
+        return self._inner.missing_columns()
 
     @property
     def columns(self) -> list[ColumnSummary]:
         """Type, bytes, encoding and nulls of every column, in file order."""
-        return [ColumnSummary(**column) for column in self._fields["columns"]]
+        return self._inner.columns()
 
     @property
     def time_column(self) -> str | None:
@@ -96,27 +92,25 @@ class SplitMetadata:
 
         None where it is unknown, or outside the years 1 to 9999. ``to_dict()["time"]`` is exact.
         """
-        time = self._fields["time"]
-        if not time or None in time.values():
+        nanos = self._inner.time_range_nanos()
+        if nanos is None:
             return None
-        rate = _TICKS_PER_SECOND[time["unit"]]
-        low, high = time["min"] * 10**6 // rate, -(-time["max"] * 10**6 // rate)
+        low, high = nanos[0] // 1000, -(-nanos[1] // 1000)
         try:
-            return _EPOCH + timedelta(microseconds=low), _EPOCH + timedelta(microseconds=high)
+            return EPOCH + timedelta(microseconds=low), EPOCH + timedelta(microseconds=high)
         except OverflowError:
             return None
 
     def to_dict(self) -> dict[str, Any]:
         """Everything, in types that JSON holds."""
-        fields: dict[str, Any] = json.loads(self._json)
-        return fields
+        return self._inner.to_dict()
 
     def to_quickwit(self, index_uid: str) -> dict[str, Any]:
         """The JSON that Quickwit's metastore stages, for a split in the Quickwit layout.
 
         ``index_uid`` is ``<index id>:<ULID>``. The split is marked immature, so it gets compacted.
         """
-        staged: dict[str, Any] = json.loads(_core.to_quickwit(self._json, index_uid))
+        staged: dict[str, Any] = self._inner.to_quickwit(index_uid)
         if self.path and not self.path.endswith(staged["parquet_file"]):
             warn(f"Quickwit will look for {staged['parquet_file']}; rename {self.path} to that")
         return staged

@@ -1,23 +1,14 @@
 """Reading the rows of one file that a selector and a time range pick."""
 
-import json
-import numbers
 from collections.abc import Iterable
 from dataclasses import asdict, dataclass
-from datetime import date
-from typing import Any, TypeAlias, TypedDict, Unpack
+from typing import TypedDict, Unpack
 
-import numpy as np
 import pyarrow as pa
 
 from sortsplit import _core
-from sortsplit._arguments import names
+from sortsplit._arguments import PathLike, StorageOptions, Time, TimeUnit, place, rows
 from sortsplit._display import html_table, size_text, text_table
-from sortsplit._options import PathLike, StorageOptions, path_text, storage_json
-from sortsplit._schema import TimeUnit, time_fields
-from sortsplit.errors import ArgumentError, SelectorError
-
-Time: TypeAlias = date | np.datetime64 | str | float
 
 
 @dataclass(frozen=True)
@@ -67,27 +58,23 @@ class ReadStats:
         return html_table(self._rows())
 
 
-class _Reading(TypedDict, total=False):
+class ScanOptions(TypedDict, total=False):
+    """See :func:`read_split`."""
+
     start: Time | None
     end: Time | None
     columns: Iterable[str] | None
     dictionaries: bool
     time_column: str | None
     time_unit: TimeUnit | None
-    storage_options: StorageOptions | None
 
 
 def read_split(
     path: PathLike,
     selector: str | None = None,
     *,
-    start: Time | None = None,
-    end: Time | None = None,
-    columns: Iterable[str] | None = None,
-    dictionaries: bool = False,
-    time_column: str | None = None,
-    time_unit: TimeUnit | None = None,
     storage_options: StorageOptions | None = None,
+    **options: Unpack[ScanOptions],
 ) -> pa.Table:
     """The rows of a split, or of any Parquet file, that match. They come in file order.
 
@@ -103,78 +90,26 @@ def read_split(
         time_unit: The unit of an integer time column, if its values do not show it.
         storage_options: Settings of the object store.
     """
-    return _core.read_split(
-        _request(
-            path,
-            selector,
-            start=start,
-            end=end,
-            columns=columns,
-            dictionaries=dictionaries,
-            time_column=time_column,
-            time_unit=time_unit,
-            storage_options=storage_options,
-        )
-    )
+    return _core.read_split(place(path, storage_options), rows(selector), options)
 
 
 def scan_split(
-    path: PathLike, selector: str | None = None, **reading: Unpack[_Reading]
+    path: PathLike,
+    selector: str | None = None,
+    *,
+    storage_options: StorageOptions | None = None,
+    **options: Unpack[ScanOptions],
 ) -> pa.RecordBatchReader:
     """As :func:`read_split`, but as a stream in bounded memory."""
-    return _core.scan_split(_request(path, selector, **reading))
+    return _core.scan_split(place(path, storage_options), rows(selector), options)
 
 
 def explain_split(
-    path: PathLike, selector: str | None = None, **reading: Unpack[_Reading]
+    path: PathLike,
+    selector: str | None = None,
+    *,
+    storage_options: StorageOptions | None = None,
+    **options: Unpack[ScanOptions],
 ) -> ReadStats:
     """What :func:`read_split` would skip and read, given the same arguments."""
-    return ReadStats(**json.loads(_core.explain_split(_request(path, selector, **reading))))
-
-
-def _request(
-    path: PathLike,
-    selector: str | None,
-    *,
-    start: Time | None = None,
-    end: Time | None = None,
-    columns: Iterable[str] | None = None,
-    dictionaries: bool = False,
-    storage_options: StorageOptions | None = None,
-    time_column: str | None = None,
-    time_unit: TimeUnit | None = None,
-) -> str:
-    request = {
-        "path": path_text(path),
-        "storage": json.loads(storage_json(storage_options)),
-        **query_fields(selector, start, end),
-        "columns": names(columns),
-        "dictionaries": bool(dictionaries),
-        **time_fields(time_column, time_unit),
-    }
-    return json.dumps(request)
-
-
-def query_fields(selector: str | None, start: Time | None, end: Time | None) -> dict[str, Any]:
-    """A query as the core takes it."""
-    if not isinstance(selector, str | None):
-        raise SelectorError(f"a selector is text such as 'cpu{{host=\"a\"}}', not {selector!r}")
-    return {"selector": selector, "start": time_text(start), "end": time_text(end)}
-
-
-def time_text(time: Time | None) -> str | None:
-    """A time as text that the core parses without loss."""
-    if time is None or isinstance(time, str):
-        return time
-    if isinstance(time, pa.TimestampScalar):
-        time = np.datetime64(time.value, time.type.unit)
-    if isinstance(time, date):
-        return time.isoformat()
-    if isinstance(time, np.datetime64):
-        is_coarse = np.datetime_data(time.dtype)[0] in ("Y", "M", "W", "D", "h", "m")
-        return str(time.astype("datetime64[s]") if is_coarse else time)
-    if isinstance(time, numbers.Real) and not isinstance(time, bool):
-        return str(time)
-    raise ArgumentError(
-        f"{time!r} is not a time; give a datetime, ISO 8601 text or an epoch number"
-    )
+    return _core.explain_split(place(path, storage_options), rows(selector), options)

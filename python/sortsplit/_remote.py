@@ -1,24 +1,47 @@
 """Prometheus remote read and remote write."""
 
-import json
-import math
 from collections.abc import Callable, Mapping, Sequence
-from datetime import timedelta
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, TypedDict, TypeVar
 from urllib.parse import unquote
 
 import pyarrow as pa
 
 from sortsplit import _core
-from sortsplit._options import PathLike, path_text
-from sortsplit._quantities import duration_secs
-from sortsplit._read import Time, query_fields
+from sortsplit._arguments import Duration, PathLike, Time, path_text
+from sortsplit._values import plain
 from sortsplit.errors import ArgumentError
 
 SCHEME_PREFIX = "prometheus+"
-_MAX_TIMEOUT_SECS = 86_400
 _T = TypeVar("_T")
+
+
+class Connection(TypedDict):
+    """How to reach a server."""
+
+    url: str
+    basic_auth: tuple[str, str] | None
+    bearer_token: str | None
+    headers: Mapping[str, str] | None
+    timeout: Duration | float
+    ca_pem: str | None
+
+
+class Fetching(TypedDict):
+    """See :class:`RemoteRead`."""
+
+    selector: str | Sequence[str] | None
+    start: Time | None
+    end: Time | None
+    slice: Duration
+    skip_native_histograms: bool
+
+
+class Sending(TypedDict):
+    """See :class:`RemoteWrite`."""
+
+    max_samples: int
+    utf8_names: bool
 
 
 class RemoteRead:
@@ -39,47 +62,41 @@ class RemoteRead:
         *,
         start: Time | None = None,
         end: Time | None = None,
-        slice: timedelta | int | str = "2h",
+        slice: Duration = "2h",
         skip_native_histograms: bool = False,
         basic_auth: tuple[str, str] | None = None,
         bearer_token: str | None = None,
         headers: Mapping[str, str] | None = None,
-        timeout: timedelta | float | str = 60,
+        timeout: Duration | float = 60,
         ca_file: PathLike | None = None,
     ) -> None:
         connection = _connection(url, basic_auth, bearer_token, headers, timeout, ca_file)
-        given: Any = selector if isinstance(selector, list | tuple) else [selector]
-        selectors = [query_fields(one, None, None)["selector"] for one in given if one is not None]
-        self._scope = query_fields(None, start, end) | {"selector": selector}
-        reading = {
-            "selectors": selectors,
-            "slice_secs": duration_secs("slice", slice),
-            "skip_native_histograms": bool(skip_native_histograms),
-        }
-        self._url, self._json = _core.remote_read(connection, json.dumps(self._scope | reading))
+        self._rows = {"selector": selector, "start": plain(start), "end": plain(end)}
+        options = Fetching(
+            selector=selector,
+            start=start,
+            end=end,
+            slice=slice,
+            skip_native_histograms=skip_native_histograms,
+        )
+        self._inner = _core.RemoteRead.create(connection, options)
 
     @property
     def url(self) -> str:
         """The URL, without credentials or query."""
-        return self._url
+        return self._inner.url
 
     def read(self) -> pa.RecordBatchReader:
         """Fetch the time range, and stream it as a metrics table with dictionary columns."""
-        return self._read("{}")
-
-    def _read(self, options: str) -> pa.RecordBatchReader:
-        return _core.read_remote(self._json, options)
+        return self._inner.read({})
 
     def __arrow_c_stream__(self, requested_schema: Any = None) -> Any:
         reader: Any = self.read()
         return reader.__arrow_c_stream__(requested_schema)
 
-    def _spec(self) -> str:
-        return self._json
-
     def __repr__(self) -> str:
-        given = "".join(f", {key}={value!r}" for key, value in self._scope.items() if value)
-        return f"RemoteRead({self._url!r}{given})"
+        given = "".join(f", {key}={value!r}" for key, value in self._rows.items() if value)
+        return f"RemoteRead({self.url!r}{given})"
 
 
 class RemoteWrite:
@@ -99,31 +116,25 @@ class RemoteWrite:
         basic_auth: tuple[str, str] | None = None,
         bearer_token: str | None = None,
         headers: Mapping[str, str] | None = None,
-        timeout: timedelta | float | str = 30,
+        timeout: Duration | float = 30,
         ca_file: PathLike | None = None,
     ) -> None:
-        if not isinstance(max_samples, int) or not 0 < max_samples < 2**31:
-            raise ArgumentError(f"max_samples={max_samples!r}; give a whole number from 1")
         connection = _connection(url, basic_auth, bearer_token, headers, timeout, ca_file)
-        self._url, self._name, self._json = _core.remote_write(
-            connection, max_samples, bool(utf8_names)
-        )
+        options = Sending(max_samples=max_samples, utf8_names=utf8_names)
+        self._inner = _core.RemoteWrite.create(connection, options)
 
     @property
     def url(self) -> str:
         """The URL, without credentials or query."""
-        return self._url
+        return self._inner.url
 
     @property
     def name(self) -> str:
         """What reports and the primary's metastore call this destination."""
-        return self._name
-
-    def _spec(self) -> str:
-        return self._json
+        return self._inner.name
 
     def __repr__(self) -> str:
-        return f"RemoteWrite({self._url!r})"
+        return f"RemoteWrite({self.url!r})"
 
 
 def _connection(
@@ -131,36 +142,16 @@ def _connection(
     basic_auth: tuple[str, str] | None,
     bearer_token: str | None,
     headers: Mapping[str, str] | None,
-    timeout: timedelta | float | str,
+    timeout: Duration | float,
     ca_file: PathLike | None,
-) -> str:
-    """No message here repeats a value that may be a credential."""
-    if basic_auth is not None and bearer_token is not None:
-        raise ArgumentError("both basic_auth and bearer_token are given; keep one")
-    if basic_auth is not None and not (
-        isinstance(basic_auth, tuple | list) and len(basic_auth) == 2
-    ):
-        raise ArgumentError("basic_auth is a pair: (user, password)")
-    if not isinstance(headers, Mapping | None):
-        raise ArgumentError("headers is a dict of names and values")
-    headers = dict(headers or {})
-    texts = [url, bearer_token or "", *(basic_auth or ()), *headers, *headers.values()]
-    if not all(isinstance(text, str) for text in texts):
-        raise ArgumentError("the URL, credentials and headers must all be text")
-    if isinstance(timeout, timedelta):
-        timeout = timeout.total_seconds()
-    secs = timeout if isinstance(timeout, int | float) else duration_secs("timeout", timeout)
-    if not 0 < secs <= _MAX_TIMEOUT_SECS:
-        raise ArgumentError(f"timeout={timeout!r}; give seconds, above 0 and up to a day")
-    return json.dumps(
-        {
-            "url": url.removeprefix(SCHEME_PREFIX),
-            "basic_auth": basic_auth,
-            "bearer_token": bearer_token,
-            "headers": headers,
-            "timeout_ms": math.ceil(secs * 1000),
-            "ca_pem": None if ca_file is None else _text_of("ca_file", ca_file),
-        }
+) -> Connection:
+    return Connection(
+        url=url,
+        basic_auth=basic_auth,
+        bearer_token=bearer_token,
+        headers=headers,
+        timeout=timeout,
+        ca_pem=None if ca_file is None else _text_of("ca_file", ca_file),
     )
 
 

@@ -3,7 +3,7 @@
 import numpy as np
 import pyarrow as pa
 
-from sortsplit._arguments import whole_number
+from sortsplit.errors import ArgumentError
 
 _GAUGES = ["cpu", "memory_used", "disk_used", "load", "queue_depth"]
 _COUNTERS = ["requests_total", "errors_total", "bytes_in_total", "bytes_out_total", "gc_total"]
@@ -19,8 +19,10 @@ def sample_metrics(rows: int = 200_000, *, hosts: int = 100, seed: int = 0) -> p
     The columns are ``metric_name``, ``service``, ``env``, ``datacenter``, ``region``, ``host``,
     ``timestamp`` and ``value``. The same arguments give the same table.
     """
-    rows, hosts = whole_number("rows", rows), whole_number("hosts", hosts, 1)
-    random = np.random.default_rng(whole_number("seed", seed))
+    for name, count, least in (("rows", rows, 0), ("hosts", hosts, 1), ("seed", seed, 0)):
+        if not isinstance(count, int | np.integer) or not least <= count < 2**63:
+            raise ArgumentError(f"{name}={count!r} cannot be used; give an integer from {least}")
+    rows, hosts, random = int(rows), int(hosts), np.random.default_rng(seed)
     metrics = _GAUGES + _COUNTERS
     series = hosts * len(metrics)
     scrapes = -(-rows // series)

@@ -1,17 +1,11 @@
 """Sort schemas."""
 
-import json
 import reprlib
-from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import Literal, TypeAlias
 
 from sortsplit import _core
-from sortsplit._arguments import check_choice, column_name, names
 from sortsplit._display import html_table
 from sortsplit.errors import SchemaError
-
-TimeUnit: TypeAlias = Literal["s", "ms", "us", "ns"]
 
 
 @dataclass(frozen=True)
@@ -68,21 +62,3 @@ PRESETS = {name: SortSchema(text) for name, text in _core.PRESETS}
 METRICS = PRESETS["METRICS"]
 LOGS = PRESETS["LOGS"]
 TRACES = PRESETS["TRACES"]
-
-
-def spec_json(
-    schema: SortSchema | str,
-    time_column: str | None = None,
-    time_unit: TimeUnit | None = None,
-    tags: Iterable[str] | None = None,
-) -> str:
-    """The core's ``SortSpec``."""
-    spec = {"schema": str(SortSchema(schema)), "tags": names(tags, "tags")}
-    return json.dumps({**spec, **time_fields(time_column, time_unit)})
-
-
-def time_fields(time_column: str | None, time_unit: TimeUnit | None) -> dict[str, str | None]:
-    """The two arguments that say where a table's time is, as the core takes them."""
-    if time_unit is not None:
-        check_choice("time_unit", time_unit, TimeUnit)
-    return {"time_column": column_name("time_column", time_column), "time_unit": time_unit}

@@ -1,20 +1,18 @@
 """Reading any telemetry export."""
 
-import difflib
 import io
-import json
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime, tzinfo
-from typing import Any, Literal, TypeAlias, TypedDict, Unpack, cast, get_args
+from typing import Any, Literal, TypeAlias, TypedDict, Unpack, cast
 
 import pyarrow as pa
 
 from sortsplit import _core
-from sortsplit._arguments import by_name, names, wrong
-from sortsplit._options import PathLike, StorageOptions, path_text, storage_json
+from sortsplit._arguments import PathLike, StorageOptions, TimeUnit, path_text, storage_settings
 from sortsplit._remote import RemoteRead
-from sortsplit._schema import SortSchema, TimeUnit
+from sortsplit._schema import SortSchema
+from sortsplit._values import plain
 from sortsplit.errors import ArgumentError
 
 Format: TypeAlias = Literal[
@@ -24,20 +22,6 @@ ColumnType: TypeAlias = Literal["string", "int64", "float64", "bool", "timestamp
 DateOrder: TypeAlias = Literal["dmy", "mdy", "ymd"]
 OnError: TypeAlias = Literal["fail", "skip"]
 Sources: TypeAlias = PathLike | Iterable[PathLike]
-
-_LISTS = ("column_names", "drop", "unpivot", "keep")
-_EXPECTED = {
-    "format": f"one of {get_args(Format)}",
-    "delimiter": 'one character, or "tab"',
-    "decimal": '"." or ","',
-    "header_line": "a line's number, counted from 1",
-    "time_unit": f"one of {get_args(TimeUnit)}",
-    "time_resolution": f"one of {get_args(TimeUnit)}",
-    "date_order": f"one of {get_args(DateOrder)}",
-    "rename": "each new name as text",
-    "types": f"each column one of {get_args(ColumnType)}",
-    "on_error": f"one of {get_args(OnError)}",
-}
 
 
 class ReadingOptions(TypedDict, total=False):
@@ -100,51 +84,18 @@ def _type_name(given: object) -> str:
     return given.__name__ if isinstance(given, type) else str(given).lower()
 
 
-def reading_json(
-    reading: ReadingOptions,
-    storage_options: StorageOptions | None,
-    schema: SortSchema | str | None = None,
-) -> str:
-    """The core's ``ReadOptions``."""
-    given: dict[str, Any] = {}
-    for name, value in reading.items():
-        if name not in ReadingOptions.__annotations__:
-            close = difflib.get_close_matches(name, ReadingOptions.__annotations__, 1)
-            advice = f"did you mean {close[0]}=?" if close else "see sortsplit.ReadingOptions"
-            raise ArgumentError(f"there is no option {name}=; {advice}")
-        if value is not None:
-            given[name] = _plain(name, value)
-    if given.get("format") == "tsv":
-        given.setdefault("delimiter", "\t")
-    if schema is not None:
-        parsed = SortSchema(schema)
-        given["spellings"] = [c.name for c in parsed.sort_columns + parsed.metadata_columns]
-    text = json.dumps({**given, "storage": json.loads(storage_json(storage_options))}, default=repr)
-    _core.check_reading(text)
-    return text
-
-
-def _plain(name: str, value: Any) -> Any:
-    """An option's value as the core takes it."""
-    plain = value
-    match name:
-        case "types":
-            plain = {column: _type_name(given) for column, given in by_name(name, value).items()}
-        case "rename":
-            plain = by_name(name, value)
-        case "rejects":
-            return path_text(value)
-        case "default_time":
-            return value.isoformat() if isinstance(value, datetime) else str(value)
-        case "time_zone" if isinstance(value, tzinfo):
-            return str(value).removeprefix("UTC") or "UTC"
-        case "delimiter" if value in ("tab", "\\t"):
-            return "\t"
-        case _ if name in _LISTS:
-            return names(value, name)
-    if not _core.fits_option(name, json.dumps(plain, default=repr)):
-        raise wrong(name, value, f"cannot be used; give {_EXPECTED.get(name, 'it as text')}")
-    return plain
+def spelled_out(reading: ReadingOptions) -> ReadingOptions:
+    """The options, with Python's types, ``~`` and the names of a tab as the core spells them."""
+    given: Any = dict(reading)
+    if isinstance(types := given.get("types"), Mapping):
+        given["types"] = {column: _type_name(kind) for column, kind in types.items()}
+    if given.get("rejects") is not None:
+        given["rejects"] = path_text(given["rejects"])
+    if given.get("default_time") is not None:
+        given["default_time"] = str(plain(given["default_time"]))
+    if (given.get("delimiter") or given.get("format")) in ("tab", "\\t", "tsv"):
+        given["delimiter"] = "\t"
+    return cast(ReadingOptions, given)
 
 
 def read_source(
@@ -170,8 +121,12 @@ def read_source(
             also come while the stream is being read.
     """
     if isinstance(source, RemoteRead):
-        return source._read(reading_json(reading, storage_options, schema))
+        return source._inner.read(spelled_out(reading))
     if hasattr(source, "__arrow_c_stream__"):
         return pa.RecordBatchReader.from_stream(cast(Any, source))
     paths = [path_text(path) for path in listed(source)]
-    return _core.read_source(paths, reading_json(reading, storage_options, schema), dictionaries)
+    storage, order = (
+        storage_settings(storage_options),
+        None if schema is None else SortSchema(schema),
+    )
+    return _core.read_source(paths, spelled_out(reading), storage, order, bool(dictionaries))

@@ -8,19 +8,19 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from sortsplit import _core
-from sortsplit._arguments import column_name, names
+from sortsplit._arguments import (
+    PathLike,
+    Size,
+    SortSpec,
+    StorageOptions,
+    TimeUnit,
+    path_text,
+    place,
+)
 from sortsplit._arrow import Data, as_arrow
 from sortsplit._metadata import SplitMetadata
-from sortsplit._options import (
-    PathLike,
-    StorageOptions,
-    WriteOptions,
-    options_json,
-    path_text,
-    storage_json,
-)
-from sortsplit._quantities import size_bytes
-from sortsplit._schema import SortSchema, TimeUnit, spec_json
+from sortsplit._options import WriteOptions
+from sortsplit._schema import SortSchema
 
 
 def timeseries_id(
@@ -32,9 +32,7 @@ def timeseries_id(
     and, where there is a ``value`` column, integer and boolean columns. ``tags`` replaces that
     choice. An existing ``timeseries_id`` column is ignored.
     """
-    return _core.timeseries_id(
-        as_arrow(data), column_name("time_column", time_column), names(tags, "tags")
-    )
+    return _core.timeseries_id(as_arrow(data), time_column, tags)
 
 
 def sort_indices(
@@ -45,7 +43,8 @@ def sort_indices(
     time_column: str | None = None,
 ) -> NDArray[np.int64]:
     """The row numbers in the order of ``schema``. The sort is stable, and nulls come last."""
-    return _core.sort_indices(as_arrow(data), spec_json(schema, time_column, None, tags))
+    spec = SortSpec(schema=SortSchema(schema), time_column=time_column, time_unit=None, tags=tags)
+    return _core.sort_indices(as_arrow(data), spec)
 
 
 def sort(
@@ -56,7 +55,8 @@ def sort(
     time_column: str | None = None,
 ) -> pa.Table:
     """The rows in the order of ``schema``, with ``timeseries_id`` appended if it names one."""
-    return _core.sort(as_arrow(data), spec_json(schema, time_column, None, tags))
+    spec = SortSpec(schema=SortSchema(schema), time_column=time_column, time_unit=None, tags=tags)
+    return _core.sort(as_arrow(data), spec)
 
 
 def write_split(
@@ -69,7 +69,7 @@ def write_split(
     tags: Iterable[str] | None = None,
     time_column: str | None = None,
     time_unit: TimeUnit | None = None,
-    memory_limit: int | str = "2GiB",
+    memory_limit: Size = "2GiB",
     storage_options: StorageOptions | None = None,
 ) -> SplitMetadata:
     """Sort ``data`` and write it as one Parquet file, atomically and durably.
@@ -82,12 +82,10 @@ def write_split(
         SchemaError: The schema does not parse, or names a column that has no order.
         DataError: The table cannot be stored. No file is left, whatever the error.
     """
-    spec = spec_json(schema, time_column, time_unit, tags)
-    place = path_text(path), storage_json(storage_options)
-    limit = size_bytes("memory_limit", memory_limit)
-    encoding = options_json(options)
+    order, to = SortSchema(schema), place(path, storage_options)
+    spec = SortSpec(schema=order, time_column=time_column, time_unit=time_unit, tags=tags)
     return SplitMetadata(
-        _core.write_split(as_arrow(data), place, spec, encoding, bool(overwrite), limit)
+        _core.write_split(as_arrow(data), to, spec, options, bool(overwrite), memory_limit)
     )
 
 
@@ -95,7 +93,7 @@ def read_metadata(
     path: PathLike, *, storage_options: StorageOptions | None = None
 ) -> SplitMetadata:
     """What :func:`write_split` returned, from the footer alone. It reads Quickwit's splits too."""
-    return SplitMetadata(_core.read_metadata((path_text(path), storage_json(storage_options))))
+    return SplitMetadata(_core.read_metadata(place(path, storage_options)))
 
 
 @dataclass(frozen=True)
@@ -122,6 +120,4 @@ def verify(path: PathLike, *, storage_options: StorageOptions | None = None) -> 
     Damage is reported in ``problems``. Only a file that cannot be fetched, or has a newer format,
     raises.
     """
-    text = path_text(path)
-    problems = _core.verify((text, storage_json(storage_options)))
-    return Verification(text, problems)
+    return Verification(path_text(path), _core.verify(place(path, storage_options)))

@@ -1,20 +1,18 @@
 """The compression study: what sort schemas do to a table's size and to its queries."""
 
-import json
 from collections.abc import Iterable, Mapping
 from typing import Any, TypedDict, Unpack
 
 from sortsplit import _core
-from sortsplit._arguments import names, whole_number
+from sortsplit._arguments import Size, StorageOptions, Time, TimeUnit
 from sortsplit._arrow import Data, as_arrow
-from sortsplit._options import StorageOptions, WriteOptions, options_json
-from sortsplit._quantities import size_bytes
-from sortsplit._read import Time, query_fields
+from sortsplit._options import WriteOptions
 from sortsplit._remote import RemoteRead
-from sortsplit._schema import SortSchema, time_fields
+from sortsplit._schema import SortSchema
 from sortsplit._source import ReadingOptions, Sources, is_source, read_source
 from sortsplit._study_figures import Figures
 from sortsplit._study_result import Study
+from sortsplit._values import plain
 from sortsplit.errors import ArgumentError
 
 MEMORY_LIMIT = "2GiB"
@@ -29,6 +27,19 @@ class StudyQuery(TypedDict, total=False):
     columns: Iterable[str] | None
 
 
+class StudyRequest(TypedDict):
+    """The arguments of :func:`study` that the core reads."""
+
+    schemas: list[SortSchema]
+    queries: list[StudyQuery]
+    options: WriteOptions | None
+    time_column: str | None
+    time_unit: TimeUnit | None
+    tags: list[str] | None
+    max_rows: int | None
+    memory_limit: Size
+
+
 def study(
     data: Data | Sources,
     schemas: Iterable[SortSchema | str] | SortSchema | str | None = None,
@@ -37,7 +48,7 @@ def study(
     options: WriteOptions | None = None,
     tags: Iterable[str] | None = None,
     max_rows: int | None = None,
-    memory_limit: int | str = MEMORY_LIMIT,
+    memory_limit: Size = MEMORY_LIMIT,
     storage_options: StorageOptions | None = None,
     **reading: Unpack[ReadingOptions],
 ) -> Study:
@@ -62,16 +73,17 @@ def study(
     """
     candidates = _schemas(schemas)
     asked = [_query(query) for query in _listed(queries, str | Mapping)]
-    request: dict[str, Any] = {
-        "schemas": [str(schema) for schema in candidates],
-        "queries": asked,
-        "options": json.loads(options_json(options)),
-        **time_fields(reading.get("time_column"), reading.get("time_unit")),
-        "tags": names(tags, "tags"),
-        "max_rows": None if max_rows is None else whole_number("max_rows", max_rows, 1),
-        "memory_limit": size_bytes("memory_limit", memory_limit),
-    }
-    _core.check_study(json.dumps(request))
+    request = StudyRequest(
+        schemas=candidates,
+        queries=asked,
+        options=options,
+        time_column=reading.get("time_column"),
+        time_unit=reading.get("time_unit"),
+        tags=plain(tags),
+        max_rows=max_rows,
+        memory_limit=memory_limit,
+    )
+    _core.check_study(request)
     source: Any = data
     if is_source(source) or isinstance(source, RemoteRead):
         spelling = candidates[0] if candidates else None
@@ -80,7 +92,7 @@ def study(
         )
     elif unused := sorted(reading.keys() - {"time_column", "time_unit"}):
         raise ArgumentError(f"{unused[0]}= is no option of study() for a table; leave it out")
-    report = json.loads(_core.study(as_arrow(source), json.dumps(request)))
+    report = _core.study(as_arrow(source), request)
     return Study(**Figures.fields_of(report, tuple(map(_describe, asked))))
 
 
@@ -96,19 +108,17 @@ def _schemas(given: object) -> list[SortSchema]:
     return schemas
 
 
-def _query(query: Any) -> dict[str, Any]:
+def _query(query: Any) -> Any:
+    """The core reads a query twice, so its columns must not stay an iterator."""
     parts = query if isinstance(query, Mapping) else {"selector": query}
-    if unknown := sorted(parts.keys() - StudyQuery.__annotations__.keys()):
-        raise ArgumentError(f"a query has no {unknown[0]!r}; give selector, start, end or columns")
-    fields = query_fields(parts.get("selector"), parts.get("start"), parts.get("end"))
-    return {**fields, "columns": names(parts.get("columns"))}
+    return {name: plain(value) for name, value in parts.items()}
 
 
 def _describe(query: Mapping[str, Any]) -> str:
-    words = [query["selector"] or "{}"]
-    words += [f"{word} {query[key]}" for key, word in _ENDS.items() if query[key]]
-    if query["columns"] is not None:
-        words.append(f"({', '.join(query['columns'])})")
+    words = [query.get("selector") or "{}"]
+    words += [f"{word} {query[key]}" for key, word in _ENDS.items() if query.get(key) is not None]
+    if query.get("columns") is not None:
+        words.append(f"({', '.join(_listed(query['columns'], str))})")
     return " ".join(words)
 
 

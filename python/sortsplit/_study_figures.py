@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from statistics import geometric_mean
-from typing import Any
+from typing import Any, TypedDict
 
 from sortsplit._display import size_text
 from sortsplit._schema import SortSchema
@@ -11,6 +11,35 @@ from sortsplit._schema import SortSchema
 UNSORTED = "unsorted"
 STANDARD = "unsorted, standard encodings"
 _STACKED_COLUMNS = 8
+
+
+class _Column(TypedDict):
+    name: str
+    size_bytes: int
+    encoding: str
+
+
+class _Measured(TypedDict):
+    schema: str | None
+    size_bytes: int
+    write_secs: float
+    columns: list[_Column]
+    queries: list[dict[str, int]]
+    id: dict[str, int] | None
+    unsorted_labels: list[str]
+
+
+class Report(TypedDict):
+    """What the core measured. :class:`Figures` derives the savings from it."""
+
+    num_rows: int
+    measured_rows: int
+    sampled_by: str | None
+    orders_tried: int
+    standard: _Measured
+    baseline: _Measured
+    candidates: list[_Measured]
+    best: int
 
 
 @dataclass(frozen=True)
@@ -96,10 +125,10 @@ class Figures:
     """The rows as they arrived, with dictionaries, zstd 3 and 20,000-row pages."""
 
     @staticmethod
-    def fields_of(report: Mapping[str, Any], queries: tuple[str, ...]) -> dict[str, Any]:
+    def fields_of(report: Report, queries: tuple[str, ...]) -> dict[str, Any]:
         """The fields, from the core's report."""
 
-        def layout(name: str, raw: Mapping[str, Any]) -> dict[str, Any]:
+        def layout(name: str, raw: _Measured) -> dict[str, Any]:
             size, costs = raw["size_bytes"], zip(queries, raw["queries"], strict=True)
             return {
                 "name": name,
@@ -117,17 +146,16 @@ class Figures:
 
         candidates = [
             Candidate(
-                **layout(raw["schema"], raw),
-                schema=SortSchema(raw["schema"]),
-                id_cost_bytes=raw["id"] and raw["id"]["cost_bytes"],
-                id_saved_bytes=raw["id"] and raw["id"]["saved_bytes"],
+                **layout(str(raw["schema"]), raw),
+                schema=SortSchema(str(raw["schema"])),
+                id_cost_bytes=raw["id"]["cost_bytes"] if raw["id"] else None,
+                id_saved_bytes=raw["id"]["saved_bytes"] if raw["id"] else None,
                 suggested_metadata_columns=tuple(raw["unsorted_labels"]),
             )
             for raw in report["candidates"]
         ]
-        counts = ("num_rows", "measured_rows", "sampled_by", "orders_tried")
         return {
-            **{name: report[name] for name in counts},
+            **report,
             "queries": queries,
             "best": candidates[report["best"]],
             "candidates": tuple(candidates),

@@ -1,15 +1,18 @@
 //! What an index is created with. Only the sort schema can change.
 
+use std::collections::BTreeMap;
+
 use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
 
 use super::{Columns, window};
 use crate::schema::time::TimeUnit;
 use crate::schema::{SortSchema, SortSpec};
 use crate::sort::Duplicates;
-use crate::split::{self, WriteOptions};
+use crate::split::{self, Codec, Effort, Encoding, Layout, WriteOptions};
 use crate::{Error, Result, Table};
 
-/// How an index stores what it is given.
+/// How an index stores what it is given. Its serde form is the stored record.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Settings {
     /// The order of new splits.
@@ -23,6 +26,7 @@ pub struct Settings {
     /// The columns and map keys that identify a series, in place of the default choice.
     pub tags: Option<Vec<String>>,
     /// How splits are written.
+    #[serde(with = "StoredWriteOptions")]
     pub options: WriteOptions,
     /// What becomes of repeated points.
     pub duplicates: Duplicates,
@@ -30,6 +34,24 @@ pub struct Settings {
     pub max_age_secs: Option<u64>,
     /// The size that appends cut splits to, and that compaction merges them up to.
     pub target_split_bytes: u64,
+}
+
+/// What an index stores of its [`WriteOptions`]. A new option does not compile until it is listed
+/// here: with `#[serde(skip)]` if it is not stored, or else in a way that leaves the records of
+/// indexes without it as they are, such as `#[serde(default, skip_serializing_if = "...")]`.
+#[derive(Serialize, Deserialize)]
+#[serde(remote = "WriteOptions", deny_unknown_fields)]
+struct StoredWriteOptions {
+    compression: Codec,
+    compression_level: Option<i32>,
+    effort: Effort,
+    encodings: BTreeMap<String, Encoding>,
+    page_rows: Option<usize>,
+    row_group_rows: Option<usize>,
+    bloom_filters: Vec<String>,
+    layout: &'static dyn Layout,
+    window_secs: Option<u64>,
+    truncate_times: bool,
 }
 
 /// An index after one commit, apart from its splits.
@@ -44,12 +66,48 @@ pub struct State {
 }
 
 impl Settings {
-    /// The window of an index that asks for none in particular.
-    pub fn default_window_secs(options: &WriteOptions) -> u64 {
+    /// The settings of an index that asks for nothing more in particular.
+    pub fn new(schema: SortSchema, options: WriteOptions) -> Self {
         const DAY_SECS: u64 = 86_400;
-        (options.window_secs)
-            .or(options.layout.default_window_secs())
-            .unwrap_or(DAY_SECS)
+        let window_secs = options.window_secs.or(options.layout.default_window_secs());
+        Self {
+            schema,
+            window_secs: window_secs.or(Some(DAY_SECS)),
+            time_column: None,
+            time_unit: None,
+            tags: None,
+            options,
+            duplicates: Duplicates::Keep,
+            max_age_secs: None,
+            target_split_bytes: 128 << 20,
+        }
+    }
+
+    /// A sentence for each of an existing index's settings that is not as `wanted`.
+    pub fn differences(&self, mut wanted: Self) -> Vec<String> {
+        // The options only repeat the index's window, which is compared by itself.
+        wanted.options.window_secs = self.options.window_secs;
+        wanted.sort_tags();
+        let (own, wanted) = (json!(self), json!(wanted));
+        let settings = own.as_object().into_iter().flatten();
+        let sentence = |(name, kept): (&String, &Value)| {
+            let way = match name.as_str() {
+                "schema" => "change it with set_schema() or `sortsplit index set-schema`",
+                _ => "it cannot change",
+            };
+            let wanted = &wanted[name];
+            (wanted != kept).then(|| {
+                format!("the index exists, and keeps {name}={kept} instead of {wanted}; {way}")
+            })
+        };
+        settings.filter_map(sentence).collect()
+    }
+
+    fn sort_tags(&mut self) {
+        if let Some(tags) = &mut self.tags {
+            tags.sort();
+            tags.dedup();
+        }
     }
 
     pub(super) fn checked(mut self) -> Result<Self> {
@@ -68,10 +126,7 @@ impl Settings {
             self.options.window_secs = self.window_secs;
         }
         self.options.validate()?;
-        if let Some(tags) = &mut self.tags {
-            tags.sort();
-            tags.dedup();
-        }
+        self.sort_tags();
         Ok(self)
     }
 

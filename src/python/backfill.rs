@@ -1,15 +1,24 @@
 //! Bindings: backfill.
 
+use std::time::Instant;
+
 use pyo3::prelude::*;
+use serde::Serialize;
 
 use super::call::run;
-use super::convert::Json;
+use super::given::Given;
 use super::index::PyIndex;
+use super::remote::PyRemoteRead;
+use super::returned::{Packed, Returned};
+use super::source::read_options;
 use crate::delivery::backfill::{
     self, BackfillOptions, Executor, InProcess, Outcome, Report, Task,
 };
-use crate::source::{self, FileReader, ReadOptions, Reading};
-use crate::{Job, Result};
+use crate::source::ReadOptions;
+use crate::storage::StorageOptions;
+use crate::{Error, Job, Result};
+
+const LEAST_MEMORY_BYTES: u64 = 16 << 20;
 
 /// A `sortsplit._executor.Pool`.
 struct Pool {
@@ -18,7 +27,7 @@ struct Pool {
 }
 
 /// A task's number, and its outcome or else the reason why it was lost.
-type Ended = (usize, Option<Json<Outcome>>, String);
+type Ended = (usize, Option<Packed<Outcome>>, String);
 
 impl Executor for Pool {
     fn workers(&self) -> usize {
@@ -28,7 +37,7 @@ impl Executor for Pool {
     fn submit(&mut self, id: usize, task: Task) -> Result<()> {
         Ok(Python::attach(|py| {
             self.pool
-                .call_method1(py, "submit", (id, Json(task)))
+                .call_method1(py, "submit", (id, Packed(task)))
                 .map(drop)
         })?)
     }
@@ -52,66 +61,92 @@ impl Executor for Pool {
     }
 }
 
-#[pyfunction]
-fn run_backfill(
-    py: Python<'_>,
-    options: Json<BackfillOptions>,
-    index: Option<PyRef<'_, PyIndex>>,
-    pool: Option<Py<PyAny>>,
-) -> PyResult<Json<Report>> {
-    let index = index.as_ref().map(|index| &index.inner);
-    let pool = pool
-        .map(|pool| {
-            Ok::<_, PyErr>(Pool {
-                workers: pool.getattr(py, "workers")?.extract(py)?,
-                pool,
-            })
-        })
-        .transpose()?;
-    let report = run(py, |job| match pool {
-        Some(mut pool) => backfill::backfill(&options.0, index, &mut pool, job),
-        None => backfill::backfill(&options.0, index, &mut InProcess::new(index), job),
-    });
-    report.map(Json)
+/// A report, with what only the caller of the backfill knows.
+#[derive(Serialize)]
+struct Timed {
+    #[serde(flatten)]
+    report: Report,
+    seconds: f64,
+    dry_run: bool,
+}
+
+/// A backfill's arguments, checked before any index is opened or created.
+#[pyclass(name = "Backfill", module = "sortsplit._core", frozen)]
+struct PyBackfill(BackfillOptions);
+
+#[pymethods]
+impl PyBackfill {
+    #[new]
+    fn new(
+        paths: Vec<String>,
+        remotes: Vec<PyRef<'_, PyRemoteRead>>,
+        reading: Given<ReadOptions>,
+        storage: Given<StorageOptions>,
+        options: Given<BackfillOptions>,
+    ) -> PyResult<Self> {
+        let limit = options.0.memory_limit_bytes;
+        if limit < LEAST_MEMORY_BYTES {
+            let message = format!("memory_limit={limit} is too small; give \"16MiB\" or more");
+            return Err(Error::Argument(message).into());
+        }
+        Ok(Self(BackfillOptions {
+            paths,
+            remotes: remotes.iter().map(|remote| remote.0.clone()).collect(),
+            reading: read_options(reading, storage)?,
+            ..options.0
+        }))
+    }
+
+    fn preset(&self, py: Python<'_>) -> PyResult<&'static str> {
+        run(py, |job| self.0.preset(job))
+    }
+
+    fn run(
+        &self,
+        py: Python<'_>,
+        index: Option<PyRef<'_, PyIndex>>,
+        pool: Option<Py<PyAny>>,
+    ) -> PyResult<Returned<Timed>> {
+        let (started, dry_run) = (Instant::now(), self.0.dry_run);
+        let fanout = index.as_ref().and_then(|index| index.fanout.as_deref());
+        let index = index.as_ref().map(|index| &index.inner);
+        let load = |executor: &mut dyn Executor, job: &Job| {
+            let mut load = || backfill::backfill(&self.0, index, executor, job);
+            let Some(fanout) = fanout.filter(|_| !dry_run) else {
+                return load();
+            };
+            let loaded = fanout.set_loading(true, job).and_then(|()| load());
+            // The load must end for the secondaries even if its own job was interrupted.
+            fanout.set_loading(false, &Job::new(None)).and(loaded)
+        };
+        let report = match pool {
+            Some(pool) => {
+                let workers = pool.getattr(py, "workers")?.extract(py)?;
+                run(py, |job| load(&mut Pool { pool, workers }, job))?
+            }
+            None => run(py, |job| load(&mut InProcess::new(index), job))?,
+        };
+        let seconds = started.elapsed().as_secs_f64();
+        let timed = Timed {
+            report,
+            seconds,
+            dry_run,
+        };
+        Ok(Returned("_backfill_report.BackfillReport", timed))
+    }
 }
 
 #[pyfunction]
 fn run_backfill_task(
     py: Python<'_>,
-    task: Json<Task>,
+    task: Packed<Task>,
     index: Option<PyRef<'_, PyIndex>>,
-) -> PyResult<Json<Outcome>> {
+) -> PyResult<Packed<Outcome>> {
     let index = index.as_ref().map(|index| &index.inner);
-    run(py, |job| backfill::run_task(&task.0, index, &|_| (), job)).map(Json)
-}
-
-/// The columns of the first rows that can be read.
-#[pyfunction]
-fn first_columns(
-    py: Python<'_>,
-    paths: Vec<String>,
-    options: Json<ReadOptions>,
-) -> PyResult<Vec<String>> {
-    run(py, |job| {
-        let mut reading = Reading::new(&options.0, &[])?;
-        (reading.buffer_bytes, reading.saves_rejects) = (0, false);
-        let files = source::list(&paths, &options.0.storage, None, job)?;
-        let first = files
-            .iter()
-            .find_map(|file| FileReader::open(file, &reading, job).ok()?.next()?.ok());
-        Ok(first.map_or(Vec::new(), |batch| {
-            batch
-                .schema()
-                .fields()
-                .iter()
-                .map(|field| field.name().clone())
-                .collect()
-        }))
-    })
+    run(py, |job| backfill::run_task(&task.0, index, &|_| (), job)).map(Packed)
 }
 
 pub fn register(m: &Bound<'_, PyModule>) -> PyResult<()> {
-    m.add_function(wrap_pyfunction!(run_backfill, m)?)?;
-    m.add_function(wrap_pyfunction!(run_backfill_task, m)?)?;
-    m.add_function(wrap_pyfunction!(first_columns, m)?)
+    m.add_class::<PyBackfill>()?;
+    m.add_function(wrap_pyfunction!(run_backfill_task, m)?)
 }

@@ -1,54 +1,57 @@
 //! Bindings for fan-out.
 
+use std::sync::Arc;
 use std::time::Duration;
 
-use pyo3::exceptions::PyBaseException;
 use pyo3::prelude::*;
 use serde::Deserialize;
 
+use super::arguments::Place;
 use super::call::run;
-use super::convert::Json;
-use super::index::{PyIndex, PySeriesSet, Request};
-use crate::delivery::fanout::{self, Account, Fanout, Mode, Replica, Secondary};
-use crate::delivery::remote_write::RemoteWrite;
-use crate::index;
-use crate::source::remote::RemoteRead;
-use crate::storage::{Location, Retry, StorageOptions};
-
-/// A secondary that is not an open index.
-#[derive(Deserialize)]
-#[serde(rename_all = "lowercase")]
-enum Described {
-    Place(String, Option<String>, StorageOptions),
-    Write(RemoteWrite),
-    Read(RemoteRead),
-}
+use super::given::{Given, argument};
+use super::index::PyIndex;
+use super::remote::{PyRemoteRead, PyRemoteWrite};
+use super::returned::Returned;
+use crate::delivery::fanout::{self, Account, Fanout, Replica, Secondary};
+use crate::storage::Retry;
 
 fn secondary(given: &Bound<'_, PyAny>) -> PyResult<Secondary> {
-    if let Ok(index) = given.cast::<PyIndex>() {
-        return Ok(Secondary::Index(Replica::opened(index.get().inner.clone())));
-    }
-    Ok(match given.extract::<Json<Described>>()?.0 {
-        Described::Place(text, metastore, storage) => {
-            Secondary::Index(Replica::at(Location::parse(&text, &storage)?, metastore))
-        }
-        Described::Write(receiver) => Secondary::Write(receiver),
-        Described::Read(reader) => Secondary::Read(reader),
+    Ok(if let Ok(index) = given.cast::<PyIndex>() {
+        Secondary::Index(Replica::opened(index.get().inner.clone()))
+    } else if let Ok(receiver) = given.cast::<PyRemoteWrite>() {
+        Secondary::Write(receiver.get().0.clone())
+    } else if let Ok(reader) = given.cast::<PyRemoteRead>() {
+        Secondary::Read(reader.get().0.clone())
+    } else {
+        let (place, metastore): (Given<Place>, _) = given.extract()?;
+        Secondary::Index(Replica::at(place.0.parse()?, metastore))
     })
 }
 
-type Report = Vec<(Json<Account>, Option<Py<PyBaseException>>)>;
+/// A `sortsplit.Retry`, which has checked its own ranges.
+#[derive(Deserialize)]
+struct RetryOptions {
+    attempts: u32,
+    base_secs: f64,
+    cap_secs: f64,
+    budget_ratio: f64,
+}
 
-fn report(py: Python<'_>, accounts: Vec<Account>) -> Report {
-    let with_exception = |mut account: Account| {
-        let error = account.error.take();
-        (Json(account), error.map(|e| PyErr::from(e).into_value(py)))
+type Report<'py> = Vec<Bound<'py, PyAny>>;
+
+/// Each account's error becomes the exception that it would raise.
+fn report(py: Python<'_>, accounts: Vec<Account>) -> PyResult<Report<'_>> {
+    let convert = |account: Account| {
+        let made = Returned("_accounts.Account", &account).into_pyobject(py)?;
+        let error = account.error.map(|e| PyErr::from(e).into_value(py));
+        made.getattr("__dict__")?.set_item("error", error)?;
+        Ok(made)
     };
-    accounts.into_iter().map(with_exception).collect()
+    accounts.into_iter().map(convert).collect()
 }
 
 #[pyclass(name = "Fanout", module = "sortsplit._core", frozen)]
-struct PyFanout(Fanout);
+struct PyFanout(Arc<Fanout>);
 
 #[pymethods]
 impl PyFanout {
@@ -57,52 +60,44 @@ impl PyFanout {
         py: Python<'_>,
         primary: &PyIndex,
         secondaries: Vec<Bound<'_, PyAny>>,
-        mode: Json<Mode>,
-        retry: (u32, u64, u64, f64),
+        delivery: &Bound<'_, PyAny>,
+        retry: Given<RetryOptions>,
     ) -> PyResult<Self> {
+        let mode = argument("delivery", delivery)?;
         let secondaries = secondaries.iter().map(secondary).collect::<PyResult<_>>()?;
-        let (attempts, base_us, cap_us, budget_ratio) = retry;
         let retry = Retry {
-            attempts,
-            base: Duration::from_micros(base_us),
-            cap: Duration::from_micros(cap_us),
-            budget_ratio,
+            attempts: retry.0.attempts,
+            base: Duration::from_secs_f64(retry.0.base_secs),
+            cap: Duration::from_secs_f64(retry.0.cap_secs),
+            budget_ratio: retry.0.budget_ratio,
         };
-        let create = |job: &_| Fanout::new(&primary.inner, secondaries, mode.0, retry, job);
-        run(py, create).map(Self)
+        let create = |job: &_| Fanout::new(&primary.inner, secondaries, mode, retry, job);
+        Ok(Self(Arc::new(run(py, create)?)))
     }
 
-    fn owes(&self) -> (Vec<String>, bool) {
-        let primary = self.0.primary();
-        (primary.owed_to().to_vec(), primary.skips_repeats())
+    /// A handle on `primary` whose appends, backfills and selects go through this fan-out.
+    fn through(&self, primary: &PyIndex) -> PyIndex {
+        PyIndex {
+            inner: self.0.primary().clone(),
+            metastore: primary.metastore.clone(),
+            fanout: Some(Arc::clone(&self.0)),
+        }
     }
 
-    fn committed(&self, py: Python<'_>, split_ids: Option<Vec<String>>) -> PyResult<()> {
-        run(py, |job| self.0.committed(split_ids.as_deref(), job))
+    fn status<'py>(&self, py: Python<'py>) -> PyResult<Report<'py>> {
+        report(py, run(py, |job| self.0.status(job))?)
     }
 
-    fn set_loading(&self, py: Python<'_>, loading: bool) -> PyResult<()> {
-        run(py, |job| self.0.set_loading(loading, job))
+    fn sync<'py>(&self, py: Python<'py>, resend: bool) -> PyResult<Report<'py>> {
+        report(py, run(py, |job| self.0.sync(resend, job))?)
     }
 
-    fn status(&self, py: Python<'_>) -> PyResult<Report> {
-        Ok(report(py, run(py, |job| self.0.status(job))?))
-    }
-
-    fn sync(&self, py: Python<'_>, resend: bool) -> PyResult<Report> {
-        Ok(report(py, run(py, |job| self.0.sync(resend, job))?))
-    }
-
-    fn reconcile(&self, py: Python<'_>) -> PyResult<Report> {
-        Ok(report(py, run(py, |job| self.0.reconcile(job))?))
+    fn reconcile<'py>(&self, py: Python<'py>) -> PyResult<Report<'py>> {
+        report(py, run(py, |job| self.0.reconcile(job))?)
     }
 
     fn discard(&self, py: Python<'_>, destination: &str, redirect: bool) -> PyResult<u64> {
         run(py, |job| self.0.discard(destination, redirect, job))
-    }
-
-    fn select(&self, py: Python<'_>, request: Json<Request>) -> PyResult<PySeriesSet> {
-        run(py, |job| self.0.select(&request.0.query()?, job)).map(PySeriesSet)
     }
 }
 
@@ -112,19 +107,7 @@ fn wait_for_deliveries(py: Python<'_>, patience_secs: u64) -> PyResult<bool> {
     run(py, |job| fanout::wait_for_deliveries(patience, job))
 }
 
-#[pyfunction]
-fn before_fork(py: Python<'_>) {
-    py.detach(index::before_fork);
-}
-
-#[pyfunction]
-fn after_fork(is_child: bool) {
-    index::after_fork(is_child);
-}
-
 pub fn register(m: &Bound<'_, PyModule>) -> PyResult<()> {
-    m.add_function(wrap_pyfunction!(before_fork, m)?)?;
-    m.add_function(wrap_pyfunction!(after_fork, m)?)?;
     m.add_class::<PyFanout>()?;
     m.add_function(wrap_pyfunction!(wait_for_deliveries, m)?)
 }

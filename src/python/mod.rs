@@ -1,15 +1,19 @@
 //! The extension module. Bindings convert, release the GIL, call the core and map errors.
 
+mod arguments;
 mod backfill;
 mod batches;
 mod call;
-mod convert;
 mod error;
 mod fanout;
+mod fork;
+mod given;
 mod index;
+mod metadata;
 mod print;
 mod read;
 mod remote;
+mod returned;
 mod source;
 mod split;
 mod study;
@@ -23,6 +27,7 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 fn _core(m: &Bound<'_, PyModule>) -> PyResult<()> {
     m.add("__version__", env!("CARGO_PKG_VERSION"))?;
 
+    m.add_class::<metadata::PySplit>()?;
     split::register(m)?;
     read::register(m)?;
     print::register(m)?;
@@ -32,6 +37,7 @@ fn _core(m: &Bound<'_, PyModule>) -> PyResult<()> {
     backfill::register(m)?;
     remote::register(m)?;
     fanout::register(m)?;
+    fork::register(m)?;
     // The module is private, so it lists no public names.
     m.delattr("__all__")
 }

@@ -1,87 +1,98 @@
 //! Bindings for pruned reads.
 
 use pyo3::prelude::*;
-
 use serde::Deserialize;
 
+use super::arguments::{Place, Rows};
 use super::batches::{to_reader, to_table};
 use super::call::{Call, run};
-use super::convert::Json;
-use crate::schema::time::TimeUnit;
-use crate::split::read::{ParquetFile, Query, ReadOptions, ReadStats, Selector, Strings, Time};
-use crate::storage::{Location, StorageOptions};
+use super::given::Given;
+use super::returned::Returned;
+use crate::split::read::{ParquetFile, Query, ReadOptions, ReadStats, Strings};
+use crate::time::{Time, TimeUnit};
 use crate::{Job, Result};
 
-/// A query from a selector and from times as `sortsplit._read.time_text` spells them.
-pub fn query(selector: Option<&str>, start: Option<&str>, end: Option<&str>) -> Result<Query> {
-    Ok(Query {
-        selector: selector
-            .map(Selector::parse)
-            .transpose()?
-            .unwrap_or_default(),
-        start: start.map(Time::parse).transpose()?,
-        end: end.map(Time::parse).transpose()?,
-    })
-}
-
+/// The options of `sortsplit.read_split`.
 #[derive(Deserialize)]
-struct Request {
-    path: String,
-    storage: StorageOptions,
-    selector: Option<String>,
-    start: Option<String>,
-    end: Option<String>,
+struct ScanOptions {
+    start: Option<Time>,
+    end: Option<Time>,
     columns: Option<Vec<String>>,
+    #[serde(default)]
     dictionaries: bool,
     time_column: Option<String>,
     time_unit: Option<TimeUnit>,
 }
 
-impl Request {
-    fn open(self, job: &Job) -> Result<(ParquetFile, Query, ReadOptions)> {
-        let (start, end) = (self.start.as_deref(), self.end.as_deref());
-        let query = query(self.selector.as_deref(), start, end)?;
-        let file = ParquetFile::open(&Location::parse(&self.path, &self.storage)?, job)?;
-        query.warn_of_mistakes(&file.schema(), job)?;
-        let options = ReadOptions {
-            columns: self.columns,
-            strings: match self.dictionaries {
-                true => Strings::Dictionary,
-                false => Strings::Declared,
-            },
-            time_column: self.time_column,
-            time_unit: self.time_unit,
-            ..ReadOptions::default()
-        };
-        Ok((file, query, options))
+fn open(
+    place: Given<Place>,
+    rows: Given<Rows>,
+    Given(given): Given<ScanOptions>,
+    job: &Job,
+) -> Result<(ParquetFile, Query, ReadOptions)> {
+    let (start, end) = (given.start, given.end);
+    let query = Rows {
+        start,
+        end,
+        ..rows.0
     }
+    .query()?;
+    let file = ParquetFile::open(&place.0.parse()?, job)?;
+    query.warn_of_mistakes(&file.schema(), job)?;
+    let options = ReadOptions {
+        columns: given.columns,
+        strings: match given.dictionaries {
+            true => Strings::Dictionary,
+            false => Strings::Declared,
+        },
+        time_column: given.time_column,
+        time_unit: given.time_unit,
+        ..ReadOptions::default()
+    };
+    Ok((file, query, options))
 }
 
 #[pyfunction]
-fn read_split(py: Python<'_>, request: Json<Request>) -> PyResult<Bound<'_, PyAny>> {
+fn read_split(
+    py: Python<'_>,
+    place: Given<Place>,
+    rows: Given<Rows>,
+    options: Given<ScanOptions>,
+) -> PyResult<Bound<'_, PyAny>> {
     let (table, _) = run(py, |job| {
-        let (file, query, options) = request.0.open(job)?;
+        let (file, query, options) = open(place, rows, options, job)?;
         file.read(&query, &options, job)
     })?;
     to_table(py, table)
 }
 
 #[pyfunction]
-fn scan_split(py: Python<'_>, request: Json<Request>) -> PyResult<Bound<'_, PyAny>> {
+fn scan_split(
+    py: Python<'_>,
+    place: Given<Place>,
+    rows: Given<Rows>,
+    options: Given<ScanOptions>,
+) -> PyResult<Bound<'_, PyAny>> {
     let call = Call::new();
     let scan = call.run(py, |job| {
-        let (file, query, options) = request.0.open(job)?;
+        let (file, query, options) = open(place, rows, options, job)?;
         file.scan(&query, &options, job)
     })?;
     to_reader(py, call, scan.schema(), scan)
 }
 
 #[pyfunction]
-fn explain_split(py: Python<'_>, request: Json<Request>) -> PyResult<Json<ReadStats>> {
-    run(py, |job| {
-        let (file, query, options) = request.0.open(job)?;
-        file.measure(&query, &options, job).map(Json)
-    })
+fn explain_split(
+    py: Python<'_>,
+    place: Given<Place>,
+    rows: Given<Rows>,
+    options: Given<ScanOptions>,
+) -> PyResult<Returned<ReadStats>> {
+    let stats = run(py, |job| {
+        let (file, query, options) = open(place, rows, options, job)?;
+        file.measure(&query, &options, job)
+    })?;
+    Ok(Returned("_read.ReadStats", stats))
 }
 
 pub fn register(m: &Bound<'_, PyModule>) -> PyResult<()> {

@@ -1,4 +1,4 @@
-//! Bindings for Prometheus remote read and write. Python keeps each in its serde form.
+//! Bindings for Prometheus remote read and write.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -8,99 +8,150 @@ use serde::Deserialize;
 
 use super::batches::to_reader;
 use super::call::Call;
-use super::convert::Json;
-use super::read::query;
-use crate::Result;
+use super::given::Given;
+use super::returned::Packed;
 use crate::delivery::remote_write::RemoteWrite;
 use crate::source::ReadOptions;
 use crate::source::remote::RemoteRead;
 use crate::split::read::Selector;
 use crate::storage::{Auth, Endpoint};
+use crate::time::{Seconds, TextOrNumber, Time, parse_duration};
+use crate::{Error, Result};
 
+const MAX_TIMEOUT_SECS: f64 = 86_400.0;
+
+/// How to reach a server.
 #[derive(Deserialize)]
 struct Connection {
     url: String,
-    basic_auth: Option<(String, String)>,
+    basic_auth: Option<Vec<String>>,
     bearer_token: Option<String>,
+    #[serde(default)]
     headers: BTreeMap<String, String>,
-    timeout_ms: u64,
+    #[serde(deserialize_with = "TextOrNumber::field")]
+    timeout: Option<String>,
     ca_pem: Option<String>,
 }
 
 impl Connection {
     fn endpoint(self, default_path: &str) -> Result<Endpoint> {
-        let basic = (self.basic_auth).map(|(user, password)| Auth::Basic(user, password));
-        let auth = basic.or(self.bearer_token.map(Auth::Bearer));
-        let timeout = Duration::from_millis(self.timeout_ms);
-        Endpoint::new(
-            &self.url,
-            default_path,
-            auth,
-            self.headers,
-            timeout,
-            self.ca_pem,
-        )
+        let refuse = |message: &str| Err(Error::Argument(message.into()));
+        let auth = match (self.basic_auth.as_deref(), self.bearer_token) {
+            (None, token) => token.map(Auth::Bearer),
+            (Some([user, password]), None) => Some(Auth::Basic(user.clone(), password.clone())),
+            (Some(_), None) => return refuse("basic_auth is a pair; give (user, password)"),
+            (Some(_), _) => return refuse("both basic_auth and bearer_token are given; keep one"),
+        };
+        // Unlike other durations, a timeout may have a fraction of a second.
+        let timeout = self.timeout.unwrap_or_default();
+        let whole_secs = |_| parse_duration("timeout", &timeout).map(|secs| secs as f64);
+        let secs = timeout.trim_end_matches('s').parse().or_else(whole_secs)?;
+        if !(secs > 0.0 && secs <= MAX_TIMEOUT_SECS) {
+            return refuse(&format!(
+                "timeout={timeout}; give seconds, above 0 and up to a day"
+            ));
+        }
+        let timeout = Duration::from_secs_f64(secs);
+        let url = self.url.strip_prefix("prometheus+").unwrap_or(&self.url);
+        Endpoint::new(url, default_path, auth, self.headers, timeout, self.ca_pem)
     }
 }
 
 #[derive(Deserialize)]
-struct Scope {
-    selectors: Vec<String>,
-    start: Option<String>,
-    end: Option<String>,
-    slice_secs: u32,
+struct Fetching {
+    #[serde(default)]
+    selector: Vec<String>,
+    start: Option<Time>,
+    end: Option<Time>,
+    slice: Seconds,
+    #[serde(default)]
     skip_native_histograms: bool,
 }
 
-/// The URL without credentials, and the serde form.
-#[pyfunction]
-fn remote_read(
-    connection: Json<Connection>,
-    scope: Json<Scope>,
-) -> PyResult<(String, Json<RemoteRead>)> {
-    let (endpoint, scope) = (connection.0.endpoint("/api/v1/read")?, scope.0);
-    let (start, end) = (scope.start.as_deref(), scope.end.as_deref());
-    let query = query(None, start, end)?;
-    let selectors = scope.selectors.iter().map(|text| Selector::parse(text));
-    let source = RemoteRead::new(
-        endpoint,
-        &selectors.collect::<Result<Vec<_>>>()?,
-        query.start..query.end,
-        scope.slice_secs,
-        scope.skip_native_histograms,
-    )?;
-    Ok((source.to_string(), Json(source)))
+#[pyclass(name = "RemoteRead", module = "sortsplit._core", frozen)]
+pub struct PyRemoteRead(pub RemoteRead);
+
+#[pymethods]
+impl PyRemoteRead {
+    #[new]
+    fn new(packed: Packed<RemoteRead>) -> Self {
+        Self(packed.0)
+    }
+
+    fn __getnewargs__(&self) -> (Packed<&RemoteRead>,) {
+        (Packed(&self.0),)
+    }
+
+    #[staticmethod]
+    fn create(connection: Given<Connection>, options: Given<Fetching>) -> PyResult<Self> {
+        let selectors = options.0.selector.iter().map(|text| Selector::parse(text));
+        Ok(Self(RemoteRead::new(
+            connection.0.endpoint("/api/v1/read")?,
+            &selectors.collect::<Result<Vec<_>>>()?,
+            options.0.start..options.0.end,
+            options.0.slice.0.try_into().unwrap_or(u32::MAX),
+            options.0.skip_native_histograms,
+        )?))
+    }
+
+    #[getter]
+    fn url(&self) -> String {
+        self.0.to_string()
+    }
+
+    fn read<'py>(
+        &self,
+        py: Python<'py>,
+        reading: Given<ReadOptions>,
+    ) -> PyResult<Bound<'py, PyAny>> {
+        let call = Call::new();
+        let fetched = call.run(py, |job| self.0.read_all(&reading.0, job))?;
+        to_reader(py, call, fetched.schema(), fetched)
+    }
 }
 
-#[pyfunction]
-fn read_remote(
-    py: Python<'_>,
-    source: Json<RemoteRead>,
-    options: Json<ReadOptions>,
-) -> PyResult<Bound<'_, PyAny>> {
-    let (call, source) = (Call::new(), source.0);
-    let fetched = call.run(py, |job| source.read_all(&options.0, job))?;
-    to_reader(py, call, fetched.schema(), fetched)
-}
-
-/// The URL without credentials, the destination's name, and the serde form.
-#[pyfunction]
-fn remote_write(
-    connection: Json<Connection>,
-    max_samples: usize,
+#[derive(Deserialize)]
+struct Sending {
+    max_samples: std::num::NonZeroU32,
+    #[serde(default)]
     utf8_names: bool,
-) -> PyResult<(String, String, Json<RemoteWrite>)> {
-    let receiver = RemoteWrite {
-        endpoint: connection.0.endpoint("/api/v1/write")?,
-        max_samples,
-        utf8_names,
-    };
-    let (url, name) = (receiver.endpoint.to_string(), receiver.to_string());
-    Ok((url, name, Json(receiver)))
+}
+
+#[pyclass(name = "RemoteWrite", module = "sortsplit._core", frozen)]
+pub struct PyRemoteWrite(pub RemoteWrite);
+
+#[pymethods]
+impl PyRemoteWrite {
+    #[new]
+    fn new(packed: Packed<RemoteWrite>) -> Self {
+        Self(packed.0)
+    }
+
+    fn __getnewargs__(&self) -> (Packed<&RemoteWrite>,) {
+        (Packed(&self.0),)
+    }
+
+    #[staticmethod]
+    fn create(connection: Given<Connection>, options: Given<Sending>) -> PyResult<Self> {
+        Ok(Self(RemoteWrite {
+            endpoint: connection.0.endpoint("/api/v1/write")?,
+            max_samples: options.0.max_samples.get() as usize,
+            utf8_names: options.0.utf8_names,
+        }))
+    }
+
+    #[getter]
+    fn url(&self) -> String {
+        self.0.endpoint.to_string()
+    }
+
+    #[getter]
+    fn name(&self) -> String {
+        self.0.to_string()
+    }
 }
 
 pub fn register(m: &Bound<'_, PyModule>) -> PyResult<()> {
-    m.add_function(wrap_pyfunction!(remote_read, m)?)?;
-    m.add_function(wrap_pyfunction!(read_remote, m)?)?;
-    m.add_function(wrap_pyfunction!(remote_write, m)?)
+    m.add_class::<PyRemoteRead>()?;
+    m.add_class::<PyRemoteWrite>()
 }

@@ -10,24 +10,45 @@ use rayon::prelude::*;
 
 use super::batches::to_reader;
 use super::call::Call;
-use super::convert::Json;
+use super::given::{Given, argument};
 use crate::Result;
 use crate::job::threads;
+use crate::schema::SortSchema;
 use crate::schema::types::is_string;
 use crate::source::{self, ReadOptions, Reading};
+use crate::storage::StorageOptions;
 
 /// Rows per batch of plain strings, whose text must stay within 32-bit offsets. Threads share them.
 const PLAIN_ROWS: usize = 1 << 14;
 
+/// Checks the reading options of a call, and adds the settings of the object store to them.
+pub fn read_options(
+    reading: Given<ReadOptions>,
+    storage: Given<StorageOptions>,
+) -> Result<ReadOptions> {
+    let options = ReadOptions {
+        storage: storage.0,
+        ..reading.0
+    };
+    Reading::new(&options, &[])?;
+    Ok(options)
+}
+
 #[pyfunction]
-fn read_source(
-    py: Python<'_>,
+fn read_source<'py>(
+    py: Python<'py>,
     sources: Vec<String>,
-    options: Json<ReadOptions>,
+    reading: Given<ReadOptions>,
+    storage: Given<StorageOptions>,
+    schema: &Bound<'py, PyAny>,
     dictionaries: bool,
-) -> PyResult<Bound<'_, PyAny>> {
+) -> PyResult<Bound<'py, PyAny>> {
+    let mut options = read_options(reading, storage)?;
+    if let Some(schema) = argument::<Option<SortSchema>>("schema", schema)? {
+        options.spellings = schema.columns().iter().map(|c| c.name.clone()).collect();
+    }
     let call = Call::new();
-    let reader = call.run(py, |job| source::read(&sources, &options.0, job))?;
+    let reader = call.run(py, |job| source::read(&sources, &options, job))?;
 
     let plain = |field: &FieldRef| match field.data_type() {
         text if is_string(text) => Arc::new(field.as_ref().clone().with_data_type(DataType::Utf8)),
@@ -78,19 +99,6 @@ fn each_of<T, I: Iterator<Item = RecordBatch>>(
     })
 }
 
-#[pyfunction]
-fn check_reading(options: Json<ReadOptions>) -> PyResult<()> {
-    Ok(Reading::new(&options.0, &[]).map(drop)?)
-}
-
-/// Whether one option can have this value, so that a message can name it.
-#[pyfunction]
-fn fits_option(name: &str, value: Json<serde_json::Value>) -> bool {
-    serde_json::from_value::<ReadOptions>(serde_json::json!({name: value.0})).is_ok()
-}
-
 pub fn register(m: &Bound<'_, PyModule>) -> PyResult<()> {
-    m.add_function(wrap_pyfunction!(read_source, m)?)?;
-    m.add_function(wrap_pyfunction!(fits_option, m)?)?;
-    m.add_function(wrap_pyfunction!(check_reading, m)?)
+    m.add_function(wrap_pyfunction!(read_source, m)?)
 }

@@ -6,13 +6,16 @@ use numpy::{IntoPyArray, PyArray1};
 use pyo3::prelude::*;
 use pyo3_arrow::PyArray;
 
+use super::arguments::Place;
 use super::batches::{Data, to_table};
 use super::call::run;
-use super::convert::Json;
+use super::given::{Given, argument};
+use super::metadata::PySplit;
+use super::returned::Returned;
 use crate::schema::{self, SortSchema, SortSpec};
-use crate::split::{self, Destination, SplitMetadata, WriteOptions};
-use crate::storage::{Location, StorageOptions};
-use crate::{Error, Job, Result, Table, series};
+use crate::split::{self, Destination, WriteOptions};
+use crate::time::Size;
+use crate::{Job, Result, Table, series};
 
 /// The canonical text, the meaning, the name, each column with its direction, and how many sort.
 type SchemaParts = (String, String, Option<String>, Vec<(String, bool)>, usize);
@@ -34,28 +37,27 @@ fn parse_schema(text: &str) -> PyResult<SchemaParts> {
     ))
 }
 
+/// The same options, each in its one spelling.
 #[pyfunction]
-fn check_options(options: Json<WriteOptions>) -> PyResult<()> {
-    Ok(options.0.validate()?)
+fn checked_options(options: Given<WriteOptions>) -> PyResult<Returned<WriteOptions>> {
+    options.0.validate()?;
+    Ok(Returned("_options.WriteOptions", options.0))
 }
 
 #[pyfunction]
 fn set_threads(count: &Bound<'_, PyAny>) -> PyResult<()> {
-    let count = count.extract().map_err(|_| {
-        Error::Argument(format!(
-            "count={count:?} is not a number of threads; give a whole number"
-        ))
-    })?;
-    Ok(crate::job::set_threads(count)?)
+    Ok(crate::job::set_threads(argument("count", count)?)?)
 }
 
 #[pyfunction]
-fn timeseries_id(
-    py: Python<'_>,
+fn timeseries_id<'py>(
+    py: Python<'py>,
     data: Data,
-    time_column: Option<String>,
-    tags: Option<Vec<String>>,
-) -> PyResult<Bound<'_, PyAny>> {
+    time_column: &Bound<'py, PyAny>,
+    tags: &Bound<'py, PyAny>,
+) -> PyResult<Bound<'py, PyAny>> {
+    let time_column: Option<String> = argument("time_column", time_column)?;
+    let tags: Option<Vec<String>> = argument("tags", tags)?;
     let ids = run(py, |job| {
         series::timeseries_ids(
             &data.into_table(job)?,
@@ -83,7 +85,7 @@ fn checked_table(data: Data, spec: &SortSpec, job: &Job) -> Result<Table> {
 fn sort_indices(
     py: Python<'_>,
     data: Data,
-    spec: Json<SortSpec>,
+    spec: Given<SortSpec>,
 ) -> PyResult<Bound<'_, PyArray1<i64>>> {
     let order = run(py, |job| {
         let order = crate::sort::sort_indices(&checked_table(data, &spec.0, job)?, &spec.0, job)?;
@@ -93,7 +95,7 @@ fn sort_indices(
 }
 
 #[pyfunction]
-fn sort(py: Python<'_>, data: Data, spec: Json<SortSpec>) -> PyResult<Bound<'_, PyAny>> {
+fn sort(py: Python<'_>, data: Data, spec: Given<SortSpec>) -> PyResult<Bound<'_, PyAny>> {
     to_table(
         py,
         run(py, |job| {
@@ -102,54 +104,37 @@ fn sort(py: Python<'_>, data: Data, spec: Json<SortSpec>) -> PyResult<Bound<'_, 
     )
 }
 
-/// A path or URL, and its storage options.
-#[derive(FromPyObject)]
-struct Place(String, Json<StorageOptions>);
-
-impl Place {
-    fn location(&self) -> Result<Location> {
-        Location::parse(&self.0, &self.1.0)
-    }
-}
-
 #[pyfunction]
 fn write_split(
     py: Python<'_>,
     data: Data,
-    place: Place,
-    spec: Json<SortSpec>,
-    options: Json<WriteOptions>,
+    place: Given<Place>,
+    spec: Given<SortSpec>,
+    options: Option<Given<WriteOptions>>,
     overwrite: bool,
-    memory_limit: usize,
-) -> PyResult<Json<SplitMetadata>> {
+    memory_limit: &Bound<'_, PyAny>,
+) -> PyResult<PySplit> {
+    let limit = argument::<Size>("memory_limit", memory_limit)?.0 as usize;
     run(py, |job| {
         let destination = Destination {
-            location: &place.location()?,
+            location: &place.0.parse()?,
             overwrite,
             spec: &spec.0,
-            options: &options.0,
+            options: &options.map(|given| given.0).unwrap_or_default(),
         };
-        destination
-            .write(data.reader, data.is_stream.then_some(memory_limit), job)
-            .map(Json)
+        destination.write(data.reader, data.is_stream.then_some(limit), job)
     })
+    .map(PySplit::of)
 }
 
 #[pyfunction]
-fn read_metadata(py: Python<'_>, place: Place) -> PyResult<Json<SplitMetadata>> {
-    run(py, |job| {
-        split::read_metadata(&place.location()?, job).map(Json)
-    })
+fn read_metadata(py: Python<'_>, place: Given<Place>) -> PyResult<PySplit> {
+    run(py, |job| split::read_metadata(&place.0.parse()?, job)).map(PySplit::of)
 }
 
 #[pyfunction]
-fn verify(py: Python<'_>, place: Place) -> PyResult<Vec<String>> {
-    run(py, |job| split::verify(&place.location()?, job))
-}
-
-#[pyfunction]
-fn to_quickwit(split: Json<SplitMetadata>, index_uid: &str) -> PyResult<Json<serde_json::Value>> {
-    Ok(Json(split.0.to_quickwit(index_uid)?))
+fn verify(py: Python<'_>, place: Given<Place>) -> PyResult<Vec<String>> {
+    run(py, |job| split::verify(&place.0.parse()?, job))
 }
 
 pub fn register(m: &Bound<'_, PyModule>) -> PyResult<()> {
@@ -162,13 +147,12 @@ pub fn register(m: &Bound<'_, PyModule>) -> PyResult<()> {
         ],
     )?;
     m.add_function(wrap_pyfunction!(parse_schema, m)?)?;
-    m.add_function(wrap_pyfunction!(check_options, m)?)?;
+    m.add_function(wrap_pyfunction!(checked_options, m)?)?;
     m.add_function(wrap_pyfunction!(timeseries_id, m)?)?;
     m.add_function(wrap_pyfunction!(sort_indices, m)?)?;
     m.add_function(wrap_pyfunction!(sort, m)?)?;
     m.add_function(wrap_pyfunction!(write_split, m)?)?;
     m.add_function(wrap_pyfunction!(read_metadata, m)?)?;
     m.add_function(wrap_pyfunction!(verify, m)?)?;
-    m.add_function(wrap_pyfunction!(to_quickwit, m)?)?;
     m.add_function(wrap_pyfunction!(set_threads, m)?)
 }

@@ -3,21 +3,22 @@
 use pyo3::prelude::*;
 use serde::Deserialize;
 
+use super::arguments::Rows;
 use super::batches::Data;
 use super::call::run;
-use super::convert::Json;
-use super::read::query;
+use super::given::Given;
+use super::returned::Returned;
 use crate::Result;
 use crate::schema::SortSchema;
-use crate::schema::time::TimeUnit;
 use crate::split::WriteOptions;
 use crate::study::{Report, Study, StudyQuery};
+use crate::time::{Size, Time, TimeUnit};
 
 #[derive(Deserialize)]
 struct QueryRequest {
     selector: Option<String>,
-    start: Option<String>,
-    end: Option<String>,
+    start: Option<Time>,
+    end: Option<Time>,
     columns: Option<Vec<String>>,
 }
 
@@ -25,20 +26,26 @@ struct QueryRequest {
 struct Request {
     schemas: Vec<SortSchema>,
     queries: Vec<QueryRequest>,
+    #[serde(default)]
     options: WriteOptions,
     time_column: Option<String>,
     time_unit: Option<TimeUnit>,
     tags: Option<Vec<String>>,
     max_rows: Option<usize>,
-    memory_limit: usize,
+    memory_limit: Size,
 }
 
 impl Request {
     fn parse(self) -> Result<Study> {
         let queries = self.queries.into_iter().map(|given| {
-            let (start, end) = (given.start.as_deref(), given.end.as_deref());
+            let (selector, start, end) = (given.selector, given.start, given.end);
             Ok(StudyQuery {
-                query: query(given.selector.as_deref(), start, end)?,
+                query: Rows {
+                    selector,
+                    start,
+                    end,
+                }
+                .query()?,
                 columns: given.columns,
             })
         });
@@ -50,19 +57,19 @@ impl Request {
             time_unit: self.time_unit,
             tags: self.tags,
             max_rows: self.max_rows,
-            memory_limit: self.memory_limit,
+            memory_limit: self.memory_limit.0 as usize,
         })
     }
 }
 
 /// Finds the mistakes that show without the data, whose opening can be slow.
 #[pyfunction]
-fn check_study(request: Json<Request>) -> PyResult<()> {
+fn check_study(request: Given<Request>) -> PyResult<()> {
     Ok(request.0.parse().map(drop)?)
 }
 
 #[pyfunction]
-fn study(py: Python<'_>, data: Data, request: Json<Request>) -> PyResult<Json<Report>> {
+fn study(py: Python<'_>, data: Data, request: Given<Request>) -> PyResult<Returned<Report>> {
     run(py, |job| {
         let mut study = request.0.parse()?;
         if !data.is_stream {
@@ -71,7 +78,7 @@ fn study(py: Python<'_>, data: Data, request: Json<Request>) -> PyResult<Json<Re
         let schema = data.reader.schema();
         study
             .run(schema, data.reader.map(|batch| Ok(batch?)), job)
-            .map(Json)
+            .map(|report| Returned("_study_figures.Report", report))
     })
 }
 

@@ -106,9 +106,12 @@ pub struct ReadOptions {
     /// The folder for skipped records.
     pub rejects: Option<String>,
     /// Names whose spelling wins over a text file's, and that always get a column.
+    #[serde(rename = "_spellings")]
     pub spellings: Vec<String>,
     /// The name to give the time column, whatever a file calls it.
+    #[serde(rename = "_time_name")]
     pub time_name: Option<String>,
     /// Credentials and settings for object stores.
+    #[serde(rename = "_storage")]
     pub storage: StorageOptions,
 }

@@ -6,6 +6,7 @@ use std::ops::RangeInclusive;
 use serde::{Deserialize, Serialize};
 
 use super::Layout;
+use crate::time::Seconds;
 use crate::{Error, Result};
 
 /// A compression codec.
@@ -58,7 +59,7 @@ pub enum Encoding {
 
 /// How a split is written. What is left unset is chosen by measuring.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default, deny_unknown_fields)]
+#[serde(default)]
 pub struct WriteOptions {
     /// The codec of every column.
     pub compression: Codec,
@@ -77,6 +78,7 @@ pub struct WriteOptions {
     /// Whose conventions the file follows.
     pub layout: &'static dyn Layout,
     /// The window that a split lies in, for a layout that has windows.
+    #[serde(rename = "window", deserialize_with = "Seconds::field")]
     pub window_secs: Option<u64>,
     /// Whether such a layout may round times down to whole seconds.
     pub truncate_times: bool,

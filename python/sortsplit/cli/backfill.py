@@ -2,7 +2,6 @@
 
 import contextlib
 import multiprocessing
-import warnings
 from collections.abc import Iterator
 from concurrent.futures import Executor, ProcessPoolExecutor
 from typing import Any, get_args
@@ -10,9 +9,11 @@ from typing import Any, get_args
 import click
 
 from sortsplit import _core
-from sortsplit._backfill import Changed, Request
+from sortsplit._arguments import Place, path_text, place
+from sortsplit._backfill import BackfillOptions, Changed, prepare, run
 from sortsplit._fanout import Fanout
-from sortsplit._index import Duplicates, Index
+from sortsplit._index import Index
+from sortsplit._index_options import Duplicates
 from sortsplit._schema import SortSchema
 from sortsplit._source import ReadingOptions
 from sortsplit.cli.fanout import also_option
@@ -27,7 +28,7 @@ from sortsplit.cli.options import (
 )
 from sortsplit.cli.remote import prometheus_options, sources_from
 from sortsplit.cli.source import reading_options
-from sortsplit.errors import ArgumentError, NotFoundError, SortsplitWarning, UnavailableError
+from sortsplit.errors import ArgumentError, NotFoundError, UnavailableError
 
 
 @contextlib.contextmanager
@@ -54,15 +55,14 @@ def _executor(dask: str | None, processes: int | None) -> Iterator[Executor | No
         yield None
 
 
-def _create(location: str, schema: SortSchema, settings: dict[str, Any]) -> Index:
+def _create(at: Place, metastore: str | None, schema: SortSchema, settings: Any) -> Index:
     """Rows must not go into an index whose settings are not the ones that were asked for."""
-    with warnings.catch_warnings(action="error", category=SortsplitWarning):
-        try:
-            return Index.create(location, schema, exist_ok=True, **settings)
-        except SortsplitWarning as difference:
-            raise ArgumentError(
-                f"{difference}. Leave that flag out, or load another index"
-            ) from None
+    inner, differences = _core.Index.create(
+        at, metastore and path_text(metastore), schema, settings, True
+    )
+    if differences:
+        raise ArgumentError(f"{differences[0]}. Leave that flag out, or load another index")
+    return Index._wrap(inner)
 
 
 @click.command()
@@ -117,30 +117,22 @@ def backfill(
     prometheus+http://HOST/api/v1/read. After a kill or a failure, run the same command again.
     Exits with 1 if a source failed or changed, or if a destination is still owed rows.
     """
-    request = Request(
-        sources_from(sources, selector, start, end),
-        memory_limit=memory_limit,
-        changed=changed,
-        dry_run=dry_run,
-        storage_options=storage_options,
-        reading=reading,
-    )
-    settings = given_settings(settings)
-    place: dict[str, Any] = {"metastore": metastore, "storage_options": storage_options}
+    options = BackfillOptions(memory_limit=memory_limit, changed=changed, dry_run=dry_run)
+    load = prepare(sources_from(sources, selector, start, end), options, reading, storage_options)
+    at, settings = place(location, storage_options), given_settings(settings)
+    index: Index | None
     try:
-        index: Index | None = Index.open(location, **place)
+        index = Index.open(location, metastore=metastore, storage_options=storage_options)
     except NotFoundError:
-        index = None
-    if index is None:
-        preset = request.preset()
-        if not dry_run:
-            index = _create(location, schema or preset, place | settings)
-    elif schema or settings:
-        index = _create(location, schema or index.schema, place | settings)
+        preset = SortSchema(load.preset())
+        index = None if dry_run else _create(at, metastore, schema or preset, settings)
+    else:
+        if schema or settings:
+            index = _create(at, metastore, schema or index.schema, settings)
     if also and index is not None and not dry_run:
         index = Fanout(index, also, storage_options=storage_options)
     with _executor(dask, processes) as executor:
-        report = request.run(index, executor)
+        report = run(load, index, executor)
     echo_report(report, as_json, ok=report.ok)
 
 

@@ -7,7 +7,8 @@ from typing import Any, get_args
 import click
 
 from sortsplit._display import size_text, text_table
-from sortsplit._index import Duplicates, Index
+from sortsplit._index import Index
+from sortsplit._index_options import Duplicates
 from sortsplit._metadata import SplitMetadata
 from sortsplit._schema import SortSchema
 from sortsplit.cli.options import (
@@ -44,10 +45,7 @@ def _opened(command: Callable[..., None]) -> Command:
 
 def given_settings(flags: dict[str, Any]) -> dict[str, Any]:
     """The keywords of ``Index.create`` whose flags were given."""
-    given = {name: value for name, value in flags.items() if value not in (None, ())}
-    if given.get("window", "").lower() == "none":
-        given["window"] = None
-    return given
+    return {name: value for name, value in flags.items() if value not in (None, ())}
 
 
 def _total(verb: str, splits: list[SplitMetadata], as_json: bool) -> None:

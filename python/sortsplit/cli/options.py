@@ -9,8 +9,9 @@ from typing import Any, Protocol, TypeAlias, get_args
 
 import click
 
+from sortsplit._arguments import TimeUnit
 from sortsplit._options import Codec, Effort, Layout, WriteOptions
-from sortsplit._schema import PRESETS, SortSchema, TimeUnit
+from sortsplit._schema import PRESETS, SortSchema
 from sortsplit.errors import SchemaError
 
 Command: TypeAlias = Callable[..., Any]

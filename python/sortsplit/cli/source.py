@@ -5,7 +5,7 @@ from typing import Any, get_args
 
 import click
 
-from sortsplit._schema import TimeUnit
+from sortsplit._arguments import TimeUnit
 from sortsplit._source import ColumnType, DateOrder, Format, OnError, ReadingOptions
 from sortsplit.cli.options import Command, pairs, time_options, together
 

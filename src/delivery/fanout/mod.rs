@@ -25,7 +25,7 @@ use self::destination::Destination;
 use self::rounds::Acknowledgements;
 use self::secondary::Recipient;
 use crate::delivery::remote_write::restore_read_back;
-use crate::index::{Index, SeriesSet};
+use crate::index::{Committed, Index, SeriesSet};
 use crate::job::catch_panic;
 use crate::source::remote::RemoteRead;
 use crate::split::read::Query;
@@ -114,13 +114,15 @@ impl Fanout {
         &self.primary
     }
 
-    /// Follows a commit of `split_ids` through [`Fanout::primary`]: starts delivery in the
-    /// background or, when joined, delivers. The splits of a repeated commit are not known, so all that was
-    /// rejected is then sent again.
-    pub fn committed(&self, split_ids: Option<&[String]>, job: &Job) -> Result<()> {
+    /// Follows a commit through [`Fanout::primary`]: starts delivery in the background or, when
+    /// joined, delivers. The splits of a repeated commit are not known, so all that was rejected is
+    /// then sent again.
+    pub fn committed(&self, commit: &Committed, job: &Job) -> Result<()> {
         if self.mode == Mode::Independent {
             return self.destinations.iter().try_for_each(|d| d.wake(job));
         }
+        let ids: Vec<_> = commit.splits.iter().map(|s| s.split_id.clone()).collect();
+        let split_ids = (!commit.repeated).then_some(ids.as_slice());
         let acknowledgements = Acknowledgements::default();
         let outcomes = each(&self.destinations, job, |destination| {
             let backlog = destination.backlog();

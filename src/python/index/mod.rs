@@ -1,6 +1,7 @@
 //! Bindings for indexes.
 
 mod appender;
+mod options;
 mod series;
 
 use std::sync::Arc;
@@ -9,135 +10,108 @@ use std::time::Duration;
 use pyo3::prelude::*;
 use pyo3::types::PyBytes;
 use pyo3_arrow::PySchema;
-use serde::Deserialize;
+use serde_json::json;
 
 use appender::PyAppender;
-pub use series::PySeriesSet;
+use options::{Appending, Compacting, IndexOptions};
+use series::PySeriesSet;
 
+use super::arguments::{Place, Rows};
 use super::batches::to_reader;
 use super::call::{Call, run};
-use super::convert::Json;
-use crate::index::{
-    AppendOptions, Collected, CompactOptions, Compaction, Explanation, Index, SchemaChange,
-    Settings, State,
-};
+use super::given::{Given, argument};
+use super::metadata::PySplit;
+use super::returned::Returned;
+use crate::delivery::fanout::Fanout;
+use crate::index::{Collected, Compaction, Explanation, Index, SchemaChange, Settings};
 use crate::schema::SortSchema;
-use crate::schema::time::TimeUnit;
-use crate::split::read::{Query, Time};
-use crate::split::{SplitMetadata, WriteOptions};
+use crate::split::WriteOptions;
+use crate::split::read::Query;
 use crate::storage::{Location, StorageOptions};
-use crate::{Error, Job, Result};
-
-/// Where an index is. It holds credentials.
-#[derive(Deserialize)]
-struct Address {
-    location: String,
-    metastore: Option<String>,
-    storage: StorageOptions,
-}
-
-/// A query, as `sortsplit._read.query_fields` gives it.
-#[derive(Deserialize)]
-pub struct Request {
-    selector: Option<String>,
-    start: Option<String>,
-    end: Option<String>,
-}
-
-impl Request {
-    pub fn query(&self) -> Result<Query> {
-        super::read::query(
-            self.selector.as_deref(),
-            self.start.as_deref(),
-            self.end.as_deref(),
-        )
-    }
-}
+use crate::time::Seconds;
+use crate::{Job, Result};
 
 #[pyclass(name = "Index", module = "sortsplit._core", frozen)]
 pub struct PyIndex {
     pub inner: Index,
     /// The metastore's address, for other processes. It may hold a password.
     pub metastore: Option<String>,
-}
-
-/// A split whose metadata becomes JSON only if it is looked at, as a listing may have 100,000.
-#[pyclass(name = "ListedSplit", module = "sortsplit._core", frozen)]
-struct PyListedSplit(Arc<SplitMetadata>);
-
-#[pymethods]
-impl PyListedSplit {
-    fn json(&self) -> Json<&SplitMetadata> {
-        Json(&self.0)
-    }
-}
-
-fn texts<'a>(splits: impl IntoIterator<Item = &'a SplitMetadata>) -> Result<Vec<String>> {
-    let text =
-        |split| serde_json::to_string(split).map_err(|error| Error::Internal(error.to_string()));
-    splits.into_iter().map(text).collect()
+    /// The fan-out whose primary this is, if appends and selects go through one.
+    pub fanout: Option<Arc<Fanout>>,
 }
 
 impl PyIndex {
     fn connect(
         py: Python<'_>,
-        address: Address,
+        place: Given<Place>,
+        metastore: Option<String>,
         connect: impl FnOnce(&Location, Option<&str>, &Job) -> Result<Index> + Send,
     ) -> PyResult<Self> {
         let inner = run(py, |job| {
-            let location = Location::parse(&address.location, &address.storage)?;
-            connect(&location, address.metastore.as_deref(), job)
+            connect(&place.0.parse()?, metastore.as_deref(), job)
         })?;
         // A worker may have another working folder, so a SQLite file goes by its absolute name.
         let is_url = |address: &str| address.starts_with("postgres") && address.contains("://");
-        let metastore = address.metastore.map(|a| {
-            if is_url(&a) {
-                a
-            } else {
-                inner.metastore_name()
-            }
+        let metastore = metastore.map(|address| match is_url(&address) {
+            true => address,
+            false => inner.metastore_name(),
         });
-        Ok(Self { inner, metastore })
+        Ok(Self {
+            inner,
+            metastore,
+            fanout: None,
+        })
     }
 }
 
 #[pymethods]
 impl PyIndex {
+    /// The index, and a sentence for each setting that was asked for and that it does not have.
     #[staticmethod]
     fn create(
         py: Python<'_>,
-        address: Json<Address>,
-        settings: Json<Settings>,
+        place: Given<Place>,
+        metastore: Option<String>,
+        schema: Given<SortSchema>,
+        options: Given<IndexOptions>,
         exist_ok: bool,
-    ) -> PyResult<Self> {
-        Self::connect(py, address.0, |location, metastore, job| {
-            Index::create(location, metastore, settings.0, exist_ok, job)
-        })
+    ) -> PyResult<(Self, Vec<String>)> {
+        let (Given(schema), Given(options), mut differences) = (schema, options, Vec::new());
+        let index = Self::connect(py, place, metastore, |location, metastore, job| {
+            let settings = options.settings(schema.clone());
+            let index = Index::create(location, metastore, settings, exist_ok, job)?;
+            if exist_ok {
+                let kept = index.settings(job)?;
+                differences = kept.differences(options.over(Settings {
+                    schema,
+                    ..kept.clone()
+                }));
+            }
+            Ok(index)
+        })?;
+        Ok((index, differences))
     }
 
     #[staticmethod]
-    fn open(py: Python<'_>, address: Json<Address>) -> PyResult<Self> {
-        Self::connect(py, address.0, Index::open)
+    fn open(py: Python<'_>, place: Given<Place>, metastore: Option<String>) -> PyResult<Self> {
+        Self::connect(py, place, metastore, Index::open)
     }
 
     #[staticmethod]
-    fn rebuild(py: Python<'_>, address: Json<Address>) -> PyResult<Self> {
-        Self::connect(py, address.0, Index::rebuild)
-    }
-
-    #[staticmethod]
-    fn default_window_secs(options: Json<WriteOptions>) -> u64 {
-        Settings::default_window_secs(&options.0)
+    fn rebuild(py: Python<'_>, place: Given<Place>, metastore: Option<String>) -> PyResult<Self> {
+        Self::connect(py, place, metastore, Index::rebuild)
     }
 
     /// What `open` takes to get this index again.
-    fn address(&self) -> Json<serde_json::Value> {
-        let location = self.inner.location();
-        Json(serde_json::json!({
-            "location": location.to_string(),
-            "metastore": self.metastore,
-            "storage": location.options(),
-        }))
+    fn address(&self) -> (Returned<Place>, Option<&str>) {
+        let place = Place {
+            location: self.location(),
+            storage_options: self.inner.location().options().clone(),
+        };
+        (
+            Returned("_arguments.Place", place),
+            self.metastore.as_deref(),
+        )
     }
 
     #[getter]
@@ -155,15 +129,11 @@ impl PyIndex {
         self.inner.location().local_path().is_some()
     }
 
-    #[getter]
-    fn metastore_name(&self) -> String {
-        self.inner.metastore_name()
-    }
-
     fn owing(&self, destinations: Vec<String>, skips_repeats: bool) -> Self {
         Self {
             inner: self.inner.owing(destinations, skips_repeats),
             metastore: self.metastore.clone(),
+            fanout: None,
         }
     }
 
@@ -175,8 +145,42 @@ impl PyIndex {
         py.detach(|| self.inner.close());
     }
 
-    fn state(&self, py: Python<'_>) -> PyResult<Json<State>> {
-        run(py, |job| self.inner.state(job).map(Json))
+    fn schema(&self, py: Python<'_>) -> PyResult<String> {
+        run(py, |job| Ok(self.inner.settings(job)?.schema.to_string()))
+    }
+
+    fn window_secs(&self, py: Python<'_>) -> PyResult<Option<u64>> {
+        run(py, |job| Ok(self.inner.settings(job)?.window_secs))
+    }
+
+    fn options(&self, py: Python<'_>) -> PyResult<Returned<WriteOptions>> {
+        let settings = run(py, |job| self.inner.settings(job))?;
+        Ok(Returned("_options.WriteOptions", settings.options))
+    }
+
+    /// The totals, the settings and the columns, as `Index.describe` gives them.
+    fn describe<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
+        let snapshot = run(py, |job| self.inner.snapshot(&Query::default(), job))?;
+        let (state, splits) = (&snapshot.state, &snapshot.splits);
+        let totals = json!({
+            "location": self.location(),
+            "uid": self.uid(),
+            "metastore": self.inner.metastore_name(),
+            "last_commit": state.last_commit,
+            "num_splits": splits.len(),
+            "num_rows": splits.iter().map(|split| split.num_rows).sum::<u64>(),
+            "size_bytes": splits.iter().map(|split| split.size_bytes).sum::<u64>(),
+        });
+        let columns = state.columns.columns.iter().map(|column| {
+            let stored = json!(column);
+            json!({"name": stored["name"], "type": stored["type"], "tag": stored["tag"]})
+        });
+        let columns = json!({"time": state.columns.time, "columns": Vec::from_iter(columns)});
+        let about = pythonize::pythonize(py, &totals)?;
+        for part in [json!(state.settings), columns] {
+            about.call_method1("update", (pythonize::pythonize(py, &part)?,))?;
+        }
+        Ok(about)
     }
 
     fn set_schema(&self, py: Python<'_>, schema: &str) -> PyResult<()> {
@@ -185,45 +189,33 @@ impl PyIndex {
         })
     }
 
-    fn schema_history(&self, py: Python<'_>) -> PyResult<Json<Vec<SchemaChange>>> {
-        run(py, |job| self.inner.schema_history(job).map(Json))
+    fn schema_history(&self, py: Python<'_>) -> PyResult<Returned<Vec<SchemaChange>>> {
+        let history = run(py, |job| self.inner.schema_history(job))?;
+        Ok(Returned("_index_reports.SchemaChange", history))
     }
 
-    fn appender(
-        &self,
-        py: Python<'_>,
-        batch_id: Option<String>,
-        memory_limit_bytes: Option<u64>,
-        time_unit: Option<&str>,
-    ) -> PyResult<PyAppender> {
-        let options = AppendOptions {
-            batch_id,
-            memory_limit_bytes,
-            time_unit: time_unit.map(TimeUnit::parse).transpose()?,
-            ..AppendOptions::default()
-        };
-        run(py, |job| {
-            self.inner.appender(options, job).map(PyAppender::new)
-        })
+    fn appender(&self, py: Python<'_>, options: Given<Appending>) -> PyResult<PyAppender> {
+        let appender = run(py, |job| self.inner.appender(options.0.into(), job))?;
+        Ok(PyAppender::new(appender, self.fanout.clone()))
     }
 
-    fn splits(&self, py: Python<'_>, request: Json<Request>) -> PyResult<Vec<PyListedSplit>> {
-        let snapshot = run(py, |job| self.inner.snapshot(&request.0.query()?, job))?;
-        Ok(snapshot.splits.into_iter().map(PyListedSplit).collect())
+    fn splits(&self, py: Python<'_>, rows: Given<Rows>) -> PyResult<Vec<PySplit>> {
+        let snapshot = run(py, |job| self.inner.snapshot(&rows.0.query()?, job))?;
+        Ok(PySplit::list(snapshot.splits))
     }
 
-    /// The index's schema, and the path, size and rows of the splits that may match.
+    /// The index's schema, and the path and size of the splits that may match.
     #[expect(clippy::type_complexity, reason = "a tuple is what Python unpacks")]
     fn files<'py>(
         &self,
         py: Python<'py>,
-        request: Json<Request>,
-    ) -> PyResult<(Bound<'py, PyAny>, Vec<(String, u64, u64)>)> {
-        let snapshot = run(py, |job| self.inner.snapshot(&request.0.query()?, job))?;
+        rows: Given<Rows>,
+    ) -> PyResult<(Bound<'py, PyAny>, Vec<(String, u64)>)> {
+        let snapshot = run(py, |job| self.inner.snapshot(&rows.0.query()?, job))?;
         let files = snapshot
             .splits
             .iter()
-            .map(|split| (split.path.clone(), split.size_bytes, split.num_rows));
+            .map(|split| (split.path.clone(), split.size_bytes));
         Ok((
             PySchema::new(snapshot.state.columns.schema()).into_pyarrow(py)?,
             files.collect(),
@@ -247,13 +239,13 @@ impl PyIndex {
     fn scan<'py>(
         &self,
         py: Python<'py>,
-        request: Json<Request>,
-        columns: Option<Vec<String>>,
+        rows: Given<Rows>,
+        columns: &Bound<'py, PyAny>,
     ) -> PyResult<Bound<'py, PyAny>> {
+        let columns: Option<Vec<String>> = argument("columns", columns)?;
         let call = Call::new();
         let scan = call.run(py, |job| {
-            self.inner
-                .scan(&request.0.query()?, columns.as_deref(), job)
+            self.inner.scan(&rows.0.query()?, columns.as_deref(), job)
         })?;
         to_reader(py, call, scan.schema(), scan)
     }
@@ -261,46 +253,51 @@ impl PyIndex {
     fn explain(
         &self,
         py: Python<'_>,
-        request: Json<Request>,
-        columns: Option<Vec<String>>,
-    ) -> PyResult<Json<Explanation>> {
+        rows: Given<Rows>,
+        columns: &Bound<'_, PyAny>,
+    ) -> PyResult<Returned<Explanation>> {
+        let columns: Option<Vec<String>> = argument("columns", columns)?;
         run(py, |job| {
             self.inner
-                .explain(&request.0.query()?, columns.as_deref(), job)
-                .map(Json)
+                .explain(&rows.0.query()?, columns.as_deref(), job)
+                .map(|counts| Returned("_index_reports.Explanation", counts))
         })
     }
 
-    fn select(&self, py: Python<'_>, request: Json<Request>) -> PyResult<PySeriesSet> {
-        run(py, |job| {
-            self.inner.select(&request.0.query()?, job).map(PySeriesSet)
-        })
+    fn select(&self, py: Python<'_>, rows: Given<Rows>) -> PyResult<PySeriesSet> {
+        let query = rows.0.query()?;
+        let select = |job: &Job| match &self.fanout {
+            Some(fanout) => fanout.select(&query, job),
+            None => self.inner.select(&query, job),
+        };
+        run(py, select).map(PySeriesSet)
     }
 
     fn exemplars<'py>(
         &self,
         py: Python<'py>,
-        request: Json<Request>,
+        rows: Given<Rows>,
     ) -> PyResult<Vec<series::ExemplarParts<'py>>> {
-        let found = run(py, |job| self.inner.exemplars(&request.0.query()?, job))?;
+        let found = run(py, |job| self.inner.exemplars(&rows.0.query()?, job))?;
         found
             .iter()
             .map(|series| series::exemplar_parts(py, series))
             .collect()
     }
 
-    fn label_names(&self, py: Python<'_>, request: Json<Request>) -> PyResult<Vec<String>> {
-        run(py, |job| self.inner.label_names(&request.0.query()?, job))
+    fn label_names(&self, py: Python<'_>, rows: Given<Rows>) -> PyResult<Vec<String>> {
+        run(py, |job| self.inner.label_names(&rows.0.query()?, job))
     }
 
     fn label_values(
         &self,
         py: Python<'_>,
-        name: &str,
-        request: Json<Request>,
+        name: &Bound<'_, PyAny>,
+        rows: Given<Rows>,
     ) -> PyResult<Vec<String>> {
+        let name: String = argument("name", name)?;
         run(py, |job| {
-            self.inner.label_values(name, &request.0.query()?, job)
+            self.inner.label_values(&name, &rows.0.query()?, job)
         })
     }
 
@@ -312,52 +309,37 @@ impl PyIndex {
         &self,
         py: Python<'_>,
         folder: &str,
-        storage: Option<Json<StorageOptions>>,
+        storage: Option<Given<StorageOptions>>,
         overwrite: bool,
-    ) -> PyResult<Vec<String>> {
-        run(py, |job| {
-            let storage = storage
-                .as_ref()
-                .map_or(self.inner.location().options(), |given| &given.0);
-            texts(
-                &self
-                    .inner
-                    .export(&Location::parse(folder, storage)?, overwrite, job)?,
-            )
-        })
+    ) -> PyResult<Vec<PySplit>> {
+        let own = self.inner.location().options();
+        let folder = Location::parse(folder, storage.as_ref().map_or(own, |given| &given.0))?;
+        run(py, |job| self.inner.export(&folder, overwrite, job)).map(PySplit::list)
     }
 
     fn compact(
         &self,
         py: Python<'_>,
-        target_split_bytes: Option<u64>,
-        full: bool,
-    ) -> PyResult<Json<Compaction>> {
-        let options = CompactOptions {
-            target_split_bytes,
-            full,
-        };
-        run(py, |job| self.inner.compact(options, job).map(Json))
+        options: Given<Compacting>,
+    ) -> PyResult<Returned<Compaction>> {
+        let done = run(py, |job| self.inner.compact(options.0.into(), job))?;
+        Ok(Returned("_index_reports.Compaction", done))
     }
 
-    fn expire(&self, py: Python<'_>, before: &str) -> PyResult<Vec<String>> {
-        run(py, |job| {
-            texts(&self.inner.expire(Time::parse(before)?, job)?)
-        })
+    fn expire(&self, py: Python<'_>, before: &Bound<'_, PyAny>) -> PyResult<Vec<PySplit>> {
+        let before = argument("before", before)?;
+        run(py, |job| self.inner.expire(before, job)).map(PySplit::list)
     }
 
-    fn gc(&self, py: Python<'_>, grace_secs: u64) -> PyResult<Json<Collected>> {
-        run(py, |job| {
-            self.inner
-                .gc(Duration::from_secs(grace_secs), job)
-                .map(Json)
-        })
+    fn gc(&self, py: Python<'_>, grace: &Bound<'_, PyAny>) -> PyResult<Returned<Collected>> {
+        let Seconds(grace) = argument("grace", grace)?;
+        let done = run(py, |job| self.inner.gc(Duration::from_secs(grace), job))?;
+        Ok(Returned("_index_reports.Collected", done))
     }
 }
 
 pub fn register(m: &Bound<'_, PyModule>) -> PyResult<()> {
     m.add_class::<PyIndex>()?;
     m.add_class::<PyAppender>()?;
-    m.add_class::<PyListedSplit>()?;
     m.add_class::<PySeriesSet>()
 }
