@@ -6,6 +6,7 @@ from typing import Any, Protocol, TypeAlias
 
 import pyarrow as pa
 
+from sortsplit._pandas import from_pandas
 from sortsplit.errors import DataError, LimitError, UnsupportedInputError
 
 # Arrow cannot read a deeper schema back from a footer.
@@ -66,7 +67,7 @@ def _convert(data: Data) -> pa.Table | pa.RecordBatchReader:
         return source
     try:
         if _is_frame(source, "pandas"):
-            return _from_pandas(source)
+            return from_pandas(source)
         if isinstance(source, Mapping):
             return pa.table({name: _whole_bytes(column) for name, column in source.items()})
         if _is_frame(source, "polars"):
@@ -99,21 +100,3 @@ def _from_polars(frame: Any) -> pa.Table:
 
 def _is_frame(data: object, library: str) -> bool:
     return library in sys.modules and isinstance(data, sys.modules[library].DataFrame)
-
-
-def _from_pandas(frame: Any) -> pa.Table:
-    """Named and datetime index levels become columns. Unnamed row numbers are not data."""
-    index = frame.index
-    if index.names == [None] and index.dtype.kind == "M":
-        taken = {"timestamp", "timestamp_secs"} & set(frame.columns)
-        frame = frame.rename_axis("index" if taken else "timestamp")
-    named = [name for name in frame.index.names if name is not None]
-    for name in set(named) & set(frame.columns):
-        if not frame.index.get_level_values(name).equals(sys.modules["pandas"].Index(frame[name])):
-            raise ValueError(f'the index and a column are both named "{name}"; rename one')
-    kept = [name for name in named if name not in frame.columns]
-    if kept:
-        frame = frame.reset_index(level=kept)
-    numbered = index.nlevels == 1 and index.dtype.kind in "iu"
-    unnamed = None in frame.index.names and not numbered
-    return pa.Table.from_pandas(frame, preserve_index=None if unnamed else False)
