@@ -1,13 +1,14 @@
-"""A study as a matplotlib figure."""
+"""A study's charts. Importing matplotlib is slow, so that waits until one is drawn."""
 
+import io
 import math
 import sys
 import textwrap
-from typing import TYPE_CHECKING
+import warnings
+from typing import TYPE_CHECKING, Any
 
 from sortsplit._display import size_text
 from sortsplit._study_figures import Candidate, Figures
-from sortsplit.errors import SortsplitError
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -15,18 +16,13 @@ if TYPE_CHECKING:
 
 # Okabe and Ito's colours, which stay apart for colour-blind readers, and one more.
 _COLOURS = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#f0e442", "#7a5195")
-GREY = "#a6a6a6"
-BEST = "#d55e00"
+_GREY = "#a6a6a6"
+_BEST = "#d55e00"
 _LINE_CHARACTERS = 46
 _MAX_LINES = 3
 
 
-def colours(parts: int) -> list[str]:
-    """For the parts of a stacked bar, the last of which is the rest."""
-    return [*_COLOURS[: parts - 1], GREY]
-
-
-def points(study: Figures) -> list[tuple[str, int, int, str]]:
+def _points(study: Figures) -> list[tuple[str, int, int, str]]:
     """Label, size, bytes read and colour. Layouts that would hide each other share a point."""
     layouts = study.layouts
     reads = [math.log(each.bytes_read or 1) for each in layouts.values()]
@@ -40,29 +36,45 @@ def points(study: Figures) -> list[tuple[str, int, int, str]]:
                 found[at] = (f"{labels}, {label}", x, y, colour)
                 break
         else:
-            colour = _COLOURS[0] if isinstance(each, Candidate) else GREY
-            found.append((label, size, read, BEST if each is study.best else colour))
+            colour = _COLOURS[0] if isinstance(each, Candidate) else _GREY
+            found.append((label, size, read, _BEST if each is study.best else colour))
     return found
 
 
 def figure(study: Figures) -> "Figure":
-    """The stacked bars, and below them the queries' chart if there are queries."""
-    try:
-        from matplotlib import pyplot
-    except ImportError as error:
-        raise SortsplitError(
-            "plot() needs matplotlib: pip install 'sortsplit[plot]'; or use to_html()"
-        ) from error
+    """The charts as a figure of pyplot's, so that ``pyplot.show()`` shows them."""
+    from matplotlib import pyplot
 
+    made = _draw(pyplot.figure(), study)
+    if "ipykernel" in sys.modules:
+        # A notebook shows the returned figure, and would show an open one a second time.
+        pyplot.close(made)
+    return made
+
+
+def svg(study: Figures) -> str:
+    """The charts as an ``<svg>`` element."""
+    from matplotlib import rc_context
+    from matplotlib.figure import Figure
+
+    drawn = io.StringIO()
+    # Text stays text, so the browser finds fonts for the letters that matplotlib warns it lacks.
+    style: Any = {"svg.fonttype": "none", "svg.hashsalt": "sortsplit"}
+    with rc_context(style), warnings.catch_warnings(action="ignore", category=UserWarning):
+        no_metadata = dict.fromkeys(["Creator", "Date", "Format", "Type"])
+        _draw(Figure(), study).savefig(drawn, format="svg", metadata=no_metadata)
+    return drawn.getvalue()[drawn.getvalue().index("<svg") :]
+
+
+def _draw(made: "Figure", study: Figures) -> "Figure":
+    """The stacked bars, and below them the queries' chart if there are queries."""
     heights = [1.5 + 0.5 * len(study.layouts), *([3.0] if study.queries else [])]
-    made = pyplot.figure(figsize=(10, sum(heights)), layout="constrained")
+    made.set_size_inches(10, sum(heights))
+    made.set_layout_engine("constrained")
     panels = made.subfigures(len(heights), 1, squeeze=False, height_ratios=heights)[:, 0]
     _bars(panels[0].subplots(), study)
     if study.queries:
         _scatter(panels[1].subplots(), study)
-    if "ipykernel" in sys.modules:
-        # A notebook shows the returned figure, and would show an open one a second time.
-        pyplot.close(made)
     return made
 
 
@@ -70,7 +82,7 @@ def _bars(axes: "Axes", study: Figures) -> None:
     layouts, stacks = study.layouts, study.stacks()
     rows, left = range(len(layouts)), [0] * len(layouts)
     bars = []
-    for (_, sizes), colour in zip(stacks, colours(len(stacks)), strict=True):
+    for (_, sizes), colour in zip(stacks, [*_COLOURS[: len(stacks) - 1], _GREY], strict=True):
         bars.append(axes.barh(rows, sizes, left=left, color=colour, height=0.65)[0])
         left = [before + size for before, size in zip(left, sizes, strict=True)]
     for row, each in enumerate(layouts.values()):
@@ -97,7 +109,7 @@ def _bars(axes: "Axes", study: Figures) -> None:
 
 
 def _scatter(axes: "Axes", study: Figures) -> None:
-    found = points(study)
+    found = _points(study)
     for label, size, read, colour in found:
         axes.scatter(size, read, color=colour, s=45)
         axes.annotate(
@@ -106,14 +118,14 @@ def _scatter(axes: "Axes", study: Figures) -> None:
     reads = [read for _, _, read, _ in found]
     axes.set_yscale("log")
     axes.set_ylim(min(reads) / 2, max(reads) * 2)
-    axes.set_yticks(ticks := read_ticks(*axes.get_ylim()), [size_text(tick) for tick in ticks])
+    axes.set_yticks(ticks := _read_ticks(*axes.get_ylim()), [size_text(tick) for tick in ticks])
     axes.minorticks_off()
     axes.set_xlim(0, max(size for _, size, _, _ in found) * 1.15)
     axes.set(xlabel="file size", ylabel="bytes read per query")
     _frame(axes, "Size against bytes read: lower left is better", study)
 
 
-def read_ticks(low: float, high: float) -> list[int]:
+def _read_ticks(low: float, high: float) -> list[int]:
     """Round numbers for a logarithmic axis."""
     steps = (1,) if high / low > 300 else (1, 2, 5)
     rounds = (step * 10**power for power in range(19) for step in steps)

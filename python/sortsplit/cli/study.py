@@ -1,6 +1,5 @@
 """``sortsplit study``."""
 
-import importlib.util
 from pathlib import Path
 from typing import Any
 
@@ -105,8 +104,6 @@ def _check_outputs(html: Path | None, plot: Path | None, overwrite: bool) -> Non
             raise ArgumentError(f"the folder of {path} does not exist; create it first")
     if plot and plot.suffix.lower() not in (".png", ".svg", ".pdf"):
         raise ArgumentError(f"--plot {plot} names no format; end it in .png, .svg or .pdf")
-    if plot and not importlib.util.find_spec("matplotlib"):
-        raise ArgumentError("--plot needs matplotlib: pip install 'sortsplit[plot]', or use --html")
 
 
 def _column_table(result: Study) -> str:
