@@ -147,6 +147,13 @@ def test_each_account_is_a_source_whatever_its_password(tmp_path, tenants, login
     assert not re.search(b"alice|bob|hunter", stored)
 
 
+def test_sources_that_differ_only_in_their_tokens_are_refused(tmp_path, tenants, mock):
+    index = ss.Index.create(tmp_path, ss.METRICS)
+    with pytest.raises(ss.ArgumentError, match="X-Tenant"):
+        ss.backfill([tenants(bearer_token=token) for token in ("one", "two")], index)
+    assert not mock.requests
+
+
 def test_slices_that_release_0_2_0_stored_go_to_the_first_account_that_reads_them(
     tmp_path, tenants, mock
 ):

@@ -179,6 +179,12 @@ impl Endpoint {
         user.into_iter().chain(tenants).collect()
     }
 
+    /// Whether the two have one URL and account, though their tokens or other headers differ.
+    pub fn is_mistaken_for(&self, other: &Self) -> bool {
+        (self.identity(), self.account()) == (other.identity(), other.account())
+            && self.headers != other.headers
+    }
+
     /// Whether requests say whose data they mean.
     pub fn has_account(&self) -> bool {
         !self.account_parts().is_empty()

@@ -158,6 +158,7 @@ pub fn backfill(
     executor: &mut dyn Executor,
     job: &Job,
 ) -> Result<Report> {
+    RemoteRead::refuse_lookalikes(&options.remotes)?;
     if options.paths.is_empty() {
         options.reading.refuse_file_options()?;
     }

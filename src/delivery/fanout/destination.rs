@@ -24,7 +24,7 @@ const POLL: Duration = Duration::from_millis(20);
 /// How many destinations have a thread at work whose last round did not fail.
 static UNDER_WAY: PerProcess<AtomicUsize> = PerProcess::new();
 
-pub(super) struct Destination {
+pub(super) struct FanoutDestination {
     pub name: String,
     pub recipient: Recipient,
     primary: Index,
@@ -83,7 +83,7 @@ pub fn wait_for_deliveries(patience: Duration, job: &Job) -> Result<bool> {
     Ok(count.load(SeqCst) == 0)
 }
 
-impl Destination {
+impl FanoutDestination {
     pub fn new(primary: Index, recipient: Recipient, retry: Retry) -> Self {
         let name = match &recipient {
             Recipient::Index(replica) => replica.to_string(),

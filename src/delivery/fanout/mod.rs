@@ -21,7 +21,7 @@ pub use destination::wait_for_deliveries;
 pub use report::Account;
 pub use secondary::{Replica, Secondary};
 
-use self::destination::Destination;
+use self::destination::FanoutDestination;
 use self::rounds::Acknowledgements;
 use self::secondary::Recipient;
 use crate::delivery::remote_write::restore_read_back;
@@ -45,7 +45,7 @@ pub enum Mode {
 /// A primary index and its secondaries.
 pub struct Fanout {
     primary: Index,
-    destinations: Vec<Arc<Destination>>,
+    destinations: Vec<Arc<FanoutDestination>>,
     readers: Vec<RemoteRead>,
     mode: Mode,
 }
@@ -96,7 +96,7 @@ impl Fanout {
             }
         }
         let destinations: Vec<_> = (recipients.into_iter())
-            .map(|recipient| Arc::new(Destination::new(primary.clone(), recipient, retry)))
+            .map(|recipient| Arc::new(FanoutDestination::new(primary.clone(), recipient, retry)))
             .collect();
         let names = destinations
             .iter()

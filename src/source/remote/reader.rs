@@ -96,6 +96,20 @@ impl RemoteRead {
         checkpoints::slice_key(&self.identity(), slice)
     }
 
+    /// Refuses sources that may see different series, but whose checkpoints would be the same.
+    pub fn refuse_lookalikes(sources: &[Self]) -> Result<()> {
+        let has_lookalike = |one: &&Self| {
+            (sources.iter()).any(|other| one.endpoint.is_mistaken_for(&other.endpoint))
+        };
+        match sources.iter().find(has_lookalike) {
+            Some(source) => Err(Error::Argument(format!(
+                "{source} is given twice with different tokens or headers, which do not tell \
+                 sources apart; if they are two tenants, name each in a header such as X-Tenant"
+            ))),
+            None => Ok(()),
+        }
+    }
+
     /// Fetches the whole time range.
     pub fn read_all(&self, options: &ReadOptions, job: &Job) -> Result<Fetched> {
         options.refuse_file_options()?;
