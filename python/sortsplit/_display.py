@@ -13,12 +13,6 @@ def size_text(size_bytes: float) -> str:
     return f"{size_bytes:.1f} TB"
 
 
-def duration_text(secs: int) -> str:
-    """``15m``, in the largest unit that fits."""
-    units = {"d": 86_400, "h": 3600, "m": 60, "s": 1}
-    return next(f"{secs // length}{unit}" for unit, length in units.items() if secs % length == 0)
-
-
 def _cell(value: object) -> str:
     """Control characters in users' text must not reach a terminal."""
     text = "" if value is None else str(value)

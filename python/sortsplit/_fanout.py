@@ -14,7 +14,8 @@ from sortsplit._accounts import DeliveryReport
 from sortsplit._arguments import PathLike, Place, StorageOptions, path_text, place
 from sortsplit._feedback import warn
 from sortsplit._index import Index
-from sortsplit._remote import RemoteRead, RemoteWrite, receiver_from_url
+from sortsplit._remote import RemoteRead, RemoteWrite
+from sortsplit._remote_url import receiver_from_url
 from sortsplit.errors import ArgumentError
 
 Delivery: TypeAlias = Literal["independent", "joined"]

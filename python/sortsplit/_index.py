@@ -21,8 +21,9 @@ from sortsplit._arguments import (
     storage_settings,
 )
 from sortsplit._arrow import Data
-from sortsplit._display import duration_text, html_table, size_text, text_table
+from sortsplit._display import html_table
 from sortsplit._feedback import warn
+from sortsplit._index_display import tables
 from sortsplit._index_options import AppendOptions, CompactOptions, IndexOptions
 from sortsplit._index_reports import Collected, Compaction, Explanation, SchemaChange
 from sortsplit._metadata import SplitMetadata
@@ -320,36 +321,7 @@ class Index:
         return f"Index({self.location!r})"
 
     def _repr_html_(self) -> str:
-        return "".join(html_table(lines, header) for header, lines in self._tables())
-
-    def _summary(self) -> str:
-        return "\n\n".join(text_table(lines, header) for header, lines in self._tables() if lines)
-
-    def _tables(self) -> list[tuple[tuple[str, ...], list[tuple[object, ...]]]]:
-        about = self.describe()
-        facts: list[tuple[object, ...]] = [
-            ("location", about["location"]),
-            ("metastore", about["metastore"]),
-            ("sort schema", about["schema"]),
-            ("window", duration_text(about["window_secs"]) if about["window_secs"] else "none"),
-            ("duplicates", about["duplicates"]),
-            ("splits", f"{about['num_splits']:,}"),
-            ("rows", f"{about['num_rows']:,}"),
-            ("size", size_text(about["size_bytes"])),
-        ]
-        time = about["time"] and about["time"]["name"]
-        columns: list[tuple[object, ...]] = [
-            (c["name"], c["type"], "tag" if c["tag"] else "time" if c["name"] == time else "")
-            for c in about["columns"]
-        ]
-        history: list[tuple[object, ...]] = [
-            (c["commit"], c["time"], c["schema"]) for c in about["schema_history"]
-        ]
-        return [
-            ((), facts),
-            (("column", "type", "role"), columns),
-            (("commit", "since", "sort schema"), history),
-        ]
+        return "".join(html_table(lines, header) for header, lines in tables(self.describe()))
 
 
 def _address(

@@ -1,9 +1,8 @@
 """Prometheus remote read and remote write."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, TypedDict, TypeVar
-from urllib.parse import unquote
+from typing import Any, TypedDict
 
 import pyarrow as pa
 
@@ -11,9 +10,6 @@ from sortsplit import _core
 from sortsplit._arguments import Duration, PathLike, Time, path_text
 from sortsplit._values import plain
 from sortsplit.errors import ArgumentError
-
-SCHEME_PREFIX = "prometheus+"
-_T = TypeVar("_T")
 
 
 class Connection(TypedDict):
@@ -151,63 +147,13 @@ def _connection(
         bearer_token=bearer_token,
         headers=headers,
         timeout=timeout,
-        ca_pem=None if ca_file is None else _text_of("ca_file", ca_file),
+        ca_pem=None if ca_file is None else file_text("ca_file", ca_file),
     )
 
 
-def _text_of(option: str, path: PathLike) -> str:
+def file_text(option: str, path: PathLike) -> str:
+    """The content of a file that an option names."""
     try:
         return Path(path_text(path)).read_text(encoding="utf-8-sig", errors="replace").strip()
     except OSError as error:
         raise ArgumentError(f"cannot read the {option}: {error.strerror}") from None
-
-
-def _flag(text: str) -> bool:
-    return bool(["false", "true"].index(text.lower() or "true"))
-
-
-def _from_url(
-    make: Callable[..., _T], text: str, own: Mapping[str, Callable[[str], object]], **given: Any
-) -> _T:
-    """Read ``URL#option=value&...``, the form in which commands take a server."""
-    url, _, fragment = text.partition("#")
-    known = {"timeout": str, "ca_file": str, "bearer_token_file": str, **own}
-    headers = {}
-    for pair in filter(None, fragment.split("&")):
-        name, _, value = map(unquote, pair.partition("="))
-        if name.startswith("header."):
-            headers[name.removeprefix("header.")] = value
-        elif name not in known:
-            raise ArgumentError(
-                f"an option after # in the URL is unknown; there are {', '.join(known)} and "
-                "header.NAME (percent-encode a # in a password)"
-            )
-        else:
-            try:
-                given[name] = known[name](value)
-            except ValueError:
-                raise ArgumentError(f"{name}={value} in the URL is not a valid value") from None
-    if "bearer_token_file" in given:
-        given["bearer_token"] = _text_of("bearer_token_file", given.pop("bearer_token_file"))
-    return make(url, headers=headers, **given)
-
-
-def source_from_url(
-    text: str,
-    *,
-    selector: Sequence[str] | None = None,
-    start: Time | None = None,
-    end: Time | None = None,
-) -> RemoteRead | str:
-    """The server that a ``prometheus+http(s)://`` source names; any other text as it is."""
-    if not text.startswith(SCHEME_PREFIX):
-        return text
-    own: dict[str, Callable[[str], object]] = {"slice": str, "skip_native_histograms": _flag}
-    return _from_url(RemoteRead, text, own, selector=selector, start=start, end=end)
-
-
-def receiver_from_url(text: str) -> RemoteWrite | None:
-    """The receiver that an ``http(s)://`` or ``prometheus+http(s)://`` destination names."""
-    if not text.lower().startswith((SCHEME_PREFIX, "http://", "https://")):
-        return None
-    return _from_url(RemoteWrite, text, {"max_samples": int, "utf8_names": _flag})

@@ -93,7 +93,8 @@ def spelled_out(reading: ReadingOptions) -> ReadingOptions:
         given["rejects"] = path_text(given["rejects"])
     if given.get("default_time") is not None:
         given["default_time"] = str(plain(given["default_time"]))
-    if (given.get("delimiter") or given.get("format")) in ("tab", "\\t", "tsv"):
+    delimiter = given.get("delimiter")
+    if delimiter in ("tab", "\\t") or (delimiter is None and given.get("format") == "tsv"):
         given["delimiter"] = "\t"
     return cast(ReadingOptions, given)
 

@@ -139,19 +139,13 @@ impl de::Error for Mistake {
 struct Plain<'py>(Bound<'py, PyAny>);
 
 impl<'py> Plain<'py> {
-    fn entries(&self) -> Outcome<Vec<(Bound<'py, PyAny>, Bound<'py, PyAny>)>> {
+    fn entries(&self, expected: &str) -> Outcome<Vec<(Bound<'py, PyAny>, Bound<'py, PyAny>)>> {
         let dict = self.0.cast::<PyDict>();
-        Ok(dict.map_err(|_| Mistake::give("a dict"))?.iter().collect())
+        Ok(dict
+            .map_err(|_| Mistake::give(format_args!("a {expected}")))?
+            .iter()
+            .collect())
     }
-}
-
-macro_rules! integers {
-    ($($method:ident $visit:ident $type:ty),*) => {$(
-        fn $method<V: Visitor<'de>>(self, visitor: V) -> Outcome<V::Value> {
-            let range = || format!("an integer from {} to {}", <$type>::MIN, <$type>::MAX);
-            visitor.$visit(self.0.extract().map_err(|_| Mistake::give(range()))?)
-        }
-    )*};
 }
 
 impl<'de> de::Deserializer<'de> for Plain<'_> {
@@ -187,12 +181,15 @@ impl<'de> de::Deserializer<'de> for Plain<'_> {
         visitor.visit_bool(self.0.is_truthy()?)
     }
 
-    integers!(
-        deserialize_i32 visit_i32 i32,
-        deserialize_i64 visit_i64 i64,
-        deserialize_u32 visit_u32 u32,
-        deserialize_u64 visit_u64 u64
-    );
+    fn deserialize_i32<V: Visitor<'de>>(self, visitor: V) -> Outcome<V::Value> {
+        let wrong = |_| Mistake::give("a small integer");
+        visitor.visit_i32(self.0.extract().map_err(wrong)?)
+    }
+
+    fn deserialize_u64<V: Visitor<'de>>(self, visitor: V) -> Outcome<V::Value> {
+        let wrong = |_| Mistake::give("an integer that is neither negative nor huge");
+        visitor.visit_u64(self.0.extract().map_err(wrong)?)
+    }
 
     fn deserialize_option<V: Visitor<'de>>(self, visitor: V) -> Outcome<V::Value> {
         match self.0.is_none() {
@@ -213,7 +210,7 @@ impl<'de> de::Deserializer<'de> for Plain<'_> {
 
     fn deserialize_map<V: Visitor<'de>>(self, visitor: V) -> Outcome<V::Value> {
         visitor.visit_map(Entries {
-            left: self.entries()?.into_iter(),
+            left: self.entries("dict")?.into_iter(),
             current: None,
             are_options: false,
         })
@@ -221,11 +218,11 @@ impl<'de> de::Deserializer<'de> for Plain<'_> {
 
     fn deserialize_struct<V: Visitor<'de>>(
         self,
-        _: &'static str,
+        class: &'static str,
         fields: &'static [&'static str],
         visitor: V,
     ) -> Outcome<V::Value> {
-        let mut entries = self.entries()?;
+        let mut entries = self.entries(class)?;
         for name in entries.iter().map(|(name, _)| name.to_string()) {
             if name.starts_with('_') || !fields.contains(&name.as_str()) {
                 return Err(de::Error::unknown_field(&name, fields));
@@ -249,8 +246,8 @@ impl<'de> de::Deserializer<'de> for Plain<'_> {
     }
 
     serde::forward_to_deserialize_any! {
-        i8 i16 u8 u16 f32 f64 char str string bytes byte_buf unit unit_struct newtype_struct tuple
-        tuple_struct identifier ignored_any
+        i8 i16 i64 u8 u16 u32 f32 f64 char str string bytes byte_buf unit unit_struct
+        newtype_struct tuple tuple_struct identifier ignored_any
     }
 }
 

@@ -1,4 +1,6 @@
 //! The extension module. Bindings convert, release the GIL, call the core and map errors.
+//!
+//! [`given`] reads their arguments, and [`returned`] builds their results.
 
 mod arguments;
 mod backfill;

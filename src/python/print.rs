@@ -1,4 +1,4 @@
-//! Bindings for the command line's output.  A `sink` is a binary file object.
+//! Bindings for the command line's output. A `sink` is a binary file object.
 
 use std::io::{self, Write};
 
@@ -50,9 +50,14 @@ fn cells(py: Python<'_>, batch: PyRecordBatch) -> PyResult<Vec<Vec<Option<String
     run(py, |_| print::cells(batch.as_ref()))
 }
 
+#[pyfunction]
+fn duration_text(secs: u64) -> String {
+    crate::time::duration_text(secs)
+}
+
 pub fn register(m: &Bound<'_, PyModule>) -> PyResult<()> {
     m.add_function(wrap_pyfunction!(write_json_lines, m)?)?;
-
+    m.add_function(wrap_pyfunction!(duration_text, m)?)?;
     m.add_function(wrap_pyfunction!(write_csv, m)?)?;
     m.add_function(wrap_pyfunction!(write_parquet, m)?)?;
     m.add_function(wrap_pyfunction!(cells, m)?)

@@ -112,7 +112,7 @@ impl PyRemoteRead {
 
 #[derive(Deserialize)]
 struct Sending {
-    max_samples: std::num::NonZeroU32,
+    max_samples: usize,
     #[serde(default)]
     utf8_names: bool,
 }
@@ -133,9 +133,14 @@ impl PyRemoteWrite {
 
     #[staticmethod]
     fn create(connection: Given<Connection>, options: Given<Sending>) -> PyResult<Self> {
+        let max_samples = options.0.max_samples;
+        if !(1..1 << 31).contains(&max_samples) {
+            let message = format!("max_samples={max_samples} is out of range; give 1 or more");
+            return Err(Error::Argument(message).into());
+        }
         Ok(Self(RemoteWrite {
             endpoint: connection.0.endpoint("/api/v1/write")?,
-            max_samples: options.0.max_samples.get() as usize,
+            max_samples,
             utf8_names: options.0.utf8_names,
         }))
     }

@@ -7,7 +7,7 @@ import click
 from sortsplit._fanout import Fanout
 from sortsplit._feedback import warn
 from sortsplit._index import Index
-from sortsplit._remote import SCHEME_PREFIX
+from sortsplit._remote_url import SCHEME_PREFIX
 from sortsplit.cli.options import (
     echo_report,
     json_option,

@@ -8,6 +8,7 @@ import click
 
 from sortsplit._display import size_text, text_table
 from sortsplit._index import Index
+from sortsplit._index_display import summary
 from sortsplit._index_options import Duplicates
 from sortsplit._metadata import SplitMetadata
 from sortsplit._schema import SortSchema
@@ -60,7 +61,7 @@ def _show(opened: Index, as_json: bool) -> None:
     if as_json:
         echo_json(opened.describe())
     else:
-        click.echo(opened._summary())
+        click.echo(summary(opened.describe()))
 
 
 @click.group()

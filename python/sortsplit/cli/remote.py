@@ -4,7 +4,8 @@ from collections.abc import Sequence
 
 import click
 
-from sortsplit._remote import RemoteRead, source_from_url
+from sortsplit._remote import RemoteRead
+from sortsplit._remote_url import source_from_url
 from sortsplit.cli.options import list_option, together
 from sortsplit.errors import ArgumentError
 
