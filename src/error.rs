@@ -8,9 +8,6 @@ use std::time::Duration;
 use arrow::error::ArrowError;
 use parquet::errors::ParquetError;
 
-/// Stands for a decoder's panic, whose own text tells a user nothing.
-pub(crate) const DECODER_PANIC: &str = "some of its bytes cannot be decoded";
-
 /// The result of anything that can fail.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 

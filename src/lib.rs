@@ -9,6 +9,7 @@ mod error;
 pub mod fault;
 pub mod index;
 pub mod job;
+pub mod model;
 pub mod print;
 #[cfg(feature = "python")]
 mod python;

@@ -72,16 +72,13 @@ def test_every_format_lands_in_one_index(index, folder):
     assert {path: path.read_bytes() for path in folder.iterdir()} == before
 
 
-def test_finer_times_than_the_index_has_are_cut_only_on_request(index, folder):
+@pytest.mark.parametrize(("resolution", "micros"), [(None, 1900), ("ms", 1000)])
+def test_finer_times_than_the_index_has_are_cut_only_on_request(index, folder, resolution, micros):
     (folder / "a.prom").write_text(f"cpu 1 {START}000\n")
     (folder / "b.om").write_text(f"cpu 2 {START}.0019\n# EOF\n")
-    [failure] = ss.backfill(folder, index).failures
-    assert failure.source.endswith("b.om")
-    ss.backfill(folder, index, time_resolution="ms").check()
-    assert index.select("cpu")[0].timestamps.astype(int).tolist() == [
-        START * 1000,
-        START * 1000 + 1,
-    ]
+    ss.backfill(folder, index, time_resolution=resolution).check()
+    times = index.select("cpu")[0].timestamps.astype("datetime64[us]").astype(int)
+    assert (times - START * 10**6).tolist() == [0, micros]
 
 
 def test_a_rerun_loads_only_new_files(index, folder):

@@ -59,7 +59,9 @@ def test_a_pinned_split_opens(folder):
     assert ss.verify(path).ok
     assert ss.read_split(path, '{host="b"}')["value"].to_pylist() == [0.5]
     ids = ss.read_split(path).sort_by("value")["timeseries_id"]
-    assert ids.to_pylist() == ss.timeseries_id(batch(0)).to_pylist()
+    # The first row's map has the key `value`, which release 0.2.0 left out of this split's ids.
+    assert ids.to_pylist()[1:] == ss.timeseries_id(batch(0)).to_pylist()[1:]
+    assert ids[0].as_py() in (8414280174550756326, ss.timeseries_id(batch(0))[0].as_py())
 
 
 @pinned
@@ -83,6 +85,17 @@ def test_a_pinned_index_opens_and_goes_on(folder, tmp_path, from_log):
         ({"__name__": "cpu", "code": "200", "host": "a", "value": "v"}, [3.25]),
         ({"__name__": "cpu", "host": "b"}, [0.5, 1.5, 2.5, 3.5]),
     ]
+
+
+def test_a_label_that_was_escaped_twice_is_read_as_the_label_it_was(tmp_path):
+    stored = Path(__file__).parent / "pinned/escaped-twice"
+    index = ss.Index.rebuild(shutil.copytree(stored, tmp_path / "index"))
+    assert {"label.value", "label.label.value"} <= set(index.scan().schema.names)
+    for _ in ("appended", "compacted"):
+        [series] = index.select('m{value="x"}')
+        assert (series.labels, series.values.tolist()) == ({"__name__": "m", "value": "x"}, [1, 2])
+        assert index.label_names() == ["__name__", "value"]
+        index.compact()
 
 
 if __name__ == "__main__":

@@ -103,7 +103,7 @@ def test_otlp_points_take_resource_and_point_attributes(read):
     assert row.pop("timestamp").year == 2024
     assert row == {
         **{"metric_name": "m", "metric_type": "gauge", "metric_unit": "s", "value": 7},
-        **{"service": "cart", "host": "h", "host.name": "h"},
+        **{"service": "cart", "host": "h", "host.name": "h", "resource.zone": "a"},
         **{"zone": "b", "port": "80", "tls": "true", "label.value": "v"},
     }
 

@@ -3,15 +3,16 @@
 use arrow::array::RecordBatchReader;
 use rayon::prelude::*;
 
-use super::buffer::{Buffer, Footprint};
+use super::buffer::Buffer;
 use super::commit::{MarkKind, now_ms};
-use super::conform::{Incoming, Plan, check_age};
+use super::conform::{Incoming, Placement};
 use super::publish::ids_of;
+use super::times::check_age;
 use super::{Column, Columns, Committed, Index, Lease, Settings, Staged, State, digest};
 use crate::schema::time::TimeUnit;
 use crate::sort::{Duplicates, Sorted};
 use crate::split::{self, SplitMetadata};
-use crate::{Error, Job, Result, Table};
+use crate::{Error, Job, MemoryCount, Result, Table};
 
 const DEFAULT_MEMORY_LIMIT_BYTES: u64 = 1 << 30;
 /// The most splits that are open for writing at once.
@@ -133,7 +134,7 @@ impl Appender {
             return Ok(());
         }
         let incoming = Incoming::new(table, &self.state.settings, self.options.time_unit, job)?;
-        let plan = self.pin(&incoming, job)?;
+        let placement = self.pin(&incoming, job)?;
         let numbers: Vec<_> = (0..incoming.num_batches()).collect();
         let at_once = if incoming.has_maps() {
             crate::job::threads()
@@ -141,12 +142,13 @@ impl Appender {
             numbers.len()
         };
         for numbers in numbers.chunks(at_once) {
-            let convert = |number: &usize| incoming.convert(*number, &plan);
+            let convert = |number: &usize| incoming.convert(*number, &placement);
             let batches: Vec<_> = match numbers {
                 [only] => vec![convert(only)?],
                 _ => job.parallel(|| numbers.par_iter().map(convert).collect())?,
             };
-            if let (Some(secs), Some(time)) = (self.state.settings.max_age_secs, &plan.columns.time)
+            if let (Some(secs), Some(time)) =
+                (self.state.settings.max_age_secs, &placement.columns.time)
             {
                 let oldest = i128::from(now_ms()) * 1_000_000 - i128::from(secs) * 1_000_000_000;
                 batches
@@ -154,7 +156,7 @@ impl Appender {
                     .try_for_each(|batch| check_age(batch, time, oldest))?;
             }
             self.is_broken = true;
-            self.staged.columns.absorb(&plan.columns)?;
+            self.staged.columns.absorb(&placement.columns)?;
             batches
                 .into_iter()
                 .filter(|b| b.num_rows() > 0)
@@ -184,7 +186,7 @@ impl Appender {
         job: &Job,
     ) -> Result<()> {
         let schema = stream.schema();
-        let (mut batches, mut footprint, mut rows_read) = (Vec::new(), Footprint::default(), 0);
+        let (mut batches, mut footprint, mut rows_read) = (Vec::new(), MemoryCount::default(), 0);
         for batch in stream {
             job.check()?;
             let batch = batch?;
@@ -192,12 +194,12 @@ impl Appender {
             rows_read += batch.num_rows() as u64;
             batches.push(batch);
             job.progress("appending", "rows", rows_read, None);
-            if self.buffer.size_bytes() + footprint.size_bytes >= self.buffer_limit_bytes() {
+            if self.buffer.size_bytes() + footprint.sorting_bytes() >= self.buffer_limit_bytes() {
                 self.append(
                     Table::new(schema.clone(), std::mem::take(&mut batches)),
                     job,
                 )?;
-                (footprint, *rows_taken) = (Footprint::default(), rows_read);
+                (footprint, *rows_taken) = (MemoryCount::default(), rows_read);
             }
         }
         self.append(Table::new(schema, batches), job)
@@ -245,11 +247,29 @@ impl Appender {
 
     fn finish(&mut self, job: &Job) -> Result<Staged> {
         self.flush(job)?;
-        if self.sorted_runs > 1 && self.state.settings.duplicates != Duplicates::Keep {
-            // Only a merge brings together the copies of a point that went into different flushes.
-            return self.index.merge_staged(self.staged.clone(), None, job);
+        let (staged, settings) = (&self.staged, &self.state.settings);
+        // Copies of a point may have gone into different flushes.
+        match settings.duplicates {
+            Duplicates::Drop if self.sorted_runs > 1 => {
+                return self.index.merge_staged(staged.clone(), None, job);
+            }
+            Duplicates::Error if self.sorted_runs > 1 => {
+                let limit = self.buffer_limit_bytes() as u64;
+                (self.index).check_conflicts(
+                    &staged.splits,
+                    (&staged.columns, settings),
+                    limit,
+                    job,
+                )?;
+            }
+            _ => {}
         }
-        Ok(self.staged.clone())
+        Ok(staged.clone())
+    }
+
+    /// Whether its rows may have claimed the types of new columns under its lease.
+    pub fn has_claimed(&self) -> bool {
+        self.has_claimed
     }
 
     fn check_usable(&self) -> Result<()> {
@@ -280,18 +300,18 @@ impl Appender {
 
     /// Settles a table's columns. New ones are claimed under the lease: writers that run side by
     /// side agree on them, and yet an append that is rolled back pins nothing.
-    fn pin(&mut self, incoming: &Incoming, job: &Job) -> Result<Plan> {
+    fn pin(&mut self, incoming: &Incoming, job: &Job) -> Result<Placement> {
         let with = |columns: &Columns, more: &Columns| {
             let mut columns = columns.clone();
             columns.absorb(more).map(|()| columns)
         };
-        let mut plan = incoming.plan(&self.state.columns, &self.state.settings, job)?;
-        if with(&self.state.columns, &plan.columns)? == self.state.columns {
-            return Ok(plan);
+        let mut placement = incoming.place(&self.state.columns, &self.state.settings, job)?;
+        if with(&self.state.columns, &placement.columns)? == self.state.columns {
+            return Ok(placement);
         }
         self.has_claimed = true;
         let lease_id = &self.staged.lease_id;
-        (plan, self.state) = self.index.write(job, |transaction| {
+        (placement, self.state) = self.index.write(job, |transaction| {
             let mut state = transaction.state()?;
             let (mut known, mut own) = (
                 with(&state.columns, &self.staged.columns)?,
@@ -303,13 +323,17 @@ impl Appender {
                     own = claimed;
                 }
             }
-            let plan = incoming.plan(&known, &state.settings, job)?;
-            own.absorb(&plan.columns)?;
+            let placement = incoming.place(&known, &state.settings, job)?;
+            let widened = with(&state.columns, &placement.columns)?;
+            let change = (&state.columns, &widened);
+            self.index
+                .check_widening(transaction, change, &self.staged.splits, job)?;
+            own.absorb(&placement.columns)?;
             transaction.claim(lease_id, &own)?;
             state.columns.absorb(&own)?;
-            Ok((plan, state))
+            Ok((placement, state))
         })?;
-        Ok(plan)
+        Ok(placement)
     }
 
     fn write_buffer(&mut self, job: &Job) -> Result<()> {
@@ -325,9 +349,12 @@ impl Appender {
             }
             let sorted = split::prepare(&table, &spec, &settings.options, job)?;
             if self.own_lease.is_some() {
-                self.digest = self
-                    .digest
-                    .wrapping_add(digest::digest(&table, &sorted, job)?);
+                self.digest = self.digest.wrapping_add(digest::digest(
+                    &table,
+                    &sorted,
+                    &self.staged.columns,
+                    job,
+                )?);
             }
             if self.is_repeat {
                 continue;

@@ -1,6 +1,6 @@
-//! The columns of an index. Each one's type and role is pinned at first sight.
+//! The columns of an index. A column's role is pinned at first sight, and its type only widens.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 use arrow::datatypes::{DataType, Field, FieldRef, Schema, SchemaRef};
@@ -9,10 +9,12 @@ use arrow::ipc::writer::StreamWriter;
 use base64::prelude::*;
 use serde::{Deserialize, Serialize};
 
-use crate::schema::time::TimeUnit;
-use crate::schema::{SortSchema, SortSpec, types};
-use crate::series::tag_columns;
-use crate::{Error, Result};
+use crate::model::{LabelType, Roles, fit, widen};
+use crate::schema::{SortSchema, SortSpec, names, time, types};
+use crate::split::SplitMetadata;
+use crate::split::read::Query;
+use crate::time::{Time, TimeUnit};
+use crate::{Error, Job, Result, Table};
 
 /// A column of an index.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -31,6 +33,9 @@ pub struct Column {
     /// Whether it came after the places ran out, so that older splits may hold it in a map.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub also_in_maps: bool,
+    /// Its type at first sight, as Arrow prints it, if splits hold it in several types.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub first_type: Option<String>,
 }
 
 impl Column {
@@ -41,12 +46,29 @@ impl Column {
             only_nulls: false,
             common_key: false,
             also_in_maps: false,
+            first_type: None,
         }
     }
 
     /// The column's name.
     pub fn name(&self) -> &str {
         self.field.name()
+    }
+
+    /// Makes it hold values of the type `other` too. A sample's value is always a double.
+    pub(super) fn widen_for(&mut self, other: &DataType) -> Result<()> {
+        let own = self.field.data_type();
+        if own == other {
+            return Ok(());
+        }
+        let is_sample = self.name() == names::VALUE && [own, other].contains(&&DataType::Float64);
+        let wider = widen(own, other).filter(|_| !is_sample);
+        let wider = wider.ok_or_else(|| type_conflict(&self.field, other))?;
+        self.first_type.get_or_insert_with(|| own.to_string());
+        if wider != *own {
+            self.field = types::stored_field(&Field::new(self.name(), wider, true));
+        }
+        Ok(())
     }
 }
 
@@ -92,10 +114,12 @@ impl Columns {
         self.columns.retain(|column| keep(column.name()));
     }
 
-    /// Adds what `other` pins, and fails where the two disagree.
+    /// Adds what `other` pins, widens where the two differ, and fails where they cannot agree.
     pub(super) fn absorb(&mut self, other: &Self) -> Result<()> {
         match (&self.time, &other.time) {
-            (Some(ours), Some(theirs)) if ours != theirs => {
+            (Some(ours), Some(theirs))
+                if ours.name != theirs.name || (ours != theirs && self.has_integer_times()) =>
+            {
                 return Err(Error::Data(format!(
                     "the index keeps time in \"{}\" ({}), and these rows in \"{}\" ({})",
                     ours.name,
@@ -119,9 +143,6 @@ impl Columns {
                 None => self.columns.push(theirs.clone()),
                 Some(_) if theirs.only_nulls => {}
                 Some(ours) if ours.only_nulls => *ours = theirs.clone(),
-                Some(ours) if ours.field.data_type() != theirs.field.data_type() => {
-                    return Err(type_conflict(&ours.field, theirs.field.data_type()));
-                }
                 Some(ours) if ours.tag != theirs.tag => {
                     return Err(Error::Data(format!(
                         "column \"{}\" is a tag in only one of the index and these rows; give both \
@@ -129,10 +150,105 @@ impl Columns {
                         ours.name()
                     )));
                 }
-                Some(_) => {}
+                Some(ours) => {
+                    ours.first_type = ours.first_type.take().or(theirs.first_type.clone());
+                    ours.widen_for(theirs.field.data_type())?;
+                }
             }
         }
+        if let Some(time) = &mut self.time
+            && let Some(column) = self
+                .columns
+                .iter()
+                .find(|column| column.name() == time.name)
+        {
+            time.unit = time::unit_of(&column.field, Some(time.unit), None).unwrap_or(time.unit);
+        }
         Ok(())
+    }
+
+    /// Whether the times are bare integers. Their unit then cannot change, as their values would.
+    fn has_integer_times(&self) -> bool {
+        let column = self.time.as_ref().and_then(|time| self.get(&time.name));
+        column.is_some_and(|column| column.field.data_type().is_integer())
+    }
+
+    /// Whether a column holds labels.
+    pub(super) fn holds_labels(&self, name: &str) -> bool {
+        name == names::METRIC_NAME || self.get(name).is_some_and(|column| column.tag)
+    }
+
+    /// The columns that splits hold in several types, under the widest.
+    pub(super) fn widened_fields(&self) -> Vec<FieldRef> {
+        let widened = self
+            .columns
+            .iter()
+            .filter(|column| column.first_type.is_some());
+        widened.map(|column| column.field.clone()).collect()
+    }
+
+    /// The types of those sort columns of a split that have since become text, where 10 comes
+    /// before 9. Such a split can be merged only with others like it.
+    pub(super) fn keys_in_another_order(&self, split: &SplitMetadata) -> BTreeMap<String, String> {
+        let keys = &split.slot_columns[..split
+            .sort_schema
+            .sort_columns()
+            .len()
+            .min(split.slot_columns.len())];
+        let is_text_now = |name: &str| {
+            self.get(name).is_some_and(|now| {
+                now.first_type.is_some() && types::is_string(now.field.data_type())
+            })
+        };
+        let stored = split.columns.iter().filter(|stored| {
+            keys.iter().flatten().any(|key| *key == stored.name)
+                && LabelType::of_name(&stored.data_type) != LabelType::Text
+                && is_text_now(&stored.name)
+        });
+        stored
+            .map(|stored| (stored.name.clone(), stored.data_type.clone()))
+            .collect()
+    }
+
+    /// Rows of a split under the types that the index has now. Strings keep their encoding.
+    pub(super) fn widened(&self, table: Table) -> Result<Table> {
+        let pinned = self.pinned();
+        let field = |own: &FieldRef| match pinned.get(own.name().as_str()) {
+            Some(column) if !types::is_string(own.data_type()) => column.field.clone(),
+            _ => own.clone(),
+        };
+        let fields: Vec<_> = table.schema.fields().iter().map(field).collect();
+        let schema = Arc::new(Schema::new(fields));
+        let batches = table.batches.iter().map(|batch| fit(batch, &schema));
+        Ok(Table::new(schema.clone(), batches.collect::<Result<_>>()?))
+    }
+
+    /// `query` as every split of the index must read it, whatever columns and types that split has.
+    /// It refuses a query that cannot apply, and warns of likely mistakes.
+    pub(super) fn bind(&self, query: &Query, job: &Job) -> Result<Query> {
+        if self.columns.is_empty() {
+            return Ok(query.clone());
+        }
+        if query.has_time_range() && self.time.is_none() {
+            return Err(Error::Argument(
+                "start and end need a time column, and this index has none; create it with \
+                 time_column="
+                    .into(),
+            ));
+        }
+        let stored = || self.columns.iter().filter(|column| !column.only_nulls);
+        let labels =
+            stored().filter(|column| column.tag || types::is_string(column.field.data_type()));
+        let labels: Vec<_> = labels.map(Column::name).collect();
+        let instant = |time: Option<Time>| Some(Time::Nanos(time?.nanos(self.time.as_ref()?.unit)));
+        let bound = Query {
+            selector: query.selector.knowing(labels.into_iter()),
+            start: instant(query.start),
+            end: instant(query.end),
+        };
+        let fields: Vec<_> = stored().map(|column| column.field.clone()).collect();
+        bound.warn_of_mistakes_in_index(&Schema::new(fields), job)?;
+        Ok(bound)
     }
 
     /// What sorts a table of these columns by `schema`, with their pinned roles.
@@ -148,7 +264,8 @@ impl Columns {
             .time
             .as_ref()
             .and_then(|time| Some((time, table.index_of(&time.name).ok()?)));
-        let is_default = tag_columns(table, time.map(|(_, at)| at), None).is_ok_and(|t| t == tags);
+        let by_default = Roles::of(table, time.map(|(_, at)| at), None);
+        let is_default = by_default.is_ok_and(|roles| roles.tags() == tags);
         SortSpec {
             schema: schema.clone(),
             time_column: time.map(|(time, _)| time.name.clone()),

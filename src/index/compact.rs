@@ -210,7 +210,8 @@ impl Merger<'_> {
         for (position, split) in splits.into_iter().enumerate() {
             let has_times = split.time_range_nanos().is_some();
             let window = window::start_secs(&split, self.settings.window_secs);
-            let key = (window, has_times, split.sort_schema.meaning());
+            let narrow_keys = self.columns.keys_in_another_order(&split);
+            let key = (window, has_times, split.sort_schema.meaning(), narrow_keys);
             windows.entry(key).or_default().push((position, split));
         }
         let mut groups = Vec::new();
@@ -319,14 +320,18 @@ impl Merger<'_> {
         let merged = Mutex::new(BTreeMap::new());
         let run = |(number, files): (usize, Vec<ParquetFile>)| {
             let (inputs, id) = (&merges[number], &ids[number]);
+            let narrow_keys = self.columns.keys_in_another_order(&inputs[0]);
+            let mut widened = self.columns.widened_fields();
+            widened.retain(|field| !narrow_keys.contains_key(field.name()));
             let merge = Merge {
                 spec: &(self.columns).spec(&inputs[0].sort_schema, &self.columns_of(inputs)),
                 duplicates: self.duplicates,
                 options,
                 memory_limit: self.memory_limit / at_once,
             };
-            let (split, dropped) =
-                index.write_split(id, job, |file| merge.write(&files, file, id.clone(), job))?;
+            let (split, dropped) = index.write_split(id, job, |file| {
+                merge.write_widened(&files, &widened, file, id.clone(), job)
+            })?;
             let rows: u64 = inputs.iter().map(|input| input.num_rows).sum();
             if split.num_rows + dropped != rows {
                 return Err(Error::Corrupt(format!(

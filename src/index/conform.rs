@@ -1,46 +1,41 @@
-//! Fitting an appended table to the index's columns: first deciding what it pins, then casting it.
+//! Fitting an appended table to the index's columns: first deciding where everything goes, then
+//! moving it there.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, RecordBatch, RecordBatchOptions, new_null_array};
-use arrow::compute::{max, min};
+use arrow::array::{Array, ArrayRef, RecordBatch, RecordBatchOptions};
 use arrow::datatypes::{DataType, Field, Schema};
+use foldhash::HashMap;
 use indexmap::IndexMap;
-use indexmap::map::Entry;
-use rayon::prelude::*;
 
-use super::columns::type_conflict;
-use super::keys::{DistinctMaps, coalesce, is_attribute_map};
-use super::window::time_text;
-use super::{Column, Columns, Settings, TimeColumn, cast};
-use crate::schema::time::{self, TimeUnit};
-use crate::schema::{SortSpec, likely_name, names, no_such_column, types};
-use crate::series::{column_of_label, label_of_column, tag_columns};
+use super::columns::{Column, Columns, type_conflict};
+use super::settings::Settings;
+use super::times::IncomingTimes;
+use crate::model::{
+    LabelMaps, LabelName, MAX_LABEL_COLUMNS, Role, Roles, StoredNames, cast_exactly, is_label_map,
+    type_holding,
+};
+use crate::schema::{SortSpec, likely_name, names, types};
+use crate::time::TimeUnit;
 use crate::{Error, Job, Result, Table};
-
-/// How many map keys get a column, besides those that the schema or `tags` names.
-const MAX_COMMON_KEYS: usize = 256;
-/// Keys are lifted out of this many rows at once, which bounds the memory for sparse ones.
-const MAX_MAP_BATCH_ROWS: usize = 1 << 17;
 
 /// An appended table, and what there is to know of it before any lock is taken.
 pub(super) struct Incoming {
-    table: Table,
+    rows: LabelMaps,
     spec: SortSpec,
-    only_nulls: Vec<bool>,
-    /// The attribute maps: their position, and each batch's distinct maps.
-    maps: Vec<(usize, Vec<DistinctMaps>)>,
-    /// Each key with the position of its map, commonest first.
+    /// Each key of its maps with the position of the map, commonest first.
     keys: Vec<(String, usize)>,
 }
 
-/// How a table's columns become the index's.
-pub(super) struct Plan {
+/// Where a table's values go in the index.
+pub(super) struct Placement {
     /// The columns that its rows will have.
     pub columns: Columns,
-    /// The unit of its own times.
-    time_unit: Option<TimeUnit>,
+    /// The name in the index of each of its own columns.
+    stored_names: Vec<String>,
+    /// The column of each map key that gets one.
+    key_columns: HashMap<String, String>,
+    times: Option<IncomingTimes>,
 }
 
 impl Incoming {
@@ -50,349 +45,271 @@ impl Incoming {
         time_unit: Option<TimeUnit>,
         job: &Job,
     ) -> Result<Self> {
-        let (mut table, spec) = settings.in_layout(table, time_unit)?;
+        let (table, spec) = settings.in_layout(table, time_unit)?;
         spec.bind(&table.schema)?;
-        let fields = table.schema.fields().clone();
-        let positions = (0..fields.len()).filter(|at| is_attribute_map(&fields[*at]));
-        let (mut maps, mut keys) = (Vec::new(), Vec::new());
-        for position in positions {
-            table.batches = table.batches.iter().flat_map(in_slices).collect();
-            let distinct = |batch| DistinctMaps::new(batch, position, job);
-            let distinct: Vec<_> =
-                job.parallel(|| table.batches.par_iter().map(distinct).collect())?;
-            let mut counts = HashMap::new();
-            distinct
-                .iter()
-                .for_each(|batch| batch.count_keys(&mut counts));
-            keys.extend(
-                counts
-                    .into_iter()
-                    .map(|(key, rows)| (std::cmp::Reverse(rows), key, position)),
-            );
-            maps.push((position, distinct));
-        }
-        keys.sort();
-        Ok(Self {
-            only_nulls: (0..fields.len())
-                .map(|at| table.chunks(at).all(is_all_null))
-                .collect(),
-            keys: keys
-                .into_iter()
-                .map(|(_, key, position)| (key, position))
-                .collect(),
-            table,
-            spec,
-            maps,
-        })
+        let mut maps: Vec<_> = (0..table.schema.fields().len()).collect();
+        maps.retain(|position| is_label_map(table.schema.field(*position)));
+        let rows = LabelMaps::new(table, &maps, job)?;
+        let keys = rows.labels().into_iter();
+        let keys = keys.map(|(label, map)| (label.to_string(), map)).collect();
+        Ok(Self { rows, spec, keys })
+    }
+
+    fn table(&self) -> &Table {
+        &self.rows.table
     }
 
     pub fn num_batches(&self) -> usize {
-        self.table.batches.len()
+        self.table().batches.len()
     }
 
     /// Whether its batches grow on the way, so that they should not all be converted at once.
     pub fn has_maps(&self) -> bool {
-        !self.maps.is_empty()
+        !self.rows.is_empty()
     }
 
-    /// Decides every column's type and role, and every key's home, given those that are `known`.
-    pub fn plan(&self, known: &Columns, settings: &Settings, job: &Job) -> Result<Plan> {
-        let schema = &self.table.schema;
-        let time_position = self.time_position(known, settings)?;
-        let tags = self.tag_positions(time_position, settings, job)?;
-        let pinned = known.pinned();
-        let mut plan = Plan {
+    /// Decides every column's name, type and role, and every map key's home, given the columns that
+    /// are `known`.
+    pub fn place(&self, known: &Columns, settings: &Settings, job: &Job) -> Result<Placement> {
+        let (table, pinned) = (self.table(), known.pinned());
+        let times = IncomingTimes::find(table, &self.spec, known, settings)?;
+        let time_position = times.as_ref().map(|times| times.position);
+        self.warn_of_misspelled_tags(settings, job);
+        let roles = Roles::of(&table.schema, time_position, self.spec.tags.as_deref())?;
+        let mut names = StoredNames::new(known.columns.iter().map(Column::name));
+        let mut placement = Placement {
             columns: Columns::default(),
-            time_unit: None,
+            stored_names: names.take_all(&table.schema, &self.spec)?,
+            key_columns: HashMap::default(),
+            times,
         };
-        for (position, field) in schema.fields().iter().enumerate() {
-            let (name, only_nulls) = (field.name().as_str(), self.only_nulls[position]);
-            let column = match pinned.get(name) {
-                _ if is_attribute_map(field) => continue,
-                pinned if Some(position) == time_position => {
-                    let unit = self.time_unit(position, known.time.as_ref())?;
-                    let column = pinned.map_or_else(|| Column::new(field, false), |c| (*c).clone());
-                    plan.time_unit = Some(unit);
-                    plan.columns.time = known.time.clone().or(Some(TimeColumn {
-                        name: name.to_owned(),
-                        unit: time::unit_of(&column.field, Some(unit), None).unwrap_or(unit),
-                    }));
-                    column
-                }
-                Some(column) => (*column).clone(),
-                None => first_sight(field, tags.contains(&position), only_nulls, known),
-            };
-            let is_settled = only_nulls || Some(position) == time_position;
-            if !is_settled && !cast::is_castable(field.data_type(), column.field.data_type()) {
-                return Err(type_conflict(&column.field, field.data_type()));
+        placement.columns.time = placement.times.as_ref().map(IncomingTimes::time_column);
+        for (position, field) in table.schema.fields().iter().enumerate() {
+            let (name, mut role) = (&mut placement.stored_names[position], roles.at(position));
+            let is_text_beside_samples = name == names::VALUE
+                && self.value_may_be_text(&roles)
+                && pinned
+                    .get(names::VALUE)
+                    .is_some_and(|c| !types::is_string(c.field.data_type()));
+            if is_text_beside_samples && types::is_string(field.data_type()) {
+                *name = names.take(LabelName::new(names::VALUE).column().as_str())?;
+                role = Role::Label;
             }
-            plan.columns.columns.push(column);
-        }
-        self.place_keys(&mut plan.columns, known, settings, &tags)?;
-        Ok(plan)
-    }
-
-    fn time_position(&self, known: &Columns, settings: &Settings) -> Result<Option<usize>> {
-        let schema = &self.table.schema;
-        if let Some(TimeColumn { name, .. }) = &known.time {
-            let position = schema.index_of(name);
-            let missing = |_| {
-                Error::Data(no_such_column("the index's time_column=", name, schema).to_string())
+            let column = match (&placement.times, pinned.get(name.as_str())) {
+                _ if is_label_map(field) => continue,
+                (Some(times), _) if position == times.position => times.column.clone(),
+                (_, Some(column)) => self.widened((*column).clone(), position, &roles)?,
+                (_, None) => self.first_sight(name, position, role, &roles, known)?,
             };
-            return position.map(Some).map_err(missing);
+            placement.columns.columns.push(column);
         }
-        let found = time::find_column(schema, self.spec.time_column.as_deref())?;
-        if found.is_none() && settings.window_secs.is_some() {
-            return Err(Error::Data(
-                "the table has no time column, which windows need; name it with time_column= when \
-                 creating the index, or pass window=None"
-                    .into(),
-            ));
-        }
-        Ok(found)
+        self.place_keys(&mut placement, &mut names, &roles, known, settings)?;
+        Ok(placement)
     }
 
-    fn time_unit(&self, position: usize, pinned: Option<&TimeColumn>) -> Result<TimeUnit> {
-        let field = self.table.schema.field(position);
-        let name = field.name();
-        match pinned {
-            Some(pinned) if self.only_nulls[position] => return Ok(pinned.unit),
-            _ if !time::has_ticks(field.data_type()) => {
-                return Err(Error::Data(format!(
-                    "the time column \"{name}\" has type {}; cast it to timestamps or integers, or \
-                     name another with time_column=",
-                    field.data_type()
-                )));
-            }
-            _ => {}
-        }
-        let is_integer = types::value_type(field.data_type()).is_integer();
-        let range = if is_integer {
-            tick_range(self.table.chunks(position))?
-        } else {
-            None
-        };
-        let unit = time::unit_of(field, self.spec.time_unit, range).ok_or_else(|| {
-            let values = range.map_or("only nulls".into(), |(min, max)| format!("{min} to {max}"));
-            Error::Data(format!(
-                "the time column \"{name}\" holds integers ({values}) that no one unit puts \
-                 between 2001 and 2200; pass time_unit=\"s\", \"ms\", \"us\" or \"ns\""
-            ))
-        })?;
-        // Thousands of years ahead is no date that anybody means.
-        if let Some((_, max)) = range
-            && let Some(likely) = TimeUnit::guess(max, max).filter(|likely| *likely > unit)
-        {
-            return Err(Error::Data(format!(
-                "the time column \"{name}\" counts in {}, but holds {max}, which looks like {}; \
-                 convert it, or append with time_unit=\"{}\"",
-                unit.name(),
-                likely.name(),
-                likely.name()
-            )));
-        }
-        Ok(unit)
+    /// A metric's value is a number, but in a log `value` may be a field like any other.
+    fn value_may_be_text(&self, roles: &Roles) -> bool {
+        roles.find(Role::Name).is_none()
     }
 
-    fn tag_positions(
-        &self,
-        time: Option<usize>,
-        settings: &Settings,
-        job: &Job,
-    ) -> Result<Vec<usize>> {
-        let schema = &self.table.schema;
-        let Some(given) = &settings.tags else {
-            return tag_columns(schema, time, None);
-        };
-        let others = || {
-            schema
-                .fields()
-                .iter()
-                .map(|f| f.name())
-                .filter(|name| !given.contains(name))
-        };
+    fn warn_of_misspelled_tags(&self, settings: &Settings, job: &Job) {
+        let (schema, given) = (
+            &self.table().schema,
+            settings.tags.as_deref().unwrap_or_default(),
+        );
         for tag in given.iter().filter(|tag| schema.index_of(tag).is_err()) {
-            if let Some(likely) = likely_name(tag, others().map(String::as_str)) {
+            let names = schema.fields().iter().map(|field| field.name());
+            let others = names.filter(|name| !given.contains(name));
+            if let Some(likely) = likely_name(tag, others.map(String::as_str)) {
                 job.warn(format!(
                     "tags names \"{tag}\", and the table has no such column; did you mean \
                      \"{likely}\"?"
                 ));
             }
         }
-        let fields = schema.fields().iter().map(|field| as_tag(field));
-        tag_columns(
-            &Schema::new(fields.collect::<Vec<_>>()),
-            time,
-            self.spec.tags.as_deref(),
-        )
     }
 
+    /// The index's column for one of the table's that it has not stored before.
+    fn first_sight(
+        &self,
+        name: &str,
+        position: usize,
+        role: Role,
+        roles: &Roles,
+        known: &Columns,
+    ) -> Result<Column> {
+        let mut field = self.table().schema.field(position).clone().with_name(name);
+        let is_text = types::is_string(field.data_type());
+        if name == names::VALUE && !(is_text && self.value_may_be_text(roles)) {
+            let samples = Column::new(&Field::new(name, DataType::Float64, true), false);
+            return self.widened(samples, position, roles);
+        }
+        // A tag of whole floats is one of integers with nulls that went through pandas.
+        let is_whole = |chunk| cast_exactly(chunk, &DataType::Int64).is_ok();
+        if role == Role::Label
+            && field.data_type().is_floating()
+            && self.table().chunks(position).all(is_whole)
+        {
+            field.set_data_type(DataType::Int64);
+        }
+        Ok(Column {
+            only_nulls: self.table().chunks(position).all(is_all_null),
+            also_in_maps: known.keys_overflowed && is_text && !names::is_reserved(name),
+            ..Column::new(&field, role == Role::Label)
+        })
+    }
+
+    /// `column`, made as wide as the table's values at `position` need.
+    fn widened(&self, mut column: Column, position: usize, roles: &Roles) -> Result<Column> {
+        let given = self.table().schema.field(position).data_type();
+        let conflict = || type_conflict(&column.field, given);
+        let stored = column.field.data_type();
+        if column.name() == names::VALUE
+            && types::is_string(stored)
+            && !self.value_may_be_text(roles)
+        {
+            return Err(conflict());
+        }
+        let chunks = self
+            .table()
+            .chunks(position)
+            .filter(|chunk| !is_all_null(chunk));
+        let holding = type_holding(stored, chunks).ok_or_else(conflict)?;
+        column.widen_for(&holding)?;
+        Ok(column)
+    }
+
+    /// Gives map keys a column while there is room, and adds the maps that keep some.
     fn place_keys(
         &self,
-        used: &mut Columns,
+        placement: &mut Placement,
+        names: &mut StoredNames,
+        roles: &Roles,
         known: &Columns,
         settings: &Settings,
-        tags: &[usize],
     ) -> Result<()> {
-        let (schema, pinned) = (&self.table.schema, known.pinned());
-        let taken = known
-            .columns
-            .iter()
-            .filter(|column| column.common_key)
-            .count();
-        let mut places = if known.keys_overflowed {
-            0
-        } else {
-            MAX_COMMON_KEYS.saturating_sub(taken)
+        let schema = &self.table().schema;
+        let mut pinned = known.pinned();
+        pinned.extend(placement.columns.pinned());
+        let taken = known.columns.iter().filter(|column| column.common_key);
+        let mut room = match known.keys_overflowed {
+            true => 0,
+            false => MAX_LABEL_COLUMNS.saturating_sub(taken.count()),
         };
-        let (mut lifted, mut kept_maps) = (Columns::default(), Vec::new());
-        let mut decided: HashMap<String, bool> = (used.pinned().into_iter())
-            .map(|(name, column)| (name.to_owned(), types::is_string(column.field.data_type())))
-            .collect();
+        let (mut added, mut kept_maps) = (Columns::default(), Vec::new());
         for (key, map) in &self.keys {
-            let name = column_of_label(key);
-            let is_named_tag = settings
-                .tags
-                .as_ref()
-                .is_some_and(|tags| tags.contains(key));
-            let is_named =
-                is_named_tag || settings.schema.contains(&name) || name == names::METRIC_NAME;
-            let has_column = match (decided.get(name.as_ref()), pinned.get(name.as_ref())) {
-                (Some(decision), _) => *decision,
-                (None, Some(column)) if types::is_string(column.field.data_type()) => {
-                    lifted.columns.push((*column).clone());
-                    true
+            let label = LabelName::new(key);
+            let name = names.name(label.column().as_str());
+            let is_named_tag = settings.tags.iter().flatten().any(|tag| tag == key);
+            let is_wanted = is_named_tag
+                || settings.schema.contains(label.column().as_str())
+                || label == LabelName::METRIC
+                || label.has_stand_in();
+            let can_be_named =
+                !key.is_empty() && !schema.field_with_name(key).is_ok_and(is_label_map);
+            let column = match pinned.get(name.as_str()) {
+                _ if placement.key_columns.contains_key(key) => continue,
+                Some(column) => {
+                    types::is_string(column.field.data_type()).then(|| (*column).clone())
                 }
-                (None, Some(_)) => false,
-                _ if key.is_empty()
-                    || self
-                        .maps
-                        .iter()
-                        .any(|(at, _)| schema.field(*at).name() == key) =>
-                {
-                    false
+                None if !can_be_named => None,
+                None if is_wanted || room > 0 => {
+                    room -= usize::from(!is_wanted);
+                    let is_tag = is_named_tag || roles.at(*map) == Role::LabelMap;
+                    let field = Field::new(names.take(&name)?, DataType::Utf8, true);
+                    Some(Column {
+                        common_key: !is_wanted,
+                        also_in_maps: known.keys_overflowed,
+                        ..Column::new(&field, is_tag && label != LabelName::METRIC)
+                    })
                 }
-                _ if is_named || places > 0 => {
-                    places -= usize::from(!is_named);
-                    let tag = (is_named_tag || tags.contains(map)) && name != names::METRIC_NAME;
-                    lifted.columns.push(Column {
-                        common_key: !is_named,
-                        ..first_sight(
-                            &Field::new(name.as_ref(), DataType::Utf8, true),
-                            tag,
-                            false,
-                            known,
-                        )
-                    });
-                    true
-                }
-                _ => {
-                    used.keys_overflowed = true;
-                    false
+                None => {
+                    added.keys_overflowed = true;
+                    None
                 }
             };
-            decided.insert(name.into_owned(), has_column);
-            if !has_column && !kept_maps.contains(map) {
-                kept_maps.push(*map);
+            match column {
+                Some(column) => {
+                    placement.key_columns.insert(key.clone(), name);
+                    added.columns.push(column);
+                }
+                None if kept_maps.contains(map) => {}
+                None => kept_maps.push(*map),
             }
         }
-        lifted
-            .columns
-            .sort_by(|a, b| label_of_column(a.name()).cmp(label_of_column(b.name())));
+        (added.columns)
+            .sort_by(|a, b| LabelName::of_column(a.name()).cmp(&LabelName::of_column(b.name())));
         for position in kept_maps {
-            let field = schema.field(position);
-            lifted
-                .columns
-                .push(match pinned.get(field.name().as_str()) {
-                    Some(column) if is_attribute_map(&column.field) => (*column).clone(),
-                    Some(column) => return Err(type_conflict(&column.field, field.data_type())),
-                    None => Column::new(field, tags.contains(&position)),
-                });
+            let field = schema
+                .field(position)
+                .clone()
+                .with_name(&placement.stored_names[position]);
+            added.columns.push(match pinned.get(field.name().as_str()) {
+                Some(column) if is_label_map(&column.field) => (*column).clone(),
+                Some(column) => return Err(type_conflict(&column.field, field.data_type())),
+                None => Column::new(&field, roles.at(position) == Role::LabelMap),
+            });
         }
-        used.absorb(&lifted)
+        placement.columns.absorb(&added)
     }
 
-    /// One batch with the planned columns, less those that it has no values for.
-    pub fn convert(&self, batch_number: usize, plan: &Plan) -> Result<RecordBatch> {
-        let batch = &self.table.batches[batch_number];
-        let pinned = plan.columns.pinned();
+    /// One batch with the placed columns, less those that it has no values for.
+    pub fn convert(&self, batch_number: usize, placement: &Placement) -> Result<RecordBatch> {
+        let batch = &self.table().batches[batch_number];
+        let pinned = placement.columns.pinned();
         let mut arrays: IndexMap<&str, ArrayRef> = IndexMap::new();
-        for (field, array) in batch.schema_ref().fields().iter().zip(batch.columns()) {
-            let Some(column) = pinned
-                .get(field.name().as_str())
-                .filter(|_| !is_attribute_map(field))
-            else {
-                continue;
-            };
-            let time = plan
-                .columns
-                .time
-                .as_ref()
-                .filter(|time| time.name == column.name());
-            let array = match time.zip(plan.time_unit) {
-                _ if is_all_null(array) && column.name() == names::TIMESERIES_ID => continue,
-                _ if is_all_null(array)
-                    && types::stored_type(array.data_type()) != *column.field.data_type() =>
-                {
-                    new_null_array(column.field.data_type(), array.len())
+        for (position, (name, array)) in placement
+            .stored_names
+            .iter()
+            .zip(batch.columns())
+            .enumerate()
+        {
+            // Without the column, the writer computes the ids.
+            let lacks_ids = name == names::TIMESERIES_ID && is_all_null(array);
+            let is_map = is_label_map(batch.schema_ref().field(position));
+            match (&placement.times, pinned.get(name.as_str())) {
+                (Some(times), _) if position == times.position => {
+                    arrays.insert(name, times.convert(array)?)
                 }
-                Some((time, unit)) => cast::to_pinned_time(array, unit, &column.field, time.unit)?,
-                None => cast::to_pinned(array, &column.field)?,
+                (_, Some(column)) if !lacks_ids && !is_map => {
+                    arrays.insert(name, as_stored(array, column)?)
+                }
+                _ => None,
             };
-            arrays.insert(column.name(), array);
         }
-        for (position, distinct) in &self.maps {
-            let has_column = |name: &str| {
-                pinned
-                    .get(name)
-                    .is_some_and(|c| types::is_string(c.field.data_type()))
-            };
-            let lifted = distinct[batch_number].lift(has_column)?;
-            for (name, array) in lifted.columns {
-                match arrays.entry(pinned[name.as_str()].name()) {
-                    Entry::Occupied(mut first) => {
-                        drop(first.insert(coalesce(&name, first.get(), &array)?))
-                    }
-                    Entry::Vacant(place) => drop(place.insert(array)),
-                }
-            }
-            if let Some(rest) = lifted.rest {
-                let column = pinned[self.table.schema.field(*position).name().as_str()];
-                arrays.insert(column.name(), cast::to_pinned(&rest, &column.field)?);
-            }
+        let column_of =
+            |label: LabelName| Some(placement.key_columns.get(label.as_str())?.as_str());
+        for (position, rest) in self.rows.lift(batch_number, column_of, &mut arrays)? {
+            let name = placement.stored_names[position].as_str();
+            arrays.insert(name, as_stored(&rest, pinned[name])?);
         }
         let field = |(name, array): (&&str, &ArrayRef)| {
             Field::clone(&pinned[name].field).with_data_type(array.data_type().clone())
         };
-        let schema = Schema::new(arrays.iter().map(field).collect::<Vec<_>>());
+        let schema = Arc::new(Schema::new(arrays.iter().map(field).collect::<Vec<_>>()));
         let rows = RecordBatchOptions::new().with_row_count(Some(batch.num_rows()));
         Ok(RecordBatch::try_new_with_options(
-            Arc::new(schema),
+            schema,
             arrays.into_values().collect(),
             &rows,
         )?)
     }
 }
 
-fn first_sight(field: &Field, tag: bool, only_nulls: bool, known: &Columns) -> Column {
-    if field.name() == names::VALUE {
-        return Column::new(&Field::new(names::VALUE, DataType::Float64, true), false);
+/// `array` as a column's type. Strings keep their encoding, which the sorter puts to use.
+fn as_stored(array: &ArrayRef, column: &Column) -> Result<ArrayRef> {
+    let (given, stored) = (array.data_type(), column.field.data_type());
+    if (types::is_string(given) || types::is_binary(given)) && types::stored_type(given) == *stored
+    {
+        return Ok(array.clone());
     }
-    Column {
-        only_nulls,
-        also_in_maps: known.keys_overflowed
-            && types::is_string(field.data_type())
-            && column_of_label(label_of_column(field.name())) == field.name().as_str(),
-        ..Column::new(&if tag { as_tag(field) } else { field.clone() }, tag)
-    }
-}
-
-/// A tag that arrives as floats is an integer with nulls that went through pandas.
-fn as_tag(field: &Field) -> Field {
-    match field.data_type().is_floating() {
-        true => field.clone().with_data_type(DataType::Int64),
-        false => field.clone(),
-    }
+    cast_exactly(array, stored).map_err(|error| {
+        Error::Data(format!(
+            "column \"{}\" is {stored} in the index, and {error}; round or cast the value, or \
+             rename the column",
+            column.name()
+        ))
+    })
 }
 
 fn is_all_null(array: &ArrayRef) -> bool {
@@ -400,35 +317,4 @@ fn is_all_null(array: &ArrayRef) -> bool {
     array.is_empty()
         || (array.slice(0, 1).logical_null_count() == 1
             && array.logical_null_count() == array.len())
-}
-
-fn in_slices(batch: &RecordBatch) -> impl Iterator<Item = RecordBatch> {
-    let starts = (0..batch.num_rows()).step_by(MAX_MAP_BATCH_ROWS);
-    starts.map(|start| batch.slice(start, MAX_MAP_BATCH_ROWS.min(batch.num_rows() - start)))
-}
-
-fn tick_range<'a>(chunks: impl Iterator<Item = &'a ArrayRef>) -> Result<Option<(i64, i64)>> {
-    let mut ranges = Vec::new();
-    for chunk in chunks {
-        let ticks = time::ticks(chunk)?;
-        ranges.extend(min(&ticks).zip(max(&ticks)));
-    }
-    Ok(ranges
-        .into_iter()
-        .reduce(|a, b| (a.0.min(b.0), a.1.max(b.1))))
-}
-
-/// Refuses converted rows from before `oldest_nanos`.
-pub(super) fn check_age(batch: &RecordBatch, time: &TimeColumn, oldest_nanos: i128) -> Result<()> {
-    match tick_range(batch.column_by_name(&time.name).into_iter())? {
-        Some((min, _)) if time.unit.to_nanos(min) < oldest_nanos => {
-            Err(Error::TooOldSample(format!(
-                "a row's time is {}, and the index's max_age admits none before {}; filter such \
-                 rows out",
-                time_text(time.unit.to_nanos(min)),
-                time_text(oldest_nanos)
-            )))
-        }
-        _ => Ok(()),
-    }
 }

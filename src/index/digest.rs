@@ -2,18 +2,18 @@
 //!
 //! A row's hash is the sum of its values' hashes, each seeded with its column's name, and the
 //! digest is a sum over rows. So it is blind to the order of rows and columns, chunks and
-//! encodings, a null against a missing column, and a key in a map against a column. Metastores
-//! hold digests: none of this may change.
+//! encodings, a null against a missing column, and a key in a map against a column, and to any widening of a column's
+//! type since. Metastores hold digests: none of this may change.
 
 use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, UInt32Array};
-use arrow::compute::{cast, take};
-use arrow::datatypes::{DataType, Field};
+use arrow::compute::{cast, not, nullif, take};
+use arrow::datatypes::{DataType, Field, FieldRef};
 use rayon::prelude::*;
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed, xxh3_128};
 
-use super::keys::{Entries, is_attribute_map};
+use super::columns::Columns;
+use crate::model::{MapEntries, as_text, cast_what_fits, is_label_map};
 use crate::schema::types::value_type;
-use crate::series::column_of_label;
 use crate::sort::Sorted;
 use crate::{Error, Job, Result, Table};
 
@@ -21,7 +21,17 @@ use crate::{Error, Job, Result, Table};
 const BLOCK_ROWS: usize = 16_384;
 
 /// The digest of `table`. What its sort found constant within a series is hashed once per series.
-pub(super) fn digest(table: &Table, sorted: &Sorted, job: &Job) -> Result<u128> {
+pub(super) fn digest(table: &Table, sorted: &Sorted, columns: &Columns, job: &Job) -> Result<u128> {
+    let first_type =
+        |field: &FieldRef| columns.get(field.name())?.first_type.as_ref()?.parse().ok();
+    let first_types: Vec<Option<DataType>> = table.schema.fields().iter().map(first_type).collect();
+    let add_column = |at: usize, array: &ArrayRef, hashes: &mut [u64]| {
+        let field = table.schema.field(at);
+        match first_types[at].as_ref().filter(|first| !first.is_nested()) {
+            Some(first) => add_widened(field, array, first, hashes),
+            None => add_column(field, array, hashes),
+        }
+    };
     let series = sorted.series();
     let per_series = sorted
         .columns()
@@ -62,11 +72,7 @@ pub(super) fn digest(table: &Table, sorted: &Sorted, job: &Job) -> Result<u128> 
                 .collect();
             let mut hashes = vec![0; picks.len()];
             for at in constant.iter().filter(|_| !picks.is_empty()) {
-                add_column(
-                    table.schema.field(*at),
-                    &take(block.column(*at), &picks, None)?,
-                    &mut hashes,
-                )?;
+                add_column(*at, &take(block.column(*at), &picks, None)?, &mut hashes)?;
             }
             Ok(hashes)
         };
@@ -80,7 +86,7 @@ pub(super) fn digest(table: &Table, sorted: &Sorted, job: &Job) -> Result<u128> 
             let numbers = series.of_row[rows.clone()].iter();
             let mut hashes: Vec<u64> = numbers.map(|number| of_series[*number as usize]).collect();
             for at in &varying {
-                add_column(table.schema.field(*at), block.column(*at), &mut hashes)?;
+                add_column(*at, block.column(*at), &mut hashes)?;
             }
             Ok(hashes.iter().fold(0_u128, |sum, hash| {
                 sum.wrapping_add(xxh3_128(&hash.to_le_bytes()))
@@ -90,19 +96,35 @@ pub(super) fn digest(table: &Table, sorted: &Sorted, job: &Job) -> Result<u128> 
     })
 }
 
+/// Hashes each value in its column's `first` type where that holds it, and else as text, so that
+/// the same rows have the same digest however far the column has widened.
+fn add_widened(
+    field: &Field,
+    array: &ArrayRef,
+    first: &DataType,
+    hashes: &mut [u64],
+) -> Result<()> {
+    let (narrow, changed) = cast_what_fits(array, first)?;
+    add_column(field, &nullif(&narrow, &changed)?, hashes)?;
+    add_column(field, &nullif(&as_text(array)?, &not(&changed)?)?, hashes)
+}
+
 /// Adds the hash of each value that is not null to its row's.
 pub(super) fn add_column(field: &Field, array: &ArrayRef, hashes: &mut [u64]) -> Result<()> {
-    if !is_attribute_map(field) {
+    if !is_label_map(field) {
         return add_values(array, xxh3_64(field.name().as_bytes()), hashes);
     }
-    let entries = Entries::new(take(
-        array,
-        &(0..array.len() as u32).collect::<UInt32Array>(),
-        None,
-    )?)?;
+    let entries = MapEntries::new(
+        take(
+            array,
+            &(0..array.len() as u32).collect::<UInt32Array>(),
+            None,
+        )?
+        .as_map(),
+    )?;
     for (row, hash) in hashes.iter_mut().enumerate() {
         for (key, value) in entries.of(row) {
-            let seed = xxh3_64(column_of_label(key).as_bytes());
+            let seed = xxh3_64(key.column().as_str().as_bytes());
             *hash = hash.wrapping_add(xxh3_64_with_seed(value.as_bytes(), seed));
         }
     }

@@ -55,7 +55,7 @@ impl Index {
     ) -> Result<bool> {
         self.catch_up(job)?;
         job.check()?;
-        let splits = splits.iter().map(|s| (s.split_id.as_str(), s)).collect();
+        let by_id = splits.iter().map(|s| (s.split_id.as_str(), s)).collect();
         // The number and record of an attempt whose outcome a lost connection may have hidden.
         let mut sent: Option<(u64, String)> = None;
         // From here on Ctrl-C would only leave the caller unsure of the outcome.
@@ -69,11 +69,14 @@ impl Index {
             sent = None;
             let state = transaction.state()?;
             let mut commit = Commit::new(self.uid(), state.last_commit + 1, operation);
+            let before = state.columns.clone();
             if !decide(transaction, state, &mut commit)? {
                 return Ok(commit.number - 1);
             }
+            let change = (&before, commit.columns.as_ref().unwrap_or(&before));
+            self.check_widening(transaction, change, splits, job)?;
             let record = to_json(&commit)?;
-            transaction.apply(&commit, &record, &splits)?;
+            transaction.apply(&commit, &record, &by_id)?;
             sent = Some((commit.number, record));
             Ok(commit.number)
         });

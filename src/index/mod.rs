@@ -9,14 +9,13 @@
 
 mod append;
 mod buffer;
-mod cast;
 mod columns;
 mod commit;
 mod compact;
+mod conflicts;
 mod conform;
 mod digest;
 mod export;
-mod keys;
 mod labels;
 mod lease;
 mod log;
@@ -28,7 +27,9 @@ mod select;
 mod series_set;
 mod settings;
 mod snapshot;
+mod times;
 mod upkeep;
+mod widening;
 mod window;
 
 use std::sync::Arc;
@@ -46,7 +47,9 @@ pub use metastore::{after_fork, before_fork};
 pub use outbox::{Delivery, DeliveryState};
 pub use publish::{Checkpoint, Committed, Staged};
 pub use scan::{Explanation, IndexScan};
-pub use series_set::{Exemplar, ExemplarSeries, Labels, Series, SeriesSet, labels_text};
+pub use series_set::{Exemplar, ExemplarSeries, Series, SeriesSet};
+
+pub use crate::model::{Labels, labels_text};
 pub use settings::{Settings, State};
 pub use snapshot::Snapshot;
 pub use upkeep::Collected;

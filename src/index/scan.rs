@@ -4,18 +4,16 @@ use std::collections::{HashSet, VecDeque};
 use std::ops::Range;
 use std::sync::Arc;
 
-use arrow::array::{RecordBatch, RecordBatchOptions, new_null_array};
+use arrow::array::{RecordBatch, RecordBatchOptions};
 use arrow::compute::cast;
 use arrow::datatypes::{Schema, SchemaRef};
 use rayon::prelude::*;
 use serde::Serialize;
 
-use super::keys::is_attribute_map;
-use super::snapshot::check_query;
 use super::{Column, Columns, Index};
+use crate::model::{LabelHomes, LabelName, fit, is_label_map};
 use crate::schema::no_such_column;
-use crate::series::label_of_column;
-use crate::split::read::{ParquetFile, Query, ReadOptions, ReadStats, Scan, Skip, labels};
+use crate::split::read::{ParquetFile, Query, ReadOptions, ReadStats, Scan, Skip};
 use crate::split::{SplitMetadata, decoded_bytes};
 use crate::{Error, Job, Result};
 
@@ -78,8 +76,7 @@ impl ScanColumns {
         let needs_maps = self.columns.iter().any(|column| column.also_in_maps);
         let schema = file.schema();
         let wanted = schema.fields().iter().filter(|field| {
-            self.schema.fields().find(field.name()).is_some()
-                || (needs_maps && is_attribute_map(field))
+            self.schema.fields().find(field.name()).is_some() || (needs_maps && is_label_map(field))
         });
         ReadOptions {
             columns: Some(wanted.map(|field| field.name().clone()).collect()),
@@ -103,24 +100,15 @@ impl ScanColumns {
     }
 
     fn apply(&self, batch: &RecordBatch) -> Result<RecordBatch> {
-        let arrays = self.columns.iter().map(|column| {
-            let data_type = column.field.data_type();
-            Ok(match batch.column_by_name(column.name()) {
-                _ if column.also_in_maps => cast(
-                    &labels::label_values(batch, label_of_column(column.name()))?,
-                    data_type,
-                )?,
-                Some(array) if array.data_type() == data_type => array.clone(),
-                Some(array) => cast(array, data_type)?,
-                None => new_null_array(data_type, batch.num_rows()),
-            })
-        });
-        let rows = RecordBatchOptions::new().with_row_count(Some(batch.num_rows()));
-        Ok(RecordBatch::try_new_with_options(
-            self.schema.clone(),
-            arrays.collect::<Result<_>>()?,
-            &rows,
-        )?)
+        let (schema, mut arrays, rows) = fit(batch, &self.schema)?.into_parts();
+        for (column, array) in self.columns.iter().zip(&mut arrays) {
+            if column.also_in_maps {
+                let values = LabelHomes::values(LabelName::of_column(column.name()), true, batch)?;
+                *array = cast(&values, column.field.data_type())?;
+            }
+        }
+        let rows = RecordBatchOptions::new().with_row_count(Some(rows));
+        Ok(RecordBatch::try_new_with_options(schema, arrays, &rows)?)
     }
 }
 
@@ -248,7 +236,7 @@ impl Index {
         let snapshot = self.snapshot(query, job)?;
         Ok(IndexScan {
             index: self.clone(),
-            query: query.clone(),
+            query: snapshot.query,
             projection: ScanColumns::new(&snapshot.state.columns, columns)?,
             unopened: snapshot.splits.into(),
             open: VecDeque::new(),
@@ -266,7 +254,7 @@ impl Index {
         job: &Job,
     ) -> Result<Explanation> {
         let snapshot = self.snapshot(&Query::default(), job)?;
-        check_query(query, &snapshot.state, job)?;
+        let query = &snapshot.state.columns.bind(query, job)?;
         let projection = ScanColumns::new(&snapshot.state.columns, columns)?;
         let measure = |split: &Arc<SplitMetadata>| {
             job.check()?;

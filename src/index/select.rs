@@ -8,17 +8,15 @@ use arrow::compute::cast;
 use arrow::datatypes::DataType;
 use rayon::prelude::*;
 
-use super::labels::LabelSets;
-use super::series_set::{Conflicts, Parts, labels_text};
-use super::window::time_text;
-use super::{
-    Columns, Exemplar, ExemplarSeries, Index, Labels, Series, SeriesSet, TimeColumn, digest,
-};
-use crate::schema::time::{self, TimeUnit};
-use crate::schema::{names, types};
-use crate::series::tag_columns;
+use super::Index;
+use super::columns::{Column, Columns, TimeColumn};
+use super::digest;
+use super::series_set::{Exemplar, ExemplarSeries, Parts, SampleTimes, Series, SeriesSet};
+use crate::model::{LabelSets, Labels, Roles, labels_text};
+use crate::schema::{names, time, types};
 use crate::split::SplitMetadata;
 use crate::split::read::Query;
+use crate::time::{TimeUnit, time_text};
 use crate::{Error, Job, Result, Table};
 
 /// The most splits that are decoded at once.
@@ -103,8 +101,7 @@ impl SeriesSet {
         let (field, unit) = (field
             .and_then(|field| Some((field, time::unit_of(field, None, None)?))))
         .ok_or_else(|| Error::Data("the table has no time column of a known unit".into()))?;
-        let mut labels = tag_columns(&table.schema, position, None)?;
-        labels.extend(table.schema.index_of(names::METRIC_NAME));
+        let labels = Roles::of(&table.schema, position, None)?.labels();
         let mut parts = Parts::default();
         for part in parts_of(table, &labels, field.name(), job)? {
             parts.add(part, 0);
@@ -117,7 +114,12 @@ impl Index {
     /// The series that match, merged across splits and schemas.
     pub fn select(&self, query: &Query, job: &Job) -> Result<SeriesSet> {
         let snapshot = self.snapshot(query, job)?;
-        self.merge_series(&snapshot.splits, &snapshot.state.columns, query, job)
+        self.merge_series(
+            &snapshot.splits,
+            &snapshot.state.columns,
+            &snapshot.query,
+            job,
+        )
     }
 
     /// The series in these splits, which are live or owed.
@@ -133,7 +135,12 @@ impl Index {
     /// The exemplars of the rows that match, by series in label order.
     pub fn exemplars(&self, query: &Query, job: &Job) -> Result<Vec<ExemplarSeries>> {
         let snapshot = self.snapshot(query, job)?;
-        self.merge_exemplars(&snapshot.splits, &snapshot.state.columns, query, job)
+        self.merge_exemplars(
+            &snapshot.splits,
+            &snapshot.state.columns,
+            &snapshot.query,
+            job,
+        )
     }
 
     /// The exemplars in these splits, which are live or owed.
@@ -153,20 +160,21 @@ impl Index {
         query: &Query,
         job: &Job,
     ) -> Result<SeriesSet> {
-        let (Some(time), Some(_)) = (&columns.time, columns.get(names::VALUE)) else {
+        let values = (columns.get(names::VALUE)).filter(|c| !types::is_string(c.field.data_type()));
+        let (Some(time), Some(_)) = (&columns.time, values) else {
             if columns.columns.is_empty() {
                 return SeriesSet::merge(Vec::new());
             }
             return Err(Error::Argument(
-                "series need a time column and a \"value\" column, and this index lacks one; read \
-                 its rows with scan()"
+                "series need a time column and a numeric \"value\" column, and this index lacks one; \
+                 read its rows with scan()"
                     .into(),
             ));
         };
         let is_sample =
             |name: &str| columns.holds_labels(name) || name == time.name || name == names::VALUE;
         let of_split = |split: &SplitMetadata| {
-            let table = self.read_split(split, query, is_sample, job)?;
+            let table = self.read_split(split, columns, query, is_sample, job)?;
             parts_of(
                 &table,
                 &positions(&table, |name| columns.holds_labels(name)),
@@ -188,33 +196,39 @@ impl Index {
                 .flatten()
                 .for_each(|part| parts.add(part, 0));
         }
-        let (set, conflicts) = parts.into_set(time.unit);
-        let is_extra = |name: &str| {
-            !is_sample(name)
-                && !names::is_exemplar(name)
-                && ![names::TIMESERIES_ID, names::SORTED_SERIES].contains(&name)
-        };
-        let extras: Vec<_> = columns
+        let (set, repeats) = parts.into_set(time.unit);
+        let others = columns
             .columns
             .iter()
-            .map(|c| c.name())
-            .filter(|name| is_extra(name))
-            .collect();
-        if !conflicts.is_empty() && !extras.is_empty() {
+            .filter(|c| !is_sample(c.name()) && may_tell_series_apart(c));
+        let others: Vec<_> = others.map(Column::name).collect();
+        if repeats.is_empty() || others.is_empty() {
+            return Ok(set);
+        }
+        let difference = |compared: &[&str]| {
             let mut seen = HashMap::new();
             for split in splits {
-                let table = self.read_split(
-                    split.borrow(),
-                    query,
-                    |name| is_sample(name) || is_extra(name),
-                    job,
-                )?;
-                let sets = LabelSets::of(
-                    &table,
-                    &positions(&table, |name| columns.holds_labels(name)),
-                    job,
-                )?;
-                check_conflicts(&table, &sets, time, &extras, &conflicts, &mut seen)?;
+                let wanted = |name: &str| is_sample(name) || compared.contains(&name);
+                let table = self.read_split(split.borrow(), columns, query, wanted, job)?;
+                let labels = positions(&table, |name| columns.holds_labels(name));
+                let sets = LabelSets::of(&table, &labels, job)?;
+                let found = find_difference(&table, &sets, time, compared, &repeats, &mut seen)?;
+                if found.is_some() {
+                    return Ok(found);
+                }
+            }
+            Ok::<_, Error>(None)
+        };
+        let suspects = difference(&others)?.map_or(&[][..], |_| &others);
+        for name in suspects {
+            if let Some((labels, tick)) = difference(&[name])? {
+                return Err(Error::Data(format!(
+                    "{} has several rows at {} that differ in \"{name}\", which is not a tag; if \
+                     that column tells series apart, create the index with it in tags=, as a \
+                     string, a number or a boolean",
+                    labels_text(labels),
+                    time_text(time.unit.to_nanos(tick)),
+                )));
             }
         }
         Ok(set)
@@ -241,7 +255,7 @@ impl Index {
             if summaries
                 .any(|c| c.name == names::EXEMPLAR_VALUE && c.null_count != Some(split.num_rows))
             {
-                let table = only_exemplars(self.read_split(split, query, wanted, job)?)?;
+                let table = only_exemplars(self.read_split(split, columns, query, wanted, job)?)?;
                 let series = LabelSets::of(
                     &table,
                     &positions(&table, |name| columns.holds_labels(name)),
@@ -312,52 +326,46 @@ fn exemplars_in(
     Ok(exemplars)
 }
 
-/// Fails if the rows of a conflict differ in one of `extras`, as they are then two series. `seen`
-/// holds the hashes of those columns for the first row of each conflict.
-fn check_conflicts<'a>(
+/// Whether rows that differ in a column which holds no label may be two series. What describes a
+/// sample, such as its type, its exemplar or a second time, makes no other series of it.
+fn may_tell_series_apart(column: &Column) -> bool {
+    !names::is_reserved(column.name()) && !column.field.data_type().is_temporal()
+}
+
+/// One of `repeats` whose rows differ in the `compared` columns. `seen` holds a hash of those
+/// columns for the first row of each.
+fn find_difference<'a>(
     table: &Table,
     sets: &LabelSets,
     time: &TimeColumn,
-    extras: &[&str],
-    conflicts: &'a Conflicts,
-    seen: &mut HashMap<(&'a Labels, i64), Vec<u64>>,
-) -> Result<()> {
-    let of_set: Vec<_> = sets
-        .sets
-        .iter()
-        .map(|labels| conflicts.get_key_value(labels))
+    compared: &[&str],
+    repeats: &'a SampleTimes,
+    seen: &mut HashMap<(*const Labels, i64), u64>,
+) -> Result<Option<(&'a Labels, i64)>> {
+    let of_set: Vec<_> = (sets.sets.iter())
+        .map(|labels| repeats.get_key_value(labels))
         .collect();
+    let mut found = None;
     for_batches(table, |batch, start| {
-        let mut hashes = vec![vec![0; batch.num_rows()]; extras.len()];
-        for (name, hashes) in extras.iter().zip(&mut hashes) {
-            if let Some((at, field)) = table.schema.fields().find(name) {
-                digest::add_column(field, batch.column(at), hashes)?;
-            }
+        let mut hashes = vec![0; batch.num_rows()];
+        for (at, field) in compared
+            .iter()
+            .filter_map(|name| table.schema.fields().find(name))
+        {
+            digest::add_column(field, batch.column(at), &mut hashes)?;
         }
         let values = floats(batch, names::VALUE)?;
         for (row, tick) in ticks(batch, &time.name)?.iter().enumerate() {
-            let conflict = of_set[sets.of_row[start + row] as usize].zip(tick);
-            let Some(((labels, times), tick)) = conflict else {
-                continue;
-            };
-            if values.is_null(row) || times.binary_search(&tick).is_err() {
-                continue;
-            }
-            let own = || hashes.iter().map(|column| column[row]);
-            let first = seen
-                .entry((labels, tick))
-                .or_insert_with(|| own().collect());
-            if let Some(at) = own().zip(first).position(|(own, first)| own != *first) {
-                return Err(Error::Data(format!(
-                    "{} has different values at {}, in rows that also differ in \"{}\", which is \
-                     not a tag; if that column tells series apart, create the index with it in \
-                     tags=",
-                    labels_text(labels),
-                    time_text(time.unit.to_nanos(tick)),
-                    extras[at]
-                )));
+            if let Some(((labels, times), tick)) =
+                of_set[sets.of_row[start + row] as usize].zip(tick)
+                && values.is_valid(row)
+                && times.binary_search(&tick).is_ok()
+                && *seen.entry((labels, tick)).or_insert(hashes[row]) != hashes[row]
+            {
+                found = found.or(Some((labels, tick)));
             }
         }
         Ok(())
-    })
+    })?;
+    Ok(found)
 }

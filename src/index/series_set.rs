@@ -1,17 +1,13 @@
 //! Series, and merging them from any number of splits or stores.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
 
-use super::window::time_text;
-use crate::schema::time::TimeUnit;
-use crate::{Error, Result};
+use crate::Result;
+use crate::model::{Labels, change_unit, labels_text};
+use crate::time::{TimeUnit, time_text};
 
 /// Warnings name this many series, and count the rest.
 const MAX_NAMED_CONFLICTS: usize = 10;
-
-/// Names and values, sorted by name. The metric's name is `__name__`, and no value is empty.
-pub type Labels = Vec<(Arc<str>, Arc<str>)>;
 
 /// One series' samples.
 #[derive(Clone, Debug, Default)]
@@ -55,8 +51,8 @@ pub struct ExemplarSeries {
     pub exemplars: Vec<Exemplar>,
 }
 
-/// For each series, the times at which it had different values.
-pub(super) type Conflicts = BTreeMap<Labels, Vec<i64>>;
+/// Some times of each series, in order.
+pub(super) type SampleTimes = BTreeMap<Labels, Vec<i64>>;
 
 impl SeriesSet {
     /// Merges sets whose series and samples may be in any order. Where a series has two values at
@@ -70,12 +66,10 @@ impl SeriesSet {
         let (mut warnings, mut parts) = (Vec::new(), Parts::default());
         for (rank, set) in sets.into_iter().enumerate() {
             warnings.extend(set.warnings);
-            let factor = unit.per_second() / set.unit.per_second();
             for mut series in set.series {
-                for time in series.timestamps.iter_mut().filter(|_| factor > 1) {
-                    *time = time.checked_mul(factor).ok_or_else(|| {
-                        Error::Data(format!("a time is out of range in {}", unit.name()))
-                    })?;
+                if set.unit != unit {
+                    let ticks = change_unit(&series.timestamps.into(), set.unit, unit, false)?;
+                    series.timestamps = ticks.values().to_vec();
                 }
                 parts.add(series, rank);
             }
@@ -115,14 +109,17 @@ impl Parts {
     }
 
     /// At a conflict the lowest rank wins and then the greatest value, whatever was compacted.
-    pub fn into_set(self, unit: TimeUnit) -> (SeriesSet, Conflicts) {
+    /// Also returns the times at which a series had several rows.
+    pub fn into_set(self, unit: TimeUnit) -> (SeriesSet, SampleTimes) {
         let mut grouped: Vec<_> = self.0.into_iter().collect();
         grouped.sort_unstable_by(|a, b| a.0.cmp(&b.0));
-        let mut conflicts = Conflicts::new();
+        let (mut repeats, mut conflicts) = (SampleTimes::new(), SampleTimes::new());
         let series = grouped.into_iter().map(|(labels, parts)| {
-            let (series, times) = join(parts);
-            if !times.is_empty() {
-                conflicts.insert(labels.clone(), times);
+            let (series, ties) = join(parts);
+            for (all, only_conflicts) in [(&mut repeats, false), (&mut conflicts, true)] {
+                let ties = ties.iter().filter(|tie| tie.1 || !only_conflicts);
+                let times: Vec<_> = ties.map(|tie| tie.0).collect();
+                all.extend((!times.is_empty()).then(|| (labels.clone(), times)));
             }
             Series { labels, ..series }
         });
@@ -134,13 +131,13 @@ impl Parts {
                 series,
                 warnings,
             },
-            conflicts,
+            repeats,
         )
     }
 }
 
-/// One series from its parts, and the times at which they conflict.
-fn join(mut parts: Vec<(Series, usize)>) -> (Series, Vec<i64>) {
+/// One series from its parts, and each time that has several rows, with whether their values differ.
+fn join(mut parts: Vec<(Series, usize)>) -> (Series, Vec<(i64, bool)>) {
     parts.sort_by_key(|(part, _)| part.timestamps.first().copied());
     let mut joined = Series::default();
     if parts
@@ -171,31 +168,24 @@ fn join(mut parts: Vec<(Series, usize)>) -> (Series, Vec<i64>) {
             .then(numbers_first)
             .then(b.2.total_cmp(&a.2))
     });
-    let mut conflicts = Vec::new();
+    let mut ties = Vec::new();
     for copies in samples.chunk_by(|a, b| a.0 == b.0) {
         let (time, _, value) = copies[0];
         joined.timestamps.push(time);
         joined.values.push(value);
-        if copies
-            .iter()
-            .any(|copy| copy.2.to_bits() != value.to_bits())
-        {
-            conflicts.push(time);
+        if copies.len() > 1 {
+            ties.push((
+                time,
+                copies
+                    .iter()
+                    .any(|copy| copy.2.to_bits() != value.to_bits()),
+            ));
         }
     }
-    (joined, conflicts)
+    (joined, ties)
 }
 
-/// Labels as a selector spells them.
-pub fn labels_text(labels: &Labels) -> String {
-    let pairs: Vec<_> = labels
-        .iter()
-        .map(|(name, value)| format!("{name}={value:?}"))
-        .collect();
-    format!("{{{}}}", pairs.join(", "))
-}
-
-fn warnings_of(conflicts: &Conflicts, unit: TimeUnit) -> Vec<String> {
+fn warnings_of(conflicts: &SampleTimes, unit: TimeUnit) -> Vec<String> {
     let named = conflicts
         .iter()
         .take(MAX_NAMED_CONFLICTS)

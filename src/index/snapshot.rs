@@ -22,7 +22,9 @@ const MIN_PARALLEL_SPLITS: usize = 256;
 pub struct Snapshot {
     /// Its settings and columns.
     pub state: State,
-    /// The live splits that a query cannot rule out, oldest commit first.
+    /// The query, as each of its splits must be read with.
+    pub query: Query,
+    /// The live splits that the query cannot rule out, oldest commit first.
     pub splits: Vec<Arc<SplitMetadata>>,
 }
 
@@ -56,12 +58,13 @@ impl Index {
     /// The splits that may hold rows of `query`, by time, bounds and regexes. No file is opened.
     pub fn snapshot(&self, query: &Query, job: &Job) -> Result<Snapshot> {
         let (state, live) = self.live_splits(query, job)?;
-        check_query(query, &state, job)?;
+        let query = state.columns.bind(query, job)?;
         let kept = map_all(&live, job, |split| {
             Ok(query.skips(split).is_none().then(|| split.clone()))
         })?;
         Ok(Snapshot {
             state,
+            query,
             splits: kept.into_iter().flatten().collect(),
         })
     }
@@ -172,23 +175,6 @@ impl Index {
             file => file,
         }
     }
-}
-
-/// Refuses a query that cannot apply to the index's columns, and warns of likely mistakes.
-pub(super) fn check_query(query: &Query, state: &State, job: &Job) -> Result<()> {
-    if state.columns.columns.is_empty() {
-        return Ok(());
-    }
-    if query.has_time_range() && state.columns.time.is_none() {
-        return Err(Error::Argument(
-            "start and end need a time column, and this index has none; create it with \
-             time_column="
-                .into(),
-        ));
-    }
-    let mut stored = state.columns.clone();
-    stored.columns.retain(|column| !column.only_nulls);
-    query.warn_of_mistakes(&stored.schema(), job)
 }
 
 fn secs_of(query: &Query, state: &State) -> Option<RangeInclusive<i64>> {

@@ -48,18 +48,14 @@ impl Index {
     /// Drops the windows that end no later than `before`, and returns their splits. Without
     /// windows, it drops the splits that lie wholly before it. Rows without a time never expire.
     pub fn expire(&self, before: Time, job: &Job) -> Result<Vec<SplitMetadata>> {
-        let mut expired = Vec::new();
+        let (before, mut expired) = (before.certain_nanos("before")?, Vec::new());
         self.commit(Operation::Expire, &[], job, |transaction, state, commit| {
             expired.clear();
             let query = Query {
-                end: Some(before),
+                end: Some(Time::Nanos(before)),
                 ..Query::default()
             };
-            super::snapshot::check_query(&query, &state, job)?;
-            let Some(time) = &state.columns.time else {
-                return Ok(false);
-            };
-            let before = before.nanos(time.unit);
+            state.columns.bind(&query, job)?;
             let window_nanos = state
                 .settings
                 .window_secs

@@ -35,14 +35,6 @@ pub(super) fn start_secs(split: &SplitMetadata, window_secs: Option<u64>) -> Opt
     Some(min.saturating_sub(min.rem_euclid(window_secs?.cast_signed())))
 }
 
-/// An instant as RFC 3339 text, for messages.
-pub(super) fn time_text(nanos: i128) -> String {
-    jiff::Timestamp::from_nanosecond(nanos).map_or_else(
-        |_| format!("{nanos} ns after 1970"),
-        |time| time.to_string(),
-    )
-}
-
 /// Whether some of a split's rows may have no time.
 pub(super) fn has_null_times(split: &SplitMetadata) -> bool {
     let name = split.time.as_ref().map(|time| &time.column);

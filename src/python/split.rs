@@ -15,7 +15,7 @@ use super::returned::Returned;
 use crate::schema::{self, SortSchema, SortSpec};
 use crate::split::{self, Destination, WriteOptions};
 use crate::time::Size;
-use crate::{Job, Result, Table, series};
+use crate::{Job, Result, Table, model};
 
 /// The canonical text, the meaning, the name, each column with its direction, and how many sort.
 type SchemaParts = (String, String, Option<String>, Vec<(String, bool)>, usize);
@@ -59,7 +59,7 @@ fn timeseries_id<'py>(
     let time_column: Option<String> = argument("time_column", time_column)?;
     let tags: Option<Vec<String>> = argument("tags", tags)?;
     let ids = run(py, |job| {
-        series::timeseries_ids(
+        model::timeseries_ids(
             &data.into_table(job)?,
             time_column.as_deref(),
             tags.as_deref(),

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::time::{self, TimeUnit};
 use super::{SortSchema, names, types};
+use crate::model::LabelName;
 use crate::{Error, Result};
 
 /// A sort schema, and how to read the table that it is applied to.
@@ -64,7 +65,7 @@ impl SortSpec {
             time_column.filter(|&index| !self.schema.contains(table.field(index).name()));
         let mut slots = Vec::new();
         for column in self.schema.columns() {
-            let found = table.fields().find(&column.name).map(|(index, _)| index);
+            let found = find_field(table, &column.name);
             let found = found.or(unnamed_time.filter(|_| column.name == names::TIMESTAMP));
             slots.push(match found {
                 Some(index) if !types::is_sortable(table.field(index).data_type()) => {
@@ -129,6 +130,13 @@ impl SortSpec {
             hints
         }
     }
+}
+
+/// The position of the column that a user calls `name`. It may be stored under a marked name, if
+/// another differs from it in letter case alone.
+pub fn find_field(table: &Schema, name: &str) -> Option<usize> {
+    let position = |name: &str| Some(table.fields().find(name)?.0);
+    position(name).or_else(|| position(LabelName::of_column(name).marked_column().as_str()))
 }
 
 /// Refuses a table that has two columns of one name.

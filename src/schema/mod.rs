@@ -12,7 +12,9 @@ use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
-pub use bind::{Binding, Slot, SortSpec, check_unique_names, likely_name, no_such_column};
+pub use bind::{
+    Binding, Slot, SortSpec, check_unique_names, find_field, likely_name, no_such_column,
+};
 
 use crate::{Error, Result};
 

@@ -39,3 +39,21 @@ pub fn is_exemplar(name: &str) -> bool {
     name.strip_prefix("exemplar")
         .is_some_and(|rest| matches!(rest, "" | "s") || rest.starts_with(['_', '.']))
 }
+
+/// Whether a column of this name says something other than a label. Quickwit, too, leaves the
+/// times, `value` and `sum` out of `timeseries_id`.
+pub fn is_reserved(name: &str) -> bool {
+    const RESERVED: [&str; 9] = [
+        METRIC_NAME,
+        METRIC_TYPE,
+        TIMESTAMP,
+        TIMESTAMP_SECS,
+        START_TIMESTAMP_SECS,
+        VALUE,
+        SUM,
+        TIMESERIES_ID,
+        SORTED_SERIES,
+    ];
+    let is_pandas_index = name.starts_with("__index_level_");
+    RESERVED.contains(&name) || is_exemplar(name) || is_pandas_index
+}

@@ -52,6 +52,11 @@ pub fn is_label(data_type: &DataType) -> bool {
     is_string(values) || values.is_integer() || matches!(values, DataType::Boolean | DataType::Null)
 }
 
+/// Whether a column holds single or double floats.
+pub fn is_float(data_type: &DataType) -> bool {
+    matches!(value_type(data_type), DataType::Float32 | DataType::Float64)
+}
+
 /// Whether a column's values have an order, so that a sort schema may name it.
 pub fn is_sortable(data_type: &DataType) -> bool {
     let values = value_type(data_type);
@@ -95,6 +100,10 @@ pub fn stored_type(data_type: &DataType) -> DataType {
         }
         DataType::Time32(TimeUnit::Second) => DataType::Time32(TimeUnit::Millisecond),
         DataType::Date64 => DataType::Date32,
+        // Older readers cannot open a file whose Arrow schema names these.
+        DataType::Decimal32(digits, scale) | DataType::Decimal64(digits, scale) => {
+            DataType::Decimal128(*digits, *scale)
+        }
         DataType::List(item) | DataType::ListView(item) => DataType::List(stored_field(item)),
         DataType::LargeList(item) | DataType::LargeListView(item) => {
             DataType::LargeList(stored_field(item))

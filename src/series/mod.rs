@@ -1,14 +1,10 @@
-//! Which rows belong to one series, and `timeseries_id`.
+//! Columns as bytes, whatever their Arrow encoding, and the numbering of rows that are equal.
 
 pub mod cells;
 mod coded;
 pub mod column;
 pub mod expand;
 mod group;
-mod id;
-mod tags;
 
 pub use coded::{Coded, NULL};
 pub use group::Series;
-pub use id::{Identity, timeseries_ids, type_code};
-pub use tags::{column_of_label, is_sketch, label_of_column, metric_type_code, tag_columns};

@@ -1,15 +1,19 @@
 //! Rows that repeat a point.
 
+use std::hash::BuildHasher;
+
 use arrow::buffer::BooleanBuffer;
 use arrow::compute::filter_record_batch;
 use arrow::util::display::array_value_to_string;
+use foldhash::HashMap;
+use hashbrown::HashTable;
 use serde::{Deserialize, Serialize};
 
-use super::Sorted;
 use super::place::Course;
-use crate::schema::names;
+use super::sorted::Sorted;
+use crate::model::{Identity, Role, Roles, labels_text};
+use crate::series::Series;
 use crate::series::column::{Chunking, Column};
-use crate::series::{Identity, Series};
 use crate::{Error, Job, Result, Table};
 
 /// What to do about a repeated point.
@@ -31,114 +35,127 @@ impl Sorted {
     pub fn without_duplicates(&self, policy: Duplicates, job: &Job) -> Result<(Self, u64)> {
         let kept = match policy {
             Duplicates::Keep => self.clone(),
-            Duplicates::Error => self.check_points(job).map(|()| self.clone())?,
+            Duplicates::Error => self.check_samples(job).map(|()| self.clone())?,
             Duplicates::Drop => self.without_repeats(job)?,
         };
         let dropped = self.num_rows() - kept.num_rows();
         Ok((kept, dropped as u64))
     }
 
-    /// The input's rows that may share their series and time with another, and their numbers. Most
-    /// series come with rising or with falling times, which rules them out at a glance.
-    fn suspects(&self) -> Result<(Table, Vec<u32>)> {
-        let (table, series) = (&self.source.table, &self.series().of_row);
+    fn without_repeats(&self, job: &Job) -> Result<Self> {
+        let (input, series) = (&self.source.table, self.series());
         let times = self
             .time_column()
-            .and_then(|time| self.columns()[time].cells.as_ref()?.words());
-        let Some(times) = times.filter(|_| !series.is_empty()) else {
-            return Ok(self.all_rows());
+            .and_then(|at| self.columns()[at].cells.as_ref());
+        let is_suspect = match series.of_row.is_empty() {
+            true => BooleanBuffer::new_set(self.input_rows()),
+            false => suspects(&series.of_row, self.num_series(), times),
         };
-        let mut courses = vec![Course::default(); self.num_series()];
-        for (&number, &time) in series.iter().zip(times.stretch(0..series.len()).flatten()) {
-            courses[number as usize].reach(time);
-        }
-        let is_suspect = BooleanBuffer::collect_bool(series.len(), |row| {
-            !courses[series[row] as usize].is_strict()
-        });
         let mut start = 0;
-        let batches = table.batches.iter().map(|batch| {
+        let batches = input.batches.iter().map(|batch| {
             start += batch.num_rows();
             let own = is_suspect.slice(start - batch.num_rows(), batch.num_rows());
             filter_record_batch(batch, &own.into())
         });
-        let mut suspects = Table::new(table.schema.clone(), batches.collect::<Result<_, _>>()?);
-        suspects.batches.retain(|batch| batch.num_rows() > 0);
-        Ok((suspects, is_suspect.set_indices_u32().collect()))
-    }
-
-    fn all_rows(&self) -> (Table, Vec<u32>) {
-        (
-            self.source.table.clone(),
-            (0..self.input_rows() as u32).collect(),
-        )
-    }
-
-    fn without_repeats(&self, job: &Job) -> Result<Self> {
-        let (table, rows) = self.suspects()?;
-        let repeats = Series::of(
-            &table,
-            &(0..table.schema.fields().len()).collect::<Vec<_>>(),
-            job,
-        )?;
-        if repeats.first_rows.len() == rows.len() {
+        let mut table = Table::new(input.schema.clone(), batches.collect::<Result<_, _>>()?);
+        table.batches.retain(|batch| batch.num_rows() > 0);
+        let all_columns: Vec<_> = (0..table.schema.fields().len()).collect();
+        let repeats = Series::of(&table, &all_columns, job)?;
+        if repeats.first_rows.len() == table.num_rows() {
             return Ok(self.clone());
         }
         let mut is_repeat = vec![0; self.input_rows()];
-        for ((&same, at), row) in repeats.of_row.iter().zip(0..).zip(rows) {
-            is_repeat[row as usize] = u32::from(repeats.first_rows[same as usize] != at);
+        for ((&same, at), row) in repeats.of_row.iter().zip(0..).zip(is_suspect.set_indices()) {
+            is_repeat[row] = u32::from(repeats.first_rows[same as usize] != at);
         }
         Ok(self.partition(1, &is_repeat).remove(0))
     }
 
-    fn check_points(&self, job: &Job) -> Result<()> {
-        let schema = &self.source.table.schema;
-        let (Some(time), Some((value, _))) =
-            (self.time_column(), schema.fields().find(names::VALUE))
-        else {
-            return Ok(());
-        };
-        let labels = Identity::new(schema, Some(time), self.spec().tags.as_deref())?.columns();
-        // The sort's series may be cut finer than by labels, and then hide a pair.
-        let (table, _) = match self
-            .source
-            .series_columns
-            .iter()
-            .all(|at| labels.contains(at))
-        {
-            true => self.suspects()?,
-            false => self.all_rows(),
-        };
-        let (points, chunking) = (
-            Series::of(&table, &[&labels[..], &[time]].concat(), job)?,
-            Chunking::of(&table)?,
-        );
-        let (values, times) = (
-            Column::of(&table, value, &chunking)?,
-            Column::of(&table, time, &chunking)?,
-        );
-        let first = |row: u32| points.first_rows[points.of_row[row as usize] as usize];
-        let differs =
-            |&row: &u32| values.get(row) != values.get(first(row)) && times.get(row).is_some();
-        let Some(row) = (0..chunking.rows() as u32).find(differs) else {
-            return Ok(());
-        };
+    fn check_samples(&self, job: &Job) -> Result<()> {
+        let source = &*self.source;
+        let labels = source.roles.labels();
+        if !labels.iter().all(|at| source.series_columns.contains(at)) {
+            return check_samples(&source.table, &source.roles, job);
+        }
+        // The sort has told all series apart already.
+        Identity::check_types(&source.table.schema, &labels)?;
+        let identity = Identity::new(&source.table.schema, &labels, |at| {
+            source.columns[at].flat()
+        });
+        job.parallel(|| find_conflict(&source.table, &source.roles, &source.series, &identity, job))
+    }
+}
+
+/// Fails with [`Error::DuplicateSample`] if a series has two values at one time.
+pub fn check_samples(table: &Table, roles: &Roles, job: &Job) -> Result<()> {
+    Identity::of_table(table, &roles.labels(), job, |groups, identity| {
+        find_conflict(table, roles, &groups, identity, job)
+    })
+}
+
+/// Which rows may share their series and time with another. Most series come with rising or with
+/// falling times, which rules them out at a glance.
+fn suspects(series_of_row: &[u32], series: usize, times: Option<&Column>) -> BooleanBuffer {
+    let rows = series_of_row.len();
+    let Some(times) = times.and_then(Column::words) else {
+        return BooleanBuffer::new_set(rows);
+    };
+    let mut courses = vec![Course::default(); series];
+    for (&number, &time) in series_of_row.iter().zip(times.stretch(0..rows).flatten()) {
+        courses[number as usize].reach(time);
+    }
+    BooleanBuffer::collect_bool(rows, |row| {
+        !courses[series_of_row[row] as usize].is_strict()
+    })
+}
+
+/// `groups` may be finer than series are, as where one row has an empty label and another none.
+fn find_conflict(
+    table: &Table,
+    roles: &Roles,
+    groups: &Series,
+    identity: &Identity,
+    job: &Job,
+) -> Result<()> {
+    let Some((time, value)) = roles.find(Role::Time).zip(roles.find(Role::Sample)) else {
+        return Ok(());
+    };
+    let mut first_group = HashMap::default();
+    let keys = identity.series_keys(&groups.first_rows, job)?.into_iter();
+    let series_of_group: Vec<u32> = (keys.zip(0..))
+        .map(|(key, group)| *first_group.entry(key).or_insert(group))
+        .collect();
+    let series: Vec<u32> = (groups.of_row.iter())
+        .map(|group| series_of_group[*group as usize])
+        .collect();
+    let chunking = Chunking::of(table)?;
+    let times = Column::of(table, time, &chunking)?;
+    let values = Column::of(table, value, &chunking)?;
+    let point = |row: u32| (series[row as usize], times.get(row));
+    let hasher = foldhash::fast::RandomState::default();
+    let hash = |row: &u32| hasher.hash_one(point(*row));
+    let mut seen = HashTable::new();
+    for row in suspects(&series, series_of_group.len(), Some(&times)).set_indices_u32() {
+        // As in `select()`, a row without a time or a value is no sample.
+        if times.get(row).is_none() || values.get(row).is_none() {
+            continue;
+        }
+        let same_point = seen.entry(hash(&row), |other| point(*other) == point(row), hash);
+        let first = *same_point.or_insert(row).get();
+        if values.get(first) == values.get(row) {
+            continue;
+        }
         let text = |column: usize, row: u32| {
             let (chunk, offset) = chunking.locate(row);
-            array_value_to_string(table.batches[chunk].column(column), offset).unwrap_or_default()
+            array_value_to_string(table.batches[chunk].column(column), offset)
         };
-        let labels: Vec<String> = (labels
-            .iter()
-            .map(|&column| (table.schema.field(column).name(), text(column, row))))
-        .filter(|(_, value)| !value.is_empty())
-        .map(|(name, value)| format!("{name}={value:?}"))
-        .collect();
-        Err(Error::DuplicateSample(format!(
-            "the series {{{}}} has the values {} and {} at {}; remove one, or use \
-             duplicates=\"keep\"",
-            labels.join(", "),
-            text(value, first(row)),
-            text(value, row),
-            text(time, row)
-        )))
+        return Err(Error::DuplicateSample(format!(
+            "the series {} has the values {} and {} at {}; remove one, or use duplicates=\"keep\"",
+            labels_text(&identity.labels(&[row])[0]),
+            text(value, first)?,
+            text(value, row)?,
+            text(time, row)?
+        )));
     }
+    Ok(())
 }

@@ -19,7 +19,7 @@ use std::sync::Arc;
 
 use rayon::prelude::*;
 
-pub use duplicates::Duplicates;
+pub use duplicates::{Duplicates, check_samples};
 pub use sorted::{Run, Sorted};
 pub use source::SourceColumn;
 

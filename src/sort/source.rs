@@ -9,10 +9,11 @@ use arrow::temporal_conversions::MILLISECONDS_IN_DAY;
 use rayon::prelude::*;
 
 use super::plan;
+use crate::model::{Identity, Roles};
 use crate::schema::{Binding, Slot, SortSpec, names, types};
 use crate::series::cells::Cells;
 use crate::series::column::{Chunking, Column};
-use crate::series::{Coded, Identity, Series};
+use crate::series::{Coded, Series};
 use crate::{Error, Job, Result, Table};
 
 /// A column of a sorted table, in the order of the input.
@@ -119,6 +120,7 @@ pub struct Source {
     pub table: Table,
     pub spec: SortSpec,
     pub binding: Binding,
+    pub roles: Roles,
     pub chunking: Arc<Chunking>,
     pub series: Series,
     /// The columns that tell the series apart.
@@ -141,24 +143,23 @@ impl Source {
             })
             .collect::<Result<Vec<_>>>()?;
 
-        let identity = (binding.slots.contains(&Slot::ComputedId) || spec.tags.is_some())
-            .then(|| Identity::new(&table.schema, binding.time_column, spec.tags.as_deref()))
-            .transpose()?
-            .filter(|_| binding.slots.contains(&Slot::ComputedId));
-        let mut required = identity.as_ref().map(Identity::columns).unwrap_or_default();
+        let roles = Roles::of(&table.schema, binding.time_column, spec.tags.as_deref())?;
+        let hashed = (binding.slots.contains(&Slot::ComputedId)).then(|| roles.hashed());
+        let mut required = hashed.clone().unwrap_or_default();
+        Identity::check_types(&table.schema, &required)?;
         let keys = binding.slots.iter().filter_map(|slot| match slot {
             Slot::Column(index) => Some(*index),
             _ => None,
         });
         let keys: Vec<usize> = keys.collect();
-        let riders = (0..columns.len()).filter(|index| {
+        let repetitive = (0..columns.len()).filter(|index| {
             let field = &columns[*index].field;
             let repeats = matches!(field.data_type(), DataType::Utf8 | DataType::Binary)
                 || types::is_string_map(field.data_type())
                 || field.name() == names::METRIC_TYPE;
             repeats && purpose != Purpose::Order && !keys.contains(index)
         });
-        let mut candidates: Vec<usize> = (keys.iter().copied().chain(riders))
+        let mut candidates: Vec<usize> = (keys.iter().copied().chain(repetitive))
             .filter(|index| {
                 let data_type = columns[*index].field.data_type();
                 (types::is_label(data_type)
@@ -193,13 +194,9 @@ impl Source {
                 || Cells::has_plain_maps(&column.flat().chunks);
             column.per_series = is_exact.then_some(coded);
         }
-        if let Some(identity) = identity {
-            let ids = identity.ids(
-                &table.schema,
-                |index| columns[index].flat(),
-                &series.first_rows,
-                job,
-            )?;
+        if let Some(hashed) = hashed {
+            let identity = Identity::new(&table.schema, &hashed, |index| columns[index].flat());
+            let ids = identity.ids(&series.first_rows, job)?;
             columns.push(SourceColumn::of_series(
                 names::TIMESERIES_ID,
                 Arc::new(Int64Array::from(ids)),
@@ -209,6 +206,7 @@ impl Source {
             table,
             spec: spec.clone(),
             binding,
+            roles,
             chunking,
             series,
             series_columns: chosen,

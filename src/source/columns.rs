@@ -5,7 +5,7 @@ use std::collections::{HashMap, HashSet};
 use globset::{GlobBuilder, GlobSet, GlobSetBuilder};
 use jiff::tz::TimeZone;
 
-use super::cells::{Kind, Notation, Numbers, Times, shown};
+use super::cells::{Cells, Kind, Notation, Numbers, Times, shown};
 use super::{ColumnType, ReadOptions};
 use crate::schema::names;
 use crate::schema::time::TimeUnit;
@@ -102,6 +102,8 @@ pub(super) struct Plan {
     time_name: Option<String>,
     /// The folded name of this file's time column.
     time: Option<String>,
+    /// Whether this file is a log, in which `value` may be a field like any other.
+    pub is_log: bool,
     /// The columns that this file gets from its folders.
     pub hive_keys: Vec<String>,
 }
@@ -192,6 +194,7 @@ impl Plan {
             given_time: options.time_column.clone(),
             time_name: options.time_name.clone(),
             time: None,
+            is_log: false,
             hive_keys: Vec::new(),
         })
     }
@@ -251,6 +254,26 @@ impl Plan {
         let times = &mut self.notation.times;
         if self.time.as_deref() == Some("timestampsecs") {
             times.unit = times.unit.or(Some(TimeUnit::Second));
+        }
+    }
+
+    /// Learns from a file's columns whether it is a log. If so, and if `first_values`, which gives
+    /// the first cells of a column, shows that its `value` is no number, that column is text.
+    pub fn settle_value<'a, I>(&mut self, raw: &[&str], first_values: impl Fn(&str) -> I)
+    where
+        I: Iterator<Item = &'a str>,
+    {
+        let named = |wanted: &[&str]| {
+            raw.iter()
+                .find(|name| wanted.contains(&&*self.aliases(name)[0]))
+        };
+        let is_log = named(&FREE_TEXT).or(named(&["level"])).is_some();
+        let value = named(&[names::VALUE]).filter(|name| self.given_type(name).is_none());
+        self.is_log = is_log && named(&["metricname"]).is_none() && !self.unpivots();
+        let is_number = |text| Cells::may_be_number(text, &self.notation);
+        if self.is_log && value.is_some_and(|name| !first_values(name).all(is_number)) {
+            self.types
+                .insert(names::VALUE.to_owned(), ColumnType::String);
         }
     }
 

@@ -22,8 +22,7 @@ use super::text::json::JsonLines;
 use super::text::otlp::Otlp;
 use super::text::{Parser, TextReader, UNDECODABLE, at_line};
 use super::{Format, OnError, ReadOptions, SourceFile};
-use crate::error::DECODER_PANIC;
-use crate::job::{catch_panic, threads};
+use crate::job::threads;
 use crate::schema::{names, time};
 use crate::storage::Location;
 use crate::{Error, Job, Result};
@@ -126,18 +125,15 @@ pub struct FileReader {
     job: Job,
 }
 
-/// Runs a step of reading `path`. Decoders call damage bad data, or panic.
+/// Runs a step of reading `path`. Decoders call damage bad data.
 fn in_file<T>(path: &str, step: impl FnOnce() -> Result<T>) -> Result<T> {
-    let damaged = |cause: &str| Error::Source(format!("{path} is damaged or cut short: {cause}"));
-    catch_panic(step).map_err(|error| match error {
-        Error::Data(cause) => damaged(&cause),
-        Error::Internal(_) => damaged(DECODER_PANIC),
+    step().map_err(|error| match error {
+        Error::Data(cause) => Error::Source(format!("{path} is damaged or cut short: {cause}")),
         other => other.context(path),
     })
 }
 
-/// Parses text in memory as a file's would be, and counts its rows. Unlike [`FileReader`] it lets a
-/// panic through, for the fuzzers.
+/// Parses text in memory as a file's would be, and counts its rows. The fuzzers call it.
 pub fn count_rows(bytes: &[u8], format: Option<Format>) -> Result<usize> {
     let (reading, job) = (
         Reading::new(

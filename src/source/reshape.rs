@@ -3,58 +3,36 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, Int64Array, RecordBatch, RecordBatchOptions};
-use arrow::compute::{
-    CastOptions, cast, cast_with_options, filter_record_batch, is_not_null, kernels::cmp,
-};
+use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, RecordBatchOptions};
+use arrow::compute::{cast, cast_with_options, filter_record_batch, is_not_null};
 use arrow::datatypes::{self, DataType, Field, Schema};
 
 use super::ColumnType;
 use super::cells::{Cells, Kind, shown};
 use super::columns::{Column, MAX_COLUMNS, Plan, Role, fold};
 use super::dictionary::{constant, text_type};
+use crate::model;
 use crate::schema::time::{self, TimeUnit, ticks};
 use crate::schema::{names, types};
-use crate::series::expand::expand_dictionary;
 use crate::{Error, Result};
 
 /// Columns whose names and types are final.
 pub(super) type Resolved = Vec<(Field, ArrayRef, bool)>;
 
-/// Casts, and refuses to round an integer or to lose a value.
-pub(super) fn cast_exactly(array: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
-    let strict = CastOptions {
-        safe: false,
-        ..CastOptions::default()
-    };
-    let from = types::value_type(array.data_type());
-    if array.data_type() == to {
-        return Ok(Arc::clone(array));
+/// The error for values that a cast would change.
+pub(super) fn needs_type(error: Error) -> Error {
+    match error {
+        Error::Data(cause) => Error::Source(format!("{cause}; give the column a type in types=")),
+        other => other,
     }
-    if let (DataType::Utf8, Some(codes)) = (to, array.as_dictionary_opt())
-        && let Some(values) = codes.values().as_string_opt()
-    {
-        return expand_dictionary(codes, values);
+}
+
+fn cast_exactly(array: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
+    match array.data_type().is_decimal() && to.is_floating() {
+        // A decimal that is meant as a measurement is as well rounded to the nearest float.
+        true => Ok(cast(array, to)?),
+        false => model::cast_exactly(array, to).map_err(needs_type),
     }
-    if *to == text_type() && !types::is_string(from) {
-        return Ok(cast(
-            &cast_with_options(array, &DataType::Utf8, &strict)?,
-            to,
-        )?);
-    }
-    let result = cast_with_options(array, to, &strict)?;
-    if (from.is_integer() && to.is_floating())
-        || (from.is_numeric() && !from.is_integer() && to.is_integer())
-    {
-        let (plain, back) = (cast(array, from)?, cast(&result, from)?);
-        if let Some(row) = cmp::distinct(&plain, &back)?.values().set_indices().next() {
-            let value = arrow::util::display::array_value_to_string(&plain, row)?;
-            return Err(Error::Source(format!(
-                "{to} cannot hold {value} exactly; give the column a type in types="
-            )));
-        }
-    }
-    Ok(result)
 }
 
 /// Parses a column of text. `first_row` counts from 0.
@@ -93,8 +71,10 @@ fn to_time(array: &ArrayRef, plan: &Plan, required: bool, first_row: u64) -> Res
                     minutes.abs() % 60
                 ))
             });
+            // Arrow takes a naive time for the wall clock of the zone that it is cast to.
+            let zoned = DataType::Timestamp(*unit, name.map(Into::into));
             cast_exactly(
-                &cast_exactly(array, &DataType::Timestamp(*unit, name.map(Into::into)))?,
+                &cast_with_options(array, &zoned, &types::STRICT)?,
                 &utc(*unit),
             )
         }
@@ -136,7 +116,7 @@ fn convert(
         Role::Typed(Kind::Value) if column.is_metric => cast_exactly(array, &DataType::Float64),
         Role::Typed(Kind::Float) => Ok(cast(array, &DataType::Float64)?),
         Role::Typed(Kind::Integer) if given.is_some() => cast_exactly(array, &DataType::Int64),
-        Role::Typed(Kind::Boolean) => cast_exactly(array, &DataType::Boolean),
+        Role::Typed(Kind::Boolean) => Ok(cast(array, &DataType::Boolean)?),
         Role::Verbatim => cast_exactly(array, &text_type()),
         _ => Ok(Arc::clone(array)),
     }
@@ -173,17 +153,8 @@ fn in_unit(field: &Field, array: &ArrayRef, unit: TimeUnit) -> Result<ArrayRef> 
             shown(field.name())
         ))
     })?;
-    let convert = |ticks| {
-        let converted = i64::try_from(own.to_nanos(ticks).div_euclid(unit.to_nanos(1)));
-        converted.map_err(|_| {
-            Error::Source(format!(
-                "the time {ticks} {} is too far from 1970 for time_resolution={:?}",
-                own.name(),
-                unit.name()
-            ))
-        })
-    };
-    let converted: Int64Array = ticks(array)?.try_unary(convert)?;
+    let converted = model::change_unit(&ticks(array)?, own, unit, true)
+        .map_err(|error| Error::Source(format!("{error}; give a coarser time_resolution=")))?;
     Ok(cast(
         &converted,
         &DataType::Timestamp(unit.into(), Some("UTC".into())),

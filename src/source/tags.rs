@@ -8,10 +8,9 @@ use parking_lot::Mutex;
 
 use super::dictionary::{Dictionary, NULL};
 use crate::Result;
+use crate::model::{LabelName, MAX_LABEL_COLUMNS};
 use crate::schema::names;
 
-/// How many tag keys get a column, beside those that are asked for by name.
-const KEY_COLUMNS: usize = 256;
 const LEADING: [&str; 3] = [names::METRIC_NAME, names::METRIC_TYPE, names::METRIC_UNIT];
 
 /// Columns by name.
@@ -29,7 +28,7 @@ impl Homes {
             .into_iter()
             .chain(LEADING.map(String::from))
             .collect();
-        let limit = columns.len() + KEY_COLUMNS;
+        let limit = columns.len() + MAX_LABEL_COLUMNS;
         columns.extend(taken.iter().cloned());
         Self(Arc::new(Mutex::new(columns)), limit)
     }
@@ -38,7 +37,9 @@ impl Homes {
     pub fn settle(&self, tags: &TagSets) -> Vec<bool> {
         let mut columns = self.0.lock();
         let has_column = |key: &Key| {
+            // In a map, a reserved column's text would become a label.
             columns.contains(&key.name)
+                || (names::is_reserved(&key.name) && !names::is_exemplar(&key.name))
                 || (columns.len() < self.1 && columns.insert(key.name.clone()))
         };
         tags.keys.iter().map(has_column).collect()
@@ -91,6 +92,11 @@ impl TagSets {
         key as u32
     }
 
+    /// The number of a label's key.
+    pub fn label_key(&mut self, label: LabelName) -> u32 {
+        self.key(label.column().as_str())
+    }
+
     /// A tag that can be put in many sets.
     #[inline]
     pub fn tag(&mut self, key: u32, value: &str) -> Tag {
@@ -123,6 +129,30 @@ impl TagSets {
             self.entries[*slot] = tag;
         }
         is_new
+    }
+
+    /// Whether the open set has this key with this value.
+    pub fn holds(&self, tag: Tag) -> bool {
+        self.has(tag.key) && self.entries[self.keys[tag.key as usize].slot].value == tag.value
+    }
+
+    /// The column of a tag's key.
+    pub fn column_of(&self, tag: Tag) -> &str {
+        &self.keys[tag.key as usize].name
+    }
+
+    /// Puts a tag's value in the open set under `column`, with `prefix` before that as often as it
+    /// takes to replace nothing. False if that is more often than any sound input needs.
+    pub fn put_aside(&mut self, tag: Tag, mut column: String, prefix: &str) -> bool {
+        const MAX_PREFIXES: usize = 8;
+        let value = self.keys[tag.key as usize].values.get(tag.value);
+        let value = String::from_utf8_lossy(value).into_owned();
+        (0..MAX_PREFIXES).any(|_| {
+            let key = self.key(&column);
+            column.insert_str(0, prefix);
+            let moved = self.tag(key, &value);
+            self.holds(moved) || (!self.has(key) && self.put(moved))
+        })
     }
 
     /// [`TagSets::tag`], then [`TagSets::put`].
@@ -196,7 +226,8 @@ impl TagSets {
                 .filter(|tag| !has_column[tag.key as usize])
             {
                 let key = &self.keys[tag.key as usize];
-                map.keys().append_value(&key.name);
+                map.keys()
+                    .append_value(LabelName::of_column(&key.name).as_str());
                 map.values()
                     .append_value(String::from_utf8_lossy(key.values.get(tag.value)));
             }

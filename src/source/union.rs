@@ -6,83 +6,45 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, RecordBatch, RecordBatchOptions, new_null_array};
-use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
-use indexmap::IndexMap;
+use arrow::array::RecordBatch;
+use arrow::datatypes::{Schema, SchemaRef};
+use hashbrown::{HashMap, HashSet};
 
 use super::cells::shown;
 use super::columns::MAX_COLUMNS;
-use super::dictionary::text_type;
-use super::reshape::cast_exactly;
+use super::reshape::needs_type;
 use super::{FileReader, ReadOptions, Reading, SourceFile, list};
-use crate::schema::types::{is_binary, is_string, stored_type, value_type};
+use crate::model::{SchemaUnion, fit};
 use crate::{Error, Job, Result, Table};
 
 const KEPT_BYTES: usize = 256 << 20;
 
-/// The type that holds the values of both.
-fn joined(a: &DataType, b: &DataType) -> Option<DataType> {
-    let is_label = |data_type: &DataType| {
-        is_string(data_type) || data_type.is_integer() || *data_type == DataType::Boolean
-    };
-    Some(match (value_type(a), value_type(b)) {
-        _ if a == b => a.clone(),
-        (DataType::Null, _) => b.clone(),
-        (_, DataType::Null) => a.clone(),
-        (a, b) if (is_string(a) && is_label(b)) || (is_label(a) && is_string(b)) => text_type(),
-        (a, b) if is_binary(a) && is_binary(b) => DataType::Binary,
-        (DataType::Timestamp(a, _), DataType::Timestamp(b, _)) => {
-            DataType::Timestamp(*a.max(b), Some("UTC".into()))
-        }
-        (a, b) if a.is_integer() && b.is_integer() => DataType::Int64,
-        (a, b)
-            if [a, b]
-                .iter()
-                .all(|number| number.is_integer() || number.is_floating()) =>
-        {
-            DataType::Float64
-        }
-        (a, b)
-            if stored_type(a).equals_datatype(&stored_type(b))
-                && !matches!(a, DataType::Struct(_)) =>
-        {
-            stored_type(a)
-        }
-        _ => return None,
-    })
+/// The columns of several files, and the file that each was first seen in.
+#[derive(Default)]
+struct FileColumns<'a> {
+    union: SchemaUnion,
+    first_seen: HashMap<String, &'a str>,
 }
 
-/// Each column, and the file that it was first seen in.
-#[derive(Default)]
-struct Union<'a>(IndexMap<String, (Field, &'a str)>);
-
-impl<'a> Union<'a> {
+impl<'a> FileColumns<'a> {
     fn add(&mut self, schema: &Schema, path: &'a str) -> Result<()> {
-        for new in schema.fields() {
-            let (field, first) = self
-                .0
-                .entry(new.name().clone())
-                .or_insert_with(|| (new.as_ref().clone().with_nullable(true), path));
-            let (old_type, new_type) = (field.data_type(), new.data_type());
-            let data_type = joined(old_type, new_type).ok_or_else(|| {
-                Error::Source(format!(
-                    "column {} is {} in {first} but {} in {path}; give it one type with types= \
-                     (--type)",
-                    shown(new.name()),
-                    value_type(old_type),
-                    value_type(new_type)
-                ))
-            })?;
-            if data_type != *old_type {
-                *field = Field::new(new.name(), data_type, true);
-            }
+        for field in schema.fields() {
+            self.first_seen.entry_ref(field.name()).or_insert(path);
         }
-        if self.0.len() > MAX_COLUMNS {
+        if self.first_seen.len() > MAX_COLUMNS {
             return Err(Error::Limit(format!(
                 "with {path}, the files have more columns than the limit of {MAX_COLUMNS}"
             )));
         }
-        Ok(())
+        self.union.add(schema.fields()).map_err(|conflict| {
+            Error::Source(format!(
+                "column {} is {} in {} but {} in {path}; give it one type with types= (--type)",
+                shown(&conflict.column),
+                conflict.first,
+                self.first_seen[&conflict.column],
+                conflict.second
+            ))
+        })
     }
 }
 
@@ -110,7 +72,7 @@ pub fn read(sources: &[String], options: &ReadOptions, job: &Job) -> Result<Read
     let reading = Reading::new(options, &[])?;
     let listed = list(sources, &options.storage, None, job)?;
     let source_bytes = listed.iter().map(|file| file.size_bytes).sum();
-    let (mut union, mut files) = (Union::default(), VecDeque::new());
+    let (mut union, mut files) = (FileColumns::default(), VecDeque::new());
     let (mut kept_bytes, mut done_bytes) = (0, 0);
     for file in &listed {
         job.check()?;
@@ -140,13 +102,12 @@ pub fn read(sources: &[String], options: &ReadOptions, job: &Job) -> Result<Read
         done_bytes += file.size_bytes;
         files.push_back((file.clone(), kept));
     }
-    let schema = Arc::new(Schema::new(
-        union
-            .0
-            .into_values()
-            .map(|(field, _)| field)
-            .collect::<Vec<_>>(),
-    ));
+    let schema = union.union.schema();
+    let fields = schema
+        .fields()
+        .iter()
+        .map(|field| (**field).clone().with_nullable(true));
+    let schema = Arc::new(Schema::new(fields.collect::<Vec<_>>()));
     Ok(Reader {
         schema,
         files,
@@ -199,32 +160,13 @@ impl Reader {
 
 /// `batch` with the columns and types of `schema`.
 pub fn conform(batch: &RecordBatch, schema: &SchemaRef) -> Result<RecordBatch> {
-    let mut own: foldhash::HashMap<&str, &ArrayRef> = batch
-        .schema_ref()
-        .fields()
-        .iter()
-        .map(|field| field.name().as_str())
-        .zip(batch.columns())
-        .collect();
-    let column = |field: &Arc<Field>| {
-        let Some(array) = own.remove(field.name().as_str()) else {
-            return Ok(new_null_array(field.data_type(), batch.num_rows()));
-        };
-        cast_exactly(array, field.data_type())
-            .map_err(|error| error.context(format!("column {}", shown(field.name()))))
-    };
-    let columns = schema.fields().iter().map(column).collect::<Result<_>>()?;
-    if !own.is_empty() {
+    let known: HashSet<_> = schema.fields().iter().map(|field| field.name()).collect();
+    if !(batch.schema_ref().fields().iter()).all(|field| known.contains(field.name())) {
         return Err(Error::Source(
             "it gained a column while it was being read; read it again".to_owned(),
         ));
     }
-    let options = RecordBatchOptions::new().with_row_count(Some(batch.num_rows()));
-    Ok(RecordBatch::try_new_with_options(
-        Arc::clone(schema),
-        columns,
-        &options,
-    )?)
+    fit(batch, schema).map_err(needs_type)
 }
 
 impl Iterator for Reader {

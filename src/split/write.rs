@@ -6,6 +6,7 @@ use arrow::array::RecordBatchReader;
 
 use super::merge::SpilledRuns;
 use super::{SplitMetadata, SplitWriter, WriteOptions, conform, new_split_id, prepare};
+use crate::model::separate_cases;
 use crate::schema::SortSpec;
 use crate::sort::Sorted;
 use crate::storage::Location;
@@ -46,8 +47,9 @@ impl Destination<'_> {
         job: &Job,
     ) -> Result<SplitMetadata> {
         self.options.validate()?;
+        let warnings = self.spec.bind(&input.schema())?.warnings;
+        let input = separate_cases(input, self.spec)?;
         let schema = input.schema();
-        let warnings = self.spec.bind(&schema)?.warnings;
         let split_id = new_split_id(self.options, &schema);
         let location = self.file(&split_id);
         let mut upload = location.create(self.overwrite, job)?;

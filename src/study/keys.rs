@@ -8,8 +8,9 @@ use rayon::prelude::*;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::Study;
+use crate::model::Roles;
 use crate::schema::{SchemaColumn, SortSchema, names, time, types};
-use crate::series::{Series, tag_columns};
+use crate::series::Series;
 use crate::{Job, Result, Table};
 
 /// The candidate sort columns of a table. A key is a position in `names`.
@@ -30,7 +31,7 @@ impl Keys {
             .into_iter()
             .filter_map(|name| schema.index_of(name).ok())
             .collect();
-        identity.extend(tag_columns(schema, time_column, study.tags.as_deref())?);
+        identity.extend(Roles::of(schema, time_column, study.tags.as_deref())?.tags());
         identity.extend(study.queried_columns(schema));
         let identity: Vec<_> = identity.into_iter().collect();
 

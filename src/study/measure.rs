@@ -9,8 +9,9 @@ use super::Study;
 use super::report::{Candidate, ColumnSize, QueryCost};
 use super::sample::{Sample, has_series};
 use super::spool::Spool;
+use crate::model::Roles;
 use crate::schema::{SortSchema, names, time};
-use crate::series::{Series, tag_columns};
+use crate::series::Series;
 use crate::split::read::{ParquetFile, Query, ReadOptions};
 use crate::split::{self, Encoding, SplitMetadata, WriteOptions};
 use crate::{Job, Result, sort};
@@ -172,12 +173,7 @@ impl<'a> Bench<'a> {
         }
         let position = |name: &str| table.schema.index_of(name).ok();
         let time_column = time::find_column(&table.schema, self.study.time_column.as_deref())?;
-        let mut identity = tag_columns(&table.schema, time_column, self.study.tags.as_deref())?;
-        identity.extend(
-            [names::METRIC_NAME, names::METRIC_TYPE]
-                .into_iter()
-                .filter_map(position),
-        );
+        let identity = Roles::of(&table.schema, time_column, self.study.tags.as_deref())?.hashed();
 
         let sorted = written.slot_columns.iter();
         let keys: Vec<_> = (sorted

@@ -22,10 +22,11 @@ use arrow::datatypes::{Schema, SchemaRef};
 use self::measure::{Bench, Trial, Trials};
 pub use self::report::{Candidate, ColumnSize, IdEffect, QueryCost, Report};
 use self::sample::Sample;
+use crate::model::Roles;
 use crate::schema::time::TimeUnit;
 use crate::schema::{SchemaColumn, Slot, SortSchema, SortSpec, names, no_such_column};
 use crate::split::WriteOptions;
-use crate::split::read::{Query, labels};
+use crate::split::read::Query;
 use crate::{Error, Job, Result, Table};
 
 /// Fewer rows than this say nothing about a larger input.
@@ -173,12 +174,12 @@ impl Study {
             warnings.extend(binding.warnings);
         }
         for query in &self.queries {
-            let absent = labels::absent_labels(&query.query.selector, table)?;
-            if let Some((sentence, _)) = absent.into_iter().next() {
+            let absent = query.query.selector.absent_labels(table)?;
+            if let Some((_, sentence, _)) = absent.into_iter().next() {
                 return Err(Error::Selector(sentence));
             }
         }
-        crate::series::tag_columns(table, None, self.tags.as_deref())?;
+        Roles::of(table, None, self.tags.as_deref())?;
         // A trial on no rows meets what the writer and the reader would refuse.
         let nothing = Sample::whole(Table::new(table.clone(), Vec::new()));
         Bench::new(self, &nothing, job).measure(&Trial::Unsorted)?;
@@ -188,7 +189,7 @@ impl Study {
     /// The columns that the queries select on, in order of first use.
     fn queried_columns(&self, table: &Schema) -> Vec<usize> {
         let matchers = (self.queries.iter()).flat_map(|query| query.query.selector.matchers());
-        let columns = matchers.filter_map(|m| labels::Homes::of(m.label(), table).ok()?.column);
+        let columns = matchers.filter_map(|m| m.homes(table).ok()?.column);
         columns
             .collect::<indexmap::IndexSet<_>>()
             .into_iter()

@@ -14,6 +14,7 @@ use super::measure::{Bench, Trial};
 use super::order::{Order, TimePlace, reshapings};
 use super::sample::{Sample, batch_bytes, has_series};
 use crate::job::in_turn;
+use crate::model::Roles;
 use crate::schema::{self, SchemaColumn, Slot, SortSchema, names, time};
 use crate::split::page_rows;
 use crate::{Error, Job, Result, Table};
@@ -95,9 +96,8 @@ pub(super) fn rank(study: &Study, measured: &Sample, job: &Job) -> Result<Rankin
 fn work_per_row(study: &Study, table: &Table) -> Result<usize> {
     let mut columns: Vec<_> = (0..table.schema.fields().len()).collect();
     if has_series(&table.schema) {
-        let tags = crate::series::tag_columns(&table.schema, None, study.tags.as_deref())?;
-        let is_name = |at: usize| table.schema.field(at).name() == names::METRIC_NAME;
-        columns.retain(|&at| !tags.contains(&at) && !is_name(at));
+        let labels = Roles::of(&table.schema, None, study.tags.as_deref())?.labels();
+        columns.retain(|at| !labels.contains(at));
     }
     let mut bytes = 0;
     for batch in &table.batches {
@@ -120,7 +120,7 @@ impl<'a> Search<'a> {
         let is_series = has_series(&table.schema);
         let keys = Keys::of(study, if is_series { table } else { &sample.table }, job)?;
         let (time, tags) = (study.time_column.as_deref(), study.tags.as_deref());
-        let has_ids = crate::series::timeseries_ids(&sample.table, time, tags, job).is_ok();
+        let has_ids = crate::model::timeseries_ids(&sample.table, time, tags, job).is_ok();
 
         // Pages and row groups shrink with the sample, or it would fit in one, and which series are
         // neighbours would hardly matter.

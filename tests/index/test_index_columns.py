@@ -91,15 +91,14 @@ def test_lossless_differences_are_cast(index, first, later, expected):
 @pytest.mark.parametrize(
     ("first", "later"),
     [
-        (["a"], [1]),
-        ([1], ["1"]),
-        ([1], [1.5]),
         ([1], [True]),
-        (pa.array([1], pa.int8()), [300]),
-        (pa.array([1], pa.uint8()), [-1]),
-        (pa.array([0.5], pa.float32()), [0.1]),
-        ([[1]], [[1.5]]),
-        ([{"a": 1}], [{"b": 1}]),
+        ([1], [[1]]),
+        (["a"], [b"a"]),
+        ([2**53 + 1], [0.5]),
+        ([0.5], [2**53 + 1]),
+        ([-1], pa.array([2**63], pa.uint64())),
+        ([[2**53 + 1]], [[1.5]]),
+        ([{"a": 1}], [{"a": [1]}]),
     ],
 )
 def test_a_conflict_stores_nothing(index, first, later):
@@ -113,7 +112,7 @@ def test_an_appender_goes_on_after_a_refused_table(index):
     with index.appender() as appender:
         appender.append(points([1], x=1))
         with pytest.raises(ss.DataError):
-            appender.append(points([2], x="a"))
+            appender.append(points([2], x=[True]))
         appender.append(points([3], x=3))
     assert column(index, "x") == [1, 3]
 
@@ -123,7 +122,7 @@ def test_writers_side_by_side_agree_on_a_new_column(index):
         first.append(points([1], x=pa.array([1], pa.int16())))
         second.append(points([2], x=2.0 * np.ones(1)))
         with pytest.raises(ss.DataError, match="Int16"):
-            second.append(points([3], x="a"))
+            second.append(points([3], x=[True]))
     assert column(index, "x") == [1, 2]
 
 

@@ -74,6 +74,7 @@ def test_a_split_too_large_to_read_at_once_is_streamed(tmp_path):
         assert np.array_equal(np.concatenate([b["n"] for b in index.scan()]), table["n"])
 
 
+@pytest.mark.filterwarnings("ignore:the selector names .* no such label")
 @pytest.mark.parametrize("seed", range(4))
 def test_queries_equal_a_naive_filter_across_schemas_and_compaction(create, seed):
     rng = random.Random(seed)

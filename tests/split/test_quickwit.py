@@ -125,9 +125,7 @@ def test_any_metrics_table_takes_the_engines_form(tmp_path):
     table = ss.sample_metrics(30_000, hosts=60).append_column(
         "port", pa.array(np.arange(30_000) % 2)
     )
-    labels = pa.array(
-        [{"Zone": "z", "host": "shadowed"}, {}] * 15_000, pa.map_(pa.string(), pa.string())
-    )
+    labels = pa.array([{"Zone": "z", "host": None}, {}] * 15_000, pa.map_(pa.string(), pa.string()))
     table = table.append_column("attributes", labels).append_column(
         "metric_type", pa.array(["sum"] * 30_000)
     )

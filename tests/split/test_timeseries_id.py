@@ -26,7 +26,13 @@ def test_quickwit_vectors_pass_as_columns_and_as_maps():
         fixed = {"metric_name": [vector["metric_name"]], "metric_type": [vector["metric_type"]]}
         tags = vector["tags"]
         forms = [{"attributes": pa.array([tags], MAP)}, {key: [text] for key, text in tags.items()}]
-        for columns in forms[: 1 if "\0" in "".join(tags) else 2]:
+        if "\0" in "".join(tags):
+            del forms[1]
+        # A column of such a name is no tag, but a map's key always is a label.
+        if {"value", "sum", "timestamp", "timestamp_secs", "start_timestamp_secs"} & set(tags):
+            escaped = ss.timeseries_id(fixed | forms.pop(0)).to_pylist()
+            assert escaped != [vector["timeseries_id"]]
+        for columns in forms:
             assert ss.timeseries_id(fixed | columns).to_pylist() == [vector["timeseries_id"]]
 
 

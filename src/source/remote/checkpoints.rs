@@ -15,7 +15,8 @@ use serde_json::Value;
 
 use super::slices::{self, Slice};
 use crate::Result;
-use crate::split::read::Selector;
+use crate::schema::names;
+use crate::split::read::{METRIC_LABEL, Matcher, Selector};
 use crate::storage::Endpoint;
 
 /// The slices that were stored under one list of selectors.
@@ -77,11 +78,17 @@ pub(super) fn recorded(
         };
         // Release 0.2.0 found nothing for a regex on an external label, though there were samples.
         let covered = stored.iter().filter(|(_, has_rows)| *has_rows || !is_older);
+        // It also wrote the metric's name as `metric_name`, which is now a label like any other.
+        let parse = |text: &str| {
+            let selector = Selector::parse(text)?;
+            let matchers = selector.matchers().iter().map(|own| match own.label() {
+                names::METRIC_NAME if is_older => Matcher::new(METRIC_LABEL, own.op(), own.value()),
+                _ => Ok(own.clone()),
+            });
+            matchers.collect::<Result<_>>().map(Selector::new)
+        };
         found.push(Recorded {
-            selectors: selectors
-                .lines()
-                .map(Selector::parse)
-                .collect::<Result<_>>()?,
+            selectors: selectors.lines().map(parse).collect::<Result<_>>()?,
             covered: slices::joined(covered.map(|(slice, _)| *slice).collect()),
             slices: stored.into_iter().map(|(slice, _)| slice).collect(),
             unclaimed,

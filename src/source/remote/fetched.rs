@@ -1,17 +1,15 @@
 //! Fetched series as batches of the metrics table.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use arrow::array::{
-    Array, ArrayRef, Float64Array, RecordBatch, TimestampMillisecondArray, new_null_array,
-};
+use arrow::array::{Array, Float64Array, RecordBatch, TimestampMillisecondArray};
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef, TimeUnit};
 
 use super::proto::NAME_LABEL;
 use super::spool::{AnswerSpool, SeriesPiece};
+use crate::model::{LabelName, fit};
 use crate::schema::names;
-use crate::series::column_of_label;
 use crate::source::columns::Plan;
 use crate::source::tags::{Homes, TagSets, string_map};
 use crate::source::{ReadOptions, reshape};
@@ -60,15 +58,18 @@ impl Fetched {
         counts.remove(NAME_LABEL);
         let mut labels: Vec<_> = counts.into_iter().collect();
         labels.sort_by_key(|(_, count)| std::cmp::Reverse(*count));
-        let columns: Vec<_> = labels.iter().map(|(l, _)| column_of_label(l)).collect();
+        let columns: Vec<_> = labels
+            .iter()
+            .map(|(l, _)| LabelName::new(l).column())
+            .collect();
         let mut keys = TagSets::default();
         for column in &columns {
-            keys.key(column);
+            keys.key(column.as_str());
         }
         let homes = Homes::new(plan.wanted(), &[]);
         let has_column = homes.settle(&keys);
         let mut tags: Vec<&str> = (columns.iter().zip(&has_column))
-            .filter_map(|(column, has)| has.then_some(column.as_ref()))
+            .filter_map(|(column, has)| has.then_some(column.as_str()))
             .collect();
         tags.sort_unstable();
         let text = DataType::Dictionary(DataType::Int32.into(), DataType::Utf8.into());
@@ -117,7 +118,7 @@ impl Fetched {
             };
             let end = piece.samples.len().min(used + BATCH_ROWS - sets.len());
             for label in &piece.labels {
-                let key = tags.key(&column_of_label(&label.name));
+                let key = tags.label_key(LabelName::new(&label.name));
                 tags.push(key, &label.value);
             }
             let samples = &piece.samples[used..end];
@@ -130,16 +131,11 @@ impl Fetched {
             return Ok(None);
         }
         let has_column = self.homes.settle(&tags);
-        let mut columns: HashMap<String, ArrayRef> =
-            tags.into_columns(&sets, &has_column)?.into_iter().collect();
+        let mut columns = tags.into_columns(&sets, &has_column)?;
         let times = TimestampMillisecondArray::from(times).with_timezone("UTC");
-        columns.insert(names::TIMESTAMP.into(), Arc::new(times));
-        columns.insert(names::VALUE.into(), Arc::new(Float64Array::from(values)));
-        let columns = self.raw_schema.fields().iter().map(|field| {
-            (columns.remove(field.name()))
-                .unwrap_or_else(|| new_null_array(field.data_type(), sets.len()))
-        });
-        let raw = RecordBatch::try_new(self.raw_schema.clone(), columns.collect())?;
+        columns.push((names::TIMESTAMP.into(), Arc::new(times)));
+        columns.push((names::VALUE.into(), Arc::new(Float64Array::from(values))));
+        let raw = fit(&RecordBatch::try_from_iter(columns)?, &self.raw_schema)?;
         shaped(raw, &self.plan).map(Some)
     }
 }

@@ -6,20 +6,13 @@
 use super::proto::{LabelMatcher, NAME_LABEL, WireLabel, WireSample};
 use super::slices::Slice;
 use crate::Result;
-use crate::split::read::{METRIC_LABEL, Matcher, Op, Selector};
+use crate::split::read::{Matcher, Op, Selector};
 
 /// The series that match any of `selectors`, less the samples that are stored already.
 #[derive(Default)]
 pub(super) struct Selection {
     pub selectors: Vec<Selector>,
     pub stored: Vec<(Selector, Slice)>,
-}
-
-fn wire_name(label: &str) -> &str {
-    match label {
-        METRIC_LABEL => NAME_LABEL,
-        label => label,
-    }
 }
 
 /// The value of a series' label, if it has that label.
@@ -29,7 +22,7 @@ pub(super) fn value_of<'a>(labels: &'a [WireLabel], name: &str) -> Option<&'a st
 }
 
 fn selects(selector: &Selector, labels: &[WireLabel]) -> bool {
-    selector.matches(|label| value_of(labels, wire_name(label)))
+    selector.matches(|label| value_of(labels, label))
 }
 
 impl Selection {
@@ -57,7 +50,7 @@ fn wire(label: &str, op: Op, value: &str) -> LabelMatcher {
             Op::Matches => 2,
             Op::NotMatches => 3,
         },
-        name: wire_name(label).to_owned(),
+        name: label.to_owned(),
         value: value.to_owned(),
     }
 }
@@ -70,7 +63,7 @@ pub(super) fn matchers_for(
 ) -> Result<Vec<LabelMatcher>> {
     let as_written = |matcher: &Matcher| wire(matcher.label(), matcher.op(), matcher.value());
     let (on_name, on_labels): (Vec<_>, Vec<_>) =
-        (selector.matchers().iter()).partition(|matcher| wire_name(matcher.label()) == NAME_LABEL);
+        (selector.matchers().iter()).partition(|matcher| matcher.label() == NAME_LABEL);
     let mut base: Vec<_> = on_name.iter().copied().map(as_written).collect();
     // Prometheus finds nothing unless some matcher requires a label.
     let any_name = wire(NAME_LABEL, Op::NotEqual, "");

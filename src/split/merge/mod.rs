@@ -11,6 +11,8 @@ mod spill;
 
 use std::io::Write;
 
+use arrow::datatypes::FieldRef;
+
 use super::read::ParquetFile;
 use super::writer::row_group_rows;
 use super::{SplitMetadata, SplitWriter, WriteOptions, decoded_bytes, prepare};
@@ -53,6 +55,19 @@ impl Merge<'_> {
     pub fn write(
         &self,
         inputs: &[ParquetFile],
+        sink: impl Write + Send,
+        split_id: String,
+        job: &Job,
+    ) -> Result<(SplitMetadata, u64)> {
+        self.write_widened(inputs, &[], sink, split_id, job)
+    }
+
+    /// As [`Self::write`], where the inputs may hold the `widened` columns in narrower types. They
+    /// must be in order under the wider ones too.
+    pub fn write_widened(
+        &self,
+        inputs: &[ParquetFile],
+        widened: &[FieldRef],
         mut sink: impl Write + Send,
         split_id: String,
         job: &Job,
@@ -66,7 +81,7 @@ impl Merge<'_> {
                 false => (self.memory_limit / PIECES_IN_MEMORY).max(MIN_PIECE_BYTES),
             },
         };
-        let mut pieces = Pieces::open(inputs, self, size, job)?;
+        let mut pieces = Pieces::open(inputs, widened, self, size, job)?;
 
         let mut piece = job.parallel(|| pieces.next())?;
         let (mut writer, mut split_id, mut sink) = (None, Some(split_id), Some(&mut sink));

@@ -7,15 +7,14 @@ use std::cmp::{Ordering, Reverse};
 use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, RecordBatch, new_null_array};
-use arrow::compute::cast_with_options;
-use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
+use arrow::array::{ArrayRef, RecordBatch};
+use arrow::datatypes::{DataType, Field, FieldRef, Schema, SchemaRef};
 use indexmap::IndexMap;
 use rayon::prelude::*;
 
 use super::Merge;
-use crate::schema::Slot;
-use crate::schema::types::{self, STRICT};
+use crate::model::{SchemaUnion, SharedNulls};
+use crate::schema::{Slot, types};
 use crate::series::column::Column;
 use crate::sort::Duplicates;
 use crate::split::decoded_bytes;
@@ -159,32 +158,19 @@ struct MergedColumns {
     schema: SchemaRef,
     /// The positions of the sort columns, and whether they descend.
     keys: Vec<(usize, bool)>,
-    /// Nulls of each type, as long as the longest batch. All batches share them, so a column costs
-    /// no memory in the stretches where it has no value.
-    nulls: HashMap<DataType, ArrayRef>,
+    nulls: SharedNulls,
 }
 
 impl MergedColumns {
     /// The batch under the schema, and those of its columns that take memory of their own.
     fn fit(&self, batch: &RecordBatch) -> Result<(RecordBatch, RecordBatch)> {
-        let present = batch.schema_ref().fields().iter().zip(batch.columns());
-        let present: HashMap<_, _> = present
-            .filter(|(_, column)| column.logical_null_count() < column.len())
-            .map(|(field, column)| (field.name(), column))
-            .collect();
-        let (mut columns, mut own) = (Vec::new(), Vec::new());
-        for field in self.schema.fields() {
-            columns.push(match present.get(field.name()) {
-                Some(column) => {
-                    own.push(columns.len());
-                    cast_with_options(column, field.data_type(), &STRICT)?
-                }
-                None => self.nulls[field.data_type()].slice(0, batch.num_rows()),
-            });
-        }
-        let batch = RecordBatch::try_new(Arc::clone(&self.schema), columns)?;
-        let own = batch.project(&own)?;
-        Ok((batch, own))
+        let has_values = |column: &ArrayRef| column.logical_null_count() < column.len();
+        let mut valued: Vec<_> = (0..batch.num_columns()).collect();
+        valued.retain(|position| has_values(batch.column(*position)));
+        let batch = self.nulls.fit(&batch.project(&valued)?, &self.schema)?;
+        let mut own: Vec<_> = (0..batch.num_columns()).collect();
+        own.retain(|position| has_values(batch.column(*position)));
+        Ok((batch.clone(), batch.project(&own)?))
     }
 }
 
@@ -198,7 +184,13 @@ pub(super) struct Pieces {
 }
 
 impl Pieces {
-    pub fn open(files: &[ParquetFile], merge: &Merge, size: PieceSize, job: &Job) -> Result<Self> {
+    pub fn open(
+        files: &[ParquetFile],
+        widened: &[FieldRef],
+        merge: &Merge,
+        size: PieceSize,
+        job: &Job,
+    ) -> Result<Self> {
         let batch_rows = |file| size.batch_rows(file, files.len());
         let spec = merge.spec;
         let scans = files.iter().map(|file| {
@@ -222,7 +214,7 @@ impl Pieces {
         });
         let scans = scans.collect::<Result<Vec<_>>>()?;
         let schemas: Vec<_> = scans.iter().map(Scan::schema).collect();
-        let schema = with_usual_encodings(&*union(&schemas)?, &schemas, files);
+        let schema = with_usual_encodings(&union(&schemas, widened)?, &schemas, files);
         let slots = spec
             .schema
             .sort_columns()
@@ -235,12 +227,6 @@ impl Pieces {
                 None
             }
         });
-        let longest = files.iter().map(batch_rows).max().unwrap_or(0);
-        let mut nulls = HashMap::new();
-        for field in schema.fields() {
-            (nulls.entry(field.data_type().clone()))
-                .or_insert_with(|| new_null_array(field.data_type(), longest));
-        }
         let inputs = scans.into_iter().zip(files).map(|(scan, file)| Input {
             scan: Some(scan),
             batch_rows: batch_rows(file),
@@ -252,7 +238,7 @@ impl Pieces {
             columns: MergedColumns {
                 keys: keys.collect(),
                 schema,
-                nulls,
+                nulls: SharedNulls::default(),
             },
             size,
             may_cut_ties: merge.duplicates == Duplicates::Keep,
@@ -316,40 +302,16 @@ fn with_usual_encodings(union: &Schema, schemas: &[SchemaRef], files: &[ParquetF
     Arc::new(Schema::new_with_metadata(fields, union.metadata().clone()))
 }
 
-/// Every column, in order of first sight. One is a dictionary only if it is so in every input.
-fn union(schemas: &[SchemaRef]) -> Result<SchemaRef> {
-    let mut fields: IndexMap<&String, (Field, usize)> = IndexMap::new();
-    for field in schemas.iter().flat_map(|schema| schema.fields()) {
-        let (known, seen) = fields
-            .entry(field.name())
-            .or_insert_with(|| (field.as_ref().clone(), 0));
-        let (ours, theirs) = (
-            types::stored_type(known.data_type()),
-            types::stored_type(field.data_type()),
-        );
-        if ours == DataType::Null || (ours == theirs && known.data_type() != field.data_type()) {
-            known.set_data_type(theirs);
-        } else if ours != theirs && theirs != DataType::Null {
-            return Err(Error::Data(format!(
-                "column \"{}\" is {ours} in one split and {theirs} in another, so they cannot be \
-                 merged",
-                field.name()
-            )));
-        }
-        known.set_nullable(known.is_nullable() || field.is_nullable());
-        *seen += 1;
+/// Every column, with the first input's metadata. Those among `widened` take their type from there.
+fn union(schemas: &[SchemaRef], widened: &[FieldRef]) -> Result<Schema> {
+    let mut union = SchemaUnion::default();
+    for schema in schemas {
+        let field = |own: &FieldRef| {
+            let wider = widened.iter().find(|wider| wider.name() == own.name());
+            wider.unwrap_or(own).clone()
+        };
+        union.add(&schema.fields().iter().map(field).collect())?;
     }
-    let fields = fields.into_values().map(|(field, seen)| {
-        field
-            .clone()
-            .with_nullable(field.is_nullable() || seen < schemas.len())
-    });
-    let metadata = schemas
-        .first()
-        .map(|schema| schema.metadata().clone())
-        .unwrap_or_default();
-    Ok(Arc::new(Schema::new_with_metadata(
-        fields.collect::<Vec<_>>(),
-        metadata,
-    )))
+    let metadata = schemas.first().map(|schema| schema.metadata().clone());
+    Ok(Schema::clone(&union.schema()).with_metadata(metadata.unwrap_or_default()))
 }

@@ -1,252 +1,210 @@
 //! Gives a table the columns and types that Quickwit expects. Doing so twice changes nothing.
 
-use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, UInt8Array, UInt32Array};
-use arrow::compute::{cast_with_options, is_not_null, kernels::zip::zip, max, min, take};
+use arrow::array::{Array, ArrayRef, Int64Array, RecordBatch, UInt8Array};
+use arrow::compute::{max, min};
 use arrow::datatypes::{DataType, Field, Schema, UInt64Type};
+use foldhash::HashMap;
+use indexmap::IndexMap;
 
 use super::{dialect, refuse};
+use crate::model::{
+    LabelMaps, Role, Roles, StoredNames, cast_exactly, change_unit, is_sketch, type_code, unite,
+};
 use crate::schema::time::{self, TimeUnit};
-use crate::schema::types::{self, STRICT};
-use crate::schema::{SortSpec, check_unique_names, names};
+use crate::schema::{SortSpec, check_unique_names, names, types};
 use crate::series::column::Column;
-use crate::series::{column_of_label, is_sketch, tag_columns, type_code};
 use crate::split::WriteOptions;
-use crate::{Error, Result, Table};
+use crate::{Error, Job, Result, Table};
 
 /// The most keys of maps that become columns.
 const MAX_MAP_KEYS: usize = 2048;
 
-/// A column being converted: one chunk per batch.
-struct Draft {
-    field: Field,
-    chunks: Vec<ArrayRef>,
-}
-
-impl Draft {
-    /// Changes each chunk, to the type `to`.
-    fn convert(
-        &mut self,
-        to: &DataType,
-        change: impl Fn(&ArrayRef) -> Result<ArrayRef>,
-    ) -> Result<()> {
-        let changed = self.chunks.iter().map(change).collect::<Result<_>>();
-        self.chunks =
-            changed.map_err(|error| error.context(format!("column \"{}\"", self.field.name())))?;
-        self.field = Field::new(self.field.name(), to.clone(), true);
-        Ok(())
-    }
-
-    fn cast(&mut self, to: &DataType) -> Result<()> {
-        self.convert(to, |chunk| {
-            let chunk = &cast_with_options(chunk, types::value_type(chunk.data_type()), &STRICT)?;
-            let cast = cast_with_options(chunk, to, &STRICT)?;
-            let is_exact = !chunk.data_type().is_numeric()
-                || chunk.data_type() == to
-                || &cast_with_options(&cast, chunk.data_type(), &STRICT)? == chunk;
-            if is_exact {
-                Ok(cast)
-            } else {
-                refuse(format!(
-                    "stores it as {to}, which cannot hold its values exactly; round them first"
-                ))
-            }
-        })
-    }
-
-    fn nulls(&self) -> usize {
-        self.chunks
-            .iter()
-            .map(|chunk| chunk.logical_null_count())
-            .sum()
-    }
-
-    fn forbid_nulls(&mut self) -> Result<()> {
-        self.field.set_nullable(false);
-        match self.nulls() {
-            0 => Ok(()),
-            nulls => refuse(format!(
-                "allows no null in column \"{}\", which has {nulls}; fill or drop those rows",
-                self.field.name()
-            )),
-        }
-    }
-}
+/// A column's field, and its chunk in each batch.
+type Converted = (Field, Vec<ArrayRef>);
 
 /// The columns that every split of a kind has, beside the name, the time and those computed.
 fn fixed_columns(is_sketch: bool) -> Vec<(&'static str, DataType)> {
-    let list = |item| DataType::List(Arc::new(Field::new("item", item, false)));
-    let floats = |names: &[&'static str]| {
-        names
-            .iter()
-            .map(|&name| (name, DataType::Float64))
-            .collect::<Vec<_>>()
-    };
     if !is_sketch {
-        return floats(&[names::VALUE]);
+        return vec![(names::VALUE, DataType::Float64)];
     }
-    let counts = vec![
+    let list = |item| DataType::List(Arc::new(Field::new("item", item, false)));
+    vec![
+        (names::SUM, DataType::Float64),
+        ("min", DataType::Float64),
+        ("max", DataType::Float64),
         ("count", DataType::UInt64),
         ("flags", DataType::UInt32),
         ("keys", list(DataType::Int16)),
         ("counts", list(DataType::UInt64)),
-    ];
-    [floats(&[names::SUM, "min", "max"]), counts].concat()
+    ]
 }
 
-pub(in crate::split) fn conform(
+pub(super) fn conform(
     table: Table,
     spec: &SortSpec,
     options: &WriteOptions,
 ) -> Result<(Table, SortSpec)> {
     dialect::to_quickwit(&spec.schema)?;
-    check_unique_names(&table.schema)?;
     let schema = &table.schema;
-    let renamed = spec.time_column.as_deref().filter(|given| {
+    check_unique_names(schema)?;
+    let not_yet_renamed = spec.time_column.as_deref().filter(|given| {
         schema.index_of(given).is_ok() || schema.index_of(names::TIMESTAMP_SECS).is_err()
     });
-    let Some(time) = time::find_column(schema, renamed)? else {
+    let Some(time) = time::find_column(schema, not_yet_renamed)? else {
         return refuse("needs a time column; name one with time_column=");
     };
-    let (sketches, tags) = (
-        is_sketch(schema),
-        tag_columns(schema, Some(time), spec.tags.as_deref())?,
-    );
-    let fixed = fixed_columns(sketches);
-    if let Some(name) = fixed
-        .iter()
-        .map(|column| column.0)
-        .chain([names::METRIC_NAME])
-        .find(|name| schema.index_of(name).is_err())
+    let roles = Roles::of(schema, Some(time), spec.tags.as_deref())?;
+    let needed = fixed_columns(is_sketch(schema))
+        .into_iter()
+        .map(|(name, _)| name);
+    if let Some(name) =
+        (needed.chain([names::METRIC_NAME])).find(|name| schema.index_of(name).is_err())
     {
         return refuse(format!(
             "holds metrics or sketches, and needs a column \"{name}\"; add or rename one"
         ));
     }
 
-    let (mut drafts, mut maps) = (Vec::new(), Vec::new());
-    for (index, field) in schema.fields().iter().enumerate() {
-        let mut draft = Draft {
-            field: field.as_ref().clone(),
-            chunks: table.chunks(index).cloned().collect(),
+    let (mut columns, mut maps) = (Vec::new(), Vec::new());
+    for position in 0..schema.fields().len() {
+        maps.extend((roles.at(position) == Role::LabelMap).then_some(columns.len()));
+        columns.extend(match roles.at(position) {
+            Role::Time => Some(whole_seconds(&table, time, spec.time_unit, options)?),
+            role => convert(&table, position, role, spec)?,
+        });
+    }
+    if !is_sketch(schema) && roles.find(Role::Type).is_none() {
+        let gauges =
+            |batch: &RecordBatch| Arc::new(UInt8Array::from_value(0, batch.num_rows())) as _;
+        let field = Field::new(names::METRIC_TYPE, DataType::UInt8, false);
+        columns.push((field, table.batches.iter().map(gauges).collect()));
+    }
+    let mut spec = SortSpec {
+        time_column: Some(names::TIMESTAMP_SECS.into()),
+        time_unit: Some(TimeUnit::Second),
+        ..spec.clone()
+    };
+    let converted = assemble(&columns, &table)?;
+    match maps.is_empty() {
+        true => Ok((converted, spec)),
+        false => Ok((lift_keys(converted, &maps, &mut spec.tags)?, spec)),
+    }
+}
+
+/// A column other than the time, as Quickwit stores it; none if it is left out.
+fn convert(
+    table: &Table,
+    position: usize,
+    role: Role,
+    spec: &SortSpec,
+) -> Result<Option<Converted>> {
+    let field = table.schema.field(position);
+    let (name, data_type) = (field.name().as_str(), field.data_type());
+    let sketches = is_sketch(&table.schema);
+    let is_key = spec
+        .schema
+        .sort_columns()
+        .iter()
+        .any(|key| key.name == name);
+    let is_empty = count_nulls(table, position) == table.num_rows();
+    let mut fixed =
+        (fixed_columns(sketches).into_iter()).chain([(names::TIMESERIES_ID, DataType::Int64)]);
+    let fixed = fixed.find(|column| column.0 == name).map(|column| column.1);
+
+    if names::is_time(name) || (sketches && role == Role::Type) {
+        return refuse(format!(
+            "has no place for column \"{name}\" in this table; drop or rename it"
+        ));
+    }
+    if name == names::SORTED_SERIES || (names::is_exemplar(name) && is_empty) {
+        return Ok(None);
+    }
+    let is_text = role != Role::Type && (types::is_string(data_type) || is_empty);
+    if fixed.is_none() && (is_key || role == Role::Name) && !is_text {
+        let stored = if role == Role::Type {
+            &DataType::UInt8
+        } else {
+            data_type
         };
-        let (name, data_type) = (field.name().as_str(), field.data_type());
-        let is_key = spec
-            .schema
-            .sort_columns()
-            .iter()
-            .any(|key| key.name == name);
-        let is_empty = draft.nulls() == table.num_rows();
-        if index == time {
-            whole_seconds(&mut draft, spec.time_unit, options.truncate_times)?;
-        } else if names::is_time(name) || (sketches && name == names::METRIC_TYPE) {
-            return refuse(format!(
-                "has no place for column \"{name}\" in this table; drop or rename it"
-            ));
-        } else if name == names::SORTED_SERIES || (names::is_exemplar(name) && is_empty) {
-            continue;
-        } else if let Some((_, to)) = fixed
-            .iter()
-            .chain([&(names::TIMESERIES_ID, DataType::Int64)])
-            .find(|column| column.0 == name)
-        {
-            draft.cast(to)?;
-            draft.forbid_nulls()?;
-        } else if (is_key || name == names::METRIC_NAME)
-            && (name == names::METRIC_TYPE || !(types::is_string(data_type) || is_empty))
-        {
-            return Err(Error::Schema(format!(
-                "Quickwit sorts only by strings ahead of timeseries_id, and it would store \
-                 \"{name}\" as {}; cast it to strings, or move it after '&'",
-                if name == names::METRIC_TYPE {
-                    &DataType::UInt8
-                } else {
-                    data_type
-                }
-            )));
-        } else if name == names::METRIC_TYPE {
-            draft.convert(&DataType::UInt8, type_codes)?;
-            draft.forbid_nulls()?;
-        } else if name == names::METRIC_NAME {
-            draft.forbid_nulls()?;
-        } else if tags.contains(&index) && types::is_string_map(data_type) {
-            maps.push(draft);
-            continue;
-        } else if types::value_type(data_type).is_nested() {
+        return Err(Error::Schema(format!(
+            "Quickwit sorts only by strings ahead of timeseries_id, and it would store \"{name}\" \
+             as {stored}; cast it to strings, or move it after '&'"
+        )));
+    }
+    let is_required = fixed.is_some() || role == Role::Name;
+    let stored = match (fixed, role) {
+        (Some(fixed), _) => fixed,
+        (_, Role::Type) => DataType::UInt8,
+        (_, Role::LabelMap) => data_type.clone(),
+        _ if types::value_type(data_type).is_nested() => {
             return refuse(format!(
                 "cannot hold column \"{name}\", of type {data_type}; drop it"
             ));
-        } else if (is_key || tags.contains(&index)) && !types::is_string(data_type) {
-            draft.convert(&DataType::Utf8, to_text)?;
         }
-        drafts.push(draft);
+        _ if (is_key || role == Role::Label) && !types::is_string(data_type) => DataType::Utf8,
+        _ => data_type.clone(),
+    };
+    if is_required {
+        forbid_nulls(table, position)?;
     }
-    if !sketches && schema.index_of(names::METRIC_TYPE).is_err() {
-        let gauges = table
-            .batches
-            .iter()
-            .map(|batch| Arc::new(UInt8Array::from_value(0, batch.num_rows())) as ArrayRef);
-        drafts.push(Draft {
-            field: Field::new(names::METRIC_TYPE, DataType::UInt8, false),
-            chunks: gauges.collect(),
-        });
-    }
-    let mut given_tags = spec.tags.clone();
-    for map in maps {
-        let columns = spread(&map, &mut drafts)?;
-        if let Some(given) = &mut given_tags {
-            given.retain(|name| name != map.field.name());
-            given.extend(columns);
-        }
-    }
-
-    let mut metadata = schema.metadata().clone();
-    // It describes columns and types that are now gone.
-    metadata.remove("pandas");
-    let schema = Arc::new(Schema::new_with_metadata(
-        drafts
-            .iter()
-            .map(|draft| draft.field.clone())
-            .collect::<Vec<_>>(),
-        metadata,
-    ));
-    let batches = (0..table.batches.len()).map(|batch| {
-        RecordBatch::try_new(
-            Arc::clone(&schema),
-            drafts
-                .iter()
-                .map(|draft| Arc::clone(&draft.chunks[batch]))
-                .collect(),
-        )
+    let chunks = table.chunks(position).map(|chunk| match role {
+        Role::Type => type_codes(chunk),
+        _ => cast_exactly(chunk, &stored).or_else(|error| {
+            refuse(format!(
+                "stores column \"{name}\" as {stored}, and {error}; round or cast it first"
+            ))
+        }),
     });
-    let table = Table::new(Arc::clone(&schema), batches.collect::<Result<_, _>>()?);
-    let (time_column, time_unit) = (Some(names::TIMESTAMP_SECS.into()), Some(TimeUnit::Second));
-    Ok((
-        table,
-        SortSpec {
-            schema: spec.schema.clone(),
-            time_column,
-            time_unit,
-            tags: given_tags,
-        },
-    ))
+    let chunks = chunks.collect::<Result<_>>()?;
+    let field = match stored == *data_type {
+        true => field.clone(),
+        false => Field::new(name, stored, true),
+    };
+    let is_nullable = field.is_nullable() && !is_required && role != Role::Type;
+    Ok(Some((field.with_nullable(is_nullable), chunks)))
 }
 
-fn to_text(chunk: &ArrayRef) -> Result<ArrayRef> {
-    Ok(cast_with_options(chunk, &DataType::Utf8, &STRICT)?)
+fn count_nulls(table: &Table, position: usize) -> usize {
+    table.chunks(position).map(Array::logical_null_count).sum()
+}
+
+fn forbid_nulls(table: &Table, position: usize) -> Result<()> {
+    match count_nulls(table, position) {
+        0 => Ok(()),
+        nulls => refuse(format!(
+            "allows no null in column \"{}\", which has {nulls}; fill or drop those rows",
+            table.schema.field(position).name()
+        )),
+    }
+}
+
+/// The `columns` that were made from the table `like`.
+fn assemble(columns: &[Converted], like: &Table) -> Result<Table> {
+    let mut metadata = like.schema.metadata().clone();
+    // It describes columns and types that are now gone.
+    metadata.remove("pandas");
+    let fields: Vec<_> = columns.iter().map(|(field, _)| field.clone()).collect();
+    let schema = Arc::new(Schema::new_with_metadata(fields, metadata));
+    let batches = (0..like.batches.len()).map(|batch| {
+        let arrays = columns.iter().map(|(_, chunks)| chunks[batch].clone());
+        RecordBatch::try_new(schema.clone(), arrays.collect())
+    });
+    Ok(Table::new(
+        schema.clone(),
+        batches.collect::<Result<_, _>>()?,
+    ))
 }
 
 fn type_codes(chunk: &ArrayRef) -> Result<ArrayRef> {
     if *chunk.data_type() == DataType::UInt8 && chunk.null_count() == 0 {
         return Ok(Arc::clone(chunk));
     }
-    let column = if types::is_string(chunk.data_type()) {
-        Column::single(chunk)
-    } else {
-        Column::single(&to_text(chunk)?)
-    }?;
+    let column = match types::is_string(chunk.data_type()) {
+        true => Column::single(chunk)?,
+        false => Column::single(&cast_exactly(chunk, &DataType::Utf8)?)?,
+    };
     let mut known = vec![(None, 0)];
     let codes = (0..chunk.len() as u32).map(|row| {
         let text = column.get(row);
@@ -260,145 +218,118 @@ fn type_codes(chunk: &ArrayRef) -> Result<ArrayRef> {
     )))
 }
 
-fn whole_seconds(draft: &mut Draft, given: Option<TimeUnit>, truncate: bool) -> Result<()> {
-    let field = draft.field.clone();
+fn whole_seconds(
+    table: &Table,
+    position: usize,
+    given: Option<TimeUnit>,
+    options: &WriteOptions,
+) -> Result<Converted> {
+    let field = table.schema.field(position);
+    let name = field.name();
     if !time::has_ticks(field.data_type()) {
         return refuse(format!(
-            "needs timestamps or integers in column \"{}\", not {}; cast it",
-            field.name(),
+            "needs timestamps or integers in column \"{name}\", not {}; cast it",
             field.data_type()
         ));
     }
-    draft.forbid_nulls()?;
-    let ticks = draft
-        .chunks
-        .iter()
-        .map(|chunk| time::ticks(chunk))
-        .collect::<Result<Vec<_>>>()?;
-    let (earliest, latest) = (
-        ticks.iter().filter_map(min).min().unwrap_or(0),
-        ticks.iter().filter_map(max).max().unwrap_or(0),
-    );
+    forbid_nulls(table, position)?;
+    let ticks = table.chunks(position).map(|chunk| time::ticks(chunk));
+    let ticks = ticks.collect::<Result<Vec<_>>>()?;
+    let earliest = ticks.iter().filter_map(min).min().unwrap_or(0);
+    let latest = ticks.iter().filter_map(max).max().unwrap_or(0);
     if earliest < 0 {
         return refuse(format!(
-            "has no times before 1970, and column \"{}\" has {earliest}; drop those rows",
-            field.name()
+            "has no times before 1970, and column \"{name}\" has {earliest}; drop those rows"
         ));
     }
-    let unit = time::unit_of(&field, given, Some((earliest, latest)))
-        .or((latest == 0).then_some(TimeUnit::Second));
-    let rate = unit
-        .ok_or_else(|| time::unknown_unit(field.name(), earliest, latest))?
-        .per_second();
-    draft.field = Field::new(names::TIMESTAMP_SECS, DataType::UInt64, false);
-    if rate == 1 && *field.data_type() == DataType::UInt64 {
-        return Ok(());
-    }
-    // Neighbouring rows mostly share their time, and dividing is slow.
-    let mut last = (0, 0);
-    for (chunk, ticks) in draft.chunks.iter_mut().zip(ticks) {
-        let mut fraction = None;
-        let seconds = ticks.values().iter().map(|&tick| {
-            if tick != last.0 {
-                last = (tick, (tick / rate) as u64);
-                fraction = fraction.or((tick % rate != 0).then_some(tick));
-            }
-            last.1
-        });
-        *chunk = Arc::new(arrow::array::PrimitiveArray::<UInt64Type>::from_iter_values(seconds));
-        if let Some(tick) = fraction.filter(|_| !truncate) {
-            return refuse(format!(
-                "stores whole seconds, and column \"{}\" has {tick}/{rate}; round the times, or \
-                 pass WriteOptions(truncate_times=True) (--truncate-times)",
-                field.name()
-            ));
-        }
-    }
-    Ok(())
+    let unit = time::unit_of(field, given, Some((earliest, latest)))
+        .or((latest == 0).then_some(TimeUnit::Second))
+        .ok_or_else(|| time::unknown_unit(name, earliest, latest))?;
+    let in_seconds = |ticks: &Int64Array| {
+        let seconds = change_unit(ticks, unit, TimeUnit::Second, options.truncate_times).or_else(|error| {
+            refuse(format!(
+                "stores whole seconds, and in column \"{name}\" {error}; round the times, or pass \
+                 WriteOptions(truncate_times=True) (--truncate-times)"
+            ))
+        })?;
+        // None is negative, so the same bytes serve as unsigned.
+        let unsigned = seconds
+            .into_data()
+            .into_builder()
+            .data_type(DataType::UInt64);
+        Ok(Arc::new(arrow::array::PrimitiveArray::<UInt64Type>::from(
+            unsigned.build()?,
+        )) as ArrayRef)
+    };
+    let field = Field::new(names::TIMESTAMP_SECS, DataType::UInt64, false);
+    Ok((field, ticks.iter().map(in_seconds).collect::<Result<_>>()?))
 }
 
-/// Gives each key of a map a column, and returns their names. A tag column that exists keeps its
-/// values; beside any other column of that name, the key becomes `label.<key>`.
-fn spread(map: &Draft, drafts: &mut Vec<Draft>) -> Result<Vec<String>> {
-    let keys = map
-        .chunks
-        .iter()
-        .map(|chunk| to_text(chunk.as_map().keys()))
-        .collect::<Result<Vec<_>>>()?;
-    // Each entry with a value: its chunk, row, key and position.
-    let entries = || {
-        map.chunks
-            .iter()
-            .zip(&keys)
-            .enumerate()
-            .flat_map(|(number, (chunk, keys))| {
-                let (chunk, keys) = (chunk.as_map(), keys.as_string::<i32>());
-                let rows = chunk
-                    .offsets()
-                    .windows(2)
-                    .enumerate()
-                    .filter(|(row, _)| chunk.is_valid(*row));
-                let entries = rows.flat_map(move |(row, ends)| {
-                    (ends[0] as usize..ends[1] as usize)
-                        .map(move |entry| (number, row, keys.value(entry), entry))
-                });
-                entries.filter(|entry| chunk.values().is_valid(entry.3))
-            })
-    };
-    let mut distinct = BTreeSet::new();
-    if entries().any(|entry| distinct.insert(entry.2) && distinct.len() > MAX_MAP_KEYS) {
+/// Gives each key of the maps at `positions` a column, and names those in `tags` in the maps' place.
+fn lift_keys(table: Table, positions: &[usize], tags: &mut Option<Vec<String>>) -> Result<Table> {
+    let schema = table.schema.clone();
+    let others: Vec<_> = (0..schema.fields().len())
+        .filter(|at| !positions.contains(at))
+        .collect();
+    let kept = schema.project(&others)?;
+    let maps = LabelMaps::new(table, positions, &Job::default())?;
+    let mut labels: Vec<_> = maps.labels().into_iter().map(|(label, _)| label).collect();
+    labels.sort_unstable();
+    labels.dedup();
+    if labels.len() > MAX_MAP_KEYS {
         return Err(Error::Limit(format!(
             "the Quickwit layout gives each tag a column, and \"{}\" has over {MAX_MAP_KEYS} \
              keys; drop the rare ones",
-            map.field.name()
+            schema.field(positions[0]).name()
         )));
     }
-    let distinct: Vec<&str> = distinct.into_iter().collect();
-    let mut positions = vec![
-        map.chunks
-            .iter()
-            .map(|chunk| vec![None; chunk.len()])
-            .collect::<Vec<_>>();
-        distinct.len()
-    ];
-    for (chunk, row, key, entry) in entries() {
-        positions[distinct.partition_point(|other| *other < key)][chunk][row]
-            .get_or_insert(entry as u32);
+    let mut stored = StoredNames::new(kept.fields().iter().map(|field| field.name().as_str()));
+    let mut column_of = HashMap::default();
+    // Of names that differ only in case, the one in lower case keeps its spelling.
+    for label in labels.into_iter().rev() {
+        let name = stored.take(label.column().as_str())?;
+        let is_taken =
+            (kept.field_with_name(&name)).is_ok_and(|own| !types::is_string(own.data_type()));
+        column_of.insert(
+            label.as_str(),
+            if is_taken {
+                format!("label.{name}")
+            } else {
+                name
+            },
+        );
     }
-    let name_of = |&key: &&str| {
-        let name = if key.starts_with("label.") || key == "__name__" {
-            key.into()
-        } else {
-            column_of_label(key)
-        };
-        let is_other = |draft: &Draft| {
-            *draft.field.name() == name && !types::is_string(draft.field.data_type())
-        };
-        if drafts.iter().any(is_other) {
-            format!("label.{name}")
-        } else {
-            name.into_owned()
-        }
-    };
-    let names: Vec<String> = distinct.iter().map(name_of).collect();
-    for (name, positions) in names.iter().zip(positions) {
-        let chunks = map.chunks.iter().zip(positions).map(|(chunk, positions)| {
-            to_text(&take(
-                chunk.as_map().values(),
-                &UInt32Array::from(positions),
-                None,
+    if let Some(tags) = tags {
+        tags.retain(|name| kept.index_of(name).is_ok());
+        tags.extend(column_of.values().cloned());
+    }
+    let lifted = maps
+        .table
+        .batches
+        .iter()
+        .enumerate()
+        .map(|(number, batch)| {
+            let own = |at: &usize| (schema.field(*at).name().as_str(), batch.column(*at).clone());
+            let mut columns: IndexMap<_, _> = others.iter().map(own).collect();
+            maps.lift(
+                number,
+                |label| column_of.get(label.as_str()).map(String::as_str),
+                &mut columns,
+            )?;
+            let with_nullable = |(name, array)| {
+                (
+                    name,
+                    array,
+                    kept.field_with_name(name).map_or(true, Field::is_nullable),
+                )
+            };
+            Ok(RecordBatch::try_from_iter_with_nullable(
+                columns.into_iter().map(with_nullable),
             )?)
         });
-        let mut column = Draft {
-            field: Field::new(name, DataType::Utf8, true),
-            chunks: chunks.collect::<Result<_>>()?,
-        };
-        if let Some(at) = drafts.iter().position(|draft| draft.field.name() == name) {
-            for (entries, own) in column.chunks.iter_mut().zip(drafts.remove(at).chunks) {
-                *entries = zip(&is_not_null(&own)?, &to_text(&own)?, entries)?;
-            }
-        }
-        drafts.push(column);
-    }
-    Ok(names)
+    let mut batches = vec![RecordBatch::new_empty(Arc::new(kept.clone()))];
+    batches.extend(lifted.collect::<Result<Vec<_>>>()?);
+    unite(batches, |union| {
+        Arc::new(Schema::clone(&union).with_metadata(kept.metadata().clone()))
+    })
 }

@@ -5,8 +5,8 @@ use parquet::file::metadata::ParquetMetaData;
 
 use super::keys::Collector;
 use super::{DEFAULT_WINDOW_SECS, NAME, columns, conform, native};
+use crate::model::is_sketch;
 use crate::schema::{SortSpec, names};
-use crate::series::is_sketch;
 use crate::sort::{self, Sorted, SourceColumn};
 use crate::split::{
     Codec, ColumnSummary, FileColumn, FooterKeys, Layout, SplitMetadata, WriteOptions,

@@ -1,22 +1,23 @@
 //! One part of a query, bound to a file's columns.
 
 use std::ops::Range;
+use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, RecordBatch};
 use arrow::buffer::BooleanBuffer;
 use arrow::compute::cast;
 use arrow::datatypes::{DataType, Int32Type};
 
-use super::labels::{Homes, Kind, label_values};
 use super::matcher::Matcher;
 use super::verdict::{Summary, Verdict};
 use crate::Result;
+use crate::model::{LabelHomes, LabelName, LabelType, as_text};
 use crate::schema::time;
 
 /// A test that every returned row passes.
 #[derive(Debug)]
 pub(super) enum Condition {
-    Label { matcher: Matcher, homes: Homes },
+    Label { matcher: Matcher, homes: LabelHomes },
     Time { column: usize, ticks: Range<i128> },
 }
 
@@ -39,7 +40,9 @@ impl Condition {
 
     pub fn judge(&self, summary: &Summary) -> Verdict {
         match self {
-            Self::Label { matcher, homes } => summary.judge_label(matcher, !homes.maps.is_empty()),
+            Self::Label { matcher, homes } => {
+                summary.judge_label(matcher, !homes.others.is_empty())
+            }
             Self::Time { ticks, .. } => summary.judge_time(ticks),
         }
     }
@@ -54,7 +57,11 @@ impl Condition {
                 test_column(matcher, batch.column(0))?
             }
             Self::Label { matcher, .. } => {
-                test_column(matcher, &label_values(batch, matcher.label())?)?
+                let label = LabelName::new(matcher.label());
+                test_column(
+                    matcher,
+                    &LabelHomes::values(label, matcher.is_known, batch)?,
+                )?
             }
             Self::Time { ticks, .. } => {
                 let times = time::ticks(batch.column(0))?;
@@ -101,9 +108,9 @@ fn test_column(matcher: &Matcher, column: &ArrayRef) -> Result<BooleanBuffer> {
             None => passes,
         });
     }
-    let texts = match Kind::of(column.data_type()) {
-        Kind::Bytes => column.clone(),
-        _ => cast(column, &DataType::LargeUtf8)?,
+    let texts = match LabelType::of(column.data_type()) {
+        LabelType::Bytes => column.clone(),
+        _ => Arc::new(as_text(column)?),
     };
     let texts = cast(&texts, &DataType::LargeBinary)?;
     // Sorted rows repeat their value, so most need no second test.

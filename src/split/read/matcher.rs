@@ -3,16 +3,17 @@
 use std::fmt;
 use std::sync::Arc;
 
+use arrow::datatypes::Schema;
 use foldhash::HashMap;
 use parking_lot::RwLock;
 
 use super::pattern::{Pattern, Prefixes};
-use super::selector::is_name_character;
 use super::verdict::Verdict;
 use crate::Result;
+use crate::model::{LabelHomes, LabelName};
 
-/// The label that a bare name and `__name__` select on.
-pub const METRIC_LABEL: &str = "metric_name";
+/// The label that a bare name selects on.
+pub const METRIC_LABEL: &str = "__name__";
 /// Bounds the memory that a query spends on remembering the regexes of splits.
 const MAX_REMEMBERED_REGEXES: usize = 16_384;
 
@@ -45,6 +46,8 @@ impl Op {
 #[derive(Clone, Debug)]
 pub struct Matcher {
     label: String,
+    /// Whether the index that is being read has a column for the label; see [`LabelHomes::find`].
+    pub(super) is_known: bool,
     op: Op,
     value: String,
     pattern: Arc<Pattern>,
@@ -58,13 +61,9 @@ impl Matcher {
             Op::Equal | Op::NotEqual => Pattern::literal(value),
             Op::Matches | Op::NotMatches => Pattern::regex(label, value)?,
         };
-        let label = if label == "__name__" {
-            METRIC_LABEL
-        } else {
-            label
-        };
         Ok(Self {
             label: label.to_owned(),
+            is_known: false,
             op,
             value: value.to_owned(),
             pattern: Arc::new(pattern),
@@ -75,6 +74,11 @@ impl Matcher {
     /// The label's name; [`METRIC_LABEL`] for the metric name.
     pub fn label(&self) -> &str {
         &self.label
+    }
+
+    /// Where a table keeps the label. Fails if its column cannot be compared with text.
+    pub fn homes(&self, table: &Schema) -> Result<LabelHomes> {
+        LabelHomes::of(LabelName::new(&self.label), self.is_known, table)
     }
 
     /// The comparison.
@@ -154,4 +158,8 @@ impl fmt::Display for Matcher {
         }
         write!(f, "{}{}", self.op.symbol(), quoted(self.value.as_str()))
     }
+}
+
+pub(super) fn is_name_character(c: char) -> bool {
+    c.is_alphanumeric() || "_:./-".contains(c)
 }

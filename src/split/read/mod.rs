@@ -13,7 +13,6 @@ mod group;
 mod inflate;
 mod int96;
 
-pub mod labels;
 mod matcher;
 mod page_index;
 mod pattern;

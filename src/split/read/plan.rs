@@ -9,7 +9,6 @@ use parquet::basic::Encoding;
 
 use super::condition::Condition;
 use super::file::ParquetFile;
-use super::labels::Homes;
 use super::query::Query;
 use super::statistics::ColumnStatistics;
 use super::stats::ReadStats;
@@ -161,7 +160,7 @@ fn conditions(file: &ParquetFile, query: &Query, options: &ReadOptions) -> Resul
     let mut conditions = Vec::new();
     for matcher in query.selector.matchers() {
         conditions.push(Condition::Label {
-            homes: Homes::of(matcher.label(), &file.schema())?,
+            homes: matcher.homes(&file.schema())?,
             matcher: matcher.clone(),
         });
     }

@@ -6,12 +6,11 @@ use arrow::datatypes::Schema;
 use serde::Serialize;
 use serde_json::Value;
 
-use super::labels::{self, Kind};
 use super::matcher::Matcher;
 use super::selector::Selector;
 
 use super::verdict::{Bounds, Summary, Verdict};
-use crate::schema::names;
+use crate::model::{LabelHomes, LabelName, LabelType};
 use crate::split::{ColumnSummary, SplitMetadata};
 use crate::time::{Time, TimeUnit};
 use crate::{Job, Result};
@@ -57,10 +56,20 @@ impl Query {
         }
     }
 
-    /// Warns of what looks like a mistake in a query on a table with these columns.
+    /// Warns of what looks like a mistake in a query on a file with these columns.
     pub fn warn_of_mistakes(&self, table: &Schema, job: &Job) -> Result<()> {
-        for (sentence, is_mistake) in labels::absent_labels(&self.selector, table)? {
-            if is_mistake {
+        self.warn(table, false, job)
+    }
+
+    /// The same for a whole index. One file may well lack a label, but a query that needs a label
+    /// which no split has is a mistake too.
+    pub fn warn_of_mistakes_in_index(&self, table: &Schema, job: &Job) -> Result<()> {
+        self.warn(table, true, job)
+    }
+
+    fn warn(&self, table: &Schema, is_whole: bool, job: &Job) -> Result<()> {
+        for (matcher, sentence, is_mistake) in self.selector.absent_labels(table)? {
+            if is_mistake || (is_whole && !matcher.matches(b"")) {
                 job.warn(sentence);
             }
         }
@@ -111,9 +120,15 @@ struct SplitLabel<'a> {
 
 impl<'a> SplitLabel<'a> {
     fn of(matcher: &'a Matcher, split: &'a SplitMetadata) -> Option<Self> {
-        let in_maps = labels::may_be_in_maps(matcher.label())
-            && (split.columns.iter())
-                .any(|c| c.data_type.starts_with("Map") && !names::is_exemplar(&c.name));
+        let type_of = |position: usize| LabelType::of_name(&split.columns[position].data_type);
+        let names = split.columns.iter().map(|column| column.name.as_str());
+        let homes = LabelHomes::find(
+            LabelName::new(matcher.label()),
+            matcher.is_known,
+            names,
+            type_of,
+        );
+        let in_maps = !homes.others.is_empty();
         let mut label = Self {
             matcher,
             summary: Summary {
@@ -124,9 +139,7 @@ impl<'a> SplitLabel<'a> {
             regex: None,
             in_maps,
         };
-        let found = labels::find_column(matcher.label(), |name| {
-            column(split, name).map(|column| (column, Kind::of_name(&column.data_type)))
-        });
+        let found = homes.column.map(|at| (&split.columns[at], type_of(at)));
         let Some((column, kind)) = found else {
             return (!split.columns.is_empty()).then_some(label);
         };
@@ -140,7 +153,7 @@ impl<'a> SplitLabel<'a> {
             );
             label.regex = split.regexes.get(slot)?.as_deref();
         }
-        (kind != Kind::Other).then_some(label)
+        (kind != LabelType::Other).then_some(label)
     }
 
     fn is_out_of_bounds(&self) -> bool {
@@ -158,13 +171,13 @@ fn column<'a>(split: &'a SplitMetadata, name: &str) -> Option<&'a ColumnSummary>
     split.columns.iter().find(|column| column.name == name)
 }
 
-fn bounds<'a>(kind: Kind, min: &'a Value, max: &'a Value) -> Bounds<'a> {
+fn bounds<'a>(kind: LabelType, min: &'a Value, max: &'a Value) -> Bounds<'a> {
     match (kind, min, max) {
-        (Kind::Text, Value::String(min), Value::String(max)) => {
+        (LabelType::Text, Value::String(min), Value::String(max)) => {
             Bounds::Text(min.as_bytes(), max.as_bytes())
         }
-        (Kind::Boolean, Value::Bool(min), Value::Bool(max)) => Bounds::Boolean(*min, *max),
-        (Kind::Integer, Value::Number(min), Value::Number(max)) => (min.as_i128())
+        (LabelType::Boolean, Value::Bool(min), Value::Bool(max)) => Bounds::Boolean(*min, *max),
+        (LabelType::Integer, Value::Number(min), Value::Number(max)) => (min.as_i128())
             .zip(max.as_i128())
             .map_or(Bounds::Unknown, |(min, max)| Bounds::Integer(min, max)),
         _ => Bounds::Unknown,

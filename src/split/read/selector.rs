@@ -5,7 +5,11 @@
 
 use std::fmt;
 
-use super::matcher::{METRIC_LABEL, Matcher, Op};
+use arrow::datatypes::Schema;
+
+use super::matcher::{METRIC_LABEL, Matcher, Op, is_name_character};
+use crate::model::{LabelName, float_text};
+use crate::schema::{likely_name, types};
 use crate::{Error, Result};
 
 /// Room for a regex that lists tens of thousands of hosts.
@@ -39,6 +43,56 @@ impl Selector {
     /// The matchers, in the order written.
     pub fn matchers(&self) -> &[Matcher] {
         &self.matchers
+    }
+
+    /// The selector for every split of one index, which has the label `columns`. Splits that lack
+    /// such a column then answer as those that have it do.
+    #[must_use]
+    pub fn knowing<'a>(&self, columns: impl Iterator<Item = &'a str> + Clone) -> Self {
+        let mut known = self.clone();
+        for matcher in &mut known.matchers {
+            let label = LabelName::new(matcher.label());
+            matcher.is_known = columns.clone().any(|column| label.is_held_by(column));
+        }
+        known
+    }
+
+    /// For each matcher that no row of `table` can answer as it was meant to: a sentence that says
+    /// so, and whether it looks like a mistake rather than a label that these rows happen to lack.
+    pub fn absent_labels(&self, table: &Schema) -> Result<Vec<(&Matcher, String, bool)>> {
+        let mut absent = Vec::new();
+        for matcher in &self.matchers {
+            let (label, homes) = (matcher.label(), matcher.homes(table)?);
+            let is_float = homes
+                .column
+                .is_some_and(|at| types::is_float(table.field(at).data_type()));
+            let spelling = (matcher.value().parse().ok().map(float_text)).filter(|spelling| {
+                is_float && matcher.op() == Op::Equal && spelling != matcher.value()
+            });
+            if let Some(spelling) = spelling {
+                let sentence = format!("\"{label}\" holds numbers; write {label}={spelling:?}");
+                absent.push((matcher, sentence, true));
+            }
+            if homes.columns().next().is_some() {
+                continue;
+            }
+            let columns = table.fields().iter().map(|field| field.name().as_str());
+            let hint = match likely_name(label, columns) {
+                _ if label == METRIC_LABEL => Some(
+                    "a bare name selects on the column \"metric_name\", so write {label=\"value\"}"
+                        .to_owned(),
+                ),
+                Some(same) if same == label => Some("that column holds no label".to_owned()),
+                Some(likely) => Some(format!("did you mean \"{likely}\"?")),
+                None => None,
+            };
+            let lacks = format!("the selector names \"{label}\", and the data has no such label");
+            absent.push(match hint {
+                Some(hint) => (matcher, format!("{lacks}; {hint}"), true),
+                None => (matcher, lacks, false),
+            });
+        }
+        Ok(absent)
     }
 
     /// Whether a series is selected, given a lookup of its labels.
@@ -202,8 +256,4 @@ impl Parser<'_> {
             before.chars().count() + 1
         ))
     }
-}
-
-pub(super) fn is_name_character(c: char) -> bool {
-    c.is_alphanumeric() || "_:./-".contains(c)
 }

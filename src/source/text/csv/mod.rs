@@ -97,6 +97,9 @@ impl Csv {
             plan.check(&raw, job)?;
         }
 
+        let position = |name: &str| raw.iter().position(|own| *own == name).unwrap_or(raw.len());
+        plan.settle_value(&raw, |name| texts(&sample, position(name)));
+
         let column = |(index, name): (usize, &&str)| {
             let is_numeric = |text: &str| Cells::may_be_number(text, &plan.notation);
             let may_be_number = plan.unpivots()

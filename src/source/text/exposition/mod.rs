@@ -16,9 +16,9 @@ use self::scan::{Scanner, is_blank};
 use super::blocks::{Block, count_lines};
 use super::rows::{Exemplar, Rows};
 use super::{Faults, Parsed, Parser, at_line};
+use crate::model::LabelName;
 use crate::schema::names;
 use crate::schema::time::TimeUnit;
-use crate::series::column_of_label;
 use crate::source::Format;
 use crate::source::cells::{Fault, Kind, epoch_nanos, shown};
 use crate::source::dictionary::Dictionary;
@@ -215,7 +215,7 @@ impl Samples<'_> {
             scanner.labels(|label, value| {
                 let index = labels.code(label) as usize;
                 if index == keys.len() {
-                    keys.push(tags.key(&column_of_label(label)));
+                    keys.push(tags.label_key(LabelName::new(label)));
                 }
                 let is_new = match label {
                     "__name__" => std::mem::replace(&mut name, value).is_empty(),

@@ -9,9 +9,9 @@ use super::blocks::Block;
 use super::rows::Rows;
 use super::{Faults, Parsed, Parser};
 use crate::Result;
+use crate::model::LabelName;
 use crate::schema::names;
 use crate::series::cells::same_bytes;
-use crate::series::column_of_label;
 use crate::source::cells::{Cells, Fault, Notation, Numbers, shown};
 use crate::source::columns::{MAX_COLUMNS, Plan, Role, fold};
 use crate::source::dictionary::Dictionary;
@@ -49,10 +49,12 @@ impl JsonLines {
                 },
             ))
         });
-        plan.choose_time(
-            &seen.iter().map(|(key, _)| &**key).collect::<Vec<_>>(),
-            None,
-        );
+        let keys: Vec<_> = seen.iter().map(|(key, _)| &**key).collect();
+        plan.choose_time(&keys, None);
+        plan.settle_value(&keys, |name| {
+            let own = seen.iter().filter(|(key, _)| key == name);
+            own.map(|(_, text)| &**text).collect::<Vec<_>>().into_iter()
+        });
         let mut plan = plan.clone();
         let times: Vec<_> = seen
             .iter()
@@ -181,11 +183,16 @@ impl Objects<'_> {
                 )));
             }
             Slot::Tag(key) => drop(self.rows.tags.push(key, text)),
-            Slot::Typed(column) => self
-                .rows
-                .cells(column)
-                .read(row, text.trim(), notation)
-                .map_err(|fault| fault.in_column(path))?,
+            Slot::Typed(column) => match self.rows.cells(column).read(row, text.trim(), notation) {
+                // The log's first values were numbers, so this one is kept beside their column.
+                Err(fault)
+                    if fault.skippable && self.parser.plan.is_log && fold(path) == names::VALUE =>
+                {
+                    let key = self.rows.tags.label_key(LabelName::new(names::VALUE));
+                    self.rows.tags.push(key, text);
+                }
+                read => read.map_err(|fault| fault.in_column(path))?,
+            },
             Slot::Dropped => {}
         }
         Ok(())
@@ -205,12 +212,12 @@ impl Objects<'_> {
                 continue;
             }
             for (key, value) in members(value)? {
-                let name = column_of_label(&key.0);
+                let name = String::from(LabelName::new(&key.0).column());
                 let slot = self.slot(&name, "a tag")?;
                 let is_taken = self.is_set(slot);
                 self.member(
                     &if is_taken {
-                        format!("{}.{}", outer.0, key.0).into()
+                        format!("{}.{}", outer.0, key.0)
                     } else {
                         name
                     },

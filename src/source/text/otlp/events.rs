@@ -76,8 +76,8 @@ impl Records {
     }
 
     pub(super) fn log(&mut self, log: &Log) -> Result<(), Fault> {
-        let own = self.attributes(&log.attributes);
-        self.open_set(&own);
+        let own = self.attributes(&log.attributes, super::RECORD);
+        self.open_set(&own)?;
         self.field(
             "level",
             log.severity_number.name(&SEVERITIES).unwrap_or_default(),
@@ -102,8 +102,8 @@ impl Records {
     }
 
     pub(super) fn span(&mut self, span: &Span) -> Result<(), Fault> {
-        let own = self.attributes(&span.attributes);
-        self.open_set(&own);
+        let own = self.attributes(&span.attributes, super::RECORD);
+        self.open_set(&own)?;
         self.field("operation_name", &span.name.0);
         self.field("trace_id", &span.trace_id.0.to_ascii_lowercase());
         self.field("span_id", &span.span_id.0.to_ascii_lowercase());

@@ -1,10 +1,10 @@
 //! Data points as samples. Histograms and summaries become the series that Prometheus gives them.
 
 use super::model::{self, Metric, Number, Point};
-use super::{Records, instant};
+use super::{Attribute, Fallback, RECORD, Records, instant};
+use crate::model::float_text;
 use crate::schema::names;
 use crate::source::cells::{Fault, Kind, exact_float, shown};
-use crate::source::tags::Tag;
 use crate::source::text::rows::Exemplar;
 
 const START: &str = "start_timestamp";
@@ -111,7 +111,7 @@ struct Samples<'a> {
     records: &'a mut Records,
     name: &'a str,
     point: &'a Point<'a>,
-    tags: Vec<Tag>,
+    tags: Vec<Attribute>,
     exemplars: Vec<Exemplar>,
 }
 
@@ -126,17 +126,10 @@ impl Samples<'_> {
         belongs: impl Fn(f64) -> bool,
     ) -> Result<(), Fault> {
         let records = &mut *self.records;
-        records.open_set(&self.tags);
+        records.open_set(&self.tags)?;
         records.field(names::METRIC_NAME, &[self.name, ending].concat());
         if let Some((key, bound)) = label {
-            let tag = records.tag(
-                key,
-                &if bound == f64::INFINITY {
-                    "+Inf".to_owned()
-                } else {
-                    bound.to_string()
-                },
-            );
+            let tag = records.tag(key, &float_text(bound));
             if !records.rows.tags.put(tag) {
                 return Err(format!(
                     "{} has an attribute {key:?}, which its buckets or quantiles need",
@@ -243,10 +236,10 @@ impl Records {
         let declared: Vec<_> = declared
             .iter()
             .filter(|(_, text)| !text.is_empty())
-            .map(|(column, text)| self.tag(column, text))
+            .map(|(column, text)| self.attribute(column, text, Fallback::Prefix("metric.")))
             .collect();
         for point in &points.data_points {
-            let tags = [declared.clone(), self.attributes(&point.attributes)].concat();
+            let tags = [declared.clone(), self.attributes(&point.attributes, RECORD)].concat();
             let exemplars = point
                 .exemplars
                 .iter()

@@ -4,19 +4,21 @@ mod events;
 mod metrics;
 mod model;
 
-use std::borrow::Cow;
-
 use self::model::{KeyValue, Number, Origin, Request, Resource};
 use super::json::records::{each, first};
 use super::rows::Rows;
 use super::{Faults, Parsed, Parser};
 use crate::Result;
+use crate::model::LabelName;
 use crate::schema::names;
-use crate::series::column_of_label;
-use crate::source::cells::{Fault, Kind};
+use crate::source::cells::{Fault, Kind, shown};
 use crate::source::tags::Tag;
 
 const SERVICE_NAME: &str = "service.name";
+/// What comes before the name of an attribute that has lost its column to a more specific one.
+const RESOURCE: &str = "resource.";
+const SCOPE: &str = "scope.";
+const RECORD: &str = "attribute.";
 /// Columns of the presets, and the resource attribute that fills each unless one has its name.
 const CONVENTIONS: [(&str, &str); 4] = [
     ("host", "host.name"),
@@ -36,15 +38,15 @@ enum Signal {
 
 impl Signal {
     /// The column of an attribute. One that has the name of a record's own field gets a prefix.
-    fn column(self, key: &str) -> Cow<'_, str> {
+    fn column(self, key: &str) -> String {
         let own: &[&str] = match self {
             Self::Metrics => &metrics::FIELDS,
             Self::Logs => &events::LOG_FIELDS,
             Self::Traces => &events::SPAN_FIELDS,
         };
         match own.contains(&key.trim_start_matches("label.")) || key == "__name__" {
-            true => format!("label.{key}").into(),
-            false => column_of_label(key),
+            true => format!("label.{key}"),
+            false => LabelName::new(key).column().into(),
         }
     }
 }
@@ -53,7 +55,24 @@ impl Signal {
 struct Records {
     rows: Rows,
     signal: Signal,
-    inherited: Vec<Tag>,
+    inherited: Vec<Attribute>,
+}
+
+/// A tag, and where it goes if a more specific attribute takes its column.
+#[derive(Clone, Copy)]
+struct Attribute {
+    tag: Tag,
+    fallback: Fallback,
+}
+
+#[derive(Clone, Copy)]
+enum Fallback {
+    /// It is a copy of another attribute, so nothing is lost without it.
+    Nowhere,
+    /// To this column.
+    Column(&'static str),
+    /// To its column's name after this prefix.
+    Prefix(&'static str),
 }
 
 impl Records {
@@ -70,19 +89,46 @@ impl Records {
         }
     }
 
-    fn attributes(&mut self, attributes: &[KeyValue]) -> Vec<Tag> {
-        let signal = self.signal;
-        let valued = attributes.iter().filter(|pair| !pair.key.0.is_empty());
-        valued
-            .filter_map(|pair| Some(self.tag(&signal.column(&pair.key.0), &pair.value.text()?)))
-            .collect()
+    fn attribute(&mut self, column: &str, text: &str, fallback: Fallback) -> Attribute {
+        let tag = self.tag(column, text);
+        Attribute { tag, fallback }
     }
 
-    /// Opens a set with the inherited tags, which the record's `own` override.
-    fn open_set(&mut self, own: &[Tag]) {
-        for &tag in self.inherited.iter().chain(own) {
-            self.rows.tags.put(tag);
+    /// The attributes of a resource, a scope or a record, as `prefix` says.
+    fn attributes(&mut self, attributes: &[KeyValue], prefix: &'static str) -> Vec<Attribute> {
+        let signal = self.signal;
+        let named = attributes.iter().filter(|pair| !pair.key.0.is_empty());
+        let attribute = |pair: &KeyValue| {
+            let (column, text) = (signal.column(&pair.key.0), pair.value.text()?);
+            Some(self.attribute(&column, &text, Fallback::Prefix(prefix)))
+        };
+        named.filter_map(attribute).collect()
+    }
+
+    /// Opens a set with the inherited tags and the record's `own`. Of two with one name, the more
+    /// specific keeps it, and the other moves to its fallback unless they agree.
+    fn open_set(&mut self, own: &[Attribute]) -> Result<(), Fault> {
+        let (tags, all) = (&mut self.rows.tags, || self.inherited.iter().chain(own));
+        if all().fold(true, |all_new, attribute| {
+            tags.put(attribute.tag) && all_new
+        }) {
+            return Ok(());
         }
+        for Attribute { tag, fallback } in all().copied() {
+            let is_kept = match fallback {
+                _ if tags.holds(tag) => true,
+                Fallback::Nowhere => true,
+                Fallback::Column(column) => tags.put_aside(tag, column.to_owned(), RESOURCE),
+                Fallback::Prefix(prefix) => {
+                    tags.put_aside(tag, format!("{prefix}{}", tags.column_of(tag)), prefix)
+                }
+            };
+            if !is_kept {
+                let key = shown(tags.column_of(tag));
+                return Err(format!("the attribute {key} is given many times over").into());
+            }
+        }
+        Ok(())
     }
 
     /// Sets a time of the open row, unless it is zero, which means unknown.
@@ -108,26 +154,27 @@ impl Records {
                 .and_then(|pair| pair.value.text())
         };
         self.inherited.clear();
-        for (column, key) in [(service, SERVICE_NAME)].into_iter().chain(CONVENTIONS) {
-            let tag = find(key).map(|text| self.tag(column, &text));
-            self.inherited.extend(tag);
+        if let Some(text) = find(SERVICE_NAME) {
+            let moved = self.attribute(service, &text, Fallback::Column(SERVICE_NAME));
+            self.inherited.push(moved);
         }
-        // `service.name` moves to its column, unless another attribute takes that.
-        let moved = |pair: &KeyValue| pair.key.0 == SERVICE_NAME && find(service).is_none();
-        for attributes in resource
-            .attributes
-            .split(moved)
-            .chain([&scope.attributes[..]])
-        {
-            let tags = self.attributes(attributes);
-            self.inherited.extend(tags);
+        for (column, key) in CONVENTIONS {
+            let copy = find(key).map(|text| self.attribute(column, &text, Fallback::Nowhere));
+            self.inherited.extend(copy);
+        }
+        let others = resource.attributes.split(|pair| pair.key.0 == SERVICE_NAME);
+        let others = others.map(|attributes| (attributes, RESOURCE));
+        for (attributes, prefix) in others.chain([(&scope.attributes[..], SCOPE)]) {
+            let attributes = self.attributes(attributes, prefix);
+            self.inherited.extend(attributes);
         }
         for (column, text) in [
             ("otel.scope.name", &scope.name.0),
             ("otel.scope.version", &scope.version.0),
         ] {
-            let tag = (!text.is_empty()).then(|| self.tag(column, text));
-            self.inherited.extend(tag);
+            let own =
+                (!text.is_empty()).then(|| self.attribute(column, text, Fallback::Prefix(SCOPE)));
+            self.inherited.extend(own);
         }
     }
 
