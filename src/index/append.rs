@@ -2,6 +2,7 @@
 
 use arrow::array::RecordBatchReader;
 use rayon::prelude::*;
+use serde::Deserialize;
 
 use super::buffer::Buffer;
 use super::commit::{MarkKind, now_ms};
@@ -9,9 +10,9 @@ use super::conform::{Incoming, Placement};
 use super::publish::ids_of;
 use super::times::check_age;
 use super::{Column, Columns, Committed, Index, Lease, Settings, Staged, State, digest};
-use crate::schema::time::TimeUnit;
 use crate::sort::{Duplicates, Sorted};
 use crate::split::{self, SplitMetadata};
+use crate::time::{Size, TextOrNumber, TimeUnit};
 use crate::{Error, Job, MemoryCount, Result, Table};
 
 const DEFAULT_MEMORY_LIMIT_BYTES: u64 = 1 << 30;
@@ -24,18 +25,23 @@ const SAMPLE_ROWS: usize = 32_768;
 const MIN_PIECE_ROWS: usize = 64;
 
 /// How one appender works.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
 pub struct AppendOptions {
     /// Makes the commit safe to repeat.
+    #[serde(deserialize_with = "TextOrNumber::field")]
     pub batch_id: Option<String>,
     /// The memory for buffering and sorting rows; 1 GiB by default.
+    #[serde(rename = "memory_limit", deserialize_with = "Size::field")]
     pub memory_limit_bytes: Option<u64>,
     /// In place of the index's own.
+    #[serde(skip)]
     pub target_split_bytes: Option<u64>,
     /// The unit of these rows' integer times, in place of the index's own.
     pub time_unit: Option<TimeUnit>,
     /// The id of the [`Lease`] to stage under. Such an appender ends with [`Appender::stage`], and
     /// any other with [`Appender::commit`].
+    #[serde(skip)]
     pub lease: Option<String>,
 }
 

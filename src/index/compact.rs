@@ -15,6 +15,7 @@ use crate::job::{in_turn, threads};
 use crate::sort::Duplicates;
 use crate::split::read::ParquetFile;
 use crate::split::{self, MAX_INPUT_BYTES, Merge, SplitMetadata, fan_in, merge_in_rounds};
+use crate::time::Size;
 use crate::{Error, Job, Result};
 
 const MERGE_MEMORY_BYTES: usize = 512 << 20;
@@ -34,6 +35,7 @@ const MAX_MERGES_AT_ONCE: usize = 16;
 #[serde(default)]
 pub struct CompactOptions {
     /// In place of the index's own.
+    #[serde(rename = "target_split_size", deserialize_with = "Size::field")]
     pub target_split_bytes: Option<u64>,
     /// Whether to rewrite a large split even to add a small one to it.
     pub full: bool,

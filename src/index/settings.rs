@@ -84,7 +84,7 @@ impl Settings {
     }
 
     /// A sentence for each of an existing index's settings that is not as `wanted`.
-    pub fn differences(&self, mut wanted: Self) -> Vec<String> {
+    pub(super) fn differences(&self, mut wanted: Self) -> Vec<String> {
         // The options only repeat the index's window, which is compared by itself.
         wanted.options.window_secs = self.options.window_secs;
         wanted.sort_tags();

@@ -1,7 +1,6 @@
 //! Bindings for indexes.
 
 mod appender;
-mod options;
 mod series;
 
 use std::sync::Arc;
@@ -13,7 +12,6 @@ use pyo3_arrow::PySchema;
 use serde_json::json;
 
 use appender::PyAppender;
-use options::{Appending, Compacting, IndexOptions};
 use series::PySeriesSet;
 
 use super::arguments::{Place, Rows};
@@ -23,7 +21,10 @@ use super::given::{Given, argument};
 use super::metadata::PySplit;
 use super::returned::Returned;
 use crate::delivery::fanout::Fanout;
-use crate::index::{Collected, Compaction, Explanation, Index, SchemaChange, Settings};
+use crate::index::{
+    AppendOptions, Collected, CompactOptions, Compaction, Explanation, Index, IndexOptions,
+    SchemaChange,
+};
 use crate::schema::SortSchema;
 use crate::split::WriteOptions;
 use crate::split::read::Query;
@@ -81,11 +82,7 @@ impl PyIndex {
             let settings = options.settings(schema.clone());
             let index = Index::create(location, metastore, settings, exist_ok, job)?;
             if exist_ok {
-                let kept = index.settings(job)?;
-                differences = kept.differences(options.over(Settings {
-                    schema,
-                    ..kept.clone()
-                }));
+                differences = options.differences(schema, &index.settings(job)?);
             }
             Ok(index)
         })?;
@@ -194,8 +191,8 @@ impl PyIndex {
         Ok(Returned("_index_reports.SchemaChange", history))
     }
 
-    fn appender(&self, py: Python<'_>, options: Given<Appending>) -> PyResult<PyAppender> {
-        let appender = run(py, |job| self.inner.appender(options.0.into(), job))?;
+    fn appender(&self, py: Python<'_>, options: Given<AppendOptions>) -> PyResult<PyAppender> {
+        let appender = run(py, |job| self.inner.appender(options.0, job))?;
         Ok(PyAppender::new(appender, self.fanout.clone()))
     }
 
@@ -320,9 +317,9 @@ impl PyIndex {
     fn compact(
         &self,
         py: Python<'_>,
-        options: Given<Compacting>,
+        options: Given<CompactOptions>,
     ) -> PyResult<Returned<Compaction>> {
-        let done = run(py, |job| self.inner.compact(options.0.into(), job))?;
+        let done = run(py, |job| self.inner.compact(options.0, job))?;
         Ok(Returned("_index_reports.Compaction", done))
     }
 

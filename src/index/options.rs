@@ -1,9 +1,9 @@
-//! The options of `Index.create`, which become an index's stored settings.
+//! What users ask of a new index. It becomes the stored [`Settings`].
 
 use serde::de::IntoDeserializer;
 use serde::{Deserialize, Deserializer};
 
-use crate::index::{AppendOptions, CompactOptions, Settings};
+use super::Settings;
 use crate::schema::SortSchema;
 use crate::sort::Duplicates;
 use crate::split::WriteOptions;
@@ -29,6 +29,7 @@ impl<'de> Deserialize<'de> for Window {
     }
 }
 
+/// The options of a new index, each of which may be left out. [`Settings`] says what they mean.
 #[derive(Clone, Default, Deserialize)]
 #[serde(default)]
 pub struct IndexOptions {
@@ -51,8 +52,16 @@ impl IndexOptions {
         ))
     }
 
+    /// A sentence for each thing that was asked for, and that an index with `kept` does not have.
+    pub fn differences(&self, schema: SortSchema, kept: &Settings) -> Vec<String> {
+        kept.differences(self.over(Settings {
+            schema,
+            ..kept.clone()
+        }))
+    }
+
     /// `base`, with each option that was given in the place of its setting.
-    pub fn over(&self, base: Settings) -> Settings {
+    fn over(&self, base: Settings) -> Settings {
         let given = self.clone();
         Settings {
             schema: base.schema,
@@ -68,41 +77,6 @@ impl IndexOptions {
             duplicates: given.duplicates.unwrap_or(base.duplicates),
             max_age_secs: given.max_age.map(|age| age.0).or(base.max_age_secs),
             target_split_bytes: (given.target_split_size).map_or(base.target_split_bytes, |s| s.0),
-        }
-    }
-}
-
-#[derive(Deserialize)]
-pub struct Appending {
-    #[serde(default, deserialize_with = "TextOrNumber::field")]
-    batch_id: Option<String>,
-    memory_limit: Option<Size>,
-    time_unit: Option<TimeUnit>,
-}
-
-impl From<Appending> for AppendOptions {
-    fn from(given: Appending) -> Self {
-        Self {
-            batch_id: given.batch_id,
-            memory_limit_bytes: given.memory_limit.map(|size| size.0),
-            time_unit: given.time_unit,
-            ..Self::default()
-        }
-    }
-}
-
-#[derive(Deserialize)]
-pub struct Compacting {
-    target_split_size: Option<Size>,
-    #[serde(default)]
-    full: bool,
-}
-
-impl From<Compacting> for CompactOptions {
-    fn from(given: Compacting) -> Self {
-        Self {
-            target_split_bytes: given.target_split_size.map(|size| size.0),
-            full: given.full,
         }
     }
 }
