@@ -162,3 +162,21 @@ def test_a_missing_source_says_what_is_missing(path, message):
 def test_a_time_zone_may_be_an_object(zone, hour):
     [time] = source(time_zone=zone).read_all()["time"].to_pylist()
     assert time == datetime(2024, 1, 29, hour, tzinfo=UTC)
+
+
+@pytest.mark.parametrize(
+    ("columns", "preset"),
+    [("level,value", ss.METRICS), ("level,operation_name", ss.TRACES), ("level,n", ss.LOGS)],
+)
+def test_a_new_index_gets_the_preset_that_fits_its_first_file(cli, tmp_path, columns, preset):
+    (tmp_path / "a.csv").write_text(f"timestamp,{columns}\n2024-01-29 12:00,a,1\n")
+    assert cli("backfill", "a.csv", "--to", "index").exit_code == 0
+    assert ss.Index.open("index").schema == preset
+
+
+def test_a_backfill_refuses_an_index_with_other_settings(cli):
+    index = create(window="1h")
+    refused = cli("backfill", "a.csv", "--to", "index", "--window", "none")
+    assert (refused.exit_code, index.splits()) == (2, [])
+    assert "keeps window_secs=3600" in refused.stderr
+    assert cli("backfill", "a.csv", "--to", "index", "--window", "60m").exit_code == 0
