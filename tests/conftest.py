@@ -14,6 +14,7 @@ pytest_plugins = [
     "services.postgres",
     "services.prometheus",
     "services.s3",
+    "services.spark",
 ]
 
 

@@ -1,11 +1,11 @@
 //! Copies of the live splits, for other engines.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 
 use super::commit::Operation;
 use super::{Index, file_name};
 use crate::split::read::{ParquetFile, Query};
-use crate::split::{SplitMetadata, is_portable, write_portable};
+use crate::split::{SplitMetadata, footer, portable_mark, write_portable};
 use crate::storage::{Entry, Location};
 use crate::{Error, Job, Result};
 
@@ -30,6 +30,13 @@ impl Index {
         let live: HashMap<_, _> = (snapshot.splits.iter())
             .map(|split| (file_name(&split.split_id), split))
             .collect();
+        let open =
+            |split: &SplitMetadata| ParquetFile::open(&self.split_location(&split.split_id), job);
+        let mut unbounded = BTreeSet::new();
+        for split in &snapshot.splits {
+            job.check()?;
+            unbounded.extend(footer::unbounded_leaves(open(split)?.parquet()));
+        }
         let (mut present, mut outdated) = (HashMap::new(), Vec::new());
         for file in folder.list(job)? {
             let Some(split) = live.get(&file.name) else {
@@ -37,7 +44,9 @@ impl Index {
                 continue;
             };
             match earlier_copy(&file, split, job)? {
-                Some(copy) => drop(present.insert(file.name, copy)),
+                Some((copy, mark)) if mark == unbounded => drop(present.insert(file.name, copy)),
+                // A copy that leaves out other bounds than the rest is made again.
+                Some(_) => {}
                 // The split itself, which may be a hard link into the index, gives way to a copy.
                 None if file.size == split.size_bytes => {}
                 None => outdated.push(file),
@@ -78,10 +87,10 @@ impl Index {
             let copy = match present.remove(&name) {
                 Some(copy) => copy,
                 None => {
-                    let file = ParquetFile::open(&self.split_location(&split.split_id), job)?;
                     let mut upload = target.create(true, job)?;
                     let options = &snapshot.state.settings.options;
-                    let copy = write_portable(&file, options, &mut upload, job)?;
+                    let copy =
+                        write_portable(&open(split)?, options, &unbounded, &mut upload, job)?;
                     upload.commit().map(|()| copy)?
                 }
             };
@@ -94,8 +103,12 @@ impl Index {
     }
 }
 
-/// The metadata of `file`, if it is the copy that an export made of `split`.
-fn earlier_copy(file: &Entry, split: &SplitMetadata, job: &Job) -> Result<Option<SplitMetadata>> {
+/// The metadata and [`portable_mark`] of `file`, if it is the copy that an export made of `split`.
+fn earlier_copy(
+    file: &Entry,
+    split: &SplitMetadata,
+    job: &Job,
+) -> Result<Option<(SplitMetadata, BTreeSet<String>)>> {
     let opened = match ParquetFile::open(&file.location, job) {
         Err(Error::Corrupt(_)) => return Ok(None),
         opened => opened?,
@@ -103,5 +116,5 @@ fn earlier_copy(file: &Entry, split: &SplitMetadata, job: &Job) -> Result<Option
     let copy = opened
         .split()
         .filter(|copy| copy.split_id == split.split_id);
-    Ok(copy.filter(|_| is_portable(&opened)).cloned())
+    Ok(copy.cloned().zip(portable_mark(&opened)))
 }

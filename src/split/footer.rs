@@ -27,7 +27,8 @@ use crate::{Error, Result};
 pub(super) const CREATED_BY: &str = concat!("sortsplit version ", env!("CARGO_PKG_VERSION"));
 /// Holds the format version, and the metadata that has no key of its own.
 const OWN_KEY: &str = "sortsplit";
-/// Marks a copy of a split that was made for other engines.
+/// Marks a copy of a split that was made for other engines. It lists the leaves whose bounds the
+/// export left out.
 pub(super) const EXPORT_KEY: &str = "sortsplit_export";
 const SCHEMA_KEY: &str = "sort_schema";
 /// The specification's keys, each with its field of [`SplitMetadata`].
@@ -122,31 +123,38 @@ pub(super) fn drop_bounds(chunk: &mut ColumnChunkMetaData) -> Result<()> {
     Ok(())
 }
 
-/// The leaves that have bounds in some row group, but not exact ones in each that has values.
+/// The paths of the leaves that lack exact bounds in some row group where they have values.
 ///
-/// DataFusion takes whatever bounds it finds for those of the whole file. It answers `min` and
-/// `max` with them, and where they are equal it reads the column as that constant.
-pub(super) fn partly_bounded_leaves(groups: &[RowGroupMetaData]) -> Vec<usize> {
-    let is_partly_bounded = |&leaf: &usize| {
-        let chunks = groups.iter().map(|group| group.column(leaf));
-        let mut statistics = chunks.filter_map(|chunk| {
-            let has_values =
-                |of: &&Statistics| of.null_count_opt() != Some(chunk.num_values() as u64);
-            chunk.statistics().filter(has_values)
-        });
-        statistics.clone().any(|of| of.min_bytes_opt().is_some())
-            && !statistics.all(|of| of.min_is_exact() && of.max_is_exact())
-    };
-    let leaves = groups.first().map_or(0, RowGroupMetaData::num_columns);
-    (0..leaves).filter(is_partly_bounded).collect()
+/// DataFusion takes whatever bounds it finds for those of all rows. It answers `min` and `max` with
+/// them, and where they are equal it reads the column as that constant. So a leaf must have exact
+/// bounds everywhere or nowhere.
+pub fn unbounded_leaves(parquet: &ParquetMetaData) -> BTreeSet<String> {
+    let chunks = parquet
+        .row_groups()
+        .iter()
+        .flat_map(|group| group.columns());
+    let unbounded = chunks.filter(|chunk| {
+        chunk.statistics().is_some_and(|of| {
+            let has_values = of.null_count_opt() != Some(chunk.num_values() as u64);
+            has_values && !(of.min_is_exact() && of.max_is_exact())
+        })
+    });
+    unbounded
+        .map(|chunk| chunk.column_path().string())
+        .collect()
 }
 
-/// The last bytes of a file: a footer without the bounds of [`partly_bounded_leaves`], its length
-/// and the magic. The page index stays where `groups` place it.
-pub(super) fn encode(file: FileMetaData, mut groups: Vec<RowGroupMetaData>) -> Result<Vec<u8>> {
-    for leaf in partly_bounded_leaves(&groups) {
-        (groups.iter_mut()).try_for_each(|group| drop_bounds(&mut group.columns_mut()[leaf]))?;
-    }
+/// The last bytes of a file: a footer with no bounds for the `unbounded` leaves, its length and the
+/// magic. The page index stays where `groups` place it.
+pub(super) fn encode(
+    file: FileMetaData,
+    mut groups: Vec<RowGroupMetaData>,
+    unbounded: &BTreeSet<String>,
+) -> Result<Vec<u8>> {
+    let chunks = groups.iter_mut().flat_map(|group| group.columns_mut());
+    chunks
+        .filter(|chunk| unbounded.contains(&chunk.column_path().string()))
+        .try_for_each(drop_bounds)?;
     let mut bytes = Vec::new();
     ParquetMetaDataWriter::new(&mut bytes, &ParquetMetaData::new(file, groups)).finish()?;
     Ok(bytes)

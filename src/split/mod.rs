@@ -28,7 +28,7 @@ pub use merge::{MAX_INPUT_BYTES, Merge, fan_in, merge_in_rounds};
 pub use metadata::{ColumnSummary, FORMAT_VERSION, SplitMetadata, TimeSummary};
 pub use options::{Codec, Effort, Encoding, WriteOptions};
 pub use plain::write_plain;
-pub use portable::{is_portable, write_portable};
+pub use portable::{portable_mark, write_portable};
 pub use verify::verify;
 pub use write::{Destination, encode};
 use writer::SplitWriter;

@@ -3,6 +3,7 @@
 //! A copy keeps the split's pages and gets a footer of its own, which declares less of the order.
 //! Only a split with an encoding or a type that some engine lacks is encoded again.
 
+use std::collections::BTreeSet;
 use std::io::Write;
 
 use parquet::basic;
@@ -23,16 +24,19 @@ use crate::{Job, Result};
 const COPY_BYTES: u64 = 8 << 20;
 const MERGE_BYTES: usize = 1 << 30;
 
-/// Whether [`write_portable`] made this file.
-pub fn is_portable(file: &ParquetFile) -> bool {
-    file.split().is_some() && footer::key(file.parquet(), EXPORT_KEY).is_some()
+/// The `unbounded` that [`write_portable`] made this file with; none for any other file.
+pub fn portable_mark(file: &ParquetFile) -> Option<BTreeSet<String>> {
+    file.split()?;
+    serde_json::from_str(footer::key(file.parquet(), EXPORT_KEY)?).ok()
 }
 
-/// Copies a split to `sink`. `options` are those that it was written with. The metadata has no
-/// path yet.
+/// Copies a split to `sink`. `options` are those that it was written with, and `unbounded` has the
+/// [`footer::unbounded_leaves`] of all splits that will be read together. The metadata has no path
+/// yet.
 pub fn write_portable(
     file: &ParquetFile,
     options: &WriteOptions,
+    unbounded: &BTreeSet<String>,
     sink: &mut impl Write,
     job: &Job,
 ) -> Result<SplitMetadata> {
@@ -62,7 +66,10 @@ pub fn write_portable(
         .build()
     });
     let mut keys = old.key_value_metadata().cloned().unwrap_or_default();
-    keys.push(KeyValue::new(EXPORT_KEY.into(), "true".to_owned()));
+    keys.push(KeyValue::new(
+        EXPORT_KEY.into(),
+        serde_json::json!(unbounded).to_string(),
+    ));
     let marked = FileMetaData::new(
         old.version(),
         old.num_rows(),
@@ -71,7 +78,7 @@ pub fn write_portable(
         old.schema_descr_ptr(),
         old.column_orders().cloned(),
     );
-    let tail = footer::encode(marked, groups.collect::<Result<_, _>>()?)?;
+    let tail = footer::encode(marked, groups.collect::<Result<_, _>>()?, unbounded)?;
     sink.write_all(&tail)?;
     Ok(SplitMetadata {
         size_bytes: start + tail.len() as u64,

@@ -55,10 +55,11 @@ pub fn finish(file: &mut SerializedFileWriter<FileSink<'_>>) -> Result<(ParquetM
             *list = *list & 0xf0 | 1;
         }
     }
-    if !footer::partly_bounded_leaves(parquet.row_groups()).is_empty() {
+    let unbounded = footer::unbounded_leaves(&parquet);
+    if !unbounded.is_empty() {
         tail.truncate(tail.len() - footer::size_bytes(&tail)?);
         let (file, groups) = (parquet.file_metadata(), parquet.row_groups());
-        tail.extend(footer::encode(file.clone(), groups.to_vec())?);
+        tail.extend(footer::encode(file.clone(), groups.to_vec(), &unbounded)?);
     }
     sink.write_all(&tail)?;
     sink.flush()?;

@@ -62,17 +62,6 @@ pub(super) fn create_folder(folder: &Path) -> Result<()> {
     changed.try_for_each(sync_folder)
 }
 
-/// Makes a hard link. False if the file system cannot, as between two disks.
-pub(super) fn link(from: &Path, to: &Path) -> Result<bool> {
-    create_folder(folder_of(to))?;
-    match fs::hard_link(from, to) {
-        Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {
-            Err(already_exists(&to.display()))
-        }
-        result => Ok(result.is_ok()),
-    }
-}
-
 /// The path without links and `..`, as far as it exists.
 pub(super) fn resolve(path: &Path) -> PathBuf {
     let resolved = path.ancestors().find_map(|known| {

@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use bytes::Bytes;
 
 use super::failure::already_exists;
-use super::local::{self, LocalUpload, failed};
+use super::local::{LocalUpload, failed};
 use super::location::{Address, Location};
 use super::multipart::CloudUpload;
 use crate::{Job, Result};
@@ -49,18 +49,6 @@ impl Location {
         let mut upload = self.create_via(Some(scratch), false, job)?;
         upload.write_all(&bytes)?;
         upload.commit()
-    }
-
-    /// Makes `to`, which must not exist, a hard link to this file, or else a copy.
-    pub fn link_or_copy(&self, to: &Self, job: &Job) -> Result<()> {
-        match (self.local_path(), to.local_path()) {
-            (Some(from), Some(to)) if local::link(from, to)? => Ok(()),
-            _ => {
-                let (from, mut upload) = (self.open(job)?, to.create_via(None, false, job)?);
-                from.copy_to(&mut upload)?;
-                upload.commit()
-            }
-        }
     }
 }
 

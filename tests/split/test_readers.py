@@ -13,7 +13,6 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from services import unavailable
-from services.spark import spark  # noqa: F401
 
 import sortsplit as ss
 
@@ -22,11 +21,15 @@ from . import readers
 TEXTS, INTEGERS, FLOATS = ["tag", "word"], ["code", "wide", "small", "tick"], ["f64", "f32"]
 CHOICES = {
     "default": {},
+    "pages": {},
     "bloom": {"bloom_filters": ["tag", "code"], "row_group_rows": 700},
     "plain": {"encodings": dict.fromkeys(TEXTS + INTEGERS + FLOATS, "plain"), "compression": "lz4"},
     "dictionary": {
         "encodings": dict.fromkeys([*TEXTS, *INTEGERS, *FLOATS, "unset", "uuid"], "dictionary")
     },
+}
+# Polars 1.28 cannot filter these, as they have deltas among nulls.
+DELTA_CHOICES = {
     "delta": {"encodings": dict.fromkeys(TEXTS + INTEGERS, "delta")},
     "lengths": {"encodings": dict.fromkeys(TEXTS, "delta_length")},
 }
@@ -105,7 +108,7 @@ def write_long_deltas(cases):
     assert (times.encoding, times.size_bytes < 15_000) == ("delta", True)
 
 
-def write_odd_bounds(cases):
+def write_odd_bounds(cases, exports):
     """The first half has a NaN and strings too long for bounds, and the second is constant."""
     numbers = np.r_[np.arange(49.0), np.nan, np.ones(50)]
     table = pa.table(
@@ -114,21 +117,27 @@ def write_odd_bounds(cases):
             "f64": numbers,
             "f32": numbers.astype("f4"),
             "line": [f"{'z' * 100}{n}" for n in range(50)] + ["ok"] * 50,
-            "trace": [f"{'z' * 2000}{n}" for n in range(50)] + ["ok"] * 50,
+            "trace": [f"{'z' * 20_000}{n}" for n in range(50)] + ["ok"] * 50,
         }
     )
     queries = [
         ALL_ROWS,
         f"{ALL_ROWS} where f64 = 7.0",
-        "select max(f64) as a, min(f32) as b from t",
+        "select min(f32) as a from t",
         "select max(line) as a from t",
-        "select max(trace) as a from t",
     ]
-    folder = case(cases, "groups", table, queries, reference="bounds")
+    unbounded = [f"select max({name}) as a from t" for name in ("f64", "f32", "trace")]
+    folder = case(cases, "groups", table, queries + unbounded, reference="bounds")
     ss.write_split(table, folder, "name/V2", options=ss.WriteOptions(row_group_rows=50))
     folder = case(cases, "files", table, queries, reference="bounds")
     for number, half in enumerate([table[:50], table[50:]]):
         ss.write_split(half, folder / f"{number}.parquet", "name/V2")
+    with ss.Index.create(cases.parent / "bounds", "name/V2", window=None) as index:
+        folder = case(exports, "bounds", table, queries + unbounded, reference="bounds")
+        # The second export must also mend the copy that the first one made.
+        for half in (table[50:], table[:50]):
+            index.append(half)
+            index.export(folder)
 
 
 def write_exports(cases):
@@ -158,14 +167,16 @@ def write_exports(cases):
 
 @pytest.fixture(scope="module")
 def cases(tmp_path_factory):
-    """Folders of cases: default splits, splits with byte streams, and exports."""
+    """Folders of cases: default splits, splits with deltas or byte streams by choice, and exports."""
     root = tmp_path_factory.mktemp("readers")
     write_encodings(root / "splits", CHOICES)
-    for write in (write_types, write_long_deltas, write_odd_bounds):
+    for write in (write_types, write_long_deltas):
         write(root / "splits")
+    write_odd_bounds(root / "splits", root / "exports")
+    write_encodings(root / "deltas", DELTA_CHOICES)
     write_encodings(root / "archives", ARCHIVE_CHOICES)
     write_exports(root / "exports")
-    return {kind: root / kind for kind in ("splits", "archives", "exports")}
+    return {kind: root / kind for kind in ("splits", "deltas", "archives", "exports")}
 
 
 @pytest.fixture
@@ -191,7 +202,8 @@ def test_current_readers_give_right_answers(cases, engine):
 
 @pytest.mark.parametrize("engine", OLD_VERSIONS)
 def test_old_readers_give_right_answers(cases, old_python, engine):
-    assert read_with(old_python, engine, cases.values()) == OLD_VERSIONS[engine]
+    kinds = ["splits", "exports"] if engine == "polars" else cases
+    assert read_with(old_python, engine, [cases[kind] for kind in kinds]) == OLD_VERSIONS[engine]
 
 
 def test_an_even_older_polars_reads_exports(cases, old_python):
@@ -199,8 +211,8 @@ def test_an_even_older_polars_reads_exports(cases, old_python):
     assert read_with(old_python, "polars", [cases["exports"]], PYTHONPATH=older) == "1.20.0"
 
 
-@pytest.mark.parametrize("kind", ["splits", "exports"])
-def test_spark_gives_right_answers(cases, spark, kind):  # noqa: F811
+@pytest.mark.parametrize("kind", ["splits", "deltas", "exports"])
+def test_spark_gives_right_answers(cases, spark, kind):
     def engine(folder, query):
         spark.read.parquet(str(folder)).createOrReplaceTempView("t")
         return spark.sql(query).collect()
@@ -209,7 +221,7 @@ def test_spark_gives_right_answers(cases, spark, kind):  # noqa: F811
 
 
 @pytest.mark.parametrize("name", ["cisco_router", "nezha_pods"])
-def test_spark_opens_real_metrics(test_data, spark, tmp_path, name):  # noqa: F811
+def test_spark_opens_real_metrics(test_data, spark, tmp_path, name):
     table = pq.read_table(test_data / "real" / f"metrics_{name}.parquet")[:300_000]
     path = ss.write_split(table, tmp_path, ss.METRICS).path
     [(total,)] = spark.read.parquet(path).where("not isnan(value)").groupBy().sum("value").collect()

@@ -11,7 +11,7 @@ import pytest
 
 import sortsplit as ss
 
-from .thrift import with_fitting_checksums
+from .thrift import without_checksums
 
 KEYS = ["key-b", "key-d", "key-f", "key-h"]
 
@@ -29,12 +29,11 @@ def path(tmp_path):
 
 
 def change(path, old, new, occurrence=0):
-    pieces = path.read_bytes().split(old)
+    # Without checksums, the check under test is the one to object.
+    pieces = without_checksums(path.read_bytes()).split(old)
     assert len(old) == len(new)
     assert len(pieces) > occurrence + 1
-    changed = old.join(pieces[: occurrence + 1]) + new + old.join(pieces[occurrence + 1 :])
-    # The pages get checksums that fit, so that the check under test is the one to object.
-    path.write_bytes(with_fitting_checksums(path.read_bytes(), changed))
+    path.write_bytes(old.join(pieces[: occurrence + 1]) + new + old.join(pieces[occurrence + 1 :]))
 
 
 def number(value):
@@ -44,7 +43,7 @@ def number(value):
 @pytest.mark.parametrize(
     ("old", "new", "occurrence", "problem"),
     [
-        (b"key-h", b"key-a", 0, "not sorted"),
+        (b"key-d", b"key-g", 0, "not sorted"),
         (b'["key-b"]', b'["key-c"]', 0, 'minimum of "key"'),
         (b'["key-h"]', b'["key-g"]', 0, 'maximum of "key"'),
         (b'["key-b"]', b"[7777777]", 0, 'minimum of "key"'),

@@ -5,7 +5,6 @@ A struct is `{id: [kind, value]}`, and a list is a `List` of bare values.
 
 import contextlib
 import io
-import zlib
 
 import pyarrow.parquet as pq
 
@@ -72,20 +71,20 @@ def footer_of(path):
     path.write_bytes(whole[:start] + encoded + len(encoded).to_bytes(4, "little") + b"PAR1")
 
 
-def with_fitting_checksums(sound, changed):
-    """`changed`, where each page that differs from the `sound` file's has its new checksum."""
-    compressed_size, crc = 3, 4
-    groups = pq.read_metadata(io.BytesIO(sound)).to_dict()["row_groups"]
+def without_checksums(file):
+    """The same file, with each page's checksum turned into a field that no reader knows."""
+    compressed_size, crc, unknown = 3, 4, 15
+    groups = pq.read_metadata(io.BytesIO(file)).to_dict()["row_groups"]
     end = 4 + sum(chunk["total_compressed_size"] for group in groups for chunk in group["columns"])
-    stream, changed = io.BytesIO(sound), bytearray(changed)
+    stream, file = io.BytesIO(file), bytearray(file)
     stream.seek(4)
     while (start := stream.tell()) < end:
-        header, body = read(stream), stream.tell()
-        page = changed[body : stream.seek(header[compressed_size][1], io.SEEK_CUR)]
-        old, new = (
-            write(number - (number >> 31 << 32), INTEGERS[0])
-            for number in (header[crc][1] % 2**32, zlib.crc32(page))
-        )
-        assert len(old) == len(new), "the new checksum has another length; choose other bytes"
-        changed[start:body] = changed[start:body].replace(old, new)
-    return changed
+        header = read(stream)
+        value = write(header[crc][1], INTEGERS[0])
+        at = file.index(value, start)
+        # The next field now needs a byte for its id, which the unknown field's value gives up.
+        filler, following = b"\x80" * (len(value) - 2) + b"\0", write(max(header), INTEGERS[0])
+        renamed = bytes([unknown << 4 | header[crc][0]]) + filler + bytes([STRUCT]) + following
+        file[at - 1 : at + len(value) + 1] = renamed
+        stream.seek(header[compressed_size][1], io.SEEK_CUR)
+    return bytes(file)

@@ -108,7 +108,12 @@ impl Trial {
     }
 }
 
-pub fn choose<V: FlatValue>(values: &[V], encoder: &ColumnEncoder<'_>) -> Result<Choice<V>> {
+/// Without `allows_deltas`, only plain values and a dictionary are tried.
+pub fn choose<V: FlatValue>(
+    values: &[V],
+    allows_deltas: bool,
+    encoder: &ColumnEncoder<'_>,
+) -> Result<Choice<V>> {
     let (kind, fixed, options) = (encoder.column.flat().kind, encoder.fixed(), encoder.options);
     if fixed == Some(Encoding::Dictionary)
         && let Some(coded) = CodedValues::new(values, usize::MAX)
@@ -125,6 +130,7 @@ pub fn choose<V: FlatValue>(values: &[V], encoder: &ColumnEncoder<'_>) -> Result
         None if kind == Kind::Bytes && (read_as_dictionary || values.len() < MIN_DELTA_STRINGS) => {
             vec![Encoding::Plain]
         }
+        None if !allows_deltas => vec![Encoding::Plain],
         None => V::candidates(kind, options.effort).to_vec(),
     };
     for encoding in candidates {

@@ -14,7 +14,11 @@ mod dictionary;
 mod general;
 mod map;
 mod pages;
+#[cfg(test)]
+mod round_trip;
 mod stored;
+#[cfg(test)]
+mod tests;
 mod value;
 
 use arrow::datatypes::{DataType, Field, Schema};

@@ -125,19 +125,27 @@ impl ColumnEncoder<'_> {
 
     pub(super) fn dense_pages<V: FlatValue>(&self, dense: Dense<V>) -> Result<ChunkPages<V>> {
         let kind = self.column.flat().kind;
-        let (encoding, compressor, is_large, coded) = match choose(&dense.values, self)? {
-            Choice::Dictionary(coded) => (
-                Encoding::Dictionary,
-                Compressor::tuned(self.options, &[], self.job)?,
-                false,
-                Some(coded),
-            ),
-            Choice::Values {
-                encoding,
-                compressor,
-                wants_large_pages,
-            } => (encoding, compressor, wants_large_pages, None),
-        };
+        // Polars 1.28 to 1.36 fail to filter delta-encoded pages, where a chunk has nulls and more
+        // than one page.
+        let has_one_page =
+            dense.rows() <= self.page_rows && V::string_bytes(&dense.values) <= MAX_PAGE_BYTES;
+        let allows_deltas = dense.values.len() == dense.rows()
+            || has_one_page
+            || self.options.effort == Effort::Smallest;
+        let (encoding, compressor, is_large, coded) =
+            match choose(&dense.values, allows_deltas, self)? {
+                Choice::Dictionary(coded) => (
+                    Encoding::Dictionary,
+                    Compressor::tuned(self.options, &[], self.job)?,
+                    false,
+                    Some(coded),
+                ),
+                Choice::Values {
+                    encoding,
+                    compressor,
+                    wants_large_pages,
+                } => (encoding, compressor, wants_large_pages, None),
+            };
         let page_rows = if is_large {
             LARGE_PAGE_ROWS.max(self.page_rows)
         } else {

@@ -1,5 +1,5 @@
 //! Decodes the columns that make up most of telemetry: strings that are stored as dictionary codes,
-//! and numbers of 8 bytes.
+//! numbers of 8 bytes, and integers of 4 bytes that are stored as deltas.
 //!
 //! In a split, tags are nearly all runs, and cost a step per run here. The `parquet` crate would
 //! expand each run into codes, then look up, copy and check a value for every row. It also takes
@@ -41,12 +41,18 @@ pub(super) fn is_coded(file: &ParquetFile, column: usize, data_type: &DataType) 
         }
         DataType::Int64 | DataType::UInt64 | DataType::Timestamp(..) => Type::INT64,
         DataType::Float64 => Type::DOUBLE,
+        // The `parquet` crate refuses to skip 4-byte deltas whose sum wraps around.
+        DataType::Int32 | DataType::UInt32 | DataType::Date32 | DataType::Time32(_) => Type::INT32,
         _ => return false,
     };
     file.parquet().row_groups().iter().all(|group| {
         let chunk = group.column(file.leaves(column).start);
         // Without the pages' own statistics, the levels may be in the oldest writers' encoding.
-        let is_known = |used: Encoding| stored != Type::BYTE_ARRAY || BY_DICTIONARY.contains(&used);
+        let is_known = |used: Encoding| match stored {
+            Type::BYTE_ARRAY => BY_DICTIONARY.contains(&used),
+            Type::INT32 => used == Encoding::DELTA_BINARY_PACKED,
+            _ => true,
+        };
         // An empty list of page encodings says nothing, unless there are no pages.
         let of_pages = (chunk.page_encoding_stats_mask())
             .filter(|all| all.encodings().next().is_some() || group.num_rows() == 0);

@@ -1,4 +1,5 @@
-//! Arrays of 8-byte numbers, from pages in any of their encodings.
+//! Arrays of 8-byte numbers, from pages in any of their encodings. Deltas of 4-byte integers
+//! are read alike, and then cut to their low half.
 
 use arrow::array::{ArrayData, ArrayRef, NullBufferBuilder, make_array};
 use arrow::buffer::Buffer;
@@ -139,9 +140,13 @@ pub fn next(
         nulls: NullBufferBuilder::new(rows),
     };
     pages.read(rows, &mut filling)?;
+    let values = match data_type.primitive_width() {
+        Some(4) => filling.bits.iter().map(|&bits| bits as u32).collect(),
+        _ => Buffer::from_vec(filling.bits),
+    };
     let data = ArrayData::builder(data_type.clone())
         .len(rows)
-        .add_buffer(Buffer::from_vec(filling.bits))
+        .add_buffer(values)
         .nulls(filling.nulls.finish());
     Ok(make_array(data.build()?))
 }
