@@ -18,8 +18,9 @@ test: .venv/dev build
 		$(BIN)/pytest
 
 lint: .venv/dev build
-	cargo fmt --check
-	cargo clippy --release --locked --all-targets --features python -- -D warnings
+	cargo fmt --all --check
+	cargo clippy --release --locked --workspace --all-targets --no-default-features \
+		--features sortsplit/python -- -D warnings
 	$(BIN)/ruff format --check
 	$(BIN)/ruff check
 	$(BIN)/mypy

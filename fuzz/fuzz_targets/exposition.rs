@@ -7,7 +7,9 @@ use sortsplit::source::{Format, count_rows};
 
 fuzz_target!(|text: &str| {
     let lines = text.split('\n').map(str::trim_ascii);
-    let samples = lines.filter(|line| !line.is_empty() && !line.starts_with('#')).count();
+    let samples = lines
+        .filter(|line| !line.is_empty() && !line.starts_with('#'))
+        .count();
     for format in [Format::OpenMetrics, Format::Prometheus, Format::Dump] {
         // In a text without line feeds, carriage returns end the lines.
         if let Ok(rows) = count_rows(text.as_bytes(), Some(format))

@@ -18,6 +18,8 @@ fuzz_target!(|input: ([u8; 3], Vec<Stretch>, Vec<(u16, u8)>)| {
         encoding,
         page_rows,
     };
-    case.check_encoders().expect("our pages are written and read");
-    case.check_decoders(&damage).expect("the crate's pages are read");
+    case.check_encoders()
+        .expect("our pages are written and read");
+    case.check_decoders(&damage)
+        .expect("the crate's pages are read");
 });

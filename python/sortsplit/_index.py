@@ -262,10 +262,10 @@ class Index:
         overwrite: bool = False,
         storage_options: StorageOptions | None = None,
     ) -> list[SplitMetadata]:
-        """Link or copy exactly the live splits into a folder, and return them with their new paths.
+        """Copy exactly the live splits into a folder for other engines, and return the copies.
 
-        The folder may hold nothing else. ``overwrite`` deletes the splits of an earlier export that
-        are no longer live. ``storage_options`` are the index's own by default.
+        The folder may hold nothing else. ``overwrite`` deletes the copies of an earlier export that
+        are outdated or changed. ``storage_options`` are the index's own by default.
         """
         storage = None if storage_options is None else storage_settings(storage_options)
         exported = self._inner.export(path_text(folder), storage, bool(overwrite))

@@ -195,10 +195,7 @@ impl<'a> SplitWriter<'a> {
 fn is_storable(data_type: &DataType) -> bool {
     match data_type {
         DataType::FixedSizeBinary(width) => *width > 0,
-        DataType::Decimal32(_, scale)
-        | DataType::Decimal64(_, scale)
-        | DataType::Decimal128(_, scale)
-        | DataType::Decimal256(_, scale) => *scale >= 0,
+        DataType::Decimal128(_, scale) | DataType::Decimal256(_, scale) => *scale >= 0,
         DataType::Union(..) | DataType::Interval(arrow::datatypes::IntervalUnit::MonthDayNano) => {
             false
         }

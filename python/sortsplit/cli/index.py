@@ -161,7 +161,7 @@ def query(opened: Index, **given: Any) -> None:
 @click.option("--overwrite", is_flag=True, help="Delete an earlier export's outdated splits.")
 @json_option
 def export(opened: Index, folder: str, overwrite: bool, as_json: bool) -> None:
-    """Link or copy exactly the live splits into FOLDER."""
+    """Copy exactly the live splits into FOLDER, for other engines."""
     _total("exported", opened.export(folder, overwrite=overwrite), as_json)
 
 

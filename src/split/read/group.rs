@@ -20,7 +20,7 @@ use super::file::ParquetFile;
 use super::int96;
 use super::matcher::Op;
 use super::page_index;
-use super::plan::Plan;
+use super::plan::ReadPlan;
 use super::projection::{Method, Projection};
 use super::rows::{Rows, wrong_row_count};
 use super::statistics::ColumnStatistics;
@@ -58,7 +58,7 @@ struct OpenCondition<'a> {
 
 impl GroupRead {
     /// With `count_pages`, offset indexes are read even where no page can be skipped.
-    pub fn select(plan: &Plan, index: usize, count_pages: bool, job: &Job) -> Result<Self> {
+    pub fn select(plan: &ReadPlan, index: usize, count_pages: bool, job: &Job) -> Result<Self> {
         job.check()?;
         let rows = plan.file.parquet().row_group(index).num_rows() as usize;
         let mut group = Self {
@@ -98,7 +98,10 @@ impl GroupRead {
     }
 
     /// `None` if some condition rules out every row.
-    fn open_conditions<'a>(&mut self, plan: &'a Plan) -> Result<Option<Vec<OpenCondition<'a>>>> {
+    fn open_conditions<'a>(
+        &mut self,
+        plan: &'a ReadPlan,
+    ) -> Result<Option<Vec<OpenCondition<'a>>>> {
         let mut open = Vec::new();
         for condition in &plan.conditions {
             let statistics = condition.column();
@@ -168,7 +171,7 @@ impl GroupRead {
 
     fn narrow(
         &mut self,
-        plan: &Plan,
+        plan: &ReadPlan,
         open: &[OpenCondition],
         count_pages: bool,
         job: &Job,
@@ -297,7 +300,7 @@ impl GroupRead {
 
     fn test_rows(
         &self,
-        plan: &Plan,
+        plan: &ReadPlan,
         open: &OpenCondition,
         rows: &RowSelection,
         job: &Job,

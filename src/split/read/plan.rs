@@ -46,7 +46,7 @@ pub struct ReadOptions {
     pub time_unit: Option<TimeUnit>,
 }
 
-pub(super) struct Plan {
+pub(super) struct ReadPlan {
     pub file: ParquetFile,
     pub conditions: Vec<Condition>,
     /// Every column, in the type that is cheapest to test.
@@ -63,7 +63,7 @@ pub(super) struct Plan {
     pub stats: ReadStats,
 }
 
-impl Plan {
+impl ReadPlan {
     pub fn new(file: &ParquetFile, query: &Query, options: &ReadOptions) -> Result<Self> {
         let declared = file.schema();
         let conditions = conditions(file, query, options)?;

@@ -6,7 +6,7 @@ use parquet::arrow::{FieldLevels, ProjectionMask, parquet_to_arrow_field_levels}
 
 use super::coded::is_coded;
 use super::file::ParquetFile;
-use super::plan::Plan;
+use super::plan::ReadPlan;
 use super::rows::wrong_row_count;
 use crate::Result;
 use crate::job::catch_decoder_panic;
@@ -46,7 +46,7 @@ impl Projection {
     }
 
     /// A plan's columns: each coded one alone, and the others in at most `bundles`.
-    pub fn of_plan(plan: &Plan, bundles: usize) -> Result<Vec<Self>> {
+    pub fn of_plan(plan: &ReadPlan, bundles: usize) -> Result<Vec<Self>> {
         let data_type = |column: usize| plan.fields[column].data_type();
         let (coded, others): (Vec<usize>, Vec<usize>) =
             (plan.columns.iter()).partition(|&&at| is_coded(&plan.file, at, data_type(at)));
@@ -80,7 +80,7 @@ pub(super) struct Zip<I> {
 }
 
 impl<I: Iterator<Item = Result<DecodedRows>>> Zip<I> {
-    pub fn new(plan: &Plan, projections: &[Projection], parts: Vec<I>) -> Self {
+    pub fn new(plan: &ReadPlan, projections: &[Projection], parts: Vec<I>) -> Self {
         let mut places = vec![(0, 0); plan.fields.len()];
         for (part, projection) in projections.iter().enumerate() {
             for (place, &column) in projection.columns.iter().enumerate() {

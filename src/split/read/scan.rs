@@ -9,7 +9,7 @@ use rayon::prelude::*;
 use super::decoder::Decoder;
 use super::file::ParquetFile;
 use super::group::GroupRead;
-use super::plan::{Plan, ReadOptions};
+use super::plan::{ReadOptions, ReadPlan};
 use super::projection::{Projection, Zip};
 use super::query::Query;
 use super::stats::ReadStats;
@@ -21,7 +21,7 @@ const MAX_DECODERS: usize = 32;
 impl ParquetFile {
     /// Streams the rows that pass, in file order, on the calling thread and in bounded memory.
     pub fn scan(&self, query: &Query, options: &ReadOptions, job: &Job) -> Result<Scan> {
-        let plan = Plan::new(self, query, options)?;
+        let plan = ReadPlan::new(self, query, options)?;
         Ok(Scan {
             projections: self.decoding(|| Projection::of_plan(&plan, 1))?,
             row_groups: plan.row_groups.clone(),
@@ -39,7 +39,7 @@ impl ParquetFile {
         options: &ReadOptions,
         job: &Job,
     ) -> Result<(Table, ReadStats)> {
-        let plan = Plan::new(self, query, options)?;
+        let plan = ReadPlan::new(self, query, options)?;
         let mut table = Table::new(plan.schema.clone(), Vec::new());
         let mut stats = plan.stats;
         if plan.row_groups.is_empty() {
@@ -63,7 +63,7 @@ impl ParquetFile {
 
     /// What a read would fetch and return. Only the columns that the query tests are decoded.
     pub fn measure(&self, query: &Query, options: &ReadOptions, job: &Job) -> Result<ReadStats> {
-        let plan = Plan::new(self, query, options)?;
+        let plan = ReadPlan::new(self, query, options)?;
         self.decoding(|| {
             let mut stats = plan.stats;
             for index in plan.row_groups.clone() {
@@ -77,7 +77,7 @@ impl ParquetFile {
 }
 
 fn read_group(
-    plan: &Plan,
+    plan: &ReadPlan,
     projections: &[Projection],
     index: usize,
     job: &Job,
@@ -101,7 +101,7 @@ fn read_group(
 
 /// The batches of a pruned read. None is empty, and none follows an error.
 pub struct Scan {
-    plan: Plan,
+    plan: ReadPlan,
     projections: Vec<Projection>,
     row_groups: Range<usize>,
     current: Option<(GroupRead, Zip<Decoder>)>,
