@@ -18,7 +18,7 @@ pub struct Buckets<'a> {
     pub count: usize,
 }
 
-/// How a key moved over some rows of a bucket.
+/// Whether a key has risen, fallen or stayed the same over the rows of a bucket seen so far.
 #[derive(Clone, Copy, Default)]
 pub struct Course {
     ends: Option<(u64, u64)>,
@@ -73,8 +73,8 @@ impl Buckets<'_> {
         Ok((order, ends))
     }
 
-    /// Counting by series, where each has a bucket of its own, keeps the counters in the order in
-    /// which scrapes visit them.
+    /// Where each series has a bucket of its own, rows are counted by series. The counters then lie
+    /// in the order in which scrapes visit them, which suits the cache.
     #[inline(always)]
     fn counter(&self, series: u32) -> usize {
         (if self.count == self.of_series.len() {
@@ -84,7 +84,8 @@ impl Buckets<'_> {
         }) as usize
     }
 
-    /// Each part has a counter per bucket; together they take no more room than the rows.
+    /// Threads count parts of the input. Each part has a counter per bucket, so there are only as
+    /// many parts as keep the counters smaller than the rows.
     fn part_rows(&self) -> usize {
         self.series_of_row
             .len()

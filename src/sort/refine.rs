@@ -44,7 +44,7 @@ pub fn sort(items: &mut [u32], keys: &[Key<'_>], job: &Job) -> Result<()> {
     sort_with(items, keys, &mut Vec::new(), job)
 }
 
-/// How a range already lies.
+/// The order that the items of a range are known to have before it is sorted.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Trend {
     Sorted,
@@ -96,7 +96,7 @@ fn sort_with(items: &mut [u32], keys: &[Key<'_>], pairs: &mut Vec<Pair>, job: &J
     };
     let mut nulls = Vec::new();
     pairs.clear();
-    // Where equal values end; only needed if a later key is to order them.
+    // The ends of the stretches of equal values are needed only if a later key is to order them.
     let mut ends = Vec::new();
     match *key {
         Key::Ranks { ranks, via } => {
@@ -237,8 +237,8 @@ fn sort_pairs(pairs: &mut [Pair], job: &Job) -> Result<()> {
     sort_in_parts(pairs, rayon::current_num_threads(), job)
 }
 
-/// Long inputs are cut at their median: for the `threads`, and so that Ctrl-C is seen between the
-/// parts. The standard library's sort is twice as fast as rayon's.
+/// Cuts a long input at its median, so that `threads` can share it and Ctrl-C is seen between the
+/// parts. Each part goes to the standard library's sort, which is twice as fast as rayon's.
 fn sort_in_parts(pairs: &mut [Pair], threads: usize, job: &Job) -> Result<()> {
     let wide = |pair: &Pair| u128::from(pair.0) << 32 | u128::from(pair.1);
     let most = if threads > 1 {

@@ -187,7 +187,7 @@ impl Sorted {
         )?])
     }
 
-    /// Such a column keeps its dictionary, as a categorical's order lies in it.
+    /// A column whose chunks share one dictionary keeps it, as a categorical's order lies in it.
     fn has_one_dictionary(&self, column: usize) -> bool {
         let chunks = self
             .source

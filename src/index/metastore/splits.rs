@@ -114,7 +114,7 @@ impl Transaction<'_> {
         )
     }
 
-    /// Sorted here, as a database would copy all the metadata to sort it.
+    /// The rows are sorted here, because a database would copy all their metadata to sort them.
     fn in_commit_order(&mut self, sql: &'static str, params: &[Param]) -> Result<Vec<String>> {
         let mut found = self.rows(sql, params, |row| {
             Ok(((row.count(0)?, row.count(1)?), row.text(2)?.to_owned()))

@@ -244,7 +244,8 @@ impl Transaction<'_> {
     }
 }
 
-/// Keys are users' text of any length, which PostgreSQL could not index, or with NUL not store.
+/// A mark is found by the hash of its key. A key is a user's text, and PostgreSQL could neither
+/// index a long one nor store one that holds NUL.
 fn key_hash(key: &str) -> String {
     blake3::hash(key.as_bytes()).to_hex().to_string()
 }
