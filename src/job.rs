@@ -1,6 +1,7 @@
 //! One call's link to its caller: threads, interruption, warnings and progress.
 
 use std::cell::Cell;
+use std::collections::HashMap;
 use std::panic::{self, AssertUnwindSafe};
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Once, mpsc};
@@ -16,9 +17,13 @@ use crate::{Error, Result};
 /// How often the calling thread reports progress and looks for Ctrl-C.
 const POLL: Duration = Duration::from_millis(50);
 const MAX_THREADS: usize = 1024;
+/// What a thread may come to hold beside the rows: a page before and after compression, a codec's
+/// state, and the freed blocks that the allocator keeps for it.
+const THREAD_BYTES: u64 = 64 << 20;
 
 static THREADS: AtomicUsize = AtomicUsize::new(0);
-static POOL: PerProcess<ThreadPool> = PerProcess::new();
+/// The thread pools, by their number of threads.
+static POOLS: PerProcess<Mutex<HashMap<usize, Arc<ThreadPool>>>> = PerProcess::new();
 
 thread_local! {
     /// Set where a panic becomes an error, so that it is not also printed.
@@ -78,7 +83,7 @@ pub fn set_threads(count: i64) -> Result<()> {
             ))
         })?;
     THREADS.store(count, Relaxed);
-    POOL.reset();
+    POOLS.reset();
     Ok(())
 }
 
@@ -132,6 +137,25 @@ pub fn catch_decoder_panic<T, E: Into<Error>>(decode: impl FnOnce() -> Result<T,
     }
 }
 
+fn pool(threads: usize) -> Result<Arc<ThreadPool>> {
+    let pools = POOLS.get(|| Ok(Mutex::default()))?;
+    let mut pools = pools.lock();
+    if let Some(pool) = pools.get(&threads) {
+        return Ok(Arc::clone(pool));
+    }
+    let pool = ThreadPoolBuilder::new()
+        .num_threads(threads)
+        .thread_name(|number| format!("sortsplit-{number}"))
+        .start_handler(|_| CAUGHT.set(true))
+        .build()
+        .map_err(|error| {
+            Error::Limit(format!(
+                "cannot start threads ({error}); lower set_threads()"
+            ))
+        })?;
+    Ok(Arc::clone(pools.entry(threads).or_insert(Arc::new(pool))))
+}
+
 /// Works through `items` in their order, with at most `workers` in hand, and stops at an error.
 /// Call it inside [`Job::parallel`].
 ///
@@ -167,7 +191,7 @@ pub struct Progress {
 /// Called now and then on the thread that started the job. An error stops the job.
 pub type Host = Box<dyn Fn(Option<Progress>) -> Result<()> + Send + Sync>;
 
-struct Shared {
+struct JobState {
     host: Option<Host>,
     caller: ThreadId,
     polled: Mutex<Instant>,
@@ -179,7 +203,10 @@ struct Shared {
 
 /// A running call. Clones share their state.
 #[derive(Clone)]
-pub struct Job(Arc<Shared>);
+pub struct Job {
+    shared: Arc<JobState>,
+    max_threads: usize,
+}
 
 impl Default for Job {
     fn default() -> Self {
@@ -190,7 +217,7 @@ impl Default for Job {
 impl Job {
     /// A job started by this thread.
     pub fn new(host: Option<Host>) -> Self {
-        Self(Arc::new(Shared {
+        let shared = Arc::new(JobState {
             host,
             caller: thread::current().id(),
             polled: Mutex::new(Instant::now()),
@@ -198,13 +225,27 @@ impl Job {
             cause: Mutex::new(None),
             warnings: Mutex::default(),
             progress: Mutex::default(),
-        }))
+        });
+        Self {
+            shared,
+            max_threads: MAX_THREADS,
+        }
+    }
+
+    /// The same job, on no more threads than `memory_limit_bytes` has room for.
+    #[must_use]
+    pub fn within(&self, memory_limit_bytes: u64) -> Self {
+        let room = (memory_limit_bytes / THREAD_BYTES).clamp(2, MAX_THREADS as u64);
+        Self {
+            shared: Arc::clone(&self.shared),
+            max_threads: self.max_threads.min(room as usize),
+        }
     }
 
     /// Fails with [`Error::Interrupted`] once the job should stop. Cheap enough to call per block
     /// of rows.
     pub fn check(&self) -> Result<()> {
-        let shared = &*self.0;
+        let shared = &*self.shared;
         if shared.stopped.load(Relaxed) {
             return Err(Error::Interrupted);
         }
@@ -225,12 +266,12 @@ impl Job {
 
     /// Makes every later [`Job::check`] fail.
     pub fn stop(&self) {
-        self.0.stopped.store(true, Relaxed);
+        self.shared.stopped.store(true, Relaxed);
     }
 
     /// The host's error, if that is what stopped the job.
     pub fn take_cause(&self) -> Option<Error> {
-        self.0.cause.lock().take()
+        self.shared.cause.lock().take()
     }
 
     /// Runs `work` in the thread pool, where it may use rayon, while this thread stays responsive.
@@ -249,18 +290,7 @@ impl Job {
             meanwhile();
             return work();
         }
-        let pool = POOL.get(|| {
-            ThreadPoolBuilder::new()
-                .num_threads(threads())
-                .thread_name(|number| format!("sortsplit-{number}"))
-                .start_handler(|_| CAUGHT.set(true))
-                .build()
-                .map_err(|error| {
-                    Error::Limit(format!(
-                        "cannot start threads ({error}); lower set_threads()"
-                    ))
-                })
-        })?;
+        let pool = pool(threads().min(self.max_threads))?;
         let (sender, receiver) = mpsc::channel();
         pool.in_place_scope(|scope| {
             scope.spawn(move |_| drop(sender.send(catch_panic(work))));
@@ -288,7 +318,7 @@ impl Job {
     /// Tells the caller something when the call returns, once.
     pub fn warn(&self, message: impl Into<String>) {
         let message = message.into();
-        let mut warnings = self.0.warnings.lock();
+        let mut warnings = self.shared.warnings.lock();
         if !warnings.contains(&message) {
             warnings.push(message);
         }
@@ -296,12 +326,12 @@ impl Job {
 
     /// The warnings so far.
     pub fn take_warnings(&self) -> Vec<String> {
-        std::mem::take(&mut self.0.warnings.lock())
+        std::mem::take(&mut self.shared.warnings.lock())
     }
 
     /// Records how far the job has come, for a progress bar.
     pub fn progress(&self, stage: &'static str, unit: &'static str, done: u64, total: Option<u64>) {
-        *self.0.progress.lock() = Some(Progress {
+        *self.shared.progress.lock() = Some(Progress {
             stage,
             unit,
             done,

@@ -32,7 +32,8 @@ def rust_imports():
         if module[-1] != "tests":
             texts[module[:-1] if module[-1] in ("mod", "lib") else module] = text
     uses = {
-        module: re.findall(r"^ *(pub\S* )?use ([^;]+);", text, re.M) for module, text in texts.items()
+        module: re.findall(r"^ *(pub\S* )?use ([^;]+);", text, re.M)
+        for module, text in texts.items()
     }
     bound = {m: dict(p for _, tree in uses[m] for p in paths_in(tree)) for m in texts}
 

@@ -343,6 +343,7 @@ impl Appender {
     }
 
     fn write_buffer(&mut self, job: &Job) -> Result<()> {
+        let job = &job.within(self.options.memory_limit_bytes.unwrap_or(u64::MAX));
         let buffer = std::mem::take(&mut self.buffer);
         let size_bytes = buffer.size_bytes() as u64;
         for table in buffer.into_tables(&self.staged.columns)? {

@@ -85,7 +85,7 @@ pub struct Committed {
 
 impl Index {
     /// Publishes staged splits and checkpoints in one commit. If a checkpoint's key is there
-    /// already, it fails with [`Error::AlreadyExists`] and stores nothing.
+    /// already, it fails with [`Error::CheckpointKnown`] and stores nothing.
     pub fn publish(
         &self,
         staged: &[Staged],
@@ -103,7 +103,7 @@ impl Index {
                 let known =
                     !keys.insert(key) || transaction.mark(MarkKind::Checkpoint, key)?.is_some();
                 if known && !replace {
-                    return Err(Error::AlreadyExists(format!(
+                    return Err(Error::CheckpointKnown(format!(
                         "the index has the checkpoint {key} already"
                     )));
                 }

@@ -21,6 +21,7 @@ use crate::{Error, Job, Result};
 const READ_AHEAD_BYTES: u64 = 128 << 20;
 /// A row group that would decode to more than this is read batch by batch, on one thread.
 const MAX_GROUP_BYTES: u64 = 256 << 20;
+const BATCH_BYTES: u64 = 16 << 20;
 /// Splits are opened ahead until they are this many, or have this many rows.
 const MAX_OPEN_SPLITS: usize = 32;
 const OPEN_AHEAD_ROWS: u64 = 2 << 20;
@@ -184,6 +185,8 @@ impl IndexScan {
             }
             options.row_groups = Some(first..groups.start);
             if bytes > MAX_GROUP_BYTES && groups.start > first {
+                let rows = file.parquet().row_group(first).num_rows() as usize;
+                options.batch_rows = Some(rows / bytes.div_ceil(BATCH_BYTES) as usize);
                 self.large_group = Some(Box::new(file.scan(query, &options, job)?));
             } else if groups.start > first {
                 reads.push((file.clone(), options));

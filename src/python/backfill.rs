@@ -12,7 +12,7 @@ use super::remote::PyRemoteRead;
 use super::returned::{Packed, Returned};
 use super::source::read_options;
 use crate::delivery::backfill::{
-    self, BackfillOptions, Executor, InProcess, Outcome, Report, Task,
+    self, BackfillOptions, BackfillReport, Executor, InProcess, Task, TaskOutcome,
 };
 use crate::source::ReadOptions;
 use crate::storage::StorageOptions;
@@ -27,7 +27,7 @@ struct Pool {
 }
 
 /// A task's number, and its outcome or else the reason why it was lost.
-type Ended = (usize, Option<Packed<Outcome>>, String);
+type Ended = (usize, Option<Packed<TaskOutcome>>, String);
 
 impl Executor for Pool {
     fn workers(&self) -> usize {
@@ -46,7 +46,7 @@ impl Executor for Pool {
         &mut self,
         _progress: &(dyn Fn(u64) + Sync),
         job: &Job,
-    ) -> Result<(usize, Result<Outcome, String>)> {
+    ) -> Result<(usize, Result<TaskOutcome, String>)> {
         loop {
             job.check()?;
             let ended = Python::attach(|py| {
@@ -65,7 +65,7 @@ impl Executor for Pool {
 #[derive(Serialize)]
 struct Timed {
     #[serde(flatten)]
-    report: Report,
+    report: BackfillReport,
     seconds: f64,
     dry_run: bool,
 }
@@ -141,7 +141,7 @@ fn run_backfill_task(
     py: Python<'_>,
     task: Packed<Task>,
     index: Option<PyRef<'_, PyIndex>>,
-) -> PyResult<Packed<Outcome>> {
+) -> PyResult<Packed<TaskOutcome>> {
     let index = index.as_ref().map(|index| &index.inner);
     run(py, |job| backfill::run_task(&task.0, index, &|_| (), job)).map(Packed)
 }

@@ -47,6 +47,7 @@ impl Destination<'_> {
         job: &Job,
     ) -> Result<SplitMetadata> {
         self.options.validate()?;
+        let job = &job.within(memory_limit.map_or(u64::MAX, |limit| limit as u64));
         let warnings = self.spec.bind(&input.schema())?.warnings;
         let input = separate_cases(input, self.spec)?;
         let schema = input.schema();

@@ -6,6 +6,7 @@ import shutil
 import sqlite3
 import subprocess
 import sys
+from concurrent.futures import ProcessPoolExecutor
 
 import numpy as np
 import pytest
@@ -26,6 +27,34 @@ def run(script, *arguments):
     done = subprocess.run(command, capture_output=True, text=True, cwd=folder)
     assert done.returncode == 0, done.stderr
     return done.stdout
+
+
+FORKED_IDS = """
+import os, sys, sortsplit as ss
+from points import points
+ss.write_split(points([0]), sys.argv[1] + "/", ss.METRICS)
+for _ in range(4):
+    if os.fork() == 0:
+        print(ss.write_split(points([0]), sys.argv[1] + "/", ss.METRICS).split_id, flush=True)
+        os._exit(0)
+    os.wait()
+"""
+
+
+@linux
+def test_forked_children_draw_their_own_ids(tmp_path):
+    random_parts = {split_id[10:] for split_id in run(FORKED_IDS, tmp_path).split()}
+    assert len(random_parts) == 4
+
+
+@linux
+def test_forked_workers_backfill_every_file(tmp_path, index):
+    (tmp_path / "in").mkdir()
+    for n in range(16):
+        (tmp_path / "in" / f"{n}.csv").write_text(f"time,metric_name,value\n2024-01-29,m{n},{n}\n")
+    with ProcessPoolExecutor(8, multiprocessing.get_context("fork")) as pool:
+        ss.backfill(tmp_path / "in", index, executor=pool).check()
+    assert sorted(index.scan().read_all()["value"].to_pylist()) == list(range(16))
 
 
 APPEND = """

@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use super::{Outcome, Task, run_task};
+use super::{Task, TaskOutcome, run_task};
 use crate::index::Index;
 use crate::{Job, Result};
 
@@ -20,7 +20,7 @@ pub trait Executor {
         &mut self,
         progress: &(dyn Fn(u64) + Sync),
         job: &Job,
-    ) -> Result<(usize, Result<Outcome, String>)>;
+    ) -> Result<(usize, Result<TaskOutcome, String>)>;
 }
 
 /// Runs one task after another, each on all of this process's threads.
@@ -53,7 +53,7 @@ impl Executor for InProcess<'_> {
         &mut self,
         progress: &(dyn Fn(u64) + Sync),
         job: &Job,
-    ) -> Result<(usize, Result<Outcome, String>)> {
+    ) -> Result<(usize, Result<TaskOutcome, String>)> {
         let (id, task) = self
             .queue
             .pop_front()

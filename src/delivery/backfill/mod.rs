@@ -5,17 +5,38 @@
 //! Only the driver publishes, and always a file's splits together with its checkpoint. So a task
 //! may die, or run twice: what is not published is deleted with the lease, or by gc.
 
+mod digest;
+mod discover;
 mod driver;
 mod executor;
-mod ledger;
+mod loaded_files;
+mod open_source;
+mod options;
+mod publish;
 mod report;
-mod runs;
+mod schedule;
 mod task;
 mod worker;
 
-pub use driver::{BackfillOptions, backfill};
+pub use driver::backfill;
 pub use executor::{Executor, InProcess};
-pub use ledger::Changed;
-pub use report::{Report, SourceReport, Status};
-pub use task::{Outcome, Task};
+pub use loaded_files::Changed;
+pub use options::BackfillOptions;
+pub use report::{BackfillReport, SourceReport, Status};
+pub use task::{Task, TaskOutcome};
 pub use worker::run_task;
+
+use crate::Error;
+
+/// Whether an error of the index lies with the rows that it was given.
+fn blames_rows(error: &Error) -> bool {
+    matches!(
+        error,
+        Error::Data(_)
+            | Error::Schema(_)
+            | Error::Argument(_)
+            | Error::Limit(_)
+            | Error::DuplicateSample(_)
+            | Error::TooOldSample(_)
+    )
+}

@@ -68,7 +68,7 @@ impl SourceReport {
 
 /// The sources as the readers counted them, and the splits as the index did.
 #[derive(Debug, Default, Serialize)]
-pub struct Report {
+pub struct BackfillReport {
     /// Every source.
     pub sources: Vec<SourceReport>,
     /// The rows of the published splits.

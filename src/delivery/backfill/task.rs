@@ -46,13 +46,14 @@ impl Unit {
     }
 }
 
+/// Sources to read and stage.
 #[derive(Serialize, Deserialize)]
 pub(super) struct Load {
     pub units: Vec<Unit>,
     pub options: ReadOptions,
     /// The columns that the index has.
     pub columns: Vec<String>,
-    /// None in a dry run.
+    /// The lease to stage under. A dry run has none.
     pub lease: Option<String>,
     pub memory_limit_bytes: u64,
 }
@@ -69,7 +70,7 @@ pub struct Task(pub(super) Work);
 
 /// What a [`Task`] gave. Sources go by their position in the task.
 #[derive(Default, Serialize, Deserialize)]
-pub struct Outcome {
+pub struct TaskOutcome {
     /// Each file's digest, or why it has none.
     pub(super) digests: Vec<Result<String, String>>,
     /// The sources that are in `staged`, and those that failed.

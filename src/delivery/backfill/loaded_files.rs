@@ -33,18 +33,19 @@ pub enum Changed {
 }
 
 #[derive(Deserialize)]
-struct Stored {
+struct StoredFile {
     path: String,
     rows: u64,
 }
 
 #[derive(Deserialize)]
-struct Seen {
+struct SeenAtPath {
     digest: String,
     version: String,
 }
 
-pub(super) struct Ledger<'a> {
+/// An index's checkpoints as they were when the run began.
+pub(super) struct LoadedFiles<'a> {
     checkpoints: BTreeMap<String, Value>,
     storage: &'a StorageOptions,
     /// The path of each identity that this run is to load.
@@ -62,7 +63,7 @@ fn file_key(file: &SourceFile, digest: &str) -> String {
     )
 }
 
-impl<'a> Ledger<'a> {
+impl<'a> LoadedFiles<'a> {
     pub fn new(checkpoints: BTreeMap<String, Value>, storage: &'a StorageOptions) -> Result<Self> {
         let is_newer = |key: &&String| {
             (key.starts_with("file/") && !key.starts_with(FILE))
@@ -104,7 +105,7 @@ impl<'a> Ledger<'a> {
 
     /// A file's digest, if it has not been written since that was taken.
     pub fn known_digest(&self, file: &SourceFile) -> Result<Option<String>> {
-        let seen = self.get::<Seen>(&self.path_key(&file.path)?)?;
+        let seen = self.get::<SeenAtPath>(&self.path_key(&file.path)?)?;
         Ok(seen
             .filter(|seen| seen.version == file.version)
             .map(|seen| seen.digest))
@@ -121,8 +122,8 @@ impl<'a> Ledger<'a> {
         let verdict =
             |status, message| Ok(Some(SourceReport::new(file.path.clone(), status, message)));
         let (key, place) = (file_key(file, digest), self.path_key(&file.path)?);
-        let seen = self.get::<Seen>(&place)?;
-        if let Some(stored) = self.get::<Stored>(&key)? {
+        let seen = self.get::<SeenAtPath>(&place)?;
+        if let Some(stored) = self.get::<StoredFile>(&key)? {
             if seen.is_none_or(|seen| seen.version != file.version) {
                 self.notes.push(self.seen(file, digest)?);
             }
@@ -145,7 +146,7 @@ impl<'a> Ledger<'a> {
                 replace: true,
             });
             if self
-                .get::<Seen>(&old_place)?
+                .get::<SeenAtPath>(&old_place)?
                 .is_some_and(|seen| seen.digest == digest)
             {
                 self.notes.push(Checkpoint {
@@ -165,7 +166,7 @@ impl<'a> Ledger<'a> {
         }
         if let Some(seen) = seen.filter(|_| changed == Changed::Report)
             && self
-                .get::<Stored>(&file_key(file, &seen.digest))?
+                .get::<StoredFile>(&file_key(file, &seen.digest))?
                 .is_none_or(|stored| stored.rows > 0)
         {
             let message = format!(
