@@ -167,7 +167,7 @@ def write_exports(cases):
 
 @pytest.fixture(scope="module")
 def cases(tmp_path_factory):
-    """Folders of cases: default splits, splits with deltas or byte streams by choice, and exports."""
+    """Folders of cases: default splits, those with chosen deltas or byte streams, and exports."""
     root = tmp_path_factory.mktemp("readers")
     write_encodings(root / "splits", CHOICES)
     for write in (write_types, write_long_deltas):
