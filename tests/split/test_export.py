@@ -1,7 +1,9 @@
 """What an export's files are. test_readers.py has other engines read them."""
 
+import base64
 import os
 import shutil
+from decimal import Decimal
 from pathlib import Path
 
 import numpy as np
@@ -10,6 +12,8 @@ import pyarrow.parquet as pq
 import pytest
 
 import sortsplit as ss
+
+from .thrift import footer_of
 
 ROWS = {"a": ["x", "x", "y"], "b": ["p", "q", "p"], "n": [3, 2, 1], "f": [0.5, 1.5, 2.5]}
 
@@ -91,3 +95,18 @@ def test_a_pinned_index_is_exported(tmp_path):
     for split, copy in zip(index.splits(), index.export(tmp_path / "out"), strict=True):
         assert ss.read_split(copy.path) == ss.read_split(split.path)
         assert ss.verify(copy.path).ok
+
+
+def test_a_split_that_declares_a_narrow_decimal_is_sound_and_its_export_does_not(tmp_path):
+    index = ss.Index.create(tmp_path / "index", "a/V2", window=None)
+    index.append({"a": ["x"], "price": pa.array([Decimal("1.50")], pa.decimal32(7, 2))})
+    path = Path(index.splits()[0].path)
+    narrow = pq.read_schema(path).set(1, pa.field("price", pa.decimal32(7, 2))).remove_metadata()
+    with footer_of(path) as footer:
+        keys, name, value = 5, 1, 2
+        [pair] = [pair for pair in footer[keys][1] if pair[name][1] == b"ARROW:schema"]
+        pair[value][1] = base64.b64encode(narrow.serialize())
+    assert (ss.read_split(path).schema, ss.verify(path).problems) == (narrow, [])
+    [copy] = index.export(tmp_path / "out")
+    prices = ss.read_split(copy.path)["price"]
+    assert (prices.type, prices.to_pylist()) == (pa.decimal128(7, 2), [Decimal("1.50")])

@@ -138,11 +138,13 @@ pub fn check(
             .extremes
             .as_ref()
             .is_some_and(|(_, max)| max[..] == [0xff; 8]);
-    // The converter has no case for durations.
-    let stored = if matches!(field.data_type(), DataType::Duration(_)) {
-        &DataType::Int64
-    } else {
-        field.data_type()
+    let declared = file.schema();
+    let stored = match declared.field(column).data_type() {
+        // The converter has no case for durations.
+        DataType::Duration(_) => &DataType::Int64,
+        // Decimals are read in the width that the file declares, and must be compared in it.
+        decimal if decimal.is_decimal() => decimal,
+        _ => field.data_type(),
     };
     let schema = Schema::new(vec![Field::new(field.name(), stored.clone(), true)]);
     let stated = StatisticsConverter::from_column_index(
