@@ -63,16 +63,16 @@ use crate::{Error, Job, Result};
 /// A handle on an index, for any thread or forked child. Clones share their connections.
 #[derive(Clone)]
 pub struct Index {
-    shared: Arc<Shared>,
+    shared: Arc<SharedIndex>,
     owed_to: Vec<String>,
     skips_repeats: bool,
 }
 
-struct Shared {
+struct SharedIndex {
     uid: String,
     location: Location,
     metastore: Metastore,
-    cache: Mutex<Option<snapshot::Cached>>,
+    cache: Mutex<Option<snapshot::CachedSplits>>,
 }
 
 /// An entry of an index's schema history.
@@ -182,7 +182,7 @@ impl Index {
 
     fn new(uid: String, location: &Location, metastore: Metastore) -> Self {
         Self {
-            shared: Arc::new(Shared {
+            shared: Arc::new(SharedIndex {
                 uid,
                 location: location.clone(),
                 metastore,

@@ -30,7 +30,7 @@ pub struct Snapshot {
 
 /// The parsed splits of the last snapshot. Later ones fetch only what changed.
 #[derive(Clone)]
-pub(super) struct Cached {
+pub(super) struct CachedSplits {
     commit: u64,
     /// The time range that they were fetched for, if they are not all there are.
     secs: Option<RangeInclusive<i64>>,
@@ -91,7 +91,7 @@ impl Index {
             let usable = cached.clone().filter(|cached| {
                 cached.commit <= state.last_commit && covers(cached.secs.as_ref(), wanted.as_ref())
             });
-            let Some(Cached {
+            let Some(CachedSplits {
                 commit,
                 secs,
                 splits,
@@ -123,7 +123,7 @@ impl Index {
             splits = Arc::new(kept.cloned().chain(map_all(&added, job, parse)?).collect());
         }
         if let Some(mut cache) = self.shared.cache.try_lock() {
-            *cache = Some(Cached {
+            *cache = Some(CachedSplits {
                 commit: state.last_commit,
                 secs,
                 splits: splits.clone(),

@@ -37,9 +37,17 @@ pub struct Merge<'a> {
     pub duplicates: Duplicates,
     /// How to write the result.
     pub options: &'a WriteOptions,
-    /// About how many bytes to hold, beside a page of each column of each input. A layout with
+    /// About how many bytes to hold. The inputs' pages get up to half of it. A layout with
     /// one row group in a file holds all rows.
     pub memory_limit: usize,
+}
+
+/// About how much memory one page of each column of `input` takes.
+fn page_bytes(input: &ParquetFile) -> usize {
+    const PAGE_ROWS: i64 = 1 << 17;
+    let groups = input.parquet().row_groups().iter();
+    let each = groups.map(|group| group.total_byte_size() / (group.num_rows() / PAGE_ROWS).max(1));
+    (each.max().unwrap_or(0).max(0) as usize).min(MAX_INPUT_BYTES)
 }
 
 impl Merge<'_> {
@@ -74,11 +82,13 @@ impl Merge<'_> {
     ) -> Result<(SplitMetadata, u64)> {
         let total: usize = inputs.iter().map(|input| input.num_rows() as usize).sum();
         let groups = total.div_ceil(row_group_rows(self.options)).max(1);
+        let pages = inputs.iter().map(page_bytes).sum::<usize>();
+        let room = self.memory_limit - pages.min(self.memory_limit / 2);
         let size = PieceSize {
             rows: total.div_ceil(groups).max(1),
             bytes: match self.options.layout.has_one_row_group() {
                 true => usize::MAX,
-                false => (self.memory_limit / PIECES_IN_MEMORY).max(MIN_PIECE_BYTES),
+                false => (room / PIECES_IN_MEMORY).max(MIN_PIECE_BYTES),
             },
         };
         let mut pieces = Pieces::open(inputs, widened, self, size, job)?;
