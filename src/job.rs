@@ -19,7 +19,7 @@ const POLL: Duration = Duration::from_millis(50);
 const MAX_THREADS: usize = 1024;
 /// What a thread may come to hold beside the rows: a page before and after compression, a codec's
 /// state, and the freed blocks that the allocator keeps for it.
-const THREAD_BYTES: u64 = 64 << 20;
+const THREAD_BYTES: u64 = 96 << 20;
 
 static THREADS: AtomicUsize = AtomicUsize::new(0);
 /// The thread pools, by their number of threads.

@@ -1,7 +1,6 @@
 //! Streaming an index's rows under its one schema.
 
 use std::collections::{HashSet, VecDeque};
-use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::array::{RecordBatch, RecordBatchOptions};
@@ -85,19 +84,22 @@ impl ScanColumns {
         }
     }
 
-    /// The memory that a row group's result takes, with the nulls for the columns that it lacks.
-    fn decoded_bytes(&self, file: &ParquetFile, group: usize, options: &ReadOptions) -> u64 {
+    /// Notes how much memory each row group's result takes, with nulls for the missing columns.
+    fn measure(&self, file: ParquetFile) -> OpenSplit {
         const NULL_BYTES: u64 = 4;
-        let read: HashSet<_> = options
-            .columns
-            .iter()
-            .flatten()
-            .map(String::as_str)
-            .collect();
-        let group = file.parquet().row_group(group);
+        let options = self.options(&file);
+        let read: HashSet<&str> = options.columns.iter().flatten().map(|c| &**c).collect();
         let missing = self.columns.len().saturating_sub(read.len()) as u64;
-        decoded_bytes(group, |name| read.contains(name))
-            .saturating_add(missing * NULL_BYTES * group.num_rows().cast_unsigned())
+        let group_bytes = file.parquet().row_groups().iter().map(|group| {
+            let nulls = (missing * NULL_BYTES).saturating_mul(group.num_rows().cast_unsigned());
+            decoded_bytes(group, |name| read.contains(name)).saturating_add(nulls)
+        });
+        OpenSplit {
+            group_bytes: group_bytes.collect(),
+            next_group: 0,
+            options,
+            file,
+        }
     }
 
     fn apply(&self, batch: &RecordBatch) -> Result<RecordBatch> {
@@ -113,14 +115,21 @@ impl ScanColumns {
     }
 }
 
+/// A split whose row groups are yet to be read, from `next_group` on.
+struct OpenSplit {
+    file: ParquetFile,
+    options: ReadOptions,
+    group_bytes: Vec<u64>,
+    next_group: usize,
+}
+
 /// The rows of one snapshot, split by split.
 pub struct IndexScan {
     index: Index,
     query: Query,
     projection: ScanColumns,
     unopened: VecDeque<Arc<SplitMetadata>>,
-    /// The open splits, each with its row groups that are yet to be read.
-    open: VecDeque<(ParquetFile, Range<usize>)>,
+    open: VecDeque<OpenSplit>,
     /// A row group that is too large to decode at once.
     large_group: Option<Box<Scan>>,
     ready: VecDeque<RecordBatch>,
@@ -160,12 +169,8 @@ impl IndexScan {
             rows += split.num_rows;
             splits.push(split);
         }
-        let (index, job) = (&self.index, &self.job);
-        let open = |split: &Arc<SplitMetadata>| {
-            let file = index.open_split(split, job)?;
-            let groups = 0..file.parquet().num_row_groups();
-            Ok((file, groups))
-        };
+        let (index, projection, job) = (&self.index, &self.projection, &self.job);
+        let open = |split: &Arc<_>| Ok(projection.measure(index.open_split(split, job)?));
         self.open = job.parallel(|| splits.par_iter().map(open).collect())?;
         Ok(())
     }
@@ -174,33 +179,36 @@ impl IndexScan {
     fn read_groups(&mut self) -> Result<()> {
         let (query, projection, job) = (&self.query, &self.projection, &self.job);
         let (mut reads, mut bytes) = (Vec::new(), 0_u64);
-        while let Some((file, groups)) = self.open.front_mut() {
-            let (mut options, first) = (projection.options(file), groups.start);
-            for group in groups.clone() {
-                let more = bytes.saturating_add(projection.decoded_bytes(file, group, &options));
+        while let Some(split) = self.open.front_mut() {
+            let first = split.next_group;
+            for group_bytes in &split.group_bytes[first..] {
+                let more = bytes.saturating_add(*group_bytes);
                 if bytes > 0 && more > READ_AHEAD_BYTES {
                     break;
                 }
-                (bytes, groups.start) = (more, group + 1);
+                (bytes, split.next_group) = (more, split.next_group + 1);
             }
-            options.row_groups = Some(first..groups.start);
-            if bytes > MAX_GROUP_BYTES && groups.start > first {
-                let rows = file.parquet().row_group(first).num_rows() as usize;
-                options.batch_rows = Some(rows / bytes.div_ceil(BATCH_BYTES) as usize);
-                self.large_group = Some(Box::new(file.scan(query, &options, job)?));
-            } else if groups.start > first {
-                reads.push((file.clone(), options));
+            if split.next_group > first {
+                let mut options = split.options.clone();
+                options.row_groups = Some(first..split.next_group);
+                if bytes > MAX_GROUP_BYTES {
+                    let rows = split.file.parquet().row_group(first).num_rows() as usize;
+                    options.batch_rows = Some(rows / bytes.div_ceil(BATCH_BYTES) as usize);
+                    self.large_group = Some(Box::new(split.file.scan(query, &options, job)?));
+                } else {
+                    reads.push((split.file.clone(), options));
+                }
             }
-            if groups.start < groups.end {
+            if split.next_group < split.group_bytes.len() {
                 break;
             }
             self.open.pop_front();
         }
-        let read = |(file, options): &(ParquetFile, ReadOptions)| -> Result<Vec<RecordBatch>> {
-            let (table, _) = file.read(query, options, job)?;
+        let read = |(file, options): (ParquetFile, ReadOptions)| -> Result<Vec<RecordBatch>> {
+            let (table, _) = file.read(query, &options, job)?;
             (table.batches.iter().map(|batch| projection.apply(batch))).collect()
         };
-        let batches: Vec<_> = job.parallel(|| reads.par_iter().map(read).collect())?;
+        let batches: Vec<_> = job.parallel(|| reads.into_par_iter().map(read).collect())?;
         self.ready.extend(batches.into_iter().flatten());
         Ok(())
     }

@@ -49,6 +49,7 @@ pub fn backfill(
     executor: &mut dyn Executor,
     job: &Job,
 ) -> Result<BackfillReport> {
+    let job = &job.within(options.memory_limit_bytes);
     RemoteRead::refuse_lookalikes(&options.remotes)?;
     if options.paths.is_empty() {
         options.reading.refuse_file_options()?;
