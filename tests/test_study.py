@@ -68,7 +68,8 @@ def test_figures_are_those_of_the_written_file(metrics, tmp_path):
 
 
 def test_sorting_and_encoding_are_told_apart(metrics):
-    result = ss.study(metrics, BY_SERIES)
+    # Slowly changing values gain the most from sorting when they are stored as byte streams.
+    result = ss.study(metrics, BY_SERIES, options=ss.WriteOptions(effort="smallest"))
     assert {column.encoding for column in result.standard.columns.values()} == {"dictionary"}
     assert result.best.saving == 1 - result.best.size_bytes / result.baseline.size_bytes > 0.1
     left = (1 - result.encoding_saving) * (1 - result.best.saving)
