@@ -1,28 +1,25 @@
 //! Sorts Arrow tables of telemetry and writes them as self-describing Parquet splits.
 //!
-//! Each module uses only those before it in this order: [`schema`], [`series`], [`sort`],
-//! [`storage`], [`split`], [`source`], [`study`], [`index`], [`delivery`], [`print`](mod@print),
-//! `python`.
+//! `docs/architecture.md` says what each module does, and which others it may use.
 
-pub mod delivery;
-mod error;
-pub mod fault;
+pub mod backfill;
+pub mod core;
+pub mod fanout;
 pub mod index;
-pub mod job;
 pub mod model;
+mod otlp;
 pub mod print;
+pub mod prometheus;
 #[cfg(feature = "python")]
 mod python;
-pub mod schema;
+pub mod quickwit;
 pub mod series;
 pub mod sort;
 pub mod source;
 pub mod split;
 pub mod storage;
 pub mod study;
-mod table;
-pub mod time;
 
-pub use error::{Error, Result};
-pub use job::Job;
-pub use table::{MemoryCount, Table};
+pub use crate::core::error::{Error, Result};
+pub use crate::core::job::Job;
+pub use crate::core::table::{MemoryCount, Table};

@@ -2,7 +2,7 @@
 
 #![no_main]
 
-#[path = "../../src/split/encode/round_trip.rs"]
+#[path = "../../src/split/round_trip.rs"]
 mod round_trip;
 
 use libfuzzer_sys::fuzz_target;

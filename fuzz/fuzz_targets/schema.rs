@@ -3,7 +3,7 @@
 #![no_main]
 
 use libfuzzer_sys::fuzz_target;
-use sortsplit::schema::SortSchema;
+use sortsplit::model::SortSchema;
 
 fuzz_target!(|text: &str| {
     if let Ok(schema) = SortSchema::parse(text) {

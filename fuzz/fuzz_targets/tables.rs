@@ -3,10 +3,10 @@
 #![no_main]
 
 use libfuzzer_sys::fuzz_target;
-use sortsplit::source::{Format, count_rows};
+use sortsplit::source::count_rows;
 
 fuzz_target!(|bytes: &[u8]| {
-    for format in [None, Some(Format::Csv), Some(Format::Jsonl)] {
+    for format in [None, Some("csv"), Some("jsonl")] {
         let _ = count_rows(bytes, format);
     }
 });

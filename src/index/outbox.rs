@@ -2,52 +2,16 @@
 
 use std::collections::BTreeMap;
 
-use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::commit::{Mark, MarkKind, Operation};
-use super::metastore::{Transaction, from_json};
-use super::publish::add_staged;
-use super::{Index, Staged, window};
+use super::catalog::commit::{Mark, MarkKind, Operation, from_json};
+use super::catalog::delivery::{Delivery, DeliveryState};
+use super::catalog::metastore::Transaction;
+use super::catalog::publish::add_staged;
+use super::catalog::window;
+use super::{Index, Staged};
 use crate::split::SplitMetadata;
 use crate::{Error, Job, Result};
-
-/// How far a split has come on its way to a destination.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum DeliveryState {
-    /// Still to be sent.
-    Pending,
-    /// Acknowledged. Only this state lets gc delete the split's file.
-    Delivered,
-    /// Refused, and kept so that it can be sent again.
-    Rejected,
-}
-
-impl DeliveryState {
-    pub(super) fn name(self) -> &'static str {
-        ["pending", "delivered", "rejected"][self as usize]
-    }
-}
-
-/// One split for one destination.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Delivery {
-    /// The destination's name.
-    pub destination: String,
-    /// The split.
-    pub split_id: String,
-    /// Its rows.
-    pub num_rows: u64,
-    /// The commit that published it.
-    pub commit: u64,
-    /// The start of its window.
-    pub window_start_secs: Option<i64>,
-    /// How far it has come.
-    pub state: DeliveryState,
-    /// Whatever the sender wants to remember.
-    pub note: Value,
-}
 
 impl Index {
     /// A handle whose appends also record, in their commit, that each new split is owed to each

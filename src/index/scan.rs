@@ -10,8 +10,7 @@ use rayon::prelude::*;
 use serde::Serialize;
 
 use super::{Column, Columns, Index};
-use crate::model::{LabelHomes, LabelName, fit, is_label_map};
-use crate::schema::no_such_column;
+use crate::model::{LabelHomes, LabelName, fit, is_label_map, no_such_column};
 use crate::split::read::{ParquetFile, Query, ReadOptions, ReadStats, Scan, Skip};
 use crate::split::{SplitMetadata, decoded_bytes};
 use crate::{Error, Job, Result};

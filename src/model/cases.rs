@@ -7,7 +7,7 @@ use arrow::array::{RecordBatch, RecordBatchIterator, RecordBatchReader};
 use arrow::datatypes::Schema;
 
 use super::label::LabelName;
-use crate::schema::{SortSpec, names};
+use super::{SortSpec, names};
 use crate::{Error, Result};
 
 /// The names that stored columns have, and the choice of one for a new column.

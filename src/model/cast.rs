@@ -14,9 +14,9 @@ use foldhash::HashMap;
 use parking_lot::Mutex;
 
 use super::widen::{SchemaUnion, always_fits, widen};
-use crate::schema::types::{STRICT, is_binary, is_float, is_string, stored_type, value_type};
+use crate::core::time::{TimeUnit, time_text};
+use crate::core::types::{STRICT, is_binary, is_float, is_string, stored_type, value_type};
 use crate::series::expand::expand_dictionary;
-use crate::time::{TimeUnit, time_text};
 use crate::{Error, Result, Table};
 
 /// A float as a label: in the fewest digits, so that 200.0 is the same label as the integer 200.

@@ -11,7 +11,8 @@ use arrow::datatypes::{DataType, Schema};
 use super::cast::as_text;
 use super::label::LabelName;
 use super::maps::MapEntries;
-use crate::schema::{names, types};
+use super::names;
+use crate::core::types;
 use crate::{Error, Result};
 
 /// How a column's values read as a label.

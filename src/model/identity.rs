@@ -20,9 +20,10 @@ use super::cast::float_text;
 use super::homes::LabelType;
 use super::label::LabelName;
 use super::roles::{Roles, is_sketch};
-use crate::schema::{check_unique_names, names, time, types};
+use super::{check_unique_names, names, time};
+use crate::core::types;
 use crate::series::Series;
-use crate::series::column::{Chunking, Column, Kind, Number};
+use crate::series::column::{Chunking, Column, Number, ValueOrder};
 use crate::{Error, Job, Result, Table};
 
 const END: u8 = 0xff;
@@ -43,9 +44,9 @@ pub fn labels_text(labels: &Labels) -> String {
 }
 
 /// The chunk of a row, and its position there.
-type Place = (usize, usize);
+type ChunkPosition = (usize, usize);
 /// A tag of one row: its hashed key, its label's name and its value.
-type Tag<'a> = (Cow<'a, [u8]>, &'a [u8], Cow<'a, [u8]>);
+type RowTag<'a> = (Cow<'a, [u8]>, &'a [u8], Cow<'a, [u8]>);
 
 /// A column that holds one label.
 struct LabelColumn<'a> {
@@ -58,9 +59,9 @@ struct LabelColumn<'a> {
 
 impl<'a> LabelColumn<'a> {
     #[inline(always)]
-    fn text(&self, (chunk, offset): Place) -> Option<Cow<'a, [u8]>> {
+    fn text(&self, (chunk, offset): ChunkPosition) -> Option<Cow<'a, [u8]>> {
         let value = self.column.chunks[chunk].get(offset)?;
-        let Kind::Number(number) = self.column.kind else {
+        let ValueOrder::Number(number) = self.column.kind else {
             return Some(value.into());
         };
         let text = match (number, number.bits(value)) {
@@ -164,11 +165,11 @@ impl<'a> Identity<'a> {
         })
     }
 
-    fn place(&self, row: u32) -> Place {
+    fn place(&self, row: u32) -> ChunkPosition {
         self.chunking.map_or((0, 0), |chunks| chunks.locate(row))
     }
 
-    fn metric_name(&self, place: Place) -> Cow<'a, [u8]> {
+    fn metric_name(&self, place: ChunkPosition) -> Cow<'a, [u8]> {
         let in_maps = || {
             let mut entries =
                 (self.maps.iter()).flat_map(|map| map.chunks[place.0].entries(place.1));
@@ -184,8 +185,8 @@ impl<'a> Identity<'a> {
     #[inline(always)]
     fn visit_tags<'s>(
         &'s self,
-        place: Place,
-        all: &mut Vec<Tag<'s>>,
+        place: ChunkPosition,
+        all: &mut Vec<RowTag<'s>>,
         mut visit: impl FnMut(&[u8], &[u8], &[u8]),
     ) {
         let columns = self.tags.iter().filter_map(|tag| {

@@ -13,7 +13,7 @@
 use std::borrow::Cow;
 use std::fmt;
 
-use crate::schema::names;
+use super::names;
 
 const ESCAPE: &str = "label.";
 const MARK: char = '~';

@@ -2,7 +2,8 @@
 
 use arrow::datatypes::{DataType, Field, Schema};
 
-use crate::schema::{find_field, names, no_such_column, types};
+use super::{find_field, names, no_such_column};
+use crate::core::types;
 use crate::{Error, Result};
 
 /// What a column says about its row.

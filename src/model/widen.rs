@@ -8,7 +8,7 @@ use arrow::datatypes::{
 };
 use indexmap::IndexMap;
 
-use crate::schema::types::{is_binary, is_float, is_label, is_string, stored_type, value_type};
+use crate::core::types::{is_binary, is_float, is_label, is_string, stored_type, value_type};
 
 /// The type for a column that is `a` in some rows and `b` in others. None if they hold different
 /// kinds of thing. Single values may still not fit it, as a large integer does not fit a float.
@@ -194,4 +194,17 @@ impl SchemaUnion {
             self.columns.values().map(field).collect::<Vec<_>>(),
         ))
     }
+}
+
+/// `schema`, with those of its columns that are among `widened` as they are there.
+pub fn with_types(schema: &Schema, widened: &[FieldRef]) -> SchemaRef {
+    let field = |own: &FieldRef| {
+        let wider = widened.iter().find(|wider| wider.name() == own.name());
+        // Strings keep their encoding, which the sorter puts to use.
+        (wider.filter(|_| !is_string(own.data_type())))
+            .unwrap_or(own)
+            .clone()
+    };
+    let fields: Fields = schema.fields().iter().map(field).collect();
+    Arc::new(Schema::new_with_metadata(fields, schema.metadata().clone()))
 }

@@ -8,16 +8,16 @@ use arrow::datatypes::{DataType, Fields};
 use arrow::util::display::{ArrayFormatter, FormatOptions};
 use serde_json::Value;
 
-use super::time::Times;
+use super::time::TimePrinter;
 use crate::Result;
-use crate::schema::types;
+use crate::core::types;
 
 pub struct Printer<'a> {
     nulls: Option<NullBuffer>,
-    kind: Kind<'a>,
+    kind: Spelling<'a>,
 }
 
-enum Kind<'a> {
+enum Spelling<'a> {
     Text(Box<dyn Fn(usize) -> &'a str + 'a>),
     Hex(ArrayFormatter<'a>),
     Float(ArrayFormatter<'a>),
@@ -25,7 +25,7 @@ enum Kind<'a> {
     Bare(ArrayFormatter<'a>),
     /// Whatever else JSON has as a string, and CSV without quotes.
     Other(ArrayFormatter<'a>),
-    Time(Times<'a>),
+    Time(TimePrinter<'a>),
     Keys(Vec<usize>, Box<Printer<'a>>),
     /// Each member's key as JSON, with its colon.
     Object(Vec<(String, Printer<'a>)>),
@@ -42,21 +42,21 @@ impl<'a> Printer<'a> {
         macro_rules! texts {
             ($array:expr) => {{
                 let texts = $array;
-                Kind::Text(Box::new(|row| texts.value(row)))
+                Spelling::Text(Box::new(|row| texts.value(row)))
             }};
         }
         macro_rules! items {
             ($array:expr, $keys:expr) => {{
                 let offsets = $array.value_offsets();
                 let rows = |row: usize| offsets[row] as usize..offsets[row + 1] as usize;
-                Kind::Items(Box::new(rows), $keys, inner($array.values())?)
+                Spelling::Items(Box::new(rows), $keys, inner($array.values())?)
             }};
         }
         macro_rules! viewed_items {
             ($array:expr) => {{
                 let (starts, sizes) = ($array.value_offsets(), $array.value_sizes());
                 let rows = |row: usize| starts[row] as usize..(starts[row] + sizes[row]) as usize;
-                Kind::Items(Box::new(rows), None, inner($array.values())?)
+                Spelling::Items(Box::new(rows), None, inner($array.values())?)
             }};
         }
         let kind = match array.data_type() {
@@ -66,7 +66,7 @@ impl<'a> Printer<'a> {
             DataType::Dictionary(..) if array.logical_null_count() < array.len() => {
                 let dictionary = array.as_any_dictionary();
                 let values = Self::new(dictionary.values(), is_json)?;
-                Kind::Keys(dictionary.normalized_keys(), values.into())
+                Spelling::Keys(dictionary.normalized_keys(), values.into())
             }
             DataType::Struct(fields) => Self::object(fields, array.as_struct().columns())?.kind,
             DataType::Map(..) => items!(
@@ -77,7 +77,7 @@ impl<'a> Printer<'a> {
             DataType::LargeList(_) => items!(array.as_list::<i64>(), None),
             &DataType::FixedSizeList(_, size) => {
                 let rows = move |row| row * size as usize..(row + 1) * size as usize;
-                Kind::Items(
+                Spelling::Items(
                     Box::new(rows),
                     None,
                     inner(array.as_fixed_size_list().values())?,
@@ -86,13 +86,15 @@ impl<'a> Printer<'a> {
             DataType::ListView(_) => viewed_items!(array.as_list_view::<i32>()),
             DataType::LargeListView(_) => viewed_items!(array.as_list_view::<i64>()),
             other if other.is_temporal() && !matches!(other, DataType::Interval(_)) => {
-                Kind::Time(Times::new(array, is_json)?)
+                Spelling::Time(TimePrinter::new(array, is_json)?)
             }
-            DataType::FixedSizeBinary(_) => Kind::Hex(formatter()?),
-            other if types::is_binary(other) => Kind::Hex(formatter()?),
-            other if other.is_floating() => Kind::Float(formatter()?),
-            other if other.is_integer() || *other == DataType::Boolean => Kind::Bare(formatter()?),
-            _ => Kind::Other(formatter()?),
+            DataType::FixedSizeBinary(_) => Spelling::Hex(formatter()?),
+            other if types::is_binary(other) => Spelling::Hex(formatter()?),
+            other if other.is_floating() => Spelling::Float(formatter()?),
+            other if other.is_integer() || *other == DataType::Boolean => {
+                Spelling::Bare(formatter()?)
+            }
+            _ => Spelling::Other(formatter()?),
         };
         let nulls = array.logical_nulls();
         Ok(Self { nulls, kind })
@@ -105,17 +107,17 @@ impl<'a> Printer<'a> {
         });
         Ok(Self {
             nulls: None,
-            kind: Kind::Object(members.collect::<Result<_>>()?),
+            kind: Spelling::Object(members.collect::<Result<_>>()?),
         })
     }
 
     /// Whether its values may hold any character.
     pub fn is_text(&self) -> bool {
         match &self.kind {
-            Kind::Keys(_, values) => values.is_text(),
+            Spelling::Keys(_, values) => values.is_text(),
             kind => matches!(
                 kind,
-                Kind::Text(_) | Kind::Hex(_) | Kind::Object(_) | Kind::Items(..)
+                Spelling::Text(_) | Spelling::Hex(_) | Spelling::Object(_) | Spelling::Items(..)
             ),
         }
     }
@@ -130,14 +132,14 @@ impl<'a> Printer<'a> {
         scratch.clear();
         match &self.kind {
             _ if self.is_null(row) => return Ok(None),
-            Kind::Text(text) => return Ok(Some(text(row))),
-            Kind::Keys(keys, values) => return values.text(keys[row], scratch),
-            Kind::Object(_) | Kind::Items(..) => self.json(row, scratch)?,
+            Spelling::Text(text) => return Ok(Some(text(row))),
+            Spelling::Keys(keys, values) => return values.text(keys[row], scratch),
+            Spelling::Object(_) | Spelling::Items(..) => self.json(row, scratch)?,
             _ => self.scalar(row, scratch)?,
         }
         Ok(Some(match (&self.kind, scratch.as_str()) {
-            (Kind::Float(_), "NaN") => "nan",
-            (Kind::Float(_), number) => number.strip_suffix(".0").unwrap_or(number),
+            (Spelling::Float(_), "NaN") => "nan",
+            (Spelling::Float(_), number) => number.strip_suffix(".0").unwrap_or(number),
             (_, text) => text,
         }))
     }
@@ -146,26 +148,26 @@ impl<'a> Printer<'a> {
         let start = out.len();
         match &self.kind {
             _ if self.is_null(row) => out.push_str("null"),
-            Kind::Text(text) => push_string(text(row), out),
-            Kind::Keys(keys, values) => values.json(keys[row], out)?,
-            Kind::Bare(_) => self.scalar(row, out)?,
-            Kind::Float(_) => {
+            Spelling::Text(text) => push_string(text(row), out),
+            Spelling::Keys(keys, values) => values.json(keys[row], out)?,
+            Spelling::Bare(_) => self.scalar(row, out)?,
+            Spelling::Float(_) => {
                 self.scalar(row, out)?;
                 if !out.ends_with(|last: char| last.is_ascii_digit()) {
                     let name = out.split_off(start).replace("inf", "Infinity");
                     push_string(&name, out);
                 }
             }
-            Kind::Object(members) => list(['{', '}'], members, out, |(key, values), out| {
+            Spelling::Object(members) => list(['{', '}'], members, out, |(key, values), out| {
                 out.push_str(key);
                 values.json(row, out)
             })?,
-            Kind::Items(rows, None, items) => {
+            Spelling::Items(rows, None, items) => {
                 list(['[', ']'], rows(row), out, |item, out| {
                     items.json(item, out)
                 })?;
             }
-            Kind::Items(rows, Some(keys), values) => {
+            Spelling::Items(rows, Some(keys), values) => {
                 list(['{', '}'], rows(row), out, |item, out| {
                     push_string(
                         keys.text(item, &mut String::new())?.unwrap_or_default(),
@@ -175,7 +177,7 @@ impl<'a> Printer<'a> {
                     values.json(item, out)
                 })?
             }
-            Kind::Time(..) => {
+            Spelling::Time(..) => {
                 out.push('"');
                 self.scalar(row, out)?;
                 out.push('"');
@@ -190,10 +192,11 @@ impl<'a> Printer<'a> {
 
     fn scalar(&self, row: usize, out: &mut String) -> Result<()> {
         match &self.kind {
-            Kind::Time(times) => times.print(row, out),
-            Kind::Hex(any) | Kind::Float(any) | Kind::Bare(any) | Kind::Other(any) => {
-                any.value(row).write(out)?
-            }
+            Spelling::Time(times) => times.print(row, out),
+            Spelling::Hex(any)
+            | Spelling::Float(any)
+            | Spelling::Bare(any)
+            | Spelling::Other(any) => any.value(row).write(out)?,
             _ => {}
         }
         Ok(())

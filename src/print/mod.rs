@@ -17,7 +17,7 @@ const PIECE_ROWS: usize = 4096;
 
 /// A form of text.
 #[derive(Clone, Copy)]
-pub enum Format {
+pub enum PrintFormat {
     /// One object per row. Times are ISO 8601, binary is hex, and decimals and floats that are not
     /// finite are strings.
     JsonLines,
@@ -31,12 +31,12 @@ pub enum Format {
 /// Prints `rows` to `sink`. Returns whether a cell was kept from being a formula.
 pub fn write(
     mut rows: impl RecordBatchReader,
-    format: Format,
+    format: PrintFormat,
     mut sink: impl Write,
     job: &Job,
 ) -> Result<bool> {
     let (mut printed, mut has_quoted_formula) = (Vec::new(), false);
-    if let Format::Csv { verbatim } = format {
+    if let PrintFormat::Csv { verbatim } = format {
         printed.push(Lines::csv_header(&rows.schema(), verbatim));
     }
     let mut batch = rows.next().transpose()?;
@@ -76,7 +76,7 @@ fn printers(batch: &RecordBatch) -> Result<Vec<Printer<'_>>> {
     columns.map(|column| Printer::new(column, false)).collect()
 }
 
-fn in_pieces(batch: &RecordBatch, format: Format) -> Result<Vec<Lines>> {
+fn in_pieces(batch: &RecordBatch, format: PrintFormat) -> Result<Vec<Lines>> {
     let rows = batch.num_rows();
     let pieces = (0..rows)
         .into_par_iter()
@@ -85,8 +85,8 @@ fn in_pieces(batch: &RecordBatch, format: Format) -> Result<Vec<Lines>> {
         .map(|start| {
             let piece = batch.slice(start, PIECE_ROWS.min(rows - start));
             match format {
-                Format::JsonLines => Lines::json(&piece),
-                Format::Csv { verbatim } => Lines::csv(&piece, verbatim),
+                PrintFormat::JsonLines => Lines::json(&piece),
+                PrintFormat::Csv { verbatim } => Lines::csv(&piece, verbatim),
             }
         });
     pieces.collect()

@@ -18,7 +18,7 @@ const EPOCH: DateTime = datetime(1970, 1, 1, 0, 0, 0, 0);
 const OF_DAY: [&str; 4] = ["%T", "%T%.3f", "%T%.6f", "%T%.9f"];
 const ZONED: [&str; 4] = ["%F %T%z", "%F %T%.3f%z", "%F %T%.6f%z", "%F %T%.9f%z"];
 
-pub struct Times<'a> {
+pub struct TimePrinter<'a> {
     ticks: Int64Array,
     /// For timestamps without a zone or in UTC, which jiff prints several times faster than Arrow:
     /// the nanoseconds of a tick, and what ends the text.
@@ -27,7 +27,7 @@ pub struct Times<'a> {
     general: Option<ArrayFormatter<'a>>,
 }
 
-impl<'a> Times<'a> {
+impl<'a> TimePrinter<'a> {
     pub fn new(array: &'a dyn Array, is_json: bool) -> Result<Self> {
         let data_type = array.data_type();
         let thousands: u8 = match data_type {

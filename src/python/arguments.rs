@@ -3,9 +3,10 @@
 use serde::{Deserialize, Serialize};
 
 use crate::Result;
-use crate::split::read::{Query, Selector};
+use crate::core::time::Time;
+use crate::model::selector::Selector;
+use crate::split::read::Query;
 use crate::storage::{Location, StorageOptions};
-use crate::time::Time;
 
 /// A path or URL, with the settings of its object store. It holds credentials.
 #[derive(Serialize, Deserialize)]

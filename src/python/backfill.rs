@@ -11,17 +11,17 @@ use super::index::PyIndex;
 use super::remote::PyRemoteRead;
 use super::returned::{Packed, Returned};
 use super::source::read_options;
-use crate::delivery::backfill::{
+use crate::backfill::{
     self, BackfillOptions, BackfillReport, Executor, InProcess, Task, TaskOutcome,
 };
-use crate::source::ReadOptions;
+use crate::source::ReadingOptions;
 use crate::storage::StorageOptions;
 use crate::{Error, Job, Result};
 
 const LEAST_MEMORY_BYTES: u64 = 16 << 20;
 
 /// A `sortsplit._executor.Pool`.
-struct Pool {
+struct PythonExecutor {
     pool: Py<PyAny>,
     workers: usize,
 }
@@ -29,7 +29,7 @@ struct Pool {
 /// A task's number, and its outcome or else the reason why it was lost.
 type Ended = (usize, Option<Packed<TaskOutcome>>, String);
 
-impl Executor for Pool {
+impl Executor for PythonExecutor {
     fn workers(&self) -> usize {
         self.workers
     }
@@ -80,7 +80,7 @@ impl PyBackfill {
     fn new(
         paths: Vec<String>,
         remotes: Vec<PyRef<'_, PyRemoteRead>>,
-        reading: Given<ReadOptions>,
+        reading: Given<ReadingOptions>,
         storage: Given<StorageOptions>,
         options: Given<BackfillOptions>,
     ) -> PyResult<Self> {
@@ -122,7 +122,7 @@ impl PyBackfill {
         let report = match pool {
             Some(pool) => {
                 let workers = pool.getattr(py, "workers")?.extract(py)?;
-                run(py, |job| load(&mut Pool { pool, workers }, job))?
+                run(py, |job| load(&mut PythonExecutor { pool, workers }, job))?
             }
             None => run(py, |job| load(&mut InProcess::new(index), job))?,
         };

@@ -4,7 +4,7 @@ use std::sync::{Arc, OnceLock};
 
 use pyo3::prelude::*;
 
-use crate::job::{Progress, catch_panic};
+use crate::core::job::{Progress, catch_panic};
 use crate::{Job, Result};
 
 const FEEDBACK: &str = "sortsplit._feedback";

@@ -12,7 +12,7 @@ use super::given::{Given, argument};
 use super::index::PyIndex;
 use super::remote::{PyRemoteRead, PyRemoteWrite};
 use super::returned::Returned;
-use crate::delivery::fanout::{self, Account, Fanout, Replica, Secondary};
+use crate::fanout::{self, Account, Fanout, Replica, Secondary};
 use crate::storage::Retry;
 
 fn secondary(given: &Bound<'_, PyAny>) -> PyResult<Secondary> {

@@ -42,7 +42,7 @@ pub fn argument<T: DeserializeOwned>(name: &str, value: &Bound<'_, PyAny>) -> Py
     })
 }
 
-fn read<'de, S: DeserializeSeed<'de>>(seed: S, value: &Bound<'_, PyAny>) -> Outcome<S::Value> {
+fn read<'de, S: DeserializeSeed<'de>>(seed: S, value: &Bound<'_, PyAny>) -> Reading<S::Value> {
     let is_plain = value.is_none()
         || value.is_instance_of::<PyString>()
         || value.is_instance_of::<PyInt>()
@@ -53,7 +53,7 @@ fn read<'de, S: DeserializeSeed<'de>>(seed: S, value: &Bound<'_, PyAny>) -> Outc
     }))
 }
 
-type Outcome<T> = Result<T, Mistake>;
+type Reading<T> = Result<T, Mistake>;
 
 #[derive(Debug)]
 enum Mistake {
@@ -139,7 +139,7 @@ impl de::Error for Mistake {
 struct Plain<'py>(Bound<'py, PyAny>);
 
 impl<'py> Plain<'py> {
-    fn entries(&self, expected: &str) -> Outcome<Vec<(Bound<'py, PyAny>, Bound<'py, PyAny>)>> {
+    fn entries(&self, expected: &str) -> Reading<Vec<(Bound<'py, PyAny>, Bound<'py, PyAny>)>> {
         let dict = self.0.cast::<PyDict>();
         Ok(dict
             .map_err(|_| Mistake::give(format_args!("a {expected}")))?
@@ -151,7 +151,7 @@ impl<'py> Plain<'py> {
 impl<'de> de::Deserializer<'de> for Plain<'_> {
     type Error = Mistake;
 
-    fn deserialize_any<V: Visitor<'de>>(self, visitor: V) -> Outcome<V::Value> {
+    fn deserialize_any<V: Visitor<'de>>(self, visitor: V) -> Reading<V::Value> {
         let value = &self.0;
         if let Ok(text) = value.cast::<PyString>() {
             visitor.visit_str(
@@ -177,21 +177,21 @@ impl<'de> de::Deserializer<'de> for Plain<'_> {
         }
     }
 
-    fn deserialize_bool<V: Visitor<'de>>(self, visitor: V) -> Outcome<V::Value> {
+    fn deserialize_bool<V: Visitor<'de>>(self, visitor: V) -> Reading<V::Value> {
         visitor.visit_bool(self.0.is_truthy()?)
     }
 
-    fn deserialize_i32<V: Visitor<'de>>(self, visitor: V) -> Outcome<V::Value> {
+    fn deserialize_i32<V: Visitor<'de>>(self, visitor: V) -> Reading<V::Value> {
         let wrong = |_| Mistake::give("a small integer");
         visitor.visit_i32(self.0.extract().map_err(wrong)?)
     }
 
-    fn deserialize_u64<V: Visitor<'de>>(self, visitor: V) -> Outcome<V::Value> {
+    fn deserialize_u64<V: Visitor<'de>>(self, visitor: V) -> Reading<V::Value> {
         let wrong = |_| Mistake::give("an integer that is neither negative nor huge");
         visitor.visit_u64(self.0.extract().map_err(wrong)?)
     }
 
-    fn deserialize_option<V: Visitor<'de>>(self, visitor: V) -> Outcome<V::Value> {
+    fn deserialize_option<V: Visitor<'de>>(self, visitor: V) -> Reading<V::Value> {
         match self.0.is_none() {
             true => visitor.visit_none(),
             false => visitor.visit_some(self),
@@ -199,7 +199,7 @@ impl<'de> de::Deserializer<'de> for Plain<'_> {
     }
 
     /// A lone string is a list of one name, and not of its letters.
-    fn deserialize_seq<V: Visitor<'de>>(self, visitor: V) -> Outcome<V::Value> {
+    fn deserialize_seq<V: Visitor<'de>>(self, visitor: V) -> Reading<V::Value> {
         let items = match self.0.cast::<PyList>() {
             Ok(list) => list.iter().collect(),
             Err(_) if self.0.is_instance_of::<PyString>() => vec![self.0],
@@ -208,8 +208,8 @@ impl<'de> de::Deserializer<'de> for Plain<'_> {
         visitor.visit_seq(Items(items.into_iter()))
     }
 
-    fn deserialize_map<V: Visitor<'de>>(self, visitor: V) -> Outcome<V::Value> {
-        visitor.visit_map(Entries {
+    fn deserialize_map<V: Visitor<'de>>(self, visitor: V) -> Reading<V::Value> {
+        visitor.visit_map(DictEntries {
             left: self.entries("dict")?.into_iter(),
             current: None,
             are_options: false,
@@ -221,7 +221,7 @@ impl<'de> de::Deserializer<'de> for Plain<'_> {
         class: &'static str,
         fields: &'static [&'static str],
         visitor: V,
-    ) -> Outcome<V::Value> {
+    ) -> Reading<V::Value> {
         let mut entries = self.entries(class)?;
         for name in entries.iter().map(|(name, _)| name.to_string()) {
             if name.starts_with('_') || !fields.contains(&name.as_str()) {
@@ -229,7 +229,7 @@ impl<'de> de::Deserializer<'de> for Plain<'_> {
             }
         }
         entries.retain(|(_, value)| !value.is_none());
-        visitor.visit_map(Entries {
+        visitor.visit_map(DictEntries {
             left: entries.into_iter(),
             current: None,
             are_options: true,
@@ -241,7 +241,7 @@ impl<'de> de::Deserializer<'de> for Plain<'_> {
         _: &'static str,
         _: &'static [&'static str],
         visitor: V,
-    ) -> Outcome<V::Value> {
+    ) -> Reading<V::Value> {
         visitor.visit_enum(self.0.to_string().into_deserializer())
     }
 
@@ -256,28 +256,28 @@ struct Items<'py>(std::vec::IntoIter<Bound<'py, PyAny>>);
 impl<'de> de::SeqAccess<'de> for Items<'_> {
     type Error = Mistake;
 
-    fn next_element_seed<S: DeserializeSeed<'de>>(&mut self, seed: S) -> Outcome<Option<S::Value>> {
+    fn next_element_seed<S: DeserializeSeed<'de>>(&mut self, seed: S) -> Reading<Option<S::Value>> {
         self.0.next().map(|item| read(seed, &item)).transpose()
     }
 }
 
-struct Entries<'py> {
+struct DictEntries<'py> {
     left: std::vec::IntoIter<(Bound<'py, PyAny>, Bound<'py, PyAny>)>,
     current: Option<(Bound<'py, PyAny>, Bound<'py, PyAny>)>,
     /// Whether the keys are names of options, rather than part of one option's value.
     are_options: bool,
 }
 
-impl<'de> de::MapAccess<'de> for Entries<'_> {
+impl<'de> de::MapAccess<'de> for DictEntries<'_> {
     type Error = Mistake;
 
-    fn next_key_seed<S: DeserializeSeed<'de>>(&mut self, seed: S) -> Outcome<Option<S::Value>> {
+    fn next_key_seed<S: DeserializeSeed<'de>>(&mut self, seed: S) -> Reading<Option<S::Value>> {
         self.current = self.left.next();
         let key = self.current.as_ref().map(|(key, _)| read(seed, key));
         key.transpose()
     }
 
-    fn next_value_seed<S: DeserializeSeed<'de>>(&mut self, seed: S) -> Outcome<S::Value> {
+    fn next_value_seed<S: DeserializeSeed<'de>>(&mut self, seed: S) -> Reading<S::Value> {
         let (key, value) = self.current.take().expect("serde reads a key first");
         read(seed, &value).map_err(|mistake| match self.are_options {
             true => mistake.of(&key.to_string(), &value),

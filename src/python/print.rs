@@ -8,7 +8,7 @@ use pyo3_arrow::PyRecordBatch;
 
 use super::batches::Data;
 use super::call::run;
-use crate::print::{self, Format};
+use crate::print::{self, PrintFormat};
 use crate::{Error, split};
 
 struct Sink(Py<PyAny>);
@@ -28,7 +28,7 @@ impl Write for Sink {
 #[pyfunction]
 fn write_json_lines(py: Python<'_>, rows: Data, sink: Py<PyAny>) -> PyResult<()> {
     run(py, |job| {
-        print::write(rows.reader, Format::JsonLines, Sink(sink), job).map(drop)
+        print::write(rows.reader, PrintFormat::JsonLines, Sink(sink), job).map(drop)
     })
 }
 
@@ -36,7 +36,7 @@ fn write_json_lines(py: Python<'_>, rows: Data, sink: Py<PyAny>) -> PyResult<()>
 #[pyfunction]
 fn write_csv(py: Python<'_>, rows: Data, sink: Py<PyAny>, verbatim: bool) -> PyResult<bool> {
     run(py, |job| {
-        print::write(rows.reader, Format::Csv { verbatim }, Sink(sink), job)
+        print::write(rows.reader, PrintFormat::Csv { verbatim }, Sink(sink), job)
     })
 }
 
@@ -52,7 +52,7 @@ fn cells(py: Python<'_>, batch: PyRecordBatch) -> PyResult<Vec<Vec<Option<String
 
 #[pyfunction]
 fn duration_text(secs: u64) -> String {
-    crate::time::duration_text(secs)
+    crate::core::time::duration_text(secs)
 }
 
 pub fn register(m: &Bound<'_, PyModule>) -> PyResult<()> {

@@ -8,8 +8,8 @@ use super::batches::{to_reader, to_table};
 use super::call::{Call, run};
 use super::given::Given;
 use super::returned::Returned;
+use crate::core::time::{Time, TimeUnit};
 use crate::split::read::{ParquetFile, Query, ReadOptions, ReadStats, Strings};
-use crate::time::{Time, TimeUnit};
 use crate::{Job, Result};
 
 /// The options of `sortsplit.read_split`.

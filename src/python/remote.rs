@@ -10,19 +10,20 @@ use super::batches::to_reader;
 use super::call::Call;
 use super::given::Given;
 use super::returned::Packed;
-use crate::delivery::remote_write::RemoteWrite;
-use crate::source::ReadOptions;
-use crate::source::remote::RemoteRead;
-use crate::split::read::Selector;
+use crate::core::given::TextOrNumber;
+use crate::core::time::{Seconds, Time, parse_duration};
+use crate::model::selector::Selector;
+use crate::prometheus::read::RemoteRead;
+use crate::prometheus::write::RemoteWrite;
+use crate::source::ReadingOptions;
 use crate::storage::{Auth, Endpoint};
-use crate::time::{Seconds, TextOrNumber, Time, parse_duration};
 use crate::{Error, Result};
 
 const MAX_TIMEOUT_SECS: f64 = 86_400.0;
 
 /// How to reach a server.
 #[derive(Deserialize)]
-struct Connection {
+struct ServerOptions {
     url: String,
     basic_auth: Option<Vec<String>>,
     bearer_token: Option<String>,
@@ -33,7 +34,7 @@ struct Connection {
     ca_pem: Option<String>,
 }
 
-impl Connection {
+impl ServerOptions {
     fn endpoint(self, default_path: &str) -> Result<Endpoint> {
         let refuse = |message: &str| Err(Error::Argument(message.into()));
         let auth = match (self.basic_auth.as_deref(), self.bearer_token) {
@@ -83,7 +84,7 @@ impl PyRemoteRead {
     }
 
     #[staticmethod]
-    fn create(connection: Given<Connection>, options: Given<Fetching>) -> PyResult<Self> {
+    fn create(connection: Given<ServerOptions>, options: Given<Fetching>) -> PyResult<Self> {
         let selectors = options.0.selector.iter().map(|text| Selector::parse(text));
         Ok(Self(RemoteRead::new(
             connection.0.endpoint("/api/v1/read")?,
@@ -102,7 +103,7 @@ impl PyRemoteRead {
     fn read<'py>(
         &self,
         py: Python<'py>,
-        reading: Given<ReadOptions>,
+        reading: Given<ReadingOptions>,
     ) -> PyResult<Bound<'py, PyAny>> {
         let call = Call::new();
         let fetched = call.run(py, |job| self.0.read_all(&reading.0, job))?;
@@ -111,7 +112,7 @@ impl PyRemoteRead {
 }
 
 #[derive(Deserialize)]
-struct Sending {
+struct WriteLimits {
     max_samples: usize,
     #[serde(default)]
     utf8_names: bool,
@@ -132,7 +133,7 @@ impl PyRemoteWrite {
     }
 
     #[staticmethod]
-    fn create(connection: Given<Connection>, options: Given<Sending>) -> PyResult<Self> {
+    fn create(connection: Given<ServerOptions>, options: Given<WriteLimits>) -> PyResult<Self> {
         let max_samples = options.0.max_samples;
         if !(1..1 << 31).contains(&max_samples) {
             let message = format!("max_samples={max_samples} is out of range; give 1 or more");

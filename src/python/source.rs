@@ -12,10 +12,10 @@ use super::batches::to_reader;
 use super::call::Call;
 use super::given::{Given, argument};
 use crate::Result;
-use crate::job::threads;
-use crate::schema::SortSchema;
-use crate::schema::types::is_string;
-use crate::source::{self, ReadOptions, Reading};
+use crate::core::job::threads;
+use crate::core::types::is_string;
+use crate::model::SortSchema;
+use crate::source::{self, Reading, ReadingOptions};
 use crate::storage::StorageOptions;
 
 /// Rows per batch of plain strings, whose text must stay within 32-bit offsets. Threads share them.
@@ -23,10 +23,10 @@ const PLAIN_ROWS: usize = 1 << 14;
 
 /// Checks the reading options of a call, and adds the settings of the object store to them.
 pub fn read_options(
-    reading: Given<ReadOptions>,
+    reading: Given<ReadingOptions>,
     storage: Given<StorageOptions>,
-) -> Result<ReadOptions> {
-    let options = ReadOptions {
+) -> Result<ReadingOptions> {
+    let options = ReadingOptions {
         storage: storage.0,
         ..reading.0
     };
@@ -38,7 +38,7 @@ pub fn read_options(
 fn read_source<'py>(
     py: Python<'py>,
     sources: Vec<String>,
-    reading: Given<ReadOptions>,
+    reading: Given<ReadingOptions>,
     storage: Given<StorageOptions>,
     schema: &Bound<'py, PyAny>,
     dictionaries: bool,

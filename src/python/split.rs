@@ -12,10 +12,10 @@ use super::call::run;
 use super::given::{Given, argument};
 use super::metadata::PySplit;
 use super::returned::Returned;
-use crate::schema::{self, SortSchema, SortSpec};
+use crate::core::given::Size;
+use crate::model::{self, SortSchema, SortSpec};
 use crate::split::{self, Destination, WriteOptions};
-use crate::time::Size;
-use crate::{Job, Result, Table, model};
+use crate::{Job, Result, Table};
 
 /// The canonical text, the meaning, the name, each column with its direction, and how many sort.
 type SchemaParts = (String, String, Option<String>, Vec<(String, bool)>, usize);
@@ -46,7 +46,7 @@ fn checked_options(options: Given<WriteOptions>) -> PyResult<Returned<WriteOptio
 
 #[pyfunction]
 fn set_threads(count: &Bound<'_, PyAny>) -> PyResult<()> {
-    Ok(crate::job::set_threads(argument("count", count)?)?)
+    Ok(crate::core::job::set_threads(argument("count", count)?)?)
 }
 
 #[pyfunction]
@@ -141,9 +141,9 @@ pub fn register(m: &Bound<'_, PyModule>) -> PyResult<()> {
     m.add(
         "PRESETS",
         [
-            ("METRICS", schema::METRICS),
-            ("LOGS", schema::LOGS),
-            ("TRACES", schema::TRACES),
+            ("METRICS", model::METRICS),
+            ("LOGS", model::LOGS),
+            ("TRACES", model::TRACES),
         ],
     )?;
     m.add_function(wrap_pyfunction!(parse_schema, m)?)?;

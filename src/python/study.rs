@@ -9,10 +9,11 @@ use super::call::run;
 use super::given::Given;
 use super::returned::Returned;
 use crate::Result;
-use crate::schema::SortSchema;
+use crate::core::given::Size;
+use crate::core::time::{Time, TimeUnit};
+use crate::model::SortSchema;
 use crate::split::WriteOptions;
 use crate::study::{Report, Study, StudyQuery};
-use crate::time::{Size, Time, TimeUnit};
 
 #[derive(Deserialize)]
 struct QueryRequest {

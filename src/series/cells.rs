@@ -17,7 +17,7 @@ const NULL_HASH: u64 = 0x5851_f42d_4c95_7f2d;
 /// A view holds a string of up to this many bytes itself.
 const INLINE_VIEW_BYTES: u32 = 12;
 
-enum Layout {
+enum Storage {
     Offsets(ScalarBuffer<i32>, Buffer),
     LargeOffsets(ScalarBuffer<i64>, Buffer),
     Views(BinaryViewArray),
@@ -32,7 +32,7 @@ enum Layout {
 
 /// The values of an array of a flat type, or of maps of strings. Nothing is copied.
 pub struct Cells {
-    layout: Layout,
+    layout: Storage,
     nulls: Option<NullBuffer>,
     len: usize,
 }
@@ -62,29 +62,29 @@ impl Cells {
             data.buffers()[0].slice_with_length(data.offset() * width, data.len() * width)
         };
         let layout = match array.data_type() {
-            DataType::Null => Layout::Null,
+            DataType::Null => Storage::Null,
             DataType::Utf8 => return Self::new(&cast(array, &DataType::Binary)?, last),
             DataType::LargeUtf8 => return Self::new(&cast(array, &DataType::LargeBinary)?, last),
             DataType::Boolean => return Self::new(&cast(array, &DataType::UInt8)?, last),
             DataType::Binary => {
                 let array = array.as_binary::<i32>();
-                Layout::Offsets(array.offsets().inner().clone(), array.values().clone())
+                Storage::Offsets(array.offsets().inner().clone(), array.values().clone())
             }
             DataType::LargeBinary => {
                 let array = array.as_binary::<i64>();
-                Layout::LargeOffsets(array.offsets().inner().clone(), array.values().clone())
+                Storage::LargeOffsets(array.offsets().inner().clone(), array.values().clone())
             }
-            DataType::Utf8View => Layout::Views(array.as_string_view().clone().to_binary_view()),
-            DataType::BinaryView => Layout::Views(array.as_binary_view().clone()),
+            DataType::Utf8View => Storage::Views(array.as_string_view().clone().to_binary_view()),
+            DataType::BinaryView => Storage::Views(array.as_binary_view().clone()),
             DataType::FixedSizeBinary(width) => {
-                Layout::Fixed(*width as usize, fixed(array, *width as usize))
+                Storage::Fixed(*width as usize, fixed(array, *width as usize))
             }
             DataType::Dictionary(keys, _) => {
                 let (array, width) = (
                     array.as_any_dictionary(),
                     keys.primitive_width().unwrap_or(4),
                 );
-                Layout::Keys(
+                Storage::Keys(
                     width,
                     fixed(array.keys(), width),
                     last.share(array.values())?,
@@ -100,14 +100,14 @@ impl Cells {
                             break;
                         }
                     }
-                    Layout::Keys(4, Buffer::from_vec(keys), last.share(array.values())?)
+                    Storage::Keys(4, Buffer::from_vec(keys), last.share(array.values())?)
                 },
                 other => return Err(Error::Data(format!("{other} is not a valid run-end type")))
             ),
             DataType::Map(..) => {
                 let map = array.as_map();
                 let child = |array| Self::new(array, &mut LastDictionary::default());
-                Layout::Map(
+                Storage::Map(
                     map.offsets().inner().clone(),
                     Box::new([child(map.keys())?, child(map.values())?]),
                 )
@@ -116,7 +116,7 @@ impl Cells {
                 let width = other.primitive_width().ok_or_else(|| {
                     Error::Data(format!("values of type {other} cannot be compared"))
                 })?;
-                Layout::Fixed(width, fixed(array, width))
+                Storage::Fixed(width, fixed(array, width))
             }
         };
         let nulls = array
@@ -134,8 +134,10 @@ impl Cells {
     #[inline(always)]
     pub fn get(&self, row: usize) -> Option<&[u8]> {
         match &self.layout {
-            Layout::Keys(..) if self.is_null(row) => None,
-            Layout::Keys(width, keys, values) => values.get_plain(word(keys, *width, row) as usize),
+            Storage::Keys(..) if self.is_null(row) => None,
+            Storage::Keys(width, keys, values) => {
+                values.get_plain(word(keys, *width, row) as usize)
+            }
             _ => self.get_plain(row),
         }
     }
@@ -146,16 +148,16 @@ impl Cells {
             return None;
         }
         match &self.layout {
-            Layout::Offsets(offsets, bytes) => {
+            Storage::Offsets(offsets, bytes) => {
                 Some(&bytes[offsets[row] as usize..offsets[row + 1] as usize])
             }
-            Layout::LargeOffsets(offsets, bytes) => {
+            Storage::LargeOffsets(offsets, bytes) => {
                 Some(&bytes[offsets[row] as usize..offsets[row + 1] as usize])
             }
-            Layout::Views(views) => Some(views.value(row)),
-            Layout::Fixed(width, bytes) => Some(&bytes[row * width..][..*width]),
-            Layout::Keys(..) => self.get_nested(row),
-            Layout::Map(..) | Layout::Null => None,
+            Storage::Views(views) => Some(views.value(row)),
+            Storage::Fixed(width, bytes) => Some(&bytes[row * width..][..*width]),
+            Storage::Keys(..) => self.get_nested(row),
+            Storage::Map(..) | Storage::Null => None,
         }
     }
 
@@ -175,7 +177,9 @@ impl Cells {
     /// The values, where they are 8 bytes wide and none is null.
     pub fn as_words(&self) -> Option<&[u64]> {
         match &self.layout {
-            Layout::Fixed(8, bytes) if self.nulls.is_none() => bytemuck::try_cast_slice(bytes).ok(),
+            Storage::Fixed(8, bytes) if self.nulls.is_none() => {
+                bytemuck::try_cast_slice(bytes).ok()
+            }
             _ => None,
         }
     }
@@ -183,7 +187,7 @@ impl Cells {
     /// The entries of a map whose values are not null.
     pub fn entries(&self, row: usize) -> impl Iterator<Item = (&[u8], &[u8])> {
         let map = match &self.layout {
-            Layout::Map(offsets, children) if !self.is_null(row) => Some((offsets, children)),
+            Storage::Map(offsets, children) if !self.is_null(row) => Some((offsets, children)),
             _ => None,
         };
         map.into_iter().flat_map(move |(offsets, children)| {
@@ -205,7 +209,7 @@ impl Cells {
             .chain(self.nulls.is_none().then_some((0, rows.len())))
         {
             let stretch = rows.start + start..rows.start + end;
-            if let Layout::Offsets(offsets, bytes) = &self.layout {
+            if let Storage::Offsets(offsets, bytes) = &self.layout {
                 let (ends, bytes) = (
                     offsets[stretch.start..=stretch.end].windows(2),
                     bytes.as_slice(),
@@ -230,7 +234,7 @@ impl Cells {
 
     /// Whether the values are maps, which only [`Cells::entries`] reads.
     pub fn is_map(&self) -> bool {
-        matches!(self.layout, Layout::Map(..))
+        matches!(self.layout, Storage::Map(..))
     }
 
     /// Whether maps that compare as the same are equal. They are not where a null map stands
@@ -238,7 +242,7 @@ impl Cells {
     pub fn has_plain_maps(chunks: &[Self]) -> bool {
         let (mut has_null, mut has_empty) = (false, false);
         for cells in chunks {
-            let Layout::Map(offsets, children) = &cells.layout else {
+            let Storage::Map(offsets, children) = &cells.layout else {
                 return false;
             };
             if children[1].nulls.is_some() {
@@ -255,7 +259,7 @@ impl Cells {
     /// The dictionary, where rows are keys into one.
     pub fn dictionary(&self) -> Option<&Self> {
         match &self.layout {
-            Layout::Keys(_, _, values) => Some(values),
+            Storage::Keys(_, _, values) => Some(values),
             _ => None,
         }
     }
@@ -264,7 +268,7 @@ impl Cells {
     #[inline(always)]
     pub fn key(&self, row: usize) -> Option<usize> {
         match &self.layout {
-            Layout::Keys(width, keys, _) if !self.is_null(row) => {
+            Storage::Keys(width, keys, _) if !self.is_null(row) => {
                 Some(word(keys, *width, row) as usize)
             }
             _ => None,
@@ -318,9 +322,15 @@ impl Cells {
             }
         }
         match &self.layout {
-            Layout::Fixed(1, bytes) | Layout::Keys(1, bytes, _) => mark::<1>(bytes, start, changes),
-            Layout::Fixed(4, bytes) | Layout::Keys(4, bytes, _) => mark::<4>(bytes, start, changes),
-            Layout::Fixed(8, bytes) | Layout::Keys(8, bytes, _) => mark::<8>(bytes, start, changes),
+            Storage::Fixed(1, bytes) | Storage::Keys(1, bytes, _) => {
+                mark::<1>(bytes, start, changes)
+            }
+            Storage::Fixed(4, bytes) | Storage::Keys(4, bytes, _) => {
+                mark::<4>(bytes, start, changes)
+            }
+            Storage::Fixed(8, bytes) | Storage::Keys(8, bytes, _) => {
+                mark::<8>(bytes, start, changes)
+            }
             _ if self.same_stretch(start - 1, self, start, changes.len()) => return,
             _ if changes.len() > 16 => {
                 let (first, second) = changes.split_at_mut(changes.len() / 2);
@@ -366,22 +376,22 @@ impl Cells {
         };
         same_nulls
             && match (&self.layout, &other.layout) {
-                (Layout::Offsets(left, x), Layout::Offsets(right, y)) => {
+                (Storage::Offsets(left, x), Storage::Offsets(right, y)) => {
                     same_lengths(&left[a..=a + count], &right[b..=b + count], |i, j, len| {
                         x[i..i + len] == y[j..j + len]
                     })
                 }
-                (Layout::LargeOffsets(left, x), Layout::LargeOffsets(right, y)) => {
+                (Storage::LargeOffsets(left, x), Storage::LargeOffsets(right, y)) => {
                     same_lengths(&left[a..=a + count], &right[b..=b + count], |i, j, len| {
                         x[i..i + len] == y[j..j + len]
                     })
                 }
-                (Layout::Map(left, x), Layout::Map(right, y)) => {
+                (Storage::Map(left, x), Storage::Map(right, y)) => {
                     same_lengths(&left[a..=a + count], &right[b..=b + count], |i, j, len| {
                         (0..2).all(|child| x[child].same_stretch(i, &y[child], j, len))
                     })
                 }
-                (Layout::Views(left), Layout::Views(right)) => (left.views()[a..a + count]
+                (Storage::Views(left), Storage::Views(right)) => (left.views()[a..a + count]
                     .iter()
                     .zip(&right.views()[b..b + count])
                     .enumerate())
@@ -393,10 +403,10 @@ impl Cells {
                             || same_bytes(left.value(a + step), right.value(b + step))
                     }
                 }),
-                (Layout::Fixed(width, left), Layout::Fixed(_, right)) => {
+                (Storage::Fixed(width, left), Storage::Fixed(_, right)) => {
                     same_fixed(*width, left, right)
                 }
-                (Layout::Keys(width, left, x), Layout::Keys(_, right, y)) => {
+                (Storage::Keys(width, left, x), Storage::Keys(_, right, y)) => {
                     Arc::ptr_eq(x, y) && same_fixed(*width, left, right)
                 }
                 _ => false,

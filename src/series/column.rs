@@ -8,7 +8,7 @@ use arrow::datatypes::DataType;
 use arrow::row::{RowConverter, SortField};
 
 use super::cells::{Cells, LastDictionary, word};
-use crate::schema::types;
+use crate::core::types;
 use crate::{Error, Result, Table};
 
 /// Row numbers are 32 bits wide.
@@ -75,7 +75,7 @@ impl Chunking {
 
 /// How a column's bytes are ordered.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Kind {
+pub enum ValueOrder {
     /// Byte by byte.
     Bytes,
     /// As a number.
@@ -164,7 +164,7 @@ impl Number {
     }
 }
 
-impl Kind {
+impl ValueOrder {
     /// None for a type whose own bytes do not give its order.
     fn of(data_type: &DataType) -> Option<Self> {
         let values = types::value_type(data_type);
@@ -194,7 +194,7 @@ pub struct Column {
     /// Where they begin.
     pub chunking: Arc<Chunking>,
     /// How values are ordered.
-    pub kind: Kind,
+    pub kind: ValueOrder,
 }
 
 impl Column {
@@ -204,7 +204,7 @@ impl Column {
         chunks: impl Iterator<Item = &'a ArrayRef>,
         chunking: &Arc<Chunking>,
     ) -> Result<Self> {
-        let kind = Kind::of(data_type);
+        let kind = ValueOrder::of(data_type);
         let mut last = LastDictionary::default();
         let cells = chunks.map(|chunk| match kind {
             Some(_) => Cells::new(chunk, &mut last),
@@ -223,7 +223,7 @@ impl Column {
         Ok(Self {
             chunks: cells.collect::<Result<_>>()?,
             chunking: Arc::clone(chunking),
-            kind: kind.unwrap_or(Kind::Bytes),
+            kind: kind.unwrap_or(ValueOrder::Bytes),
         })
     }
 
@@ -258,7 +258,7 @@ impl Column {
             .iter()
             .map(Cells::as_words)
             .collect::<Option<_>>()?;
-        matches!(self.kind, Kind::Number(_)).then_some(Words {
+        matches!(self.kind, ValueOrder::Number(_)).then_some(Words {
             chunks,
             chunking: &self.chunking,
         })
@@ -268,8 +268,8 @@ impl Column {
     /// type.
     pub fn order_key(&self, row: u32) -> Option<Vec<u8>> {
         self.get(row).map(|value| match self.kind {
-            Kind::Bytes => value.to_vec(),
-            Kind::Number(number) => number.key(number.bits(value)).to_be_bytes().to_vec(),
+            ValueOrder::Bytes => value.to_vec(),
+            ValueOrder::Number(number) => number.key(number.bits(value)).to_be_bytes().to_vec(),
         })
     }
 }

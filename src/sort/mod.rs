@@ -23,13 +23,13 @@ pub use duplicates::{Duplicates, check_samples};
 pub use sorted::{Run, Sorted};
 pub use source::SourceColumn;
 
-use crate::schema::{SortSchema, SortSpec};
+use crate::model::{SortSchema, SortSpec};
 use crate::series::Coded;
 use crate::series::column::Number;
 use crate::{Job, Result, Table};
 use place::Buckets;
 use refine::Key;
-use source::{Purpose, Source};
+use source::{Purpose, SortInput};
 
 /// Sorts stably by `spec`. Nothing is gathered: the result is the order of the rows.
 pub fn sort(table: &Table, spec: &SortSpec, job: &Job) -> Result<Sorted> {
@@ -43,7 +43,7 @@ pub fn sort_by_series_keys(table: &Table, spec: &SortSpec, job: &Job) -> Result<
 
 fn sort_for(purpose: Purpose, table: &Table, spec: &SortSpec, job: &Job) -> Result<Sorted> {
     job.parallel(|| {
-        let source = Source::new(table, spec, purpose, job)?;
+        let source = SortInput::new(table, spec, purpose, job)?;
         let (order, runs) = order(&source, job)?;
         let runs = runs.unwrap_or_else(|| sorted::runs_of(&order, &source.series.of_row));
         Ok(Sorted::new(Arc::new(source), order, runs))
@@ -52,7 +52,7 @@ fn sort_for(purpose: Purpose, table: &Table, spec: &SortSpec, job: &Job) -> Resu
 
 /// The input's row numbers in sorted order.
 pub fn sort_indices(table: &Table, spec: &SortSpec, job: &Job) -> Result<Vec<u32>> {
-    job.parallel(|| Ok(order(&Source::new(table, spec, Purpose::Order, job)?, job)?.0))
+    job.parallel(|| Ok(order(&SortInput::new(table, spec, Purpose::Order, job)?, job)?.0))
 }
 
 /// The rows as they came, under a schema whose only column the table lacks.
@@ -76,7 +76,7 @@ enum Level<'a> {
     Rows(&'a SourceColumn, bool),
 }
 
-fn levels<'a>(source: &'a Source, job: &Job) -> Result<Vec<Level<'a>>> {
+fn levels<'a>(source: &'a SortInput, job: &Job) -> Result<Vec<Level<'a>>> {
     let mut levels = Vec::new();
     let mut free_bits = 0;
     for (key, slot) in source.spec.schema.sort_columns().iter().zip(source.slots()) {
@@ -133,7 +133,7 @@ fn ranks(coded: &Coded, column: &SourceColumn, descending: bool, job: &Job) -> R
 }
 
 /// The permutation, and its runs if they come for free.
-fn order(source: &Source, job: &Job) -> Result<(Vec<u32>, Option<Vec<Run>>)> {
+fn order(source: &SortInput, job: &Job) -> Result<(Vec<u32>, Option<Vec<Run>>)> {
     let levels = levels(source, job)?;
     let leading: Vec<&[u64]> = (levels.iter())
         .map_while(|level| match level {

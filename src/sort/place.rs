@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use rayon::prelude::*;
 
 use super::refine::{self, Key, Trend};
-use crate::series::column::Kind;
+use crate::series::column::ValueOrder;
 use crate::{Job, Result};
 
 const MIN_PART_ROWS: usize = 65_536;
@@ -105,7 +105,7 @@ impl Buckets<'_> {
         else {
             return Vec::new();
         };
-        let Kind::Number(number) = column.kind else {
+        let ValueOrder::Number(number) = column.kind else {
             return Vec::new();
         };
         let (flip, part_rows) = (

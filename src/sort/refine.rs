@@ -2,7 +2,7 @@
 
 use rayon::prelude::*;
 
-use crate::series::column::{Column, Kind, Words};
+use crate::series::column::{Column, ValueOrder, Words};
 use crate::{Job, Result};
 
 /// Ranges longer than this are shared between threads.
@@ -114,14 +114,14 @@ fn sort_with(items: &mut [u32], keys: &[Key<'_>], pairs: &mut Vec<Pair>, job: &J
         } => {
             let flip = if descending { u64::MAX } else { 0 };
             match (column.kind, words) {
-                (Kind::Number(number), Some(words)) => {
+                (ValueOrder::Number(number), Some(words)) => {
                     pairs.resize(items.len(), (0, 0));
                     words.gather(items, pairs, |bits, row| (bits, row));
                     pairs
                         .iter_mut()
                         .for_each(|pair| pair.0 = number.key(pair.0) ^ flip);
                 }
-                (Kind::Number(number), None) => {
+                (ValueOrder::Number(number), None) => {
                     for &row in items.iter() {
                         match column.get(row) {
                             Some(value) => pairs.push((number.key(number.bits(value)) ^ flip, row)),
@@ -129,7 +129,7 @@ fn sort_with(items: &mut [u32], keys: &[Key<'_>], pairs: &mut Vec<Pair>, job: &J
                         }
                     }
                 }
-                (Kind::Bytes, _) => {
+                (ValueOrder::Bytes, _) => {
                     sort_bytes(column, descending, items, pairs, &mut ends, job)?;
                     return sort_ranges(items, 0, &ends, &[], later, job);
                 }

@@ -7,8 +7,8 @@ use arrow::buffer::ScalarBuffer;
 use arrow::datatypes::{Schema, SchemaRef};
 use rayon::prelude::*;
 
-use super::source::{Source, SourceColumn};
-use crate::schema::SortSpec;
+use super::source::{SortInput, SourceColumn};
+use crate::model::SortSpec;
 
 /// Neighbouring rows of one series.
 #[derive(Clone, Copy, Debug)]
@@ -22,7 +22,7 @@ pub struct Run {
 /// Some or all of a table's rows, in the order of a sort schema. Cloning is cheap.
 #[derive(Clone)]
 pub struct Sorted {
-    pub(super) source: Arc<Source>,
+    pub(super) source: Arc<SortInput>,
     order: ScalarBuffer<u32>,
     runs: Arc<Vec<Run>>,
 }
@@ -57,7 +57,7 @@ pub(super) fn runs_of(order: &[u32], series_of_row: &[u32]) -> Vec<Run> {
 }
 
 impl Sorted {
-    pub(super) fn new(source: Arc<Source>, order: Vec<u32>, runs: Vec<Run>) -> Self {
+    pub(super) fn new(source: Arc<SortInput>, order: Vec<u32>, runs: Vec<Run>) -> Self {
         Self {
             source,
             order: order.into(),

@@ -9,8 +9,8 @@ use arrow::temporal_conversions::MILLISECONDS_IN_DAY;
 use rayon::prelude::*;
 
 use super::plan;
-use crate::model::{Identity, Roles};
-use crate::schema::{Binding, Slot, SortSpec, names, types};
+use crate::core::types;
+use crate::model::{Binding, Identity, Roles, Slot, SortSpec, names};
 use crate::series::cells::Cells;
 use crate::series::column::{Chunking, Column};
 use crate::series::{Coded, Series};
@@ -116,7 +116,7 @@ pub enum Purpose {
 }
 
 /// A table with its series found.
-pub struct Source {
+pub struct SortInput {
     pub table: Table,
     pub spec: SortSpec,
     pub binding: Binding,
@@ -129,7 +129,7 @@ pub struct Source {
     pub columns: Vec<SourceColumn>,
 }
 
-impl Source {
+impl SortInput {
     /// Call it inside [`Job::parallel`].
     pub fn new(table: &Table, spec: &SortSpec, purpose: Purpose, job: &Job) -> Result<Self> {
         let binding = spec.bind(&table.schema)?;
@@ -214,7 +214,7 @@ impl Source {
         })
     }
 
-    /// The position in [`Source::columns`] of each schema column that is not missing.
+    /// The position in [`SortInput::columns`] of each schema column that is not missing.
     pub fn slots(&self) -> impl Iterator<Item = Option<usize>> {
         self.binding.slots.iter().map(|slot| match slot {
             Slot::Column(index) => Some(*index),

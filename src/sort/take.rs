@@ -11,7 +11,7 @@ use arrow::datatypes::{DataType, Field, Schema};
 use rayon::prelude::*;
 
 use super::Sorted;
-use crate::schema::types::{self, STRICT};
+use crate::core::types::{self, STRICT};
 use crate::series::{Coded, NULL};
 use crate::{Job, Result, Table};
 

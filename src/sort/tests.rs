@@ -10,7 +10,7 @@ use arrow::datatypes::DataType;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
-use crate::schema::{SchemaColumn, SortSchema};
+use crate::model::{SchemaColumn, SortSchema};
 use crate::{Job, Table};
 
 const TEXTS: [&str; 8] = [

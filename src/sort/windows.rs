@@ -7,7 +7,7 @@ use arrow::compute::{max, min};
 use rayon::prelude::*;
 
 use super::Sorted;
-use crate::schema::time;
+use crate::model::time;
 use crate::{Error, Job, Result};
 
 impl Sorted {

@@ -3,14 +3,47 @@
 use std::io::{self, BufReader};
 
 use arrow::array::RecordBatch;
-use arrow::datatypes::SchemaRef;
+use arrow::datatypes::{Field, SchemaRef};
 use tempfile::NamedTempFile;
 
-use super::format::{ARROW_FILE, Content};
+use super::columns::ColumnRules;
+use super::content::Content;
+use super::format::{self, Evidence, Format};
 use super::ipc::IpcReader;
+use super::reshape::{self, Resolved};
+use super::rows::Source;
+use crate::model::{names, time};
 use crate::split::read::{ParquetFile, Query, ReadOptions, Scan, Strings};
 use crate::storage::{Location, Object};
 use crate::{Job, Result};
+
+const ARROW_FILE: &[u8] = b"ARROW1";
+const ARROW_STREAM: &[u8] = &[0xff; 4];
+
+inventory::submit!(Format {
+    names: &["parquet"],
+    decoder: format::FormatDecoder::Bytes(
+        |content, ending| evidence(content, &[b"PAR1"], ["parquet", "pq"].contains(&ending)),
+        |object, content, plan, job| Columnar::parquet(object, content, job)?.ready(plan, job),
+    ),
+});
+inventory::submit!(Format {
+    names: &["arrow"],
+    decoder: format::FormatDecoder::Bytes(
+        |content, ending| {
+            let is_named = ["arrow", "arrows", "feather", "ipc"].contains(&ending);
+            evidence(content, &[ARROW_FILE, ARROW_STREAM], is_named)
+        },
+        |object, content, plan, job| Columnar::arrow(object, content, job)?.ready(plan, job),
+    ),
+});
+
+fn evidence(content: &Content, signatures: &[&[u8]], is_named: bool) -> Option<Evidence> {
+    let is_signed = signatures
+        .iter()
+        .any(|start| content.magic.starts_with(start));
+    (is_signed.then_some(Evidence::Signature)).or(is_named.then_some(Evidence::Name))
+}
 
 /// The footer key that marks a split in Quickwit's layout.
 const QUICKWIT_KEY: &str = "qh.sort_fields";
@@ -19,7 +52,7 @@ const VALUE_BYTES: u64 = 8;
 /// The rows of one piece of a row group that is too large to decode at once.
 const PIECE_ROWS: std::ops::Range<usize> = 64..1 << 16;
 
-enum Decoder {
+enum ColumnarFile {
     Parquet {
         file: ParquetFile,
         next_group: usize,
@@ -28,13 +61,14 @@ enum Decoder {
     Arrow(Box<IpcReader>),
 }
 
-pub(super) struct Columnar {
-    decoder: Decoder,
+pub(crate) struct Columnar {
+    decoder: ColumnarFile,
     pub schema: SchemaRef,
     /// Whether `sorted_series` is Quickwit's key, which is derived from the other columns.
     pub is_quickwit: bool,
     /// Both formats keep their index at the end, so a compressed file is unpacked first.
     _unpacked: Option<NamedTempFile>,
+    rows_read: u64,
 }
 
 fn seekable(
@@ -68,12 +102,13 @@ impl Columnar {
             schema: file.scan(&Query::default(), &decoding(0..0), job)?.schema(),
             is_quickwit: keys
                 .is_some_and(|keys| keys.iter().any(|entry| entry.key == QUICKWIT_KEY)),
-            decoder: Decoder::Parquet {
+            decoder: ColumnarFile::Parquet {
                 file,
                 next_group: 0,
                 large_group: None,
             },
             _unpacked: unpacked,
+            rows_read: 0,
         })
     }
 
@@ -87,24 +122,54 @@ impl Columnar {
         Ok(Self {
             schema: reader.schema.clone(),
             is_quickwit: false,
-            decoder: Decoder::Arrow(reader.into()),
+            decoder: ColumnarFile::Arrow(reader.into()),
             _unpacked: unpacked,
+            rows_read: 0,
         })
     }
 
-    /// How many rows the file has, where its footer says.
-    pub fn num_rows(&self) -> Option<u64> {
-        match &self.decoder {
-            Decoder::Parquet { file, .. } => Some(file.num_rows()),
-            Decoder::Arrow(_) => None,
-        }
+    /// Settles the time column, and holds the options against the file's columns.
+    fn ready(self, plan: &mut ColumnRules, job: &Job) -> Result<Box<dyn Source>> {
+        let raw: Vec<_> = self
+            .schema
+            .fields()
+            .iter()
+            .map(|field| field.name().as_str())
+            .collect();
+        plan.choose_typed_time(
+            &raw,
+            time::find_column(&self.schema, None)?.map(|at| raw[at]),
+        );
+        plan.check(&raw, job)?;
+        Ok(Box::new(self))
+    }
+
+    fn resolve(&self, batch: RecordBatch, plan: &ColumnRules) -> Result<Resolved> {
+        // pandas saves the row numbers of a filtered frame.
+        let is_derived = |field: &Field| {
+            let is_row_number =
+                field.name().starts_with("__index_level_") && field.data_type().is_integer();
+            (self.is_quickwit && field.name() == names::SORTED_SERIES)
+                || (plan.unpivots() && is_row_number)
+        };
+        let (schema, arrays, _) = batch.into_parts();
+        let columns = schema
+            .fields()
+            .iter()
+            .map(|field| Field::clone(field))
+            .zip(arrays);
+        reshape::resolve(
+            columns.filter(|(field, _)| !is_derived(field)).collect(),
+            plan,
+            self.rows_read,
+        )
     }
 
     /// The next batches: as many row groups as fit `budget_bytes`, or a piece of one that does not.
-    pub fn next(&mut self, budget_bytes: u64, job: &Job) -> Result<Option<Vec<RecordBatch>>> {
+    fn decode(&mut self, budget_bytes: u64, job: &Job) -> Result<Option<Vec<RecordBatch>>> {
         let (file, next_group, large_group) = match &mut self.decoder {
-            Decoder::Arrow(reader) => return reader.next(budget_bytes, job),
-            Decoder::Parquet {
+            ColumnarFile::Arrow(reader) => return reader.next(budget_bytes, job),
+            ColumnarFile::Parquet {
                 file,
                 next_group,
                 large_group,
@@ -144,6 +209,40 @@ impl Columnar {
                         .batches,
                 ))
             }
+        }
+    }
+}
+
+impl Source for Columnar {
+    fn next(
+        &mut self,
+        budget_bytes: usize,
+        plan: &ColumnRules,
+        job: &Job,
+    ) -> Result<Option<Vec<(Resolved, usize)>>> {
+        let batches = self.decode(budget_bytes as u64, job)?;
+        let resolve = |batch: RecordBatch| {
+            let rows = batch.num_rows();
+            let resolved = self.resolve(batch, plan)?;
+            self.rows_read += rows as u64;
+            Ok((resolved, rows))
+        };
+        batches
+            .map(|batches| batches.into_iter().map(resolve).collect())
+            .transpose()
+    }
+
+    fn fixed_columns(&self, plan: &ColumnRules) -> Result<Option<Resolved>> {
+        self.resolve(RecordBatch::new_empty(self.schema.clone()), plan)
+            .map(Some)
+    }
+
+    fn share_read(&self) -> Option<f64> {
+        match &self.decoder {
+            ColumnarFile::Parquet { file, .. } => {
+                Some(self.rows_read as f64 / file.num_rows().max(1) as f64)
+            }
+            ColumnarFile::Arrow(_) => None,
         }
     }
 }

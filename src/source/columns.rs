@@ -5,14 +5,15 @@ use std::collections::{HashMap, HashSet};
 use globset::{GlobBuilder, GlobSet, GlobSetBuilder};
 use jiff::tz::TimeZone;
 
-use super::cells::{Cells, Kind, Notation, Numbers, Times, shown};
-use super::{ColumnType, ReadOptions};
-use crate::schema::names;
-use crate::schema::time::TimeUnit;
+use super::cells::{CellType, Notation, NumberNotation, Times, TypedCells, shown};
+use super::{ColumnType, ReadingOptions};
+use crate::core::time::TimeUnit;
+use crate::core::time::relative_nanos;
+use crate::model::names;
 use crate::{Error, Job, Result};
 
 /// The most columns that a file may have.
-pub(super) const MAX_COLUMNS: usize = 10_000;
+pub(crate) const MAX_COLUMNS: usize = 10_000;
 /// Folded names of time columns, the likeliest first.
 const TIME_NAMES: [&str; 9] = [
     "timestamp",
@@ -51,7 +52,7 @@ const STANDARD: [&str; 19] = [
 ];
 
 /// A name without its letter case, spaces, hyphens and underscores.
-pub(super) fn fold(name: &str) -> String {
+pub(crate) fn fold(name: &str) -> String {
     name.chars()
         .filter(|c| !c.is_whitespace() && !matches!(c, '_' | '-'))
         .flat_map(char::to_lowercase)
@@ -65,28 +66,30 @@ pub fn is_time_name(name: &str) -> bool {
 
 /// What becomes of a column.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Role {
+pub(crate) enum Treatment {
     /// Text without the spaces around it; in a typed file, whatever it is.
     Plain,
     /// Text as it stands.
     Verbatim,
-    Typed(Kind),
+    Typed(CellType),
     Dropped,
 }
 
 /// A column's name, role and whether it is unpivoted.
 #[derive(Clone, Debug)]
-pub(super) struct Column {
+pub(crate) struct ColumnRule {
     pub name: String,
-    pub role: Role,
+    pub role: Treatment,
     pub is_metric: bool,
 }
 
 /// The options about columns, ready for look-up, and one file's choice of time column.
 #[derive(Clone)]
-pub(super) struct Plan {
+pub(crate) struct ColumnRules {
     pub notation: Notation,
     pub resolution: Option<TimeUnit>,
+    /// The time of samples that have none.
+    pub default_nanos: Option<i64>,
     spellings: HashMap<String, String>,
     /// Names that are right as they are, even if two of them fold alike.
     exact: HashSet<String>,
@@ -108,9 +111,9 @@ pub(super) struct Plan {
     pub hive_keys: Vec<String>,
 }
 
-impl Plan {
+impl ColumnRules {
     /// Headers also take the spelling of the `existing` columns.
-    pub fn new(options: &ReadOptions, existing: &[String]) -> Result<Self> {
+    pub fn new(options: &ReadingOptions, existing: &[String]) -> Result<Self> {
         let zone = options.time_zone.as_deref().map(|name| {
             jiff::fmt::temporal::DateTimeParser::new()
                 .parse_time_zone(name)
@@ -157,18 +160,29 @@ impl Plan {
                 .chain(&options.spellings)
                 .map(String::as_str),
         );
-        Ok(Self {
-            notation: Notation {
-                numbers: Numbers {
-                    mark: options.decimal,
-                    wary: false,
-                },
-                times: Times {
-                    unit: options.time_unit,
-                    order: options.date_order,
-                    zone,
-                },
+        let notation = Notation {
+            numbers: NumberNotation {
+                mark: options.decimal,
+                wary: false,
             },
+            times: Times {
+                unit: options.time_unit,
+                order: options.date_order,
+                zone,
+            },
+        };
+        let default_nanos =
+            options
+                .default_time
+                .as_deref()
+                .map(|text| match relative_nanos(text)? {
+                    Some(nanos) => Ok(nanos.clamp(i64::MIN.into(), i64::MAX.into()) as i64),
+                    None => (notation.times.nanos(text))
+                        .map_err(|fault| Error::Argument(format!("default_time: {}", fault.cause))),
+                });
+        Ok(Self {
+            default_nanos: default_nanos.transpose()?,
+            notation,
             resolution: options.time_resolution,
             exact: existing.iter().chain(&options.spellings).cloned().collect(),
             spellings: spellings
@@ -270,7 +284,7 @@ impl Plan {
         let is_log = named(&FREE_TEXT).or(named(&["level"])).is_some();
         let value = named(&[names::VALUE]).filter(|name| self.given_type(name).is_none());
         self.is_log = is_log && named(&["metricname"]).is_none() && !self.unpivots();
-        let is_number = |text| Cells::may_be_number(text, &self.notation);
+        let is_number = |text| TypedCells::may_be_number(text, &self.notation);
         if self.is_log && value.is_some_and(|name| !first_values(name).all(is_number)) {
             self.types
                 .insert(names::VALUE.to_owned(), ColumnType::String);
@@ -337,7 +351,7 @@ impl Plan {
 
     /// Decides about a column. Only names that people type are `respelled`, and only a column that
     /// `may_be_number` is unpivoted by a pattern.
-    pub fn column(&self, raw: &str, respelled: bool, may_be_number: bool) -> Column {
+    pub fn column(&self, raw: &str, respelled: bool, may_be_number: bool) -> ColumnRule {
         let aliases = self.aliases(raw);
         let among = |names: &[String]| aliases.iter().any(|name| names.contains(name));
         let is_time = self.is_time(raw);
@@ -360,21 +374,23 @@ impl Plan {
             && aliases.iter().any(|name| self.patterns.is_match(name));
         let is_metric = !is_time && !among(&self.drop) && (among(&self.unpivot) || by_pattern);
         let role = match (given, name) {
-            _ if among(&self.drop) => Role::Dropped,
-            (Some(ColumnType::String), _) => Role::Verbatim,
-            (Some(ColumnType::Int64), _) => Role::Typed(Kind::Integer),
-            (Some(ColumnType::Float64), _) => Role::Typed(Kind::Float),
-            (Some(ColumnType::Bool), _) => Role::Typed(Kind::Boolean),
+            _ if among(&self.drop) => Treatment::Dropped,
+            (Some(ColumnType::String), _) => Treatment::Verbatim,
+            (Some(ColumnType::Int64), _) => Treatment::Typed(CellType::Integer),
+            (Some(ColumnType::Float64), _) => Treatment::Typed(CellType::Float),
+            (Some(ColumnType::Bool), _) => Treatment::Typed(CellType::Boolean),
             (Some(ColumnType::Timestamp), _)
-            | (None, names::TIMESTAMP | names::EXEMPLAR_TIMESTAMP) => Role::Typed(Kind::Nanos),
-            _ if is_time => Role::Typed(Kind::Nanos),
-            _ if is_metric => Role::Typed(Kind::Value),
-            (None, names::VALUE | names::EXEMPLAR_VALUE) => Role::Typed(Kind::Value),
-            (None, names::TIMESERIES_ID) => Role::Typed(Kind::Integer),
-            _ if respelled && FREE_TEXT.contains(&&*aliases[0]) => Role::Verbatim,
-            _ => Role::Plain,
+            | (None, names::TIMESTAMP | names::EXEMPLAR_TIMESTAMP) => {
+                Treatment::Typed(CellType::Nanos)
+            }
+            _ if is_time => Treatment::Typed(CellType::Nanos),
+            _ if is_metric => Treatment::Typed(CellType::Value),
+            (None, names::VALUE | names::EXEMPLAR_VALUE) => Treatment::Typed(CellType::Value),
+            (None, names::TIMESERIES_ID) => Treatment::Typed(CellType::Integer),
+            _ if respelled && FREE_TEXT.contains(&&*aliases[0]) => Treatment::Verbatim,
+            _ => Treatment::Plain,
         };
-        Column {
+        ColumnRule {
             name: name.to_owned(),
             role,
             is_metric,

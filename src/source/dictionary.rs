@@ -13,22 +13,22 @@ use crate::Result;
 use crate::series::cells::same_bytes;
 
 /// The code of a row that has no text.
-pub(super) const NULL: i32 = -1;
+pub(crate) const NULL: i32 = -1;
 
 /// The type of the text columns that are parsed here.
-pub(super) fn text_type() -> DataType {
+pub(crate) fn text_type() -> DataType {
     DataType::Dictionary(Box::new(DataType::Int32), Box::new(DataType::Utf8))
 }
 
 /// A column with one text, or null, in every row.
-pub(super) fn constant(text: Option<&str>, rows: usize) -> Result<ArrayRef> {
-    let mut dictionary = Dictionary::default();
+pub(crate) fn constant(text: Option<&str>, rows: usize) -> Result<ArrayRef> {
+    let mut dictionary = TextDictionary::default();
     let code = text.map_or(NULL, |text| dictionary.code(text));
     dictionary.into_column(vec![code; rows])
 }
 
 /// The texts of one block, which is far smaller than the 2 GiB that the offsets can address.
-pub(super) struct Dictionary {
+pub(crate) struct TextDictionary {
     bytes: Vec<u8>,
     offsets: Vec<i32>,
     codes: HashTable<i32>,
@@ -36,7 +36,7 @@ pub(super) struct Dictionary {
     last: i32,
 }
 
-impl Default for Dictionary {
+impl Default for TextDictionary {
     fn default() -> Self {
         Self {
             bytes: Vec::new(),
@@ -60,7 +60,7 @@ fn hash(hasher: &RandomState, bytes: &[u8]) -> u64 {
     state.finish()
 }
 
-impl Dictionary {
+impl TextDictionary {
     pub fn len(&self) -> usize {
         self.offsets.len() - 1
     }

@@ -1,167 +1,73 @@
-//! A file's compression and format, from its first bytes.
+//! The input formats. Each registers itself with `inventory::submit!`, beside its decoder.
 
-use std::io::{self, Cursor, Read};
-use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-
-use flate2::read::MultiGzDecoder;
-
-use super::Format;
+use super::columns::ColumnRules;
+use super::content::Content;
+use super::options::ReadingOptions;
+use super::rows::Source;
+use super::text::Parser;
 use super::text::blocks::Block;
-use super::text::exposition;
 use crate::storage::Object;
-use crate::{Error, Result};
+use crate::{Error, Job, Result};
 
-pub(super) const ARROW_FILE: &[u8] = b"ARROW1";
-const ARROW_STREAM: &[u8] = &[0xff; 4];
-/// Enough to reach the mark of a tar archive.
-const MAGIC_BYTES: u64 = 262;
-/// The window of `zstd --long=31`. Only a file that asks for it gets it.
-const ZSTD_WINDOW_LOG: u32 = 31;
-const UNSUPPORTED: [(&[u8], &str); 8] = [
-    (
-        b"PK\x03\x04",
-        "a zip archive or an Excel workbook; unpack it, or save it as CSV",
-    ),
-    (b"\xd0\xcf\x11\xe0", "an Excel workbook; save it as CSV"),
-    (b"BZh91AY", "compressed with bzip2; use gzip or zstd"),
-    (b"\xfd7zXZ", "compressed with xz; use gzip or zstd"),
-    (b"\x04\x22\x4d\x18", "compressed with LZ4; use gzip or zstd"),
-    (b"Obj\x01", "Avro; convert it to Parquet"),
-    (b"FEA1", "Feather version 1; save it as version 2"),
-    (b"PARE", "encrypted Parquet; decrypt it"),
-];
-
-/// A file's bytes, decompressed.
-pub(super) struct Content {
-    pub bytes: Box<dyn Read + Send>,
-    /// The first of them.
-    pub magic: Vec<u8>,
-    pub is_compressed: bool,
+/// Why a file may be in a format, weakest first.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Evidence {
+    /// Nothing speaks for any format.
+    None,
+    /// Its first line could be a record.
+    Shape,
+    /// Its name says so.
+    Name,
+    /// Its content is of this kind.
+    Content,
+    /// Its content is of this very format, and not just of a kind that holds it.
+    Signature,
 }
 
-struct Counted<R>(R, Arc<AtomicU64>);
-
-impl<R: Read> Read for Counted<R> {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        self.0.read(buffer).inspect(|&bytes| {
-            self.1.fetch_add(bytes as u64, Relaxed);
-        })
-    }
+/// An input format.
+pub(crate) struct Format {
+    /// What `format=` calls it, the usual name first.
+    pub names: &'static [&'static str],
+    pub decoder: FormatDecoder,
 }
 
-impl Content {
-    /// `position` follows how far into the stored file the reading has come.
-    pub fn open(object: &Object, position: Arc<AtomicU64>) -> Result<Self> {
-        let stored = Self::peek(Box::new(Counted(object.stream(), position)), false)?;
-        match stored.magic[..] {
-            [0x1f, 0x8b, ..] => Self::peek(Box::new(MultiGzDecoder::new(stored.bytes)), true),
-            [0x28, 0xb5, 0x2f, 0xfd, ..] | [0x50..=0x5f, 0x2a, 0x4d, 0x18, ..] => {
-                let mut decoder = zstd::Decoder::new(stored.bytes)?;
-                decoder.window_log_max(ZSTD_WINDOW_LOG)?;
-                Self::peek(Box::new(decoder), true)
-            }
-            _ => Ok(stored),
-        }
-    }
+/// How to tell a format from a file's start and the ending of its name, and how to open it.
+pub(crate) enum FormatDecoder {
+    Bytes(fn(&Content, &str) -> Option<Evidence>, OpenBytes),
+    /// Text is decoded and cut into blocks of lines, which the parser gets in parallel.
+    Text(fn(&Block, &str) -> Option<Evidence>, OpenText),
+}
 
-    fn peek(mut bytes: Box<dyn Read + Send>, is_compressed: bool) -> Result<Self> {
-        let mut magic = Vec::new();
-        (&mut bytes).take(MAGIC_BYTES).read_to_end(&mut magic)?;
-        Ok(Self {
-            bytes: Box::new(Cursor::new(magic.clone()).chain(bytes)),
-            magic,
-            is_compressed,
+pub(crate) type OpenBytes = fn(Object, Content, &mut ColumnRules, &Job) -> Result<Box<dyn Source>>;
+/// It may take a header off the file's first block.
+pub(crate) type OpenText =
+    fn(&mut Block, &ReadingOptions, &mut ColumnRules, &Job) -> Result<Box<dyn Parser>>;
+
+inventory::collect!(Format);
+
+impl Format {
+    /// The format that `format=` names.
+    pub fn named(name: &str) -> Result<&'static Self> {
+        let found = inventory::iter::<Self>().find(|format| format.names.contains(&name));
+        found.ok_or_else(|| {
+            let mut known: Vec<_> = inventory::iter::<Self>()
+                .map(|format| format.names[0])
+                .collect();
+            known.sort_unstable();
+            Error::Argument(format!(
+                "format={name:?} is unknown; use one of {}",
+                known.join(", ")
+            ))
         })
     }
 
-    /// The format of a file that is not text. One that is named as such is never taken for text.
-    pub fn binary_format(&self, name: &str) -> Result<Option<Format>> {
-        let tar = self
-            .magic
-            .ends_with(b"ustar")
-            .then_some("a tar archive; unpack it");
-        if let Some(what) = UNSUPPORTED
-            .iter()
-            .find(|(magic, _)| self.magic.starts_with(magic))
-            .map(|(_, what)| *what)
-            .or(tar)
-        {
-            return Err(Error::Source(format!(
-                "it cannot be read, since it is {what}"
-            )));
-        }
-        Ok(match () {
-            _ if self.magic.starts_with(b"PAR1") => Some(Format::Parquet),
-            _ if self.magic.starts_with(ARROW_FILE) || self.magic.starts_with(ARROW_STREAM) => {
-                Some(Format::Arrow)
-            }
-            _ => match &*extension(name) {
-                "parquet" | "pq" => Some(Format::Parquet),
-                "arrow" | "arrows" | "feather" | "ipc" => Some(Format::Arrow),
-                _ => None,
-            },
-        })
-    }
-}
-
-/// A name's ending in lower case, past that of its compression.
-fn extension(name: &str) -> String {
-    let name = name.to_ascii_lowercase();
-    let endings = name
-        .split('.')
-        .skip(1)
-        .filter(|ending| !matches!(*ending, "gz" | "gzip" | "zst" | "zstd"));
-    endings.last().unwrap_or_default().to_owned()
-}
-
-/// The format of a text file. Its content decides, and its name where the content leaves doubt.
-pub(super) fn text_format(head: &Block, name: &str) -> Format {
-    let extension = extension(name);
-    let mut lines = head
-        .text
-        .lines()
-        .map(str::trim)
-        .filter(|line| !line.is_empty());
-    let declares = lines.clone().take(1000).any(|line| {
-        ["# TYPE ", "# HELP ", "# UNIT ", "# EOF"]
-            .iter()
-            .any(|start| line.starts_with(start))
-    });
-    let first = lines
-        .find(|line| !line.starts_with('#'))
-        .unwrap_or_default();
-    let first_key = head
-        .text
-        .trim_start()
-        .trim_start_matches('[')
-        .trim_start()
-        .strip_prefix('{')
-        .and_then(|object| {
-            let (key, rest) = object.trim_start().strip_prefix('"')?.split_once('"')?;
-            rest.trim_start().starts_with(':').then_some(key)
-        });
-    match (first_key, &*extension) {
-        (
-            Some(
-                "resourceMetrics" | "resourceLogs" | "resourceSpans" | "resource_metrics"
-                | "resource_logs" | "resource_spans",
-            ),
-            _,
-        ) => Format::Otlp,
-        (Some(_), _) | (_, "json" | "jsonl" | "ndjson") => Format::Jsonl,
-        _ if first.starts_with("{}") => Format::Jsonl,
-        _ if !declares
-            && first.starts_with('{')
-            && first.contains("__name__=")
-            && !exposition::is_openmetrics(head) =>
-        {
-            Format::Dump
-        }
-        (_, "csv" | "tsv") if !declares => Format::Csv,
-        (_, "om" | "openmetrics") => Format::OpenMetrics,
-        _ if !declares && extension != "prom" && !exposition::is_sample(first) => Format::Csv,
-        _ if exposition::is_openmetrics(head) => Format::OpenMetrics,
-        _ => Format::Prometheus,
+    /// The format with the strongest `evidence`.
+    pub fn likeliest(
+        evidence: impl Fn(&FormatDecoder) -> Option<Evidence>,
+    ) -> Option<&'static Self> {
+        let weighed = inventory::iter::<Self>()
+            .filter_map(|format| Some((evidence(&format.decoder)?, format)));
+        let best = weighed.max_by_key(|(evidence, format)| (*evidence, format.names));
+        best.map(|(_, format)| format)
     }
 }

@@ -19,7 +19,7 @@ use arrow::ipc::{self, Block, Message, MessageHeader, MetadataVersion};
 use bytes::Bytes;
 use rayon::prelude::*;
 
-use crate::job::{catch_decoder_panic, threads};
+use crate::core::job::{catch_decoder_panic, threads};
 use crate::storage::Object;
 use crate::{Error, Job, Result};
 
@@ -37,7 +37,7 @@ enum Messages {
     Stream(Box<dyn Read + Send>),
 }
 
-pub(super) struct IpcReader {
+pub(crate) struct IpcReader {
     pub schema: SchemaRef,
     messages: Messages,
     decoder: FileDecoder,

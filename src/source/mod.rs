@@ -3,24 +3,27 @@
 //! [`list`] finds the files, a [`FileReader`] reads one of them, and [`read`] joins several under
 //! one schema. Repetitive text comes as dictionaries, which is what the sorter is fastest on.
 
-mod cells;
+pub(crate) mod cells;
 mod columnar;
-mod columns;
-mod dictionary;
+pub(crate) mod columns;
+mod content;
+mod csv;
+pub(crate) mod dictionary;
 mod file;
 mod files;
-mod format;
+pub(crate) mod format;
 mod ipc;
+pub(crate) mod json;
 mod options;
 mod rejects;
-pub mod remote;
-mod reshape;
-pub mod tags;
-mod text;
+pub(crate) mod reshape;
+mod rows;
+pub(crate) mod tags;
+pub(crate) mod text;
 mod union;
 
 pub use columns::is_time_name;
 pub use file::{FileReader, Reading, count_rows};
 pub use files::{SourceFile, list};
-pub use options::{ColumnType, DateOrder, Format, OnError, ReadOptions};
+pub use options::{ColumnType, DateOrder, OnError, ReadingOptions};
 pub use union::{Reader, conform, read};

@@ -4,33 +4,9 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use crate::schema::time::TimeUnit;
+pub use crate::core::time::DateOrder;
+use crate::core::time::TimeUnit;
 use crate::storage::StorageOptions;
-pub use crate::time::DateOrder;
-
-/// An input format.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Format {
-    /// Apache Parquet.
-    Parquet,
-    /// Arrow IPC, as a file or a stream.
-    Arrow,
-    /// Separated values, with any separator.
-    #[serde(alias = "tsv")]
-    Csv,
-    /// One JSON object per row.
-    #[serde(alias = "json", alias = "ndjson")]
-    Jsonl,
-    /// OpenMetrics text. Times are in seconds.
-    OpenMetrics,
-    /// Prometheus text. Times are in milliseconds.
-    Prometheus,
-    /// The output of `promtool tsdb dump`. Times are in milliseconds.
-    Dump,
-    /// OTLP JSON: metrics, logs or traces.
-    Otlp,
-}
 
 /// A type that a user can give a column.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -66,9 +42,9 @@ pub enum OnError {
 /// How to read files. Column names here match whatever their letter case and spacing.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
-pub struct ReadOptions {
+pub struct ReadingOptions {
     /// The format of every file; by default each file's content tells.
-    pub format: Option<Format>,
+    pub format: Option<String>,
     /// The encoding of text without a byte-order mark; UTF-8 by default.
     pub encoding: Option<String>,
     /// What separates the cells of a CSV file.

@@ -9,12 +9,12 @@ use crate::storage::{Location, Upload};
 use crate::{Error, Job, Result};
 
 /// How the name of a file of skipped records ends.
-pub(super) const SUFFIX: &str = ".rejects.jsonl";
+pub(crate) const SUFFIX: &str = ".rejects.jsonl";
 /// Leaves room for the rest of the name within the 255 bytes that file systems allow.
 const NAME_CHARS: usize = 40;
 
 /// The skipped records of one source file. Nothing is saved unless [`Rejects::commit`] is reached.
-pub(super) struct Rejects {
+pub(crate) struct Rejects {
     source: String,
     location: Location,
     upload: Option<Upload>,

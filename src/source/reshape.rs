@@ -8,19 +8,20 @@ use arrow::compute::{cast, cast_with_options, filter_record_batch, is_not_null};
 use arrow::datatypes::{self, DataType, Field, Schema};
 
 use super::ColumnType;
-use super::cells::{Cells, Kind, shown};
-use super::columns::{Column, MAX_COLUMNS, Plan, Role, fold};
+use super::cells::{CellType, TypedCells, shown};
+use super::columns::{ColumnRule, ColumnRules, MAX_COLUMNS, Treatment, fold};
 use super::dictionary::{constant, text_type};
-use crate::model;
-use crate::schema::time::{self, TimeUnit, ticks};
-use crate::schema::{names, types};
+use crate::core::time::TimeUnit;
+use crate::core::types;
+use crate::model::time::{self, ticks};
+use crate::model::{self, names};
 use crate::{Error, Result};
 
 /// Columns whose names and types are final.
-pub(super) type Resolved = Vec<(Field, ArrayRef, bool)>;
+pub(crate) type Resolved = Vec<(Field, ArrayRef, bool)>;
 
 /// The error for values that a cast would change.
-pub(super) fn needs_type(error: Error) -> Error {
+pub(crate) fn needs_type(error: Error) -> Error {
     match error {
         Error::Data(cause) => Error::Source(format!("{cause}; give the column a type in types=")),
         other => other,
@@ -36,9 +37,9 @@ fn cast_exactly(array: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
 }
 
 /// Parses a column of text. `first_row` counts from 0.
-fn parse(array: &ArrayRef, kind: Kind, plan: &Plan, first_row: u64) -> Result<ArrayRef> {
+fn parse(array: &ArrayRef, kind: CellType, plan: &ColumnRules, first_row: u64) -> Result<ArrayRef> {
     let text = cast(array, &DataType::Utf8View)?;
-    let mut cells = Cells::new(kind);
+    let mut cells = TypedCells::new(kind);
     for (row, text) in text.as_string_view().iter().enumerate() {
         cells
             .read(row, text.unwrap_or_default().trim(), &plan.notation)
@@ -53,7 +54,12 @@ fn parse(array: &ArrayRef, kind: Kind, plan: &Plan, first_row: u64) -> Result<Ar
     Ok(cells.finish(array.len()))
 }
 
-fn to_time(array: &ArrayRef, plan: &Plan, required: bool, first_row: u64) -> Result<ArrayRef> {
+fn to_time(
+    array: &ArrayRef,
+    plan: &ColumnRules,
+    required: bool,
+    first_row: u64,
+) -> Result<ArrayRef> {
     let times = &plan.notation.times;
     let utc = |unit: datatypes::TimeUnit| DataType::Timestamp(unit, Some("UTC".into()));
     match (
@@ -82,7 +88,7 @@ fn to_time(array: &ArrayRef, plan: &Plan, required: bool, first_row: u64) -> Res
             Ok(cast(&ticks(array)?, &utc(unit.into()))?)
         }
         (other, ..) if (other.is_floating() || required) && other.is_numeric() => {
-            parse(array, Kind::Nanos, plan, first_row)
+            parse(array, CellType::Nanos, plan, first_row)
         }
         _ => Ok(Arc::clone(array)),
     }
@@ -93,17 +99,19 @@ fn to_time(array: &ArrayRef, plan: &Plan, required: bool, first_row: u64) -> Res
 fn convert(
     raw: &str,
     array: &ArrayRef,
-    column: &Column,
-    plan: &Plan,
+    column: &ColumnRule,
+    plan: &ColumnRules,
     first_row: u64,
 ) -> Result<ArrayRef> {
     let given = plan.given_type(raw);
     match column.role {
-        Role::Typed(Kind::Value) if !column.is_metric && !plan.has_time() => Ok(Arc::clone(array)),
-        Role::Typed(kind) if types::is_string(array.data_type()) => {
+        Treatment::Typed(CellType::Value) if !column.is_metric && !plan.has_time() => {
+            Ok(Arc::clone(array))
+        }
+        Treatment::Typed(kind) if types::is_string(array.data_type()) => {
             parse(array, kind, plan, first_row)
         }
-        Role::Typed(Kind::Nanos) => {
+        Treatment::Typed(CellType::Nanos) => {
             let has_unit =
                 plan.notation.times.unit.is_some() && column.name != names::TIMESTAMP_SECS;
             to_time(
@@ -113,25 +121,29 @@ fn convert(
                 first_row,
             )
         }
-        Role::Typed(Kind::Value) if column.is_metric => cast_exactly(array, &DataType::Float64),
-        Role::Typed(Kind::Float) => Ok(cast(array, &DataType::Float64)?),
-        Role::Typed(Kind::Integer) if given.is_some() => cast_exactly(array, &DataType::Int64),
-        Role::Typed(Kind::Boolean) => Ok(cast(array, &DataType::Boolean)?),
-        Role::Verbatim => cast_exactly(array, &text_type()),
+        Treatment::Typed(CellType::Value) if column.is_metric => {
+            cast_exactly(array, &DataType::Float64)
+        }
+        Treatment::Typed(CellType::Float) => Ok(cast(array, &DataType::Float64)?),
+        Treatment::Typed(CellType::Integer) if given.is_some() => {
+            cast_exactly(array, &DataType::Int64)
+        }
+        Treatment::Typed(CellType::Boolean) => Ok(cast(array, &DataType::Boolean)?),
+        Treatment::Verbatim => cast_exactly(array, &text_type()),
         _ => Ok(Arc::clone(array)),
     }
 }
 
 /// Applies the options to columns that come with their own names and types.
-pub(super) fn resolve(
+pub(crate) fn resolve(
     columns: Vec<(Field, ArrayRef)>,
-    plan: &Plan,
+    plan: &ColumnRules,
     first_row: u64,
 ) -> Result<Resolved> {
     let mut resolved = Resolved::new();
     for (field, array) in columns {
         let column = plan.column(field.name(), false, field.data_type().is_numeric());
-        if column.role != Role::Dropped {
+        if column.role != Treatment::Dropped {
             let array = convert(field.name(), &array, &column, plan, first_row)
                 .map_err(|error| error.context(format!("column {}", shown(field.name()))))?;
             let field = if array.data_type() == field.data_type() {
@@ -161,7 +173,7 @@ fn in_unit(field: &Field, array: &ArrayRef, unit: TimeUnit) -> Result<ArrayRef> 
     )?)
 }
 
-pub(super) fn field_of(name: &str, array: &ArrayRef) -> Field {
+pub(crate) fn field_of(name: &str, array: &ArrayRef) -> Field {
     Field::new(name, array.data_type().clone(), true)
 }
 
@@ -196,11 +208,11 @@ fn batch(columns: Resolved, rows: usize) -> Result<RecordBatch> {
 
 /// Adds the Hive values that the file itself lacks, and unpivots: one batch per metric, which
 /// share their tag arrays. An empty cell is no point.
-pub(super) fn batches(
+pub(crate) fn batches(
     mut columns: Resolved,
     rows: usize,
     hive: &[(String, Option<String>)],
-    plan: &Plan,
+    plan: &ColumnRules,
 ) -> Result<Vec<RecordBatch>> {
     for (key, value) in hive {
         let array = constant(value.as_deref(), rows)?;

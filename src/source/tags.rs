@@ -6,22 +6,21 @@ use std::sync::Arc;
 use arrow::array::{ArrayRef, MapBuilder, MapFieldNames, StringBuilder};
 use parking_lot::Mutex;
 
-use super::dictionary::{Dictionary, NULL};
+use super::dictionary::{NULL, TextDictionary};
 use crate::Result;
-use crate::model::{LabelName, MAX_LABEL_COLUMNS};
-use crate::schema::names;
+use crate::model::{LabelName, MAX_LABEL_COLUMNS, names};
 
 const LEADING: [&str; 3] = [names::METRIC_NAME, names::METRIC_TYPE, names::METRIC_UNIT];
 
 /// Columns by name.
-pub type Columns = Vec<(String, ArrayRef)>;
+pub type NamedArrays = Vec<(String, ArrayRef)>;
 
 /// Which tag keys have a column: first come, first served. The rest live in the `attributes` map.
 /// Clones share their decisions.
 #[derive(Clone)]
-pub struct Homes(Arc<Mutex<HashSet<String>>>, usize);
+pub struct KeyColumns(Arc<Mutex<HashSet<String>>>, usize);
 
-impl Homes {
+impl KeyColumns {
     /// Gives each of `wanted` a column, and leaves room for 256 more less the `taken` ones.
     pub fn new(wanted: impl IntoIterator<Item = String>, taken: &[String]) -> Self {
         let mut columns: HashSet<_> = wanted
@@ -36,7 +35,7 @@ impl Homes {
     /// For each key of `tags`, whether it has a column.
     pub fn settle(&self, tags: &TagSets) -> Vec<bool> {
         let mut columns = self.0.lock();
-        let has_column = |key: &Key| {
+        let has_column = |key: &TagKey| {
             // In a map, a reserved column's text would become a label.
             columns.contains(&key.name)
                 || (names::is_reserved(&key.name) && !names::is_exemplar(&key.name))
@@ -46,7 +45,7 @@ impl Homes {
     }
 }
 
-pub(super) fn string_map() -> MapBuilder<StringBuilder, StringBuilder> {
+pub(crate) fn string_map() -> MapBuilder<StringBuilder, StringBuilder> {
     let names = MapFieldNames {
         entry: "entries".into(),
         key: "key".into(),
@@ -55,9 +54,9 @@ pub(super) fn string_map() -> MapBuilder<StringBuilder, StringBuilder> {
     MapBuilder::new(Some(names), StringBuilder::new(), StringBuilder::new())
 }
 
-struct Key {
+struct TagKey {
     name: String,
-    values: Dictionary,
+    values: TextDictionary,
     /// Where in `entries` this key was last put.
     slot: usize,
 }
@@ -72,8 +71,8 @@ pub struct Tag {
 /// Sets of tags, built one after another.
 #[derive(Default)]
 pub struct TagSets {
-    names: Dictionary,
-    keys: Vec<Key>,
+    names: TextDictionary,
+    keys: Vec<TagKey>,
     entries: Vec<Tag>,
     ends: Vec<usize>,
 }
@@ -83,9 +82,9 @@ impl TagSets {
     pub fn key(&mut self, name: &str) -> u32 {
         let key = self.names.code(name) as usize;
         if key == self.keys.len() {
-            self.keys.push(Key {
+            self.keys.push(TagKey {
                 name: name.to_owned(),
-                values: Dictionary::default(),
+                values: TextDictionary::default(),
                 slot: usize::MAX,
             });
         }
@@ -177,8 +176,8 @@ impl TagSets {
         &self.entries[set.checked_sub(1).map_or(0, |before| self.ends[before])..self.ends[set]]
     }
 
-    /// The columns of rows that have the sets `rows`. `has_column` comes from [`Homes::settle`].
-    pub fn into_columns(self, rows: &[u32], has_column: &[bool]) -> Result<Columns> {
+    /// The columns of rows that have the sets `rows`. `has_column` comes from [`KeyColumns::settle`].
+    pub fn into_columns(self, rows: &[u32], has_column: &[bool]) -> Result<NamedArrays> {
         let mut by_set = vec![Vec::new(); self.keys.len()];
         let mut overflows = false;
         for set in 0..self.ends.len() {
@@ -197,7 +196,7 @@ impl TagSets {
         let overflow = overflows
             .then(|| self.overflow(rows, has_column))
             .transpose()?;
-        let mut columns = Columns::new();
+        let mut columns = NamedArrays::new();
         for (key, codes) in self
             .keys
             .into_iter()

@@ -13,7 +13,7 @@ use hashbrown::{HashMap, HashSet};
 use super::cells::shown;
 use super::columns::MAX_COLUMNS;
 use super::reshape::needs_type;
-use super::{FileReader, ReadOptions, Reading, SourceFile, list};
+use super::{FileReader, Reading, ReadingOptions, SourceFile, list};
 use crate::model::{SchemaUnion, fit};
 use crate::{Error, Job, Result, Table};
 
@@ -68,7 +68,7 @@ fn tell_skipped(reader: &FileReader, path: &str, job: &Job) {
 }
 
 /// Opens files, folders, globs and URLs in any input format.
-pub fn read(sources: &[String], options: &ReadOptions, job: &Job) -> Result<Reader> {
+pub fn read(sources: &[String], options: &ReadingOptions, job: &Job) -> Result<Reader> {
     let reading = Reading::new(options, &[])?;
     let listed = list(sources, &options.storage, None, job)?;
     let source_bytes = listed.iter().map(|file| file.size_bytes).sum();

@@ -7,10 +7,10 @@ use arrow::util::display::array_value_to_string;
 use rayon::prelude::*;
 use serde_json::Value;
 
-use super::regex::Prefixes;
+use super::regex::PrefixTrie;
 use super::shorten;
 use crate::series::NULL;
-use crate::series::column::{Column, Kind, Number};
+use crate::series::column::{Column, Number, ValueOrder};
 use crate::sort::{Sorted, SourceColumn};
 use crate::{Job, Result};
 
@@ -30,7 +30,7 @@ pub struct Bound {
 pub struct ColumnBounds {
     pub extremes: Option<(Bound, Bound)>,
     pub nulls: u64,
-    pub prefixes: Prefixes,
+    pub prefixes: PrefixTrie,
 }
 
 impl ColumnBounds {
@@ -91,7 +91,7 @@ impl ColumnBounds {
                 .zip(Some(row))
         });
         let found = match (cells.kind, cells.words()) {
-            (Kind::Number(number), Some(words)) => {
+            (ValueOrder::Number(number), Some(words)) => {
                 let mut bits = vec![0; rows.len()];
                 words.gather(rows, &mut bits, |bits, _| bits);
                 let row_of = |found| rows[bits.iter().position(|&bits| bits == found).unwrap_or(0)];
@@ -99,11 +99,11 @@ impl ColumnBounds {
                     .extremes(&bits)
                     .map(|(min, max)| (row_of(min), row_of(max)))
             }
-            (Kind::Number(number), None) => {
+            (ValueOrder::Number(number), None) => {
                 extreme_rows(values.map(|(value, row)| (number.key(number.bits(value)), row)))
             }
             // Most values differ from both extremes in their first byte, which saves a call.
-            (Kind::Bytes, _) => {
+            (ValueOrder::Bytes, _) => {
                 extreme_rows(values.map(|(value, row)| ((value.first().copied(), value), row)))
             }
         };
@@ -206,7 +206,7 @@ pub fn json(column: &SourceColumn, row: u32) -> Result<Value> {
             data_type,
         ),
         _ if *data_type == DataType::Boolean => (value != [0]).into(),
-        Kind::Number(Number::Float(_)) => match cast(&array, &DataType::Float64)?
+        ValueOrder::Number(Number::Float(_)) => match cast(&array, &DataType::Float64)?
             .as_primitive::<Float64Type>()
             .value(0)
         {
@@ -215,8 +215,8 @@ pub fn json(column: &SourceColumn, row: u32) -> Result<Value> {
             number if number.is_nan() => "NaN".into(),
             number => number.into(),
         },
-        Kind::Number(number @ Number::Unsigned(_)) => number.bits(value).into(),
-        Kind::Number(number) if !data_type.is_decimal() => (number.bits(value) as i64).into(),
+        ValueOrder::Number(number @ Number::Unsigned(_)) => number.bits(value).into(),
+        ValueOrder::Number(number) if !data_type.is_decimal() => (number.bits(value) as i64).into(),
         _ => array_value_to_string(&array, 0)?.into(),
     })
 }

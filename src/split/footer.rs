@@ -17,10 +17,10 @@ use parquet::file::statistics::Statistics;
 use parquet::schema::types::SchemaDescriptor;
 use serde_json::{Map, Value};
 
-use super::layout::LAYOUTS;
+use super::layout::layouts;
 use super::{ColumnSummary, FORMAT_VERSION, SplitMetadata, outline};
-use crate::job::catch_decoder_panic;
-use crate::schema::types;
+use crate::core::job::catch_decoder_panic;
+use crate::core::types;
 use crate::{Error, Result};
 
 /// Names this library and its version as the writer of a file.
@@ -42,7 +42,7 @@ const VECTOR_KEYS: [(&str, &str); 3] = [
 pub(super) fn is_split_key(key: &str) -> bool {
     [OWN_KEY, EXPORT_KEY, SCHEMA_KEY, ARROW_SCHEMA_META_KEY].contains(&key)
         || VECTOR_KEYS.iter().any(|pair| pair.0 == key)
-        || LAYOUTS.iter().any(|layout| layout.owns_key(key))
+        || layouts().any(|layout| layout.owns_key(key))
 }
 
 /// The keys for `split`.
@@ -234,7 +234,7 @@ pub fn split_metadata(
     let writer = parquet.file_metadata().created_by().unwrap_or_default();
     let is_original = match key(parquet, OWN_KEY) {
         Some(_) => writer.starts_with("sortsplit "),
-        None => (LAYOUTS.iter().filter_map(|layout| layout.native_writer()))
+        None => (layouts().filter_map(|layout| layout.native_writer()))
             .any(|native| writer.starts_with(native)),
     };
     if is_original {
@@ -257,7 +257,7 @@ pub(super) fn claimed_metadata(
             columns: columns(),
             ..parse(parquet, own)?
         }),
-        None => (LAYOUTS.iter())
+        None => (layouts())
             .find_map(|layout| layout.native_metadata(parquet, path, &columns).transpose())
             .transpose()?,
     };

@@ -14,7 +14,7 @@ use parquet::schema::types::SchemaDescriptor;
 use super::encode::{ColumnEncoder, EncodedChunk};
 use super::layout::FileColumn;
 use super::{WriteOptions, footer};
-use crate::job::in_turn;
+use crate::core::job::in_turn;
 use crate::sort::Sorted;
 use crate::{Job, Result};
 

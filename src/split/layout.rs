@@ -1,22 +1,51 @@
 //! Layouts: the conventions that another system asks of the splits that it takes.
 //!
-//! To add one, implement [`Layout`] in a folder of its own and list it in [`LAYOUTS`].
+//! To add one, implement [`Layout`] in a folder of its own and call [`register_layout!`](crate::register_layout) there.
 
-use std::fmt;
+use std::ops::Deref;
 
 use arrow::datatypes::{FieldRef, Schema};
 use parquet::file::metadata::{KeyValue, ParquetMetaData};
-use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 use ulid::Ulid;
 
+use super::layout_name::LayoutName;
 use super::metadata::{ColumnSummary, SplitMetadata};
 use super::options::WriteOptions;
-use crate::schema::SortSpec;
+use crate::model::SortSpec;
 use crate::sort::{self, Sorted, SourceColumn};
 use crate::{Error, Job, Result, Table};
 
-/// Every layout, the default first.
-pub(super) static LAYOUTS: &[&dyn Layout] = &[&AsGiven, &super::quickwit::Quickwit];
+/// A layout under its name.
+pub struct AnyLayout(pub LayoutName, pub &'static dyn Layout);
+
+inventory::collect!(AnyLayout);
+
+/// Makes a layout known under a name.
+#[macro_export]
+macro_rules! register_layout {
+    ($name:expr, $layout:expr) => {
+        inventory::submit!($name);
+        inventory::submit!($crate::split::AnyLayout($name, &$layout));
+    };
+}
+
+register_layout!(LayoutName::DEFAULT, AsGiven);
+
+/// Every layout.
+pub(super) fn layouts() -> impl Iterator<Item = LayoutName> {
+    inventory::iter::<LayoutName>().copied()
+}
+
+impl Deref for LayoutName {
+    type Target = dyn Layout;
+
+    fn deref(&self) -> &Self::Target {
+        let found = inventory::iter::<AnyLayout>().find(|layout| layout.0 == *self);
+        found
+            .expect("a name is registered together with its layout")
+            .1
+    }
+}
 
 /// A column of the file: how it is declared, and its position among the sorted columns. The
 /// layout's derived column has no position.
@@ -24,9 +53,6 @@ pub type FileColumn = (FieldRef, Option<usize>);
 
 /// Whose conventions a split follows. Each provided method does what the default layout does.
 pub trait Layout: Sync {
-    /// What options and footers call it.
-    fn name(&self) -> &'static str;
-
     /// Refuses options that cannot take effect in this layout.
     fn check_options(&self, options: &WriteOptions) -> Result<()>;
 
@@ -139,68 +165,14 @@ pub trait FooterKeys: Send {
 struct AsGiven;
 
 impl Layout for AsGiven {
-    fn name(&self) -> &'static str {
-        "default"
-    }
-
     fn check_options(&self, options: &WriteOptions) -> Result<()> {
         if options.window_secs.is_none() && !options.truncate_times {
             return Ok(());
         }
         Err(Error::Argument(format!(
             "window and truncate_times belong to layout={}; set it, or leave them out",
-            names_of(|layout| layout.default_window_secs().is_some())
+            LayoutName::list(|layout| layout.default_window_secs().is_some())
         )))
-    }
-}
-
-fn names_of(is_wanted: impl Fn(&dyn Layout) -> bool) -> String {
-    let wanted = LAYOUTS.iter().filter(|layout| is_wanted(**layout));
-    let names: Vec<_> = wanted.map(|layout| format!("{layout:?}")).collect();
-    names.join(" or ")
-}
-
-impl dyn Layout {
-    /// Whether this is the layout that keeps the input's columns.
-    pub fn is_default(&self) -> bool {
-        self == LAYOUTS[0]
-    }
-}
-
-impl Default for &'static dyn Layout {
-    fn default() -> Self {
-        LAYOUTS[0]
-    }
-}
-
-impl PartialEq for dyn Layout {
-    fn eq(&self, other: &Self) -> bool {
-        self.name() == other.name()
-    }
-}
-
-impl fmt::Debug for dyn Layout {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.name().fmt(formatter)
-    }
-}
-
-impl Serialize for dyn Layout {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.serialize_str(self.name())
-    }
-}
-
-impl<'de> Deserialize<'de> for &'static dyn Layout {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let name = String::deserialize(deserializer)?;
-        let found = LAYOUTS.iter().copied().find(|layout| layout.name() == name);
-        found.ok_or_else(|| {
-            de::Error::custom(format!(
-                "layout={name:?} is unknown; use {}",
-                names_of(|_| true)
-            ))
-        })
     }
 }
 

@@ -3,9 +3,9 @@
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use super::Layout;
-use crate::schema::time::TimeUnit;
-use crate::schema::{SortSchema, SortSpec};
+use super::LayoutName;
+use crate::core::time::TimeUnit;
+use crate::model::{SortSchema, SortSpec};
 
 /// The version of the footer keys that this release writes, and the newest that it reads.
 pub const FORMAT_VERSION: u32 = 1;
@@ -61,7 +61,7 @@ pub struct SplitMetadata {
     #[serde(default)]
     pub size_bytes: u64,
     /// Whose conventions it follows.
-    pub layout: &'static dyn Layout,
+    pub layout: LayoutName,
     /// The order of its rows.
     pub sort_schema: SortSchema,
     /// The file's column for each slot; none for a missing one.

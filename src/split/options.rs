@@ -5,8 +5,8 @@ use std::ops::RangeInclusive;
 
 use serde::{Deserialize, Serialize};
 
-use super::Layout;
-use crate::time::Seconds;
+use super::LayoutName;
+use crate::core::time::Seconds;
 use crate::{Error, Result};
 
 /// A compression codec.
@@ -76,7 +76,7 @@ pub struct WriteOptions {
     /// Columns that get a bloom filter.
     pub bloom_filters: Vec<String>,
     /// Whose conventions the file follows.
-    pub layout: &'static dyn Layout,
+    pub layout: LayoutName,
     /// The window that a split lies in, for a layout that has windows.
     #[serde(rename = "window", deserialize_with = "Seconds::field")]
     pub window_secs: Option<u64>,

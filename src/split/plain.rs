@@ -4,8 +4,8 @@ use std::io::Write;
 
 use arrow::array::RecordBatchReader;
 
-use super::writer::row_group_rows;
-use super::{SplitWriter, WriteOptions};
+use super::WriteOptions;
+use super::writer::{SplitWriter, row_group_rows};
 use crate::sort::arrival_order;
 use crate::{Job, MemoryCount, Result, Table};
 

@@ -1,11 +1,14 @@
 //! Copies of splits that every tested engine reads rightly.
 //!
 //! A copy keeps the split's pages and gets a footer of its own, which declares less of the order.
-//! Only a split with an encoding or a type that some engine lacks is encoded again.
+//! Only a split with an encoding or a type that some engine lacks, or with a narrower type than
+//! the other splits of its index, is encoded again.
 
 use std::collections::BTreeSet;
 use std::io::Write;
 
+use arrow::array::RecordBatchIterator;
+use arrow::datatypes::FieldRef;
 use parquet::basic;
 use parquet::file::FOOTER_SIZE;
 use parquet::file::metadata::{
@@ -13,16 +16,17 @@ use parquet::file::metadata::{
 };
 
 use super::footer::{self, EXPORT_KEY};
-use super::merge::Merge;
 use super::metadata::SplitMetadata;
 use super::options::{Effort, Encoding, WriteOptions};
-use super::read::ParquetFile;
-use crate::schema::types;
-use crate::sort::Duplicates;
+use super::read::{ParquetFile, Query, ReadOptions, Strings};
+use super::write::Destination;
+use crate::core::types;
+use crate::model::{fit, with_types};
+use crate::storage::Location;
 use crate::{Job, Result};
 
 const COPY_BYTES: u64 = 8 << 20;
-const MERGE_BYTES: usize = 1 << 30;
+const SORT_BYTES: usize = 1 << 30;
 
 /// The `unbounded` that [`write_portable`] made this file with; none for any other file.
 pub fn portable_mark(file: &ParquetFile) -> Option<BTreeSet<String>> {
@@ -30,18 +34,28 @@ pub fn portable_mark(file: &ParquetFile) -> Option<BTreeSet<String>> {
     serde_json::from_str(footer::key(file.parquet(), EXPORT_KEY)?).ok()
 }
 
+/// Whether a file has any of the `widened` columns in another type.
+pub fn has_narrower_types(file: &ParquetFile, widened: &[FieldRef]) -> bool {
+    let schema = file.schema();
+    widened.iter().any(|wider| {
+        let own = schema.field_with_name(wider.name());
+        own.is_ok_and(|own| !types::stored_type(own.data_type()).equals_datatype(wider.data_type()))
+    })
+}
+
 /// Copies a split to `sink`. `options` are those that it was written with, and `unbounded` has the
-/// [`footer::unbounded_leaves`] of all splits that will be read together. The metadata has no path
-/// yet.
+/// [`footer::unbounded_leaves`] of all splits that will be read together. The `widened` columns take
+/// their type from there. The metadata has no path yet.
 pub fn write_portable(
     file: &ParquetFile,
     options: &WriteOptions,
     unbounded: &BTreeSet<String>,
+    widened: &[FieldRef],
     sink: &mut impl Write,
     job: &Job,
 ) -> Result<SplitMetadata> {
-    let file = match needs_encoding(file) {
-        true => &encode_again(file, options, job)?,
+    let file = match needs_encoding(file) || has_narrower_types(file, widened) {
+        true => &encode_again(file, options, widened, job)?,
         false => file,
     };
     let (split, size) = (file.split_metadata()?, file.size_bytes());
@@ -104,7 +118,12 @@ fn needs_encoding(file: &ParquetFile) -> bool {
         || types.any(|declared| types::stored_type(declared) != *declared)
 }
 
-fn encode_again(file: &ParquetFile, options: &WriteOptions, job: &Job) -> Result<ParquetFile> {
+fn encode_again(
+    file: &ParquetFile,
+    options: &WriteOptions,
+    widened: &[FieldRef],
+    job: &Job,
+) -> Result<ParquetFile> {
     let (split, schema) = (file.split_metadata()?, file.schema());
     let has = |name: &String| schema.fields().find(name).is_some();
     let mut options = WriteOptions {
@@ -114,17 +133,26 @@ fn encode_again(file: &ParquetFile, options: &WriteOptions, job: &Job) -> Result
     (options.encodings)
         .retain(|name, encoding| has(name) && *encoding != Encoding::ByteStreamSplit);
     options.bloom_filters.retain(has);
-    let merge = Merge {
-        spec: &split.spec(),
-        duplicates: Duplicates::Keep,
-        options: &options,
-        memory_limit: MERGE_BYTES,
+    let as_stored = ReadOptions {
+        strings: Strings::Stored,
+        ..ReadOptions::default()
     };
-    let mut bytes = Vec::new();
-    merge.write(
-        std::slice::from_ref(file),
+    let scan = file.scan(&Query::default(), &as_stored, job)?;
+    let schema = with_types(&scan.schema(), widened);
+    let rows = scan.map(|batch| Ok(fit(&batch?, &schema)?));
+    // A key that has become text orders otherwise, so the rows are sorted anew.
+    let destination = Destination {
+        location: &Location::local(std::env::temp_dir().join(&split.split_id)),
+        overwrite: false,
+        spec: &split.spec(),
+        options: &options,
+    };
+    let (rows, mut bytes) = (RecordBatchIterator::new(rows, schema.clone()), Vec::new());
+    destination.sort_into(
         &mut bytes,
         split.split_id.clone(),
+        rows,
+        Some(SORT_BYTES),
         job,
     )?;
     ParquetFile::from_bytes(bytes.into(), file.name().into())

@@ -14,7 +14,7 @@ const ANYTHING: &str = r"[\s\S]*";
 
 /// Collects values: whole while they are few, then by ever shorter prefixes.
 #[derive(Clone)]
-pub struct Prefixes {
+pub struct PrefixTrie {
     /// Values of at least this many bytes are kept as a prefix of that length.
     length: usize,
     kept: HashSet<Vec<u8>>,
@@ -22,7 +22,7 @@ pub struct Prefixes {
     bytes: usize,
 }
 
-impl Default for Prefixes {
+impl Default for PrefixTrie {
     fn default() -> Self {
         Self {
             length: MAX_PREFIX_BYTES,
@@ -33,7 +33,7 @@ impl Default for Prefixes {
     }
 }
 
-impl Prefixes {
+impl PrefixTrie {
     #[inline]
     pub fn add(&mut self, value: &[u8]) {
         let prefix = &value[..value.len().min(self.length)];

@@ -5,8 +5,8 @@ use rayon::prelude::*;
 use serde_json::Value;
 
 use super::bounds::{self, BOUND_BYTES, ColumnBounds};
-use super::{FORMAT_VERSION, Layout, SplitMetadata, TimeSummary};
-use crate::schema::{SortSpec, names, time};
+use super::{FORMAT_VERSION, LayoutName, SplitMetadata, TimeSummary};
+use crate::model::{SortSpec, names, time};
 use crate::sort::Sorted;
 use crate::{Job, Result};
 
@@ -85,7 +85,7 @@ impl SplitSummary {
     }
 
     /// Everything but what Parquet's own footer holds: the size and the columns.
-    pub fn metadata(&self, split_id: String, layout: &'static dyn Layout) -> SplitMetadata {
+    pub fn metadata(&self, split_id: String, layout: LayoutName) -> SplitMetadata {
         let (slots, time) = self.positions.split_at(self.positions.len() - 1);
         let columns = || slots.iter().map(|&position| self.column(position));
         // The bounds of a hash prune nothing.

@@ -5,9 +5,9 @@ use std::io::Write;
 use arrow::array::RecordBatchReader;
 
 use super::merge::SpilledRuns;
-use super::{SplitMetadata, SplitWriter, WriteOptions, conform, new_split_id, prepare};
-use crate::model::separate_cases;
-use crate::schema::SortSpec;
+use super::writer::SplitWriter;
+use super::{SplitMetadata, WriteOptions, conform, new_split_id, prepare};
+use crate::model::{SortSpec, separate_cases};
 use crate::sort::Sorted;
 use crate::storage::Location;
 use crate::{Job, MemoryCount, Result, Table};
@@ -50,17 +50,38 @@ impl Destination<'_> {
         let job = &job.within(memory_limit.map_or(u64::MAX, |limit| limit as u64));
         let warnings = self.spec.bind(&input.schema())?.warnings;
         let input = separate_cases(input, self.spec)?;
-        let schema = input.schema();
-        let split_id = new_split_id(self.options, &schema);
+        let split_id = new_split_id(self.options, &input.schema());
         let location = self.file(&split_id);
         let mut upload = location.create(self.overwrite, job)?;
+        let file = Destination {
+            location: &location,
+            ..*self
+        };
+        let split = file.sort_into(&mut upload, split_id, input, memory_limit, job)?;
+        job.check()?;
+        upload.commit()?;
+        warnings.into_iter().for_each(|warning| job.warn(warning));
+        Ok(SplitMetadata {
+            path: location.to_string(),
+            ..split
+        })
+    }
 
-        let mut runs = None;
+    /// As [`Self::write`], to `sink`. The location only says where runs are spilled.
+    pub fn sort_into(
+        &self,
+        sink: &mut (impl Write + Send),
+        split_id: String,
+        input: impl RecordBatchReader,
+        memory_limit: Option<usize>,
+        job: &Job,
+    ) -> Result<SplitMetadata> {
+        let (schema, mut runs) = (input.schema(), None);
         let mut spill = |table, held: MemoryCount, limit| {
             let (table, spec) = conform(table, self.spec, self.options)?;
             let runs = match &mut runs {
                 Some(runs) => runs,
-                None => runs.insert(SpilledRuns::new(&location, spec, limit)?),
+                None => runs.insert(SpilledRuns::new(self.location, spec, limit)?),
             };
             runs.spill(&table, held.sorting_bytes(), job)
         };
@@ -89,20 +110,13 @@ impl Destination<'_> {
             spill(table, held, limit)?;
             (table, _) = empty();
         }
-        let split = match runs {
-            Some(runs) => runs.merge(&mut upload, split_id, self.options, job)?,
+        match runs {
+            Some(runs) => runs.merge(sink, split_id, self.options, job),
             None => {
                 let sorted = prepare(&table, self.spec, self.options, job)?;
-                encode(&sorted, &mut upload, split_id, self.options, job)?
+                encode(&sorted, sink, split_id, self.options, job)
             }
-        };
-        job.check()?;
-        upload.commit()?;
-        warnings.into_iter().for_each(|warning| job.warn(warning));
-        Ok(SplitMetadata {
-            path: location.to_string(),
-            ..split
-        })
+        }
     }
 
     fn file(&self, split_id: &str) -> Location {

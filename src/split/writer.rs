@@ -16,7 +16,7 @@ use super::layout::FooterKeys;
 use super::sink::{self, FileSink};
 use super::summary::SplitSummary;
 use super::{Effort, SplitMetadata, WriteOptions, footer};
-use crate::schema::types;
+use crate::core::types;
 use crate::sort::Sorted;
 use crate::{Error, Job, Result};
 

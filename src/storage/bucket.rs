@@ -25,7 +25,7 @@ use super::retry::Retrier;
 use super::runtime::install_tls;
 use super::secrets::{self, StorageOptions};
 use super::transient;
-use crate::job::PerProcess;
+use crate::core::job::PerProcess;
 use crate::{Error, Result};
 
 /// Clients are kept for their connections and retry budgets; rotating keys must not pile them up.

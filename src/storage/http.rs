@@ -16,7 +16,7 @@ use url::Url;
 
 use super::runtime::{install_tls, wait};
 use super::{secrets, transient};
-use crate::job::PerProcess;
+use crate::core::job::PerProcess;
 use crate::{Error, Job, Result};
 
 /// Enough of a refusal to name its cause.

@@ -20,7 +20,7 @@ use super::cloud::{Attempt, ObjectKey};
 use super::failure::{already_exists, is_overtaken};
 use super::retry::{Retrier, Retry};
 use super::runtime::{handle, wait};
-use crate::job::PerProcess;
+use crate::core::job::PerProcess;
 use crate::{Error, Job, Result};
 
 /// S3 and GCS want at least 5 MiB in all parts but the last, and R2 the same size in those.

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use tokio::runtime::{Builder, Handle, Runtime};
 
-use crate::job::PerProcess;
+use crate::core::job::PerProcess;
 use crate::{Error, Job, Result};
 
 /// How long a caller waits for the network before it looks for an interrupt.

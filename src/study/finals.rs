@@ -2,7 +2,7 @@
 
 use super::measure::Trials;
 use crate::Result;
-use crate::schema::SortSchema;
+use crate::model::SortSchema;
 
 /// How many of the measured orders a study shows, beside the preset.
 const SHOWN: usize = 3;

@@ -8,8 +8,8 @@ use rayon::prelude::*;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::Study;
-use crate::model::Roles;
-use crate::schema::{SchemaColumn, SortSchema, names, time, types};
+use crate::core::types;
+use crate::model::{Roles, SchemaColumn, SortSchema, names, time};
 use crate::series::Series;
 use crate::{Job, Result, Table};
 

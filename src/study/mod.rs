@@ -22,9 +22,8 @@ use arrow::datatypes::{Schema, SchemaRef};
 use self::measure::{Bench, Trial, Trials};
 pub use self::report::{Candidate, ColumnSize, IdEffect, QueryCost, Report};
 use self::sample::Sample;
-use crate::model::Roles;
-use crate::schema::time::TimeUnit;
-use crate::schema::{SchemaColumn, Slot, SortSchema, SortSpec, names, no_such_column};
+use crate::core::time::TimeUnit;
+use crate::model::{Roles, SchemaColumn, Slot, SortSchema, SortSpec, names, no_such_column};
 use crate::split::WriteOptions;
 use crate::split::read::Query;
 use crate::{Error, Job, Result, Table};
@@ -144,7 +143,7 @@ impl Study {
 
     /// Finds every mistake that the columns alone can show, and returns warnings.
     fn check(&self, table: &SchemaRef, job: &Job) -> Result<Vec<String>> {
-        if !self.options.layout.is_default() {
+        if self.options.layout != crate::split::LayoutName::DEFAULT {
             return Err(Error::Argument(
                 "a study compares orders that the Quickwit layout does not allow; leave layout out"
                     .into(),

@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 
-use crate::schema::{SortSchema, names};
+use crate::model::{SortSchema, names};
 
 /// A whole study.
 #[derive(Clone, Debug, Serialize)]

@@ -10,8 +10,7 @@ use arrow::datatypes::{Schema, SchemaRef};
 use super::Study;
 use super::cut::{Cut, Mark};
 use super::spool::Spool;
-use crate::model::{is_sketch, timeseries_ids};
-use crate::schema::{names, time};
+use crate::model::{is_sketch, names, time, timeseries_ids};
 use crate::{Error, Job, Result, Table};
 
 /// Slices of time in a sample that estimates sizes: enough to follow a day's changes in load.

@@ -13,9 +13,8 @@ use super::keys::Keys;
 use super::measure::{Bench, Trial};
 use super::order::{Order, TimePlace, reshapings};
 use super::sample::{Sample, batch_bytes, has_series};
-use crate::job::in_turn;
-use crate::model::Roles;
-use crate::schema::{self, SchemaColumn, Slot, SortSchema, names, time};
+use crate::core::job::in_turn;
+use crate::model::{self, Roles, SchemaColumn, Slot, SortSchema, names, time};
 use crate::split::page_rows;
 use crate::{Error, Job, Result, Table};
 
@@ -409,6 +408,6 @@ impl<'a> Search<'a> {
 }
 
 fn presets() -> impl Iterator<Item = SortSchema> {
-    let texts = [schema::METRICS, schema::LOGS, schema::TRACES].into_iter();
+    let texts = [model::METRICS, model::LOGS, model::TRACES].into_iter();
     texts.map(|text| SortSchema::parse(text).expect("the presets parse"))
 }

@@ -11,7 +11,7 @@ use arrow::ipc::reader::StreamReader;
 use arrow::ipc::writer::{IpcWriteOptions, StreamWriter};
 use tempfile::TempDir;
 
-use crate::schema::SortSpec;
+use crate::model::SortSpec;
 use crate::split::read::ParquetFile;
 use crate::split::{Destination, SplitMetadata, WriteOptions};
 use crate::storage::Location;

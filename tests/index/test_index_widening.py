@@ -53,6 +53,9 @@ def test_types_widen(index, tmp_path, steps, expected, commits):
             if commits == "flushed":
                 appender.flush()
     assert column(index, "x") == expected
+    index.export(tmp_path / "export")
+    exported = [ss.read_split(path) for path in (tmp_path / "export").glob("*.parquet")]
+    assert pa.concat_tables(exported).sort_by("value")["x"].to_pylist() == expected
     assert index.to_pyarrow_dataset().to_table().sort_by("value")["x"].to_pylist() == expected
     index.compact()
     assert len(index.splits()) == 1

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use parking_lot::{Mutex, MutexGuard};
 use pyo3::prelude::*;
 
-use crate::delivery::fanout::Fanout;
+use crate::fanout::Fanout;
 use crate::index::{Appender, Committed};
 use crate::python::batches::Data;
 use crate::python::call::run;

@@ -20,16 +20,16 @@ use super::call::{Call, run};
 use super::given::{Given, argument};
 use super::metadata::PySplit;
 use super::returned::Returned;
-use crate::delivery::fanout::Fanout;
+use crate::core::time::Seconds;
+use crate::fanout::Fanout;
 use crate::index::{
     AppendOptions, Collected, CompactOptions, Compaction, Explanation, Index, IndexOptions,
     SchemaChange,
 };
-use crate::schema::SortSchema;
+use crate::model::SortSchema;
 use crate::split::WriteOptions;
 use crate::split::read::Query;
 use crate::storage::{Location, StorageOptions};
-use crate::time::Seconds;
 use crate::{Job, Result};
 
 #[pyclass(name = "Index", module = "sortsplit._core", frozen)]

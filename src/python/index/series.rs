@@ -5,7 +5,7 @@ use pyo3::exceptions::PyIndexError;
 use pyo3::prelude::*;
 use pyo3::types::{IntoPyDict, PyDict};
 
-use crate::index::{ExemplarSeries, Labels, SeriesSet};
+use crate::model::{ExemplarSeries, Labels, SeriesSet};
 
 type Dict<'py> = Bound<'py, PyDict>;
 type SeriesParts<'py> = (

@@ -10,17 +10,17 @@ use arrow::array::{
 };
 use arrow::buffer::{Buffer, NullBuffer, ScalarBuffer};
 
-pub(super) use number::{Numbers, exact_float};
+pub(crate) use number::{NumberNotation, exact_float};
 
-pub(super) use crate::fault::{Fault, shown};
-pub(super) use crate::time::{Times, epoch_nanos};
+pub(crate) use crate::core::fault::{Fault, shown};
+pub(crate) use crate::core::time::{Times, epoch_nanos};
 
 /// How spreadsheets and data frames write a missing number or time.
 const MISSING: [&str; 8] = ["na", "n/a", "#n/a", "<na>", "null", "none", "nat", "\\n"];
 
 /// What a column that is not text holds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Kind {
+pub(crate) enum CellType {
     /// A sample's value: a double that holds integers exactly.
     Value,
     Float,
@@ -32,14 +32,14 @@ pub(super) enum Kind {
 
 /// How one file writes numbers and times.
 #[derive(Clone)]
-pub(super) struct Notation {
-    pub numbers: Numbers,
+pub(crate) struct Notation {
+    pub numbers: NumberNotation,
     pub times: Times,
 }
 
 /// A column of fixed-size values. Rows that are never set are null.
-pub(super) struct Cells {
-    kind: Kind,
+pub(crate) struct TypedCells {
+    kind: CellType,
     /// Doubles are kept as their bits, so that NaN payloads survive.
     bits: Vec<i64>,
     valid: Vec<bool>,
@@ -47,8 +47,8 @@ pub(super) struct Cells {
     last_time: (String, i64),
 }
 
-impl Cells {
-    pub fn new(kind: Kind) -> Self {
+impl TypedCells {
+    pub fn new(kind: CellType) -> Self {
         Self {
             kind,
             bits: Vec::new(),
@@ -59,7 +59,7 @@ impl Cells {
 
     /// Whether a cell's text could stand in a column of numbers.
     pub fn may_be_number(text: &str, notation: &Notation) -> bool {
-        Self::new(Kind::Float)
+        Self::new(CellType::Float)
             .read(0, text, notation)
             .err()
             .is_none_or(|fault| !fault.skippable)
@@ -111,22 +111,22 @@ impl Cells {
     #[inline]
     fn parse(&mut self, text: &str, notation: &Notation) -> Result<i64, Fault> {
         match self.kind {
-            Kind::Value | Kind::Float => Ok(notation
+            CellType::Value | CellType::Float => Ok(notation
                 .numbers
-                .float(text, self.kind == Kind::Value)?
+                .float(text, self.kind == CellType::Value)?
                 .to_bits() as i64),
-            Kind::Integer => notation.numbers.integer(text),
-            Kind::Boolean => match text.to_ascii_lowercase().as_str() {
+            CellType::Integer => notation.numbers.integer(text),
+            CellType::Boolean => match text.to_ascii_lowercase().as_str() {
                 "true" | "t" | "yes" | "y" | "1" => Ok(1),
                 "false" | "f" | "no" | "n" | "0" => Ok(0),
                 _ => Err(format!("{} is neither true nor false", shown(text)).into()),
             },
-            Kind::Nanos | Kind::Millis => {
+            CellType::Nanos | CellType::Millis => {
                 if self.last_time.0 != text {
                     self.last_time.1 = notation.times.nanos(text)?;
                     text.clone_into(&mut self.last_time.0);
                 }
-                Ok(if self.kind == Kind::Nanos {
+                Ok(if self.kind == CellType::Nanos {
                     self.last_time.1
                 } else {
                     self.last_time.1.div_euclid(1_000_000)
@@ -143,19 +143,19 @@ impl Cells {
             .contains(&false)
             .then(|| NullBuffer::from(self.valid));
         match self.kind {
-            Kind::Value | Kind::Float => Arc::new(Float64Array::new(
+            CellType::Value | CellType::Float => Arc::new(Float64Array::new(
                 ScalarBuffer::new(Buffer::from_vec(self.bits), 0, rows),
                 nulls,
             )),
-            Kind::Integer => Arc::new(Int64Array::new(self.bits.into(), nulls)),
-            Kind::Boolean => Arc::new(BooleanArray::new(
+            CellType::Integer => Arc::new(Int64Array::new(self.bits.into(), nulls)),
+            CellType::Boolean => Arc::new(BooleanArray::new(
                 self.bits.iter().map(|&bit| bit != 0).collect(),
                 nulls,
             )),
-            Kind::Nanos => Arc::new(
+            CellType::Nanos => Arc::new(
                 TimestampNanosecondArray::new(self.bits.into(), nulls).with_timezone("UTC"),
             ),
-            Kind::Millis => Arc::new(
+            CellType::Millis => Arc::new(
                 TimestampMillisecondArray::new(self.bits.into(), nulls).with_timezone("UTC"),
             ),
         }

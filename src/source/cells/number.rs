@@ -20,7 +20,7 @@ pub fn exact_float(integer: i128) -> Result<f64, Fault> {
 
 /// How a file writes numbers.
 #[derive(Clone, Copy, Default)]
-pub struct Numbers {
+pub struct NumberNotation {
     /// The decimal mark, where it is known.
     pub mark: Option<char>,
     /// Whether 1.234 may well mean 1234 here.
@@ -51,7 +51,7 @@ fn evident_mark(text: &str) -> Option<char> {
     (before.contains(other) || !is_group(after) || !is_first_group(before)).then_some(last)
 }
 
-impl Numbers {
+impl NumberNotation {
     /// Learns the decimal mark from some of the file's numbers, if they agree on one.
     pub fn settle<'a>(&mut self, sample: impl Iterator<Item = &'a str>) {
         let is_number = |text: &&str| {

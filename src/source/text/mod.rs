@@ -3,27 +3,33 @@
 //! Each block is parsed as if a record began at its start. Where that proves wrong, because the
 //! block before ends inside a record, it is parsed again with that record's start in front.
 
-pub(super) mod blocks;
-pub(super) mod csv;
-pub(super) mod exposition;
-pub(super) mod json;
-pub(super) mod otlp;
-mod rows;
-mod search;
+pub(crate) mod blocks;
+pub(crate) mod rows;
+pub(crate) mod search;
 
 use std::ops::Range;
 
 use arrow::array::ArrayRef;
+use arrow::datatypes::Field;
 use rayon::prelude::*;
 
-use self::blocks::{Block, Blocks, MAX_RECORD_BYTES, count_lines, too_long};
+use self::blocks::{BLOCK_BYTES, Block, Blocks, MAX_RECORD_BYTES, count_lines, too_long};
+pub(crate) use self::rows::Parsed;
 use super::cells::Fault;
+use super::columns::ColumnRules;
 use super::rejects::Rejects;
-use super::tags::{Columns, Homes, TagSets};
+use super::reshape::{self, Resolved, field_of};
+use super::rows::Source;
+use super::tags::{KeyColumns, NamedArrays};
+use crate::core::job::threads;
+use crate::storage::Location;
 use crate::{Error, Job, Result};
 
+/// A block's text, the next block's, and the columns in the making, in blocks.
+const BLOCK_FOOTPRINT: usize = 4;
+
 /// The bad records of a block, by their place in it.
-pub(super) struct Faults {
+pub(crate) struct Faults {
     skipping: bool,
     found: Vec<(Range<usize>, Fault)>,
 }
@@ -51,19 +57,8 @@ impl Faults {
     }
 }
 
-/// The rows of a block.
-#[derive(Default)]
-pub(super) struct Parsed {
-    pub rows: usize,
-    /// Sparse text columns, and each row's set.
-    pub tags: (TagSets, Vec<u32>),
-    pub columns: Vec<(String, ArrayRef)>,
-    /// Where a record starts that the block does not finish.
-    pub unfinished: Option<usize>,
-}
-
 /// One text format, set up for one file.
-pub(super) trait Parser: Send + Sync {
+pub(crate) trait Parser: Send + Sync {
     /// Sees every block in order, before any later block is parsed.
     fn survey(&mut self, _block: &Block) -> Result<()> {
         Ok(())
@@ -71,17 +66,32 @@ pub(super) trait Parser: Send + Sync {
 
     fn parse(&self, text: &str, is_last: bool, faults: &mut Faults) -> Result<Parsed>;
 
+    /// Whether a header settles the columns.
+    fn has_header(&self) -> bool {
+        false
+    }
+
+    /// Applies the options to parsed columns, unless parsing has done so.
+    fn resolve(
+        &self,
+        columns: Vec<(Field, ArrayRef)>,
+        plan: &ColumnRules,
+        first_row: u64,
+    ) -> Result<Resolved> {
+        reshape::resolve(columns, plan, first_row)
+    }
+
     /// Judges the file as a whole, once all its records are read.
     fn finish(&self) -> Result<()> {
         Ok(())
     }
 }
 
-pub(super) fn at_line(line: u64, cause: impl std::fmt::Display) -> Error {
+pub(crate) fn at_line(line: u64, cause: impl std::fmt::Display) -> Error {
     Error::Source(format!("line {line}: {cause}"))
 }
 
-pub(super) struct TextReader {
+pub(crate) struct TextReader {
     blocks: Blocks,
     parser: Box<dyn Parser>,
     /// Read, and not yet parsed.
@@ -89,7 +99,45 @@ pub(super) struct TextReader {
     /// The start of a record that the last parsed block did not finish.
     carried: Option<Block>,
     /// None where a bad record fails the file.
-    pub rejects: Option<Rejects>,
+    rejects: Option<Rejects>,
+    homes: KeyColumns,
+    rows_read: u64,
+}
+
+impl Source for TextReader {
+    fn next(
+        &mut self,
+        budget_bytes: usize,
+        plan: &ColumnRules,
+        job: &Job,
+    ) -> Result<Option<Vec<(Resolved, usize)>>> {
+        let width = (budget_bytes / BLOCK_BYTES / BLOCK_FOOTPRINT).clamp(1, 3 * threads());
+        let blocks = job.parallel(|| self.parse_blocks(width, job))?;
+        let resolve = |(columns, rows): (NamedArrays, usize)| {
+            let resolved = self.resolve(columns, plan)?;
+            self.rows_read += rows as u64;
+            Ok((resolved, rows))
+        };
+        blocks
+            .map(|blocks| blocks.into_iter().map(resolve).collect())
+            .transpose()
+    }
+
+    fn fixed_columns(&self, plan: &ColumnRules) -> Result<Option<Resolved>> {
+        let without_rows = || {
+            self.resolve(
+                self.parser
+                    .parse("", true, &mut Faults::new(false))?
+                    .columns,
+                plan,
+            )
+        };
+        self.parser.has_header().then(without_rows).transpose()
+    }
+
+    fn skipped(&self) -> Option<(u64, &Location)> {
+        self.rejects.as_ref()?.skipped()
+    }
 }
 
 impl TextReader {
@@ -97,6 +145,7 @@ impl TextReader {
         head: Block,
         blocks: Blocks,
         parser: Box<dyn Parser>,
+        homes: KeyColumns,
         rejects: Option<Rejects>,
     ) -> Self {
         Self {
@@ -105,24 +154,22 @@ impl TextReader {
             ahead: vec![head],
             carried: None,
             rejects,
+            homes,
+            rows_read: 0,
         }
     }
 
-    /// The columns that a file has without any rows.
-    pub fn empty(&self) -> Result<Columns> {
-        Ok(self
-            .parser
-            .parse("", true, &mut Faults::new(false))?
-            .columns)
+    fn resolve(&self, columns: NamedArrays, plan: &ColumnRules) -> Result<Resolved> {
+        let columns = (columns.into_iter()).map(|(name, array)| (field_of(&name, &array), array));
+        self.parser.resolve(columns.collect(), plan, self.rows_read)
     }
 
     /// The columns and row counts of up to `width` more blocks. Call it in the thread pool.
-    pub fn next(
+    fn parse_blocks(
         &mut self,
         width: usize,
-        homes: &Homes,
         job: &Job,
-    ) -> Result<Option<Vec<(Columns, usize)>>> {
+    ) -> Result<Option<Vec<(NamedArrays, usize)>>> {
         let round = std::mem::take(&mut self.ahead);
         if round.is_empty() {
             self.parser.finish()?;
@@ -174,7 +221,7 @@ impl TextReader {
             } else {
                 self.blocks.recycle(block);
             }
-            accepted.push((homes.settle(&parsed.tags.0), parsed));
+            accepted.push((self.homes.settle(&parsed.tags.0), parsed));
         }
         self.ahead = ahead?;
         let expanded = accepted.into_par_iter().map(|(has_column, parsed)| {
@@ -187,7 +234,7 @@ impl TextReader {
 }
 
 /// The error for a line that is not UTF-8.
-pub(super) const UNDECODABLE: &str =
+pub(crate) const UNDECODABLE: &str =
     "this is not UTF-8 text; give the file's encoding= (--encoding), such as \"windows-1252\"";
 
 /// Saves a block's bad records aside, or fails with the first that cannot be skipped.

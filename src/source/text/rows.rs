@@ -2,34 +2,46 @@
 
 use std::sync::Arc;
 
-use super::Parsed;
+use arrow::array::ArrayRef;
+
 use crate::Result;
-use crate::schema::names;
-use crate::source::cells::{Cells, Kind};
+use crate::model::names;
+use crate::source::cells::{CellType, TypedCells};
 use crate::source::tags::{TagSets, string_map};
 
+/// The rows of a block.
+#[derive(Default)]
+pub(crate) struct Parsed {
+    pub rows: usize,
+    /// Sparse text columns, and each row's set.
+    pub tags: (TagSets, Vec<u32>),
+    pub columns: Vec<(String, ArrayRef)>,
+    /// Where a record starts that the block does not finish.
+    pub unfinished: Option<usize>,
+}
+
 /// An example of what a sample measured.
-pub struct Exemplar {
+pub struct ParsedExemplar {
     pub labels: Vec<(String, String)>,
     pub value: f64,
     pub nanos: Option<i64>,
 }
 
 #[derive(Default)]
-pub struct Rows {
+pub struct ParsedRows {
     pub tags: TagSets,
     sets: Vec<u32>,
-    typed: Vec<(String, Cells)>,
-    exemplars: Vec<(usize, Exemplar)>,
+    typed: Vec<(String, TypedCells)>,
+    exemplars: Vec<(usize, ParsedExemplar)>,
     /// How many typed columns exist even if no row has a value.
     required: usize,
 }
 
-impl Rows {
-    pub fn with_columns(required: &[(&str, Kind)]) -> Self {
+impl ParsedRows {
+    pub fn with_columns(required: &[(&str, CellType)]) -> Self {
         let typed = required
             .iter()
-            .map(|(name, kind)| ((*name).to_owned(), Cells::new(*kind)))
+            .map(|(name, kind)| ((*name).to_owned(), TypedCells::new(*kind)))
             .collect();
         Self {
             typed,
@@ -45,18 +57,18 @@ impl Rows {
     }
 
     /// The number of a typed column, which is added if it is new.
-    pub fn column(&mut self, name: &str, kind: Kind) -> usize {
+    pub fn column(&mut self, name: &str, kind: CellType) -> usize {
         self.typed
             .iter()
             .position(|(known, _)| known == name)
             .unwrap_or_else(|| {
-                self.typed.push((name.to_owned(), Cells::new(kind)));
+                self.typed.push((name.to_owned(), TypedCells::new(kind)));
                 self.typed.len() - 1
             })
     }
 
     #[inline]
-    pub fn cells(&mut self, column: usize) -> &mut Cells {
+    pub fn cells(&mut self, column: usize) -> &mut TypedCells {
         &mut self.typed[column].1
     }
 
@@ -67,7 +79,7 @@ impl Rows {
         self.cells(column).set(row, bits);
     }
 
-    pub fn set_exemplar(&mut self, exemplar: Exemplar) {
+    pub fn set_exemplar(&mut self, exemplar: ParsedExemplar) {
         self.exemplars.push((self.len(), exemplar));
     }
 
@@ -100,8 +112,8 @@ impl Rows {
         if !self.exemplars.is_empty() {
             let (mut labels, mut values, mut times) = (
                 string_map(),
-                Cells::new(Kind::Float),
-                Cells::new(Kind::Nanos),
+                TypedCells::new(CellType::Float),
+                TypedCells::new(CellType::Nanos),
             );
             let mut exemplars = self.exemplars.into_iter().peekable();
             for row in 0..rows {

@@ -10,7 +10,7 @@ use super::column::ColumnEncoder;
 use super::dictionary::CodedValues;
 use super::value::FlatValue;
 use crate::Result;
-use crate::series::column::{Kind, Number};
+use crate::series::column::{Number, ValueOrder};
 use crate::split::{Effort, Encoding};
 
 /// Dictionaries stay below this size, since a reader must load a whole one for any one row.
@@ -61,12 +61,12 @@ fn value_bytes<V: FlatValue>(values: &[V]) -> usize {
 }
 
 /// Trial pages, and how many times as much they stand for.
-pub struct Trial {
+pub struct EncodingTrial {
     pub pages: Vec<RawPage>,
     scale: f64,
 }
 
-impl Trial {
+impl EncodingTrial {
     fn new(
         len: usize,
         value_bytes: usize,
@@ -89,7 +89,7 @@ impl Trial {
     pub fn of_values<V: FlatValue>(
         values: &[V],
         encoding: Encoding,
-        kind: Kind,
+        kind: ValueOrder,
         effort: Effort,
     ) -> Self {
         Self::new(
@@ -120,21 +120,25 @@ pub fn choose<V: FlatValue>(
     {
         return Ok(Choice::Dictionary(coded.ordered(kind)));
     }
-    let mut best: Option<(f64, Encoding, Trial)> = None;
-    let repeats = matches!(kind, Kind::Number(Number::Signed(_) | Number::Unsigned(_)))
-        && repeats_from_afar(values);
+    let mut best: Option<(f64, Encoding, EncodingTrial)> = None;
+    let repeats = matches!(
+        kind,
+        ValueOrder::Number(Number::Signed(_) | Number::Unsigned(_))
+    ) && repeats_from_afar(values);
     let read_as_dictionary = matches!(encoder.field.data_type(), DataType::Dictionary(..));
     let candidates = match fixed {
         Some(fixed) => vec![fixed],
         None if values.is_empty() => Vec::new(),
-        None if kind == Kind::Bytes && (read_as_dictionary || values.len() < MIN_DELTA_STRINGS) => {
+        None if kind == ValueOrder::Bytes
+            && (read_as_dictionary || values.len() < MIN_DELTA_STRINGS) =>
+        {
             vec![Encoding::Plain]
         }
         None if !allows_deltas => vec![Encoding::Plain],
         None => V::candidates(kind, options.effort).to_vec(),
     };
     for encoding in candidates {
-        let sample = Trial::of_values(values, encoding, kind, options.effort);
+        let sample = EncodingTrial::of_values(values, encoding, kind, options.effort);
         let bytes = sample.estimate(encoder)?;
         // Bit-packed deltas hide far repeats from zstd, and a sample is too short to show the loss.
         if repeats
@@ -183,12 +187,12 @@ pub fn choose<V: FlatValue>(
 /// The estimated bytes of a dictionary's entries, and of its codes.
 fn dictionary_bytes<V: FlatValue>(
     coded: &CodedValues<V>,
-    kind: Kind,
+    kind: ValueOrder,
     effort: Effort,
     encoder: &ColumnEncoder,
 ) -> Result<(f64, f64)> {
-    let entries = Trial::of_values(&coded.entries, Encoding::Plain, kind, effort);
-    let codes = Trial::new(
+    let entries = EncodingTrial::of_values(&coded.entries, Encoding::Plain, kind, effort);
+    let codes = EncodingTrial::new(
         coded.codes.len(),
         size_of::<u32>(),
         effort,
@@ -200,7 +204,7 @@ fn dictionary_bytes<V: FlatValue>(
 /// The dictionary of `values`, if it takes fewer bytes than the `rival` encoding's estimate.
 fn smaller_dictionary<V: FlatValue>(
     values: &[V],
-    kind: Kind,
+    kind: ValueOrder,
     (rival, rival_bytes): (Encoding, f64),
     encoder: &ColumnEncoder,
 ) -> Result<Option<CodedValues<V>>> {
@@ -218,7 +222,7 @@ fn smaller_dictionary<V: FlatValue>(
     let scale = values.len() as f64 / sampled.len() as f64;
     // Entries grow more slowly than rows; the square root lies between not at all and in step.
     // Building the dictionary of a large chunk of numbers takes as long as compressing it.
-    let margin = if kind == Kind::Bytes || values.len() <= MAX_MEASURED_NUMBERS {
+    let margin = if kind == ValueOrder::Bytes || values.len() <= MAX_MEASURED_NUMBERS {
         1.0
     } else {
         0.85
@@ -240,9 +244,10 @@ fn smaller_dictionary<V: FlatValue>(
     // A whole page finds more repeats than a stretch of it. Where that is cheap, both are measured.
     let wins = match total(options.effort)? {
         bytes if options.effort == Effort::Smallest => bytes < rival_bytes,
-        _ if kind != Kind::Bytes && values.len() <= MAX_MEASURED_NUMBERS => {
+        _ if kind != ValueOrder::Bytes && values.len() <= MAX_MEASURED_NUMBERS => {
             total(Effort::Smallest)?
-                < Trial::of_values(values, rival, kind, Effort::Smallest).estimate(encoder)?
+                < EncodingTrial::of_values(values, rival, kind, Effort::Smallest)
+                    .estimate(encoder)?
         }
         bytes => bytes < 0.95 * rival_bytes,
     };

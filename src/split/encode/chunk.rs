@@ -17,7 +17,7 @@ use super::stored::EncodedChunk;
 use super::value::FlatValue;
 use crate::Result;
 use crate::series::cells::word;
-use crate::series::column::{Kind, Number};
+use crate::series::column::{Number, ValueOrder};
 use crate::split::shorten;
 
 /// Longer strings are shortened in the page index.
@@ -105,14 +105,14 @@ impl ColumnEncoder<'_> {
         let kind = self.column.flat().kind;
         let (mut min, mut max) = (min.stored(kind), max.stored(kind));
         match kind {
-            Kind::Bytes if self.leaves[0].physical_type() == Type::BYTE_ARRAY => {
+            ValueOrder::Bytes if self.leaves[0].physical_type() == Type::BYTE_ARRAY => {
                 let data_type = match self.column.field.data_type() {
                     DataType::Map(..) => &DataType::Utf8,
                     flat => flat,
                 };
                 return shorten::bounds(&min, &max, data_type, limit);
             }
-            Kind::Number(Number::Float(width)) => {
+            ValueOrder::Number(Number::Float(width)) => {
                 for (bound, sign) in [(&mut min, 0x80), (&mut max, 0)] {
                     if word(bound, width, 0) << (65 - 8 * width) == 0 {
                         bound[width - 1] = sign;
@@ -162,9 +162,9 @@ impl ColumnEncoder<'_> {
     }
 }
 
-fn is_nan(stored: &[u8], kind: Kind) -> bool {
+fn is_nan(stored: &[u8], kind: ValueOrder) -> bool {
     match kind {
-        Kind::Number(float @ Number::Float(_)) => float.key(float.bits(stored)) == u64::MAX,
+        ValueOrder::Number(float @ Number::Float(_)) => float.key(float.bits(stored)) == u64::MAX,
         _ => false,
     }
 }
@@ -173,7 +173,7 @@ fn is_nan(stored: &[u8], kind: Kind) -> bool {
 /// unless every bound stays `whole`.
 fn boundary_order<V: FlatValue>(
     extremes: &[(V, V)],
-    kind: Kind,
+    kind: ValueOrder,
     whole: impl Fn(V) -> bool,
 ) -> BoundaryOrder {
     let ascends =
@@ -189,7 +189,7 @@ fn boundary_order<V: FlatValue>(
     }
 }
 
-fn bloom_filter<V: FlatValue>(values: &[V], kind: Kind) -> Result<Sbbf> {
+fn bloom_filter<V: FlatValue>(values: &[V], kind: ValueOrder) -> Result<Sbbf> {
     let mut filter = Sbbf::new_with_ndv_fpp(values.len().max(1) as u64, DEFAULT_BLOOM_FILTER_FPP)?;
     values
         .iter()

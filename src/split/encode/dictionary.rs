@@ -11,7 +11,7 @@ use super::codec::RawPage;
 use super::value::FlatValue;
 use crate::series::NULL;
 use crate::series::cells::repeat_tail;
-use crate::series::column::Kind;
+use crate::series::column::ValueOrder;
 
 /// Codes are whole bytes wide, so that zstd can find repeats among them.
 fn code_width(entries: usize) -> u32 {
@@ -121,7 +121,7 @@ impl<V: FlatValue> CodedValues<V> {
     /// Orders the entries if they are numbers. Near values then have near codes, and both compress
     /// better.
     #[must_use]
-    pub fn ordered(mut self, kind: Kind) -> Self {
+    pub fn ordered(mut self, kind: ValueOrder) -> Self {
         let keys = self
             .entries
             .iter()
@@ -180,7 +180,7 @@ impl<V: FlatValue> CodedValues<V> {
 pub fn extremes<V: FlatValue>(
     entries: &[V],
     codes: impl ExactSizeIterator<Item = u32>,
-    kind: Kind,
+    kind: ValueOrder,
 ) -> Option<(V, V)> {
     let values: Vec<V> = if entries.len() / 8 > codes.len() {
         codes

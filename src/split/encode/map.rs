@@ -26,7 +26,7 @@ use super::stored::EncodedChunk;
 use super::value::FlatValue;
 use crate::Result;
 use crate::series::Coded;
-use crate::series::column::Kind;
+use crate::series::column::ValueOrder;
 
 /// A page ends with the row that takes it to this many entries.
 const MAX_PAGE_ENTRIES: usize = 1 << 20;
@@ -171,7 +171,7 @@ impl ColumnEncoder<'_> {
             )?,
             rows: runs.iter().map(|run| run.1).sum(),
             nulls: without_entries.map(|run| run.1).sum(),
-            extremes: dictionary::extremes(&coded.entries, used.into_iter(), Kind::Bytes),
+            extremes: dictionary::extremes(&coded.entries, used.into_iter(), ValueOrder::Bytes),
         })
     }
 }

@@ -14,8 +14,6 @@ mod dictionary;
 mod general;
 mod map;
 mod pages;
-#[cfg(test)]
-mod round_trip;
 mod stored;
 #[cfg(test)]
 mod tests;
@@ -25,8 +23,9 @@ use arrow::datatypes::{DataType, Field, Schema};
 use parquet::basic::Type;
 
 use super::options::{Encoding, WriteOptions};
-use crate::schema::{no_such_column, types};
-use crate::series::column::Kind;
+use crate::core::types;
+use crate::model::no_such_column;
+use crate::series::column::ValueOrder;
 use crate::{Error, Result};
 pub(super) use bits::transpose;
 pub use column::ColumnEncoder;
@@ -62,10 +61,10 @@ impl ColumnEncoder<'_> {
         }
         let cells = self.column.flat();
         let chunk = match (cells.kind, cells.words()) {
-            (Kind::Number(_), Some(words)) if self.column.per_series.is_none() => {
+            (ValueOrder::Number(_), Some(words)) if self.column.per_series.is_none() => {
                 self.chunk(self.dense_pages(Dense::of_words(&words, self.rows))?)
             }
-            (Kind::Number(number), _) => self.flat_chunk(|bytes| number.bits(bytes)),
+            (ValueOrder::Number(number), _) => self.flat_chunk(|bytes| number.bits(bytes)),
             _ if self.leaves[0].physical_type() == Type::BYTE_ARRAY => {
                 self.flat_chunk(|bytes| bytes)
             }

@@ -6,7 +6,7 @@ use parquet::basic;
 use rayon::prelude::*;
 
 use super::bits;
-use super::choose::{Choice, MAX_DICTIONARY_BYTES, Trial, choose};
+use super::choose::{Choice, EncodingTrial, MAX_DICTIONARY_BYTES, choose};
 use super::codec::{Compressor, RawPage};
 use super::column::ColumnEncoder;
 use super::dense::Dense;
@@ -15,7 +15,7 @@ use super::stored::StoredPage;
 use super::value::FlatValue;
 
 use crate::series::NULL;
-use crate::series::column::Kind;
+use crate::series::column::ValueOrder;
 use crate::split::{Effort, Encoding};
 use crate::{Error, Result};
 
@@ -230,8 +230,9 @@ impl ColumnEncoder<'_> {
     pub(super) fn dictionary_page<V: FlatValue>(&self, entries: &[V]) -> Result<StoredPage> {
         let (kind, mut raw) = (self.column.flat().kind, RawPage::default());
         V::encode(entries, Encoding::Plain, kind, &mut raw);
-        let sample = (raw.bytes.len() >= MIN_TUNED_BYTES)
-            .then(|| Trial::of_values(entries, Encoding::Plain, kind, Effort::Default).pages);
+        let sample = (raw.bytes.len() >= MIN_TUNED_BYTES).then(|| {
+            EncodingTrial::of_values(entries, Encoding::Plain, kind, Effort::Default).pages
+        });
         Compressor::tuned(self.options, &sample.unwrap_or_default(), self.job)?.page(
             &raw,
             entries.len(),
@@ -260,7 +261,7 @@ impl ColumnEncoder<'_> {
         if nulls > 0 && self.leaves[0].max_def_level() == 0 {
             return Err(unexpected_null());
         }
-        let encoding = parquet_encoding(encoding, self.column.flat().kind == Kind::Bytes);
+        let encoding = parquet_encoding(encoding, self.column.flat().kind == ValueOrder::Bytes);
         Ok(DataPage {
             stored: compressor.page(raw, rows, Some(encoding), self.job)?,
             rows,

@@ -6,7 +6,7 @@ use proptest::test_runner::RngSeed;
 
 use super::round_trip::Case;
 use crate::Error;
-use crate::job::{catch_decoder_panic, catch_panic};
+use crate::core::job::{catch_decoder_panic, catch_panic};
 
 fn cases() -> impl Strategy<Value = Case> {
     // Numbers of every width in bits, so that deltas and codes are packed in every width too.

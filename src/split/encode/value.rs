@@ -6,27 +6,27 @@ use std::hash::Hash;
 use super::bits;
 use super::codec::RawPage;
 use crate::series::cells::same_bytes;
-use crate::series::column::{Kind, Number};
+use crate::series::column::{Number, ValueOrder};
 use crate::split::{Effort, Encoding};
 
 /// A value of a flat column. `kind` says how to read it.
 pub trait FlatValue: Copy + Default + Eq + Hash + Send + Sync {
     /// The encodings worth a trial, beside the dictionary.
-    fn candidates(kind: Kind, effort: Effort) -> &'static [Encoding];
-    fn order(self, other: Self, kind: Kind) -> Ordering;
+    fn candidates(kind: ValueOrder, effort: Effort) -> &'static [Encoding];
+    fn order(self, other: Self, kind: ValueOrder) -> Ordering;
     /// An integer that orders as the value does, for numbers.
-    fn key(self, kind: Kind) -> Option<u64>;
+    fn key(self, kind: ValueOrder) -> Option<u64>;
     fn same(self, other: Self) -> bool;
     /// Starts loading values that lie all over memory, so that their cache misses overlap.
     fn prefetch(_values: &[Self]) {}
     /// The bytes that statistics and bloom filters take.
-    fn stored(self, kind: Kind) -> Vec<u8>;
+    fn stored(self, kind: ValueOrder) -> Vec<u8>;
     /// The lengths of the values together, if they are strings; 0 for numbers.
     fn string_bytes(values: &[Self]) -> usize;
-    fn encode(values: &[Self], encoding: Encoding, kind: Kind, page: &mut RawPage);
+    fn encode(values: &[Self], encoding: Encoding, kind: ValueOrder, page: &mut RawPage);
 
     /// The least and the greatest value. Any NaN is the greatest.
-    fn extremes(values: &[Self], kind: Kind) -> Option<(Self, Self)> {
+    fn extremes(values: &[Self], kind: ValueOrder) -> Option<(Self, Self)> {
         let first = *values.first()?;
         Some(values.iter().fold((first, first), |(min, max), &value| {
             match (
@@ -41,20 +41,20 @@ pub trait FlatValue: Copy + Default + Eq + Hash + Send + Sync {
     }
 }
 
-fn number(kind: Kind) -> Number {
+fn number(kind: ValueOrder) -> Number {
     match kind {
-        Kind::Number(number) => number,
-        Kind::Bytes => Number::Unsigned(8),
+        ValueOrder::Number(number) => number,
+        ValueOrder::Bytes => Number::Unsigned(8),
     }
 }
 
 /// Parquet has no numbers narrower than 4 bytes.
-fn stored_width(kind: Kind) -> usize {
+fn stored_width(kind: ValueOrder) -> usize {
     number(kind).width().max(4)
 }
 
 impl FlatValue for u64 {
-    fn candidates(kind: Kind, effort: Effort) -> &'static [Encoding] {
+    fn candidates(kind: ValueOrder, effort: Effort) -> &'static [Encoding] {
         match number(kind) {
             // Spark 3.5 cannot read byte streams, so a default file has none.
             Number::Float(_) if effort == Effort::Default => &[Encoding::Plain],
@@ -65,11 +65,11 @@ impl FlatValue for u64 {
     }
 
     #[inline]
-    fn order(self, other: Self, kind: Kind) -> Ordering {
+    fn order(self, other: Self, kind: ValueOrder) -> Ordering {
         number(kind).key(self).cmp(&number(kind).key(other))
     }
 
-    fn stored(self, kind: Kind) -> Vec<u8> {
+    fn stored(self, kind: ValueOrder) -> Vec<u8> {
         self.to_le_bytes()[..stored_width(kind)].to_vec()
     }
 
@@ -77,7 +77,7 @@ impl FlatValue for u64 {
         0
     }
 
-    fn encode(values: &[Self], encoding: Encoding, kind: Kind, page: &mut RawPage) {
+    fn encode(values: &[Self], encoding: Encoding, kind: ValueOrder, page: &mut RawPage) {
         let width = stored_width(kind);
         page.bytes.reserve(values.len() * width);
         match encoding {
@@ -102,11 +102,11 @@ impl FlatValue for u64 {
         }
     }
 
-    fn extremes(values: &[Self], kind: Kind) -> Option<(Self, Self)> {
+    fn extremes(values: &[Self], kind: ValueOrder) -> Option<(Self, Self)> {
         number(kind).extremes(values)
     }
 
-    fn key(self, kind: Kind) -> Option<u64> {
+    fn key(self, kind: ValueOrder) -> Option<u64> {
         Some(number(kind).key(self))
     }
 
@@ -117,18 +117,18 @@ impl FlatValue for u64 {
 }
 
 impl FlatValue for &[u8] {
-    fn candidates(_: Kind, _: Effort) -> &'static [Encoding] {
+    fn candidates(_: ValueOrder, _: Effort) -> &'static [Encoding] {
         &[Encoding::DeltaLength, Encoding::Delta]
     }
 
     #[inline]
-    fn order(self, other: Self, _: Kind) -> Ordering {
+    fn order(self, other: Self, _: ValueOrder) -> Ordering {
         self.first()
             .cmp(&other.first())
             .then_with(|| self.cmp(other))
     }
 
-    fn stored(self, _: Kind) -> Vec<u8> {
+    fn stored(self, _: ValueOrder) -> Vec<u8> {
         self.to_vec()
     }
 
@@ -137,7 +137,7 @@ impl FlatValue for &[u8] {
         std::hint::black_box(lines.fold(0, |all, byte| all ^ byte));
     }
 
-    fn key(self, _: Kind) -> Option<u64> {
+    fn key(self, _: ValueOrder) -> Option<u64> {
         None
     }
 
@@ -150,7 +150,7 @@ impl FlatValue for &[u8] {
         values.iter().map(|value| value.len()).sum()
     }
 
-    fn encode(values: &[Self], encoding: Encoding, _: Kind, page: &mut RawPage) {
+    fn encode(values: &[Self], encoding: Encoding, _: ValueOrder, page: &mut RawPage) {
         match encoding {
             Encoding::Delta => {
                 let befores = std::iter::once(&[][..]).chain(values.iter().copied());
@@ -166,7 +166,7 @@ impl FlatValue for &[u8] {
                     .zip(shared)
                     .map(|(value, shared)| &value[shared as usize..])
                     .collect();
-                <&[u8]>::encode(&rests, Encoding::DeltaLength, Kind::Bytes, page);
+                <&[u8]>::encode(&rests, Encoding::DeltaLength, ValueOrder::Bytes, page);
             }
             Encoding::DeltaLength => {
                 bits::delta(
@@ -202,16 +202,16 @@ pub struct FixedBytes<'a>(pub &'a [u8]);
 
 impl FlatValue for FixedBytes<'_> {
     /// Not every reader knows the other encodings for this type.
-    fn candidates(_: Kind, _: Effort) -> &'static [Encoding] {
+    fn candidates(_: ValueOrder, _: Effort) -> &'static [Encoding] {
         &[Encoding::Plain]
     }
 
     #[inline]
-    fn order(self, other: Self, kind: Kind) -> Ordering {
+    fn order(self, other: Self, kind: ValueOrder) -> Ordering {
         self.0.order(other.0, kind)
     }
 
-    fn key(self, _: Kind) -> Option<u64> {
+    fn key(self, _: ValueOrder) -> Option<u64> {
         None
     }
 
@@ -220,7 +220,7 @@ impl FlatValue for FixedBytes<'_> {
         same_bytes(self.0, other.0)
     }
 
-    fn stored(self, _: Kind) -> Vec<u8> {
+    fn stored(self, _: ValueOrder) -> Vec<u8> {
         self.0.to_vec()
     }
 
@@ -230,7 +230,7 @@ impl FlatValue for FixedBytes<'_> {
             .map_or(0, |first| first.0.len() * values.len())
     }
 
-    fn encode(values: &[Self], _: Encoding, _: Kind, page: &mut RawPage) {
+    fn encode(values: &[Self], _: Encoding, _: ValueOrder, page: &mut RawPage) {
         page.bytes.reserve(Self::string_bytes(values));
         values
             .iter()

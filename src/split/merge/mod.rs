@@ -14,9 +14,9 @@ use std::io::Write;
 use arrow::datatypes::FieldRef;
 
 use super::read::ParquetFile;
-use super::writer::row_group_rows;
-use super::{SplitMetadata, SplitWriter, WriteOptions, decoded_bytes, prepare};
-use crate::schema::SortSpec;
+use super::writer::{SplitWriter, row_group_rows};
+use super::{SplitMetadata, WriteOptions, decoded_bytes, prepare};
+use crate::model::SortSpec;
 use crate::sort::Duplicates;
 use crate::{Job, Result, Table};
 use pieces::{PieceSize, Pieces};
@@ -59,20 +59,9 @@ impl Merge<'_> {
     }
 
     /// Writes every row of `inputs`, under the union of their columns. Ties keep the order of the
-    /// inputs. Also returns how many duplicates were dropped.
+    /// inputs. Also returns how many duplicates were dropped. The inputs may hold the `widened`
+    /// columns in narrower types, and must be in order under the wider ones too.
     pub fn write(
-        &self,
-        inputs: &[ParquetFile],
-        sink: impl Write + Send,
-        split_id: String,
-        job: &Job,
-    ) -> Result<(SplitMetadata, u64)> {
-        self.write_widened(inputs, &[], sink, split_id, job)
-    }
-
-    /// As [`Self::write`], where the inputs may hold the `widened` columns in narrower types. They
-    /// must be in order under the wider ones too.
-    pub fn write_widened(
         &self,
         inputs: &[ParquetFile],
         widened: &[FieldRef],
@@ -91,7 +80,7 @@ impl Merge<'_> {
                 false => (room / PIECES_IN_MEMORY).max(MIN_PIECE_BYTES),
             },
         };
-        let mut pieces = Pieces::open(inputs, widened, self, size, job)?;
+        let mut pieces = Pieces::open(inputs, widened, (self.spec, self.duplicates), size, job)?;
 
         let mut piece = job.parallel(|| pieces.next())?;
         let (mut writer, mut split_id, mut sink) = (None, Some(split_id), Some(&mut sink));

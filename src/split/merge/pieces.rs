@@ -12,9 +12,8 @@ use arrow::datatypes::{DataType, Field, FieldRef, Schema, SchemaRef};
 use indexmap::IndexMap;
 use rayon::prelude::*;
 
-use super::Merge;
-use crate::model::{SchemaUnion, SharedNulls};
-use crate::schema::{Slot, types};
+use crate::core::types;
+use crate::model::{SchemaUnion, SharedNulls, Slot, SortSpec, with_types};
 use crate::series::column::Column;
 use crate::sort::Duplicates;
 use crate::split::decoded_bytes;
@@ -187,12 +186,11 @@ impl Pieces {
     pub fn open(
         files: &[ParquetFile],
         widened: &[FieldRef],
-        merge: &Merge,
+        (spec, duplicates): (&SortSpec, Duplicates),
         size: PieceSize,
         job: &Job,
     ) -> Result<Self> {
         let batch_rows = |file| size.batch_rows(file, files.len());
-        let spec = merge.spec;
         let scans = files.iter().map(|file| {
             let is_derived = |name: &String| {
                 file.split().and_then(|split| split.layout.derived_column()) == Some(name.as_str())
@@ -241,7 +239,7 @@ impl Pieces {
                 nulls: SharedNulls::default(),
             },
             size,
-            may_cut_ties: merge.duplicates == Duplicates::Keep,
+            may_cut_ties: duplicates == Duplicates::Keep,
         })
     }
 
@@ -306,11 +304,7 @@ fn with_usual_encodings(union: &Schema, schemas: &[SchemaRef], files: &[ParquetF
 fn union(schemas: &[SchemaRef], widened: &[FieldRef]) -> Result<Schema> {
     let mut union = SchemaUnion::default();
     for schema in schemas {
-        let field = |own: &FieldRef| {
-            let wider = widened.iter().find(|wider| wider.name() == own.name());
-            wider.unwrap_or(own).clone()
-        };
-        union.add(&schema.fields().iter().map(field).collect())?;
+        union.add(with_types(schema, widened).fields())?;
     }
     let metadata = schemas.first().map(|schema| schema.metadata().clone());
     Ok(Schema::clone(&union.schema()).with_metadata(metadata.unwrap_or_default()))

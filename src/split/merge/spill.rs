@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use tempfile::TempDir;
 
 use super::{MAX_INPUT_BYTES, Merge, fan_in, merge_in_rounds};
-use crate::schema::SortSpec;
+use crate::model::SortSpec;
 use crate::sort::{self, Duplicates};
 use crate::split::read::ParquetFile;
 use crate::split::{SplitMetadata, WriteOptions, encode};
@@ -116,7 +116,7 @@ impl SpilledRuns {
             options,
             memory_limit: self.memory_limit,
         };
-        let (split, _) = merge.write(&inputs, sink, split_id, job)?;
+        let (split, _) = merge.write(&inputs, &[], sink, split_id, job)?;
         drop(inputs);
         runs.iter().try_for_each(fs::remove_file)?;
         Ok(split)

@@ -8,11 +8,10 @@ use arrow::buffer::BooleanBuffer;
 use arrow::compute::cast;
 use arrow::datatypes::{DataType, Int32Type};
 
-use super::matcher::Matcher;
-use super::verdict::{Summary, Verdict};
+use super::summary::Summary;
 use crate::Result;
-use crate::model::{LabelHomes, LabelName, LabelType, as_text};
-use crate::schema::time;
+use crate::model::selector::{Matcher, Verdict};
+use crate::model::{LabelHomes, LabelName, LabelType, as_text, time};
 
 /// A test that every returned row passes.
 #[derive(Debug)]

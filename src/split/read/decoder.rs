@@ -11,17 +11,17 @@ use super::chunk::{ChosenRows, ChunkFetcher, true_cause};
 use super::coded::CodedColumn;
 use super::projection::{DecodedRows, Method};
 use super::rows::wrong_row_count;
-use crate::job::catch_decoder_panic;
+use crate::core::job::catch_decoder_panic;
 use crate::{Error, Result};
 
-enum Reader {
+enum ChunkReader {
     Coded(Box<CodedColumn>),
     General(ParquetRecordBatchReader),
 }
 
 /// Decodes a [`ChosenRows`], a batch of rows at a time.
 pub(super) struct Decoder {
-    reader: Reader,
+    reader: ChunkReader,
     batch_rows: usize,
     rows_left: usize,
     chunks: BTreeMap<usize, Arc<ChunkFetcher>>,
@@ -31,9 +31,11 @@ impl Decoder {
     pub fn new(source: ChosenRows, method: &Method, batch_rows: usize) -> Result<Self> {
         let rows_left = source.rows.count();
         let reader = match method {
-            Method::Coded(data_type) => Reader::Coded(CodedColumn::new(&source, data_type)?.into()),
+            Method::Coded(data_type) => {
+                ChunkReader::Coded(CodedColumn::new(&source, data_type)?.into())
+            }
             Method::General(levels) => {
-                Reader::General(catch_decoder_panic(|| {
+                ChunkReader::General(catch_decoder_panic(|| {
                     ParquetRecordBatchReader::try_new_with_row_groups(
                         levels,
                         &source,
@@ -55,19 +57,21 @@ impl Decoder {
 
     fn next_piece(&mut self) -> Result<Option<DecodedRows>> {
         Ok(match &mut self.reader {
-            Reader::Coded(column) => column.next(self.batch_rows)?.map(|column| DecodedRows {
+            ChunkReader::Coded(column) => column.next(self.batch_rows)?.map(|column| DecodedRows {
                 rows: column.len(),
                 columns: vec![column],
             }),
-            Reader::General(reader) => match catch_decoder_panic(|| reader.next().transpose())? {
-                Some(batch) if batch.columns().iter().any(|column| has_null_key(column)) => {
-                    return Err(Error::Data("a map has a null key".into()));
+            ChunkReader::General(reader) => {
+                match catch_decoder_panic(|| reader.next().transpose())? {
+                    Some(batch) if batch.columns().iter().any(|column| has_null_key(column)) => {
+                        return Err(Error::Data("a map has a null key".into()));
+                    }
+                    batch => batch.map(|batch| DecodedRows {
+                        rows: batch.num_rows(),
+                        columns: batch.into_parts().1,
+                    }),
                 }
-                batch => batch.map(|batch| DecodedRows {
-                    rows: batch.num_rows(),
-                    columns: batch.into_parts().1,
-                }),
-            },
+            }
         })
     }
 }

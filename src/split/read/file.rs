@@ -9,9 +9,8 @@ use bytes::Bytes;
 use parquet::arrow::{ARROW_SCHEMA_META_KEY, parquet_to_arrow_schema};
 use parquet::file::metadata::{PageIndexPolicy, ParquetMetaData};
 
-use crate::job::catch_decoder_panic;
-use crate::split::SplitMetadata;
-use crate::split::footer;
+use crate::core::job::catch_decoder_panic;
+use crate::split::{SplitMetadata, footer};
 use crate::storage::{Location, Object};
 use crate::{Error, Job, Result};
 
@@ -195,4 +194,9 @@ fn with_way_out(error: Error) -> Error {
         )),
         other => other,
     }
+}
+
+/// Reads a split's metadata, from its footer alone.
+pub fn read_metadata(location: &Location, job: &Job) -> Result<SplitMetadata> {
+    ParquetFile::open(location, job)?.split_metadata().cloned()
 }

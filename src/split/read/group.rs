@@ -13,21 +13,20 @@ use parquet::bloom_filter::Sbbf;
 use parquet::file::metadata::RowGroupMetaData;
 
 use super::chunk::{ChosenRows, ChunkFetcher, true_cause};
-use super::coded;
 use super::condition::Condition;
 use super::decoder::Decoder;
 use super::file::ParquetFile;
-use super::int96;
-use super::matcher::Op;
-use super::page_index;
 use super::plan::ReadPlan;
 use super::projection::{Method, Projection};
-use super::rows::{Rows, wrong_row_count};
+use super::rows::{RowRanges, wrong_row_count};
 use super::statistics::ColumnStatistics;
 use super::stats::ReadStats;
-use super::verdict::{Bounds, Summary, Verdict};
-use crate::job::catch_decoder_panic;
-use crate::schema::types;
+use super::summary::{Bounds, Summary};
+use super::{coded, int96, page_index};
+use crate::core::job::catch_decoder_panic;
+use crate::core::types;
+use crate::model::selector::Op;
+use crate::model::selector::Verdict;
 use crate::{Job, Result};
 
 const BATCH_ROWS: usize = 65_536;
@@ -42,7 +41,7 @@ pub(super) struct GroupRead {
     rows: usize,
     /// By leaf.
     chunks: BTreeMap<usize, Arc<ChunkFetcher>>,
-    selection: Rows,
+    selection: RowRanges,
     batch_rows: usize,
     stats: ReadStats,
 }
@@ -66,7 +65,7 @@ impl GroupRead {
             index,
             rows,
             chunks: BTreeMap::new(),
-            selection: Rows::default(),
+            selection: RowRanges::default(),
             batch_rows: BATCH_ROWS,
             stats: ReadStats {
                 row_groups: 1,
@@ -185,7 +184,7 @@ impl GroupRead {
         self.open_chunks(&columns, count_pages || !open.is_empty())?;
         self.batch_rows = self.rows_per_batch(plan.batch_rows);
         self.stats.rows_examined = self.rows as u64;
-        self.selection = Rows::all(self.rows);
+        self.selection = RowRanges::all(self.rows);
         if open.is_empty() {
             return Ok(());
         }
@@ -210,7 +209,7 @@ impl GroupRead {
             }
         }
         self.stats.rows_examined = rows_examined;
-        self.selection = Rows::new(left, self.rows);
+        self.selection = RowRanges::new(left, self.rows);
         Ok(())
     }
 
@@ -248,7 +247,7 @@ impl GroupRead {
             let chunk = Arc::new(chunk);
             let column = self.metadata().column(leaf).column_descr_ptr();
             if column.physical_type() == Physical::INT96 {
-                chunk.want(&Rows::all(self.rows));
+                chunk.want(&RowRanges::all(self.rows));
                 int96::check_range(column, chunk.page_reader(false)?)?;
             }
             self.chunks.insert(leaf, chunk);
@@ -305,7 +304,7 @@ impl GroupRead {
         rows: &RowSelection,
         job: &Job,
     ) -> Result<RowSelection> {
-        let tested = Rows::new(rows.clone(), self.rows);
+        let tested = RowRanges::new(rows.clone(), self.rows);
         self.prefetch(self.want(&open.columns, &tested))?;
         let source = self.source(&open.columns, &tested);
         let projection = Projection::new(&self.file, &plan.tested_fields, open.columns.clone())?;
@@ -347,7 +346,7 @@ impl GroupRead {
         }
     }
 
-    fn want(&self, columns: &[usize], rows: &Rows) -> Vec<(&ChunkFetcher, Range<u64>)> {
+    fn want(&self, columns: &[usize], rows: &RowRanges) -> Vec<(&ChunkFetcher, Range<u64>)> {
         let leaves = columns.iter().flat_map(|&column| self.file.leaves(column));
         let chunks = leaves.map(|leaf| self.chunks[&leaf].as_ref());
         let ranges = chunks.flat_map(|chunk| chunk.want(rows).into_iter().map(move |r| (chunk, r)));
@@ -377,7 +376,7 @@ impl GroupRead {
         Decoder::new(source, &projection.method, self.batch_rows)
     }
 
-    fn source<'a>(&'a self, columns: &[usize], rows: &'a Rows) -> ChosenRows<'a> {
+    fn source<'a>(&'a self, columns: &[usize], rows: &'a RowRanges) -> ChosenRows<'a> {
         let leaves = columns.iter().flat_map(|&column| self.file.leaves(column));
         ChosenRows {
             file: &self.file,

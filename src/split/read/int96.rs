@@ -6,7 +6,7 @@ use parquet::column::reader::ColumnReaderImpl;
 use parquet::data_type::Int96Type;
 use parquet::schema::types::ColumnDescPtr;
 
-use crate::job::catch_decoder_panic;
+use crate::core::job::catch_decoder_panic;
 use crate::{Error, Result};
 
 const MAX_SECS: i64 = i64::MAX / 1_000_000_000;

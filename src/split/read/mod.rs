@@ -13,25 +13,18 @@ mod group;
 mod inflate;
 mod int96;
 
-mod matcher;
 mod page_index;
-mod pattern;
 mod plan;
 mod projection;
 mod query;
 mod rows;
 mod scan;
-mod selector;
 mod statistics;
 mod stats;
-mod verdict;
+mod summary;
 
-pub use file::ParquetFile;
-pub use matcher::{METRIC_LABEL, Matcher, Op};
+pub use file::{ParquetFile, read_metadata};
 pub use plan::{ReadOptions, Strings};
 pub use query::{Query, Skip};
 pub use scan::Scan;
-pub use selector::Selector;
 pub use stats::ReadStats;
-
-pub use crate::time::Time;

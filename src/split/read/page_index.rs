@@ -13,7 +13,7 @@ use parquet::file::page_index::column_index::ColumnIndexMetaData;
 use parquet::file::page_index::offset_index::PageLocation;
 use parquet::schema::types::{SchemaDescriptor, Type};
 
-use crate::job::catch_decoder_panic;
+use crate::core::job::catch_decoder_panic;
 use crate::{Error, Result};
 
 /// Where the pages are.

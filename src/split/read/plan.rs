@@ -12,9 +12,10 @@ use super::file::ParquetFile;
 use super::query::Query;
 use super::statistics::ColumnStatistics;
 use super::stats::ReadStats;
-use super::verdict::Bounds;
-use crate::schema::time::{self, TimeUnit};
-use crate::schema::{no_such_column, types};
+use super::summary::Bounds;
+use crate::core::time::TimeUnit;
+use crate::core::types;
+use crate::model::{no_such_column, time};
 use crate::{Error, Result};
 
 /// The Arrow type of string columns that are not nested.

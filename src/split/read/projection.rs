@@ -9,7 +9,7 @@ use super::file::ParquetFile;
 use super::plan::ReadPlan;
 use super::rows::wrong_row_count;
 use crate::Result;
-use crate::job::catch_decoder_panic;
+use crate::core::job::catch_decoder_panic;
 
 /// Columns that one decoder reads together.
 pub(super) struct Projection {

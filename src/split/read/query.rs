@@ -6,13 +6,11 @@ use arrow::datatypes::Schema;
 use serde::Serialize;
 use serde_json::Value;
 
-use super::matcher::Matcher;
-use super::selector::Selector;
-
-use super::verdict::{Bounds, Summary, Verdict};
+use super::summary::{Bounds, Summary};
+use crate::core::time::{Time, TimeUnit};
+use crate::model::selector::{Matcher, Selector, Verdict};
 use crate::model::{LabelHomes, LabelName, LabelType};
 use crate::split::{ColumnSummary, SplitMetadata};
-use crate::time::{Time, TimeUnit};
 use crate::{Job, Result};
 
 /// Which rows to read. The default reads all.

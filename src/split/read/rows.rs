@@ -13,7 +13,7 @@ pub(super) fn wrong_row_count() -> Error {
 
 /// Stretches to skip and to read, in turn. Cloning is cheap.
 #[derive(Clone, Default)]
-pub(super) struct Rows {
+pub(super) struct RowRanges {
     selectors: Arc<[RowSelector]>,
     /// The stretches to read.
     ranges: Arc<[Range<usize>]>,
@@ -21,7 +21,7 @@ pub(super) struct Rows {
     is_all: bool,
 }
 
-impl Rows {
+impl RowRanges {
     pub fn all(rows: usize) -> Self {
         Self::new(vec![RowSelector::select(rows)].into(), rows)
     }

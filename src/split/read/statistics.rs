@@ -7,8 +7,8 @@ use parquet::file::page_index::column_index::ColumnIndexMetaData;
 use parquet::file::statistics::Statistics;
 
 use super::file::ParquetFile;
-use super::verdict::{Bounds, Summary};
-use crate::schema::types;
+use super::summary::{Bounds, Summary};
+use crate::core::types;
 
 const MILLIS_PER_DAY: i128 = 86_400_000;
 

@@ -7,7 +7,7 @@ use arrow::datatypes::{DataType, i256};
 use regex::bytes::Regex;
 use serde_json::Value;
 
-use crate::schema::{SortSchema, SortSpec};
+use crate::model::{SortSchema, SortSpec};
 use crate::sort::{self, Sorted};
 use crate::split::read::{ParquetFile, Query, ReadOptions, Strings};
 use crate::split::summary::SplitSummary;

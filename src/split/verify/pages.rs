@@ -12,9 +12,9 @@ use parquet::file::page_index::column_index::ColumnIndexMetaData;
 use parquet::file::page_index::offset_index::PageLocation;
 use parquet::file::serialized_reader::SerializedPageReader;
 
-use crate::job::catch_decoder_panic;
-use crate::schema::types;
-use crate::series::column::{Column, Kind, Number};
+use crate::core::job::catch_decoder_panic;
+use crate::core::types;
+use crate::series::column::{Column, Number, ValueOrder};
 use crate::split::footer;
 use crate::split::read::{ParquetFile, Query, ReadOptions, Strings};
 use crate::{Job, Result};
@@ -41,7 +41,7 @@ impl PageContents {
         self.nulls += array.logical_null_count() as u64;
         let column = Column::single(array)?;
         let cells = &column.chunks[0];
-        if let (Kind::Number(number), Some(words)) = (column.kind, cells.as_words()) {
+        if let (ValueOrder::Number(number), Some(words)) = (column.kind, cells.as_words()) {
             let extremes = number
                 .extremes(words)
                 .into_iter()
@@ -55,8 +55,10 @@ impl PageContents {
         let heads = memchr::memchr_iter(1, bytemuck::cast_slice(&changes));
         for value in heads.filter_map(|row| cells.get(row)) {
             match column.kind {
-                Kind::Number(number) => self.add(&number.key(number.bits(value)).to_be_bytes()),
-                Kind::Bytes => self.add(value),
+                ValueOrder::Number(number) => {
+                    self.add(&number.key(number.bits(value)).to_be_bytes())
+                }
+                ValueOrder::Bytes => self.add(value),
             }
         }
         Ok(())
@@ -273,7 +275,7 @@ fn compare(
             continue;
         };
         let (low, high) = (mins.order_key(at as u32), maxes.order_key(at as u32));
-        if matches!(mins.kind, Kind::Number(Number::Float(_))) && max[..] == [0xff; 8] {
+        if matches!(mins.kind, ValueOrder::Number(Number::Float(_))) && max[..] == [0xff; 8] {
             problems.extend(low.or(high).map(|_| {
                 format!(
                     "there are bounds in {} although it holds NaN, which misleads readers",

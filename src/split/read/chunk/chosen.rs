@@ -11,7 +11,7 @@ use parquet::file::metadata::{ParquetMetaData, RowGroupMetaData};
 use super::fetch::ChunkFetcher;
 use crate::Error;
 use crate::split::read::file::ParquetFile;
-use crate::split::read::rows::Rows;
+use crate::split::read::rows::RowRanges;
 
 /// Some rows of some columns of one row group.
 pub struct ChosenRows<'a> {
@@ -19,7 +19,7 @@ pub struct ChosenRows<'a> {
     pub group: &'a RowGroupMetaData,
     /// By leaf.
     pub chunks: BTreeMap<usize, Arc<ChunkFetcher>>,
-    pub rows: &'a Rows,
+    pub rows: &'a RowRanges,
 }
 
 /// Decoders flatten a failed fetch into text. This gives the failure back.

@@ -14,11 +14,11 @@ use parquet::file::page_index::offset_index::PageLocation;
 use parquet::file::reader::{ChunkReader, Length};
 use parquet::file::serialized_reader::SerializedPageReader;
 
-use crate::job::catch_decoder_panic;
+use crate::core::job::catch_decoder_panic;
 use crate::split::read::file::ParquetFile;
 use crate::split::read::inflate::Inflating;
 use crate::split::read::page_index;
-use crate::split::read::rows::{Rows, wrong_row_count};
+use crate::split::read::rows::{RowRanges, wrong_row_count};
 use crate::split::read::stats::ReadStats;
 use crate::{Error, Result};
 
@@ -37,11 +37,11 @@ pub struct ChunkFetcher {
     extent: Range<u64>,
     rows: usize,
     pages: Option<Vec<PageLocation>>,
-    state: Mutex<Fetched>,
+    state: Mutex<FetchedPages>,
 }
 
 #[derive(Default)]
-struct Fetched {
+struct FetchedPages {
     /// Sorted and disjoint.
     wanted: Vec<Range<u64>>,
     /// Per page, whether it was wanted or read.
@@ -75,9 +75,9 @@ impl ChunkFetcher {
             Some(bytes) => page_index::decode_locations(metadata, bytes, &extent, rows)?,
             None => None,
         };
-        let state = Fetched {
+        let state = FetchedPages {
             touched: vec![false; pages.as_ref().map_or(1, Vec::len)],
-            ..Fetched::default()
+            ..FetchedPages::default()
         };
         let mut mended = metadata.clone().into_builder();
         let inflates = matches!(metadata.compression(), Compression::ZSTD(_));
@@ -103,7 +103,7 @@ impl ChunkFetcher {
     }
 
     /// Notes that these rows will be decoded, and returns the ranges still to be fetched.
-    pub fn want(&self, rows: &Rows) -> Vec<Range<u64>> {
+    pub fn want(&self, rows: &RowRanges) -> Vec<Range<u64>> {
         let mut state = self.state.lock();
         state.wanted.clear();
         let ranges = match &self.pages {
@@ -153,7 +153,7 @@ impl ChunkFetcher {
 
     /// Fails unless the pages' headers count the rows that the footer does. No page is decoded.
     pub fn check_row_count(self: &Arc<Self>) -> Result<()> {
-        self.want(&Rows::all(self.rows));
+        self.want(&RowRanges::all(self.rows));
         let counted = catch_decoder_panic(|| {
             let (mut pages, mut values) = (self.page_reader(false)?, 0);
             while let Some(header) = pages.peek_next_page()? {
@@ -192,7 +192,7 @@ impl ChunkFetcher {
         }
     }
 
-    fn touch(&self, state: &mut Fetched, range: &Range<u64>) {
+    fn touch(&self, state: &mut FetchedPages, range: &Range<u64>) {
         let pages = self.pages.as_ref().map_or(0..1, |pages| {
             let before = |at: u64| pages.partition_point(|page| (page.offset as u64) < at);
             before(range.start)..before(range.end)
@@ -233,7 +233,7 @@ impl ChunkFetcher {
     }
 }
 
-impl Fetched {
+impl FetchedPages {
     fn held(&self, range: &Range<u64>) -> Option<Bytes> {
         let mut held = [&self.window].into_iter().chain(&self.prefetched);
         held.find(|(at, bytes)| *at <= range.start && range.end <= at + bytes.len() as u64)

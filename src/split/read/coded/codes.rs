@@ -4,7 +4,7 @@ use bytes::Bytes;
 use parquet::basic::Encoding;
 
 use super::entries::Entries;
-use super::hybrid::{Hybrid, Stretch};
+use super::hybrid::{CodeRun, Hybrid};
 use super::pages::{PageValues, unexpected_encoding};
 use crate::{Error, Result};
 
@@ -64,12 +64,12 @@ impl<E: Entries> Codes<E> {
         };
         while count > 0 {
             match self.page.next(count)? {
-                Stretch::Run { value, length } => {
+                CodeRun::Run { value, length } => {
                     let code = check(value)?;
                     put(CodeStretch::Run { code, length }, &self.entries);
                     count -= length;
                 }
-                Stretch::Packed { mut bit, length } => {
+                CodeRun::Packed { mut bit, length } => {
                     for done in (0..length).step_by(UNPACKED_CODES) {
                         self.unpacked.resize((length - done).min(UNPACKED_CODES), 0);
                         bit = self.page.unpack(bit, &mut self.unpacked);

@@ -50,9 +50,9 @@ impl Texts {
 
 /// Numbers of 8 bytes.
 #[derive(Default)]
-pub struct Words(Bytes);
+pub struct EntryWords(Bytes);
 
-impl Entries for Words {
+impl Entries for EntryWords {
     fn new(page: Bytes, count: usize) -> Result<Self> {
         match count <= page.len() / 8 {
             true => Ok(Self(page.slice(..8 * count))),
@@ -65,7 +65,7 @@ impl Entries for Words {
     }
 }
 
-impl Words {
+impl EntryWords {
     #[inline(always)]
     pub fn as_slice(&self) -> &[[u8; 8]] {
         self.0.as_chunks().0

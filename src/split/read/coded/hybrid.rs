@@ -8,7 +8,7 @@ use crate::{Error, Result};
 
 /// Some neighbouring values.
 #[derive(Clone, Copy)]
-pub enum Stretch {
+pub enum CodeRun {
     /// One value, repeated.
     Run { value: u32, length: usize },
     /// PageValues that stand one by one from this bit of [`Hybrid::bytes`] on.
@@ -50,7 +50,7 @@ impl Hybrid {
 
     /// The next values: at least one, and at most `most`.
     #[inline(always)]
-    pub fn next(&mut self, most: usize) -> Result<Stretch> {
+    pub fn next(&mut self, most: usize) -> Result<CodeRun> {
         while self.left == 0 {
             self.read_header()?;
         }
@@ -58,10 +58,10 @@ impl Hybrid {
         self.left -= length;
         if !self.is_packed {
             let value = current as u32;
-            return Ok(Stretch::Run { value, length });
+            return Ok(CodeRun::Run { value, length });
         }
         self.current += length * self.width;
-        Ok(Stretch::Packed {
+        Ok(CodeRun::Packed {
             bit: current,
             length,
         })
@@ -70,7 +70,7 @@ impl Hybrid {
     #[inline(always)]
     pub fn skip(&mut self, mut count: usize) -> Result<()> {
         while count > 0 {
-            let (Stretch::Run { length, .. } | Stretch::Packed { length, .. }) =
+            let (CodeRun::Run { length, .. } | CodeRun::Packed { length, .. }) =
                 self.next(count)?;
             count -= length;
         }
@@ -97,7 +97,7 @@ impl Hybrid {
         Ok(())
     }
 
-    /// Fills `values` from a [`Stretch::Packed`], and returns the bit that follows them.
+    /// Fills `values` from a [`CodeRun::Packed`], and returns the bit that follows them.
     pub fn unpack(&self, bit: usize, values: &mut [u32]) -> usize {
         let bytes = &self.bytes[bit / 8..];
         match self.width {

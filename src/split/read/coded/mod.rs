@@ -21,7 +21,7 @@ use parquet::basic::{Encoding, Type};
 
 use super::chunk::ChosenRows;
 use super::file::ParquetFile;
-use super::matcher::Matcher;
+use crate::model::selector::Matcher;
 use crate::series::NULL;
 use crate::{Job, Result};
 use codes::{BY_DICTIONARY, Codes};

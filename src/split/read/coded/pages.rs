@@ -6,10 +6,10 @@ use bytes::Bytes;
 use parquet::basic::Encoding;
 use parquet::column::page::{Page, PageReader};
 
-use super::hybrid::{Hybrid, Stretch, cut_short};
-use crate::job::catch_decoder_panic;
+use super::hybrid::{CodeRun, Hybrid, cut_short};
+use crate::core::job::catch_decoder_panic;
 use crate::split::read::chunk::ChosenRows;
-use crate::split::read::rows::{Rows, wrong_row_count};
+use crate::split::read::rows::{RowRanges, wrong_row_count};
 use crate::{Error, Result};
 
 /// The values of the rows that are not null, in the page at hand.
@@ -35,7 +35,7 @@ pub struct PageWalker<V> {
     /// Which of the page's rows are not null, if the column can hold nulls.
     levels: Option<Hybrid>,
     page_rows_left: usize,
-    rows: Rows,
+    rows: RowRanges,
     /// How many chosen rows are still to be read.
     pub rows_left: usize,
     /// The selector at hand, and how many of its rows are done.
@@ -155,11 +155,11 @@ impl<V: PageValues> PageWalker<V> {
         let mut valid = 0;
         while rows > 0 {
             rows -= match levels.next(rows)? {
-                Stretch::Run { value, length } => {
+                CodeRun::Run { value, length } => {
                     valid += if value == 0 { 0 } else { length };
                     length
                 }
-                Stretch::Packed { bit, length } => {
+                CodeRun::Packed { bit, length } => {
                     valid += UnalignedBitChunk::new(levels.bytes(), bit, length).count_ones();
                     length
                 }
@@ -178,9 +178,9 @@ impl<V: PageValues> PageWalker<V> {
         while rows > 0 {
             let piece = levels.next(rows)?;
             match piece {
-                Stretch::Run { value: 0, length } => sink.nulls(length),
-                Stretch::Run { length, .. } => sink.values(values, length)?,
-                Stretch::Packed { bit, length } => {
+                CodeRun::Run { value: 0, length } => sink.nulls(length),
+                CodeRun::Run { length, .. } => sink.values(values, length)?,
+                CodeRun::Packed { bit, length } => {
                     let mut done = 0;
                     for (start, end) in BitSliceIterator::new(levels.bytes(), bit, length) {
                         if start > done {
@@ -194,7 +194,7 @@ impl<V: PageValues> PageWalker<V> {
                     }
                 }
             }
-            let (Stretch::Run { length, .. } | Stretch::Packed { length, .. }) = piece;
+            let (CodeRun::Run { length, .. } | CodeRun::Packed { length, .. }) = piece;
             rows -= length;
         }
         Ok(())

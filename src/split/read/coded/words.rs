@@ -9,7 +9,7 @@ use parquet::basic::Encoding;
 
 use super::codes::{CodeStretch, Codes};
 use super::delta::Delta;
-use super::entries::Words;
+use super::entries::EntryWords;
 use super::hybrid::cut_short;
 use super::pages::{PageValues, PageWalker, RowSink};
 use crate::Result;
@@ -19,7 +19,7 @@ use crate::split::encode::transpose;
 #[derive(Default)]
 pub struct Numbers {
     page: NumberPage,
-    codes: Codes<Words>,
+    codes: Codes<EntryWords>,
 }
 
 #[derive(Default)]

@@ -1,0 +1,172 @@
+//! One run of a backfill. Its steps are in `discover`, `schedule` and `publish`.
+
+use std::collections::{HashMap, VecDeque};
+
+use super::loaded_files::LoadedFiles;
+use super::task::{Unit, Work};
+use super::{BackfillOptions, BackfillReport, Executor, SourceReport, Status, Task, TaskOutcome};
+use crate::index::{Index, Lease};
+use crate::model::names;
+use crate::prometheus::read::RemoteRead;
+use crate::source::{self, ReadingOptions};
+use crate::storage::Location;
+use crate::{Job, Result};
+
+/// A task, and a commit, should fill this many splits, so that few come out short.
+const SPLITS_PER_COMMIT: u64 = 4;
+/// What a split of a dry run is taken to weigh.
+const DRY_SPLIT_BYTES: u64 = 256 << 20;
+
+/// A task that waits or is under way. One that runs `alone` is published by itself, to find
+/// whose rows the index refuses.
+pub(super) struct PendingTask {
+    pub units: Vec<Unit>,
+    pub alone: bool,
+}
+
+pub(super) struct Driver<'a> {
+    pub options: &'a BackfillOptions,
+    pub reading: ReadingOptions,
+    pub columns: Vec<String>,
+    pub commit_bytes: u64,
+    /// The index to write to. A dry run has none.
+    pub index: Option<&'a Index>,
+    pub lease: Option<Lease>,
+    /// Whether the lease claims column types for rows that failed. Claims end only with their
+    /// lease, so no task starts until the rest is published and a new lease is taken.
+    pub has_stale_claims: bool,
+    /// Whether tasks run side by side, and so see the claims of rows that may yet fail.
+    pub is_parallel: bool,
+    /// Sources that the index refused while tasks ran side by side. They get a turn of their own.
+    pub refused: Vec<Unit>,
+    pub waiting: VecDeque<PendingTask>,
+    pub loaded_files: LoadedFiles<'a>,
+    pub executor: &'a mut dyn Executor,
+    pub running: HashMap<usize, PendingTask>,
+    pub submitted: usize,
+    pub report: BackfillReport,
+    pub job: &'a Job,
+}
+
+/// Loads the sources that `index` does not have yet. A dry run needs no index.
+pub fn backfill(
+    options: &BackfillOptions,
+    index: Option<&Index>,
+    executor: &mut dyn Executor,
+    job: &Job,
+) -> Result<BackfillReport> {
+    let job = &job.within(options.memory_limit_bytes);
+    RemoteRead::refuse_lookalikes(&options.remotes)?;
+    if options.paths.is_empty() {
+        options.reading.refuse_file_options()?;
+    }
+    let checkpoints = index.map(|index| index.checkpoints(job)).transpose()?;
+    let mut driver = Driver {
+        options,
+        reading: options.reading.clone(),
+        columns: Vec::new(),
+        commit_bytes: DRY_SPLIT_BYTES,
+        index: index.filter(|_| !options.dry_run),
+        lease: None,
+        has_stale_claims: false,
+        is_parallel: false,
+        refused: Vec::new(),
+        waiting: VecDeque::new(),
+        loaded_files: LoadedFiles::new(checkpoints.unwrap_or_default(), &options.reading.storage)?,
+        executor,
+        running: HashMap::new(),
+        submitted: 0,
+        report: BackfillReport::default(),
+        job,
+    };
+    // Workers have other working folders.
+    let rejects = options
+        .reading
+        .rejects
+        .as_deref()
+        .map(|folder| Location::parse(folder, &options.reading.storage));
+    driver.reading.rejects = rejects.transpose()?.map(|folder| folder.to_string());
+    index.map_or(Ok(()), |index| driver.adapt_to(index))?;
+    let files = source::list(
+        &options.paths,
+        &options.reading.storage,
+        index.map(Index::location),
+        job,
+    )?;
+    let units = driver.new_files(files)?;
+    driver.load_all(units)?;
+    for remote in &options.remotes {
+        let units = driver.new_slices(remote.clone(), index)?;
+        driver.load_all(units)?;
+    }
+    driver
+        .report
+        .sources
+        .sort_by(|a, b| a.source.cmp(&b.source));
+    Ok(driver.report)
+}
+
+impl Driver<'_> {
+    /// Has files take the index's spelling of columns, and its name for the time.
+    fn adapt_to(&mut self, index: &Index) -> Result<()> {
+        let state = index.state(self.job)?;
+        let sorted: Vec<_> = state
+            .settings
+            .schema
+            .columns()
+            .iter()
+            .map(|column| column.name.clone())
+            .collect();
+        let is_time = |name: &&String| {
+            Some(*name) == self.reading.time_column.as_ref() || source::is_time_name(name)
+        };
+        let pinned = state.columns.time.as_ref().map(|time| time.name.clone());
+        let time = pinned
+            .or(state.settings.time_column)
+            .or(sorted.iter().find(is_time).cloned());
+        self.reading.time_name = Some(time.unwrap_or(names::TIMESTAMP.to_owned()));
+        self.columns = state
+            .columns
+            .schema()
+            .fields()
+            .iter()
+            .map(|field| field.name().clone())
+            .collect();
+        self.reading.spellings = sorted;
+        self.commit_bytes = state
+            .settings
+            .target_split_bytes
+            .saturating_mul(SPLITS_PER_COMMIT);
+        Ok(())
+    }
+
+    pub(super) fn submit(&mut self, work: Work) -> Result<usize> {
+        self.submitted += 1;
+        self.executor.submit(self.submitted, Task(work))?;
+        Ok(self.submitted)
+    }
+
+    pub(super) fn wait(
+        &mut self,
+        stage: &'static str,
+        unit: &'static str,
+        done: u64,
+        total: u64,
+    ) -> Result<(usize, Result<TaskOutcome, String>)> {
+        let job = self.job;
+        let progress = |more: u64| job.progress(stage, unit, total.min(done + more), Some(total));
+        progress(0);
+        let (id, outcome) = self.executor.wait(&progress, job)?;
+        outcome
+            .iter()
+            .flat_map(|outcome| &outcome.warnings)
+            .for_each(|warning| job.warn(warning));
+        Ok((id, outcome))
+    }
+
+    pub(super) fn fail(&mut self, source: String, cause: &str) {
+        self.report
+            .sources
+            .push(SourceReport::new(source, Status::Failed, None).failed(cause));
+    }
+}

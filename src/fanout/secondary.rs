@@ -1,0 +1,115 @@
+//! The kinds of destination.
+
+use std::fmt;
+use std::sync::OnceLock;
+
+use crate::index::{DeliveryState, Index};
+use crate::prometheus::read::RemoteRead;
+use crate::prometheus::write::RemoteWrite;
+use crate::storage::Location;
+use crate::{Error, Job, Result};
+
+/// A store beside the primary.
+pub enum Secondary {
+    /// It gets the primary's splits, and is read.
+    Index(Replica),
+    /// It gets the primary's samples.
+    Write(RemoteWrite),
+    /// It is only read.
+    Read(RemoteRead),
+}
+
+/// A secondary that is delivered to.
+pub(super) enum Recipient {
+    Index(Replica),
+    Write(RemoteWrite),
+}
+
+/// A secondary index, which may be out of reach or not exist yet. It displays as the name under
+/// which the primary records what it is owed, which is the same from any working folder.
+pub struct Replica {
+    name: String,
+    location: Location,
+    metastore: Option<String>,
+    index: OnceLock<Index>,
+}
+
+impl Replica {
+    /// The index at `location`. If there is none, it is made with the primary's settings.
+    pub fn at(location: Location, metastore: Option<String>) -> Self {
+        Self {
+            name: match location.local_path() {
+                Some(_) => location.identity(),
+                None => location.to_string(),
+            },
+            location,
+            metastore,
+            index: OnceLock::new(),
+        }
+    }
+
+    /// An index that is open already.
+    pub fn opened(index: Index) -> Self {
+        let location = index.location().clone();
+        Self {
+            index: index.into(),
+            ..Self::at(location, None)
+        }
+    }
+
+    /// Two replicas that share any of these cannot be told apart.
+    pub(super) fn identities(&self) -> Vec<String> {
+        let uid = self.index.get().map(|index| index.uid().to_owned());
+        let places = [self.name.clone(), self.location.identity()];
+        places.into_iter().chain(uid).collect()
+    }
+
+    /// Sets up a local index now, so that it can be read before the first delivery.
+    pub(super) fn prepare(&self, primary: &Index, job: &Job) -> Result<()> {
+        if self.index.get().is_some() || self.metastore.is_some() {
+            return Ok(());
+        }
+        match self.open_or_create(primary, job) {
+            Err(error @ (Error::Argument(_) | Error::Interrupted)) => Err(error),
+            // Any other failure comes up again with the first delivery.
+            _ => Ok(()),
+        }
+    }
+
+    pub(super) fn open(&self, job: &Job) -> Result<&Index> {
+        if let Some(index) = self.index.get() {
+            return Ok(index);
+        }
+        let index = Index::open(&self.location, self.metastore.as_deref(), job)?;
+        Ok(self.index.get_or_init(|| index))
+    }
+
+    pub(super) fn open_or_create(&self, primary: &Index, job: &Job) -> Result<&Index> {
+        let was_filled = || {
+            let delivered = primary.deliveries(Some(&self.name), &[DeliveryState::Delivered], job);
+            delivered.map(|delivered| !delivered.is_empty())
+        };
+        let index = match self.open(job) {
+            // One that was filled and is gone, as on an unmounted disk, must not be begun anew.
+            Err(Error::NotFound(_)) if !was_filled()? => {
+                let (metastore, settings) = (self.metastore.as_deref(), primary.settings(job)?);
+                let index = Index::create(&self.location, metastore, settings, true, job)?;
+                self.index.get_or_init(|| index)
+            }
+            opened => opened?,
+        };
+        if index.uid() == primary.uid() {
+            return Err(Error::Argument(format!(
+                "{self} is the same store as the primary, or a copy of its folder; give another \
+                 index"
+            )));
+        }
+        Ok(index)
+    }
+}
+
+impl fmt::Display for Replica {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.name)
+    }
+}

@@ -1,0 +1,165 @@
+//! A commit: one atomic change to an index, in the form that the metastore and the log hold.
+
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::index::{Columns, Delivery, Settings};
+use crate::{Error, Result};
+
+/// The version of the log records that this release writes, and the newest that it reads.
+const FORMAT_VERSION: u32 = 1;
+
+pub(in crate::index) fn to_json(value: &impl Serialize) -> Result<String> {
+    serde_json::to_string(value).map_err(|error| Error::Internal(error.to_string()))
+}
+
+pub(in crate::index) fn from_json<T: DeserializeOwned>(text: &str) -> Result<T> {
+    serde_json::from_str(text)
+        .map_err(|error| Error::Corrupt(format!("a record of the index is damaged: {error}")))
+}
+
+pub(in crate::index) fn now_ms() -> i64 {
+    jiff::Timestamp::now().as_millisecond()
+}
+
+pub(in crate::index) fn new_id() -> String {
+    ulid::Ulid::generate().to_string()
+}
+
+/// What made a commit.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(in crate::index) enum Operation {
+    Create,
+    SetSchema,
+    Append,
+    Adopt,
+    Compact,
+    Expire,
+    Settle,
+}
+
+impl Operation {
+    pub fn name(self) -> &'static str {
+        [
+            "create",
+            "set_schema",
+            "append",
+            "adopt",
+            "compact",
+            "expire",
+            "settle",
+        ][self as usize]
+    }
+}
+
+/// What a [`Mark`] remembers.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(in crate::index) enum MarkKind {
+    /// A batch id, with the digest of its rows.
+    Batch,
+    /// A digest of appended rows, with the number of its commit.
+    Content,
+    /// A loader's key, with a value of its own.
+    Checkpoint,
+    /// The id of a split taken from another index, with its row count.
+    Adopted,
+}
+
+impl MarkKind {
+    pub fn name(self) -> &'static str {
+        ["batch", "content", "checkpoint", "adopted"][self as usize]
+    }
+}
+
+/// A fact that outlasts the splits that it came with.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(in crate::index) struct Mark {
+    pub kind: MarkKind,
+    pub key: String,
+    pub value: Value,
+}
+
+impl Mark {
+    pub fn new(kind: MarkKind, key: &str, value: impl Into<Value>) -> Self {
+        Self {
+            kind,
+            key: key.to_owned(),
+            value: value.into(),
+        }
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(in crate::index) struct Commit {
+    pub format_version: u32,
+    pub index_uid: String,
+    /// Counts from 1, without gaps.
+    pub number: u64,
+    /// Tells this commit from another that took its number.
+    pub id: String,
+    pub time_ms: i64,
+    pub operation: Operation,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub added: Vec<String>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub removed: Vec<String>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub marks: Vec<Mark>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub deliveries: Vec<Delivery>,
+    /// All settings, if any changed.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub settings: Option<Settings>,
+    /// All columns, if any changed.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub columns: Option<Columns>,
+}
+
+impl Commit {
+    /// A commit that changes nothing yet.
+    pub fn new(index_uid: &str, number: u64, operation: Operation) -> Self {
+        Self {
+            format_version: FORMAT_VERSION,
+            index_uid: index_uid.to_owned(),
+            number,
+            id: new_id(),
+            time_ms: now_ms(),
+            operation,
+            added: Vec::new(),
+            removed: Vec::new(),
+            marks: Vec::new(),
+            deliveries: Vec::new(),
+            settings: None,
+            columns: None,
+        }
+    }
+
+    pub fn parse(record: &str) -> Result<Self> {
+        #[derive(Deserialize)]
+        struct Versioned {
+            format_version: u32,
+        }
+        let Versioned { format_version } = from_json(record)?;
+        if format_version > FORMAT_VERSION {
+            return Err(Error::Version(format!(
+                "the index's log has a record of version {format_version}, and this release reads \
+                 up to version {FORMAT_VERSION}; upgrade sortsplit"
+            )));
+        }
+        let commit: Self = from_json(record)?;
+        commit.added.iter().try_for_each(|id| check_split_id(id))?;
+        Ok(commit)
+    }
+}
+
+/// Split ids become file names, so one that comes from outside must not be a path.
+pub(in crate::index) fn check_split_id(split_id: &str) -> Result<()> {
+    let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || b"_-".contains(&byte);
+    if split_id.is_empty() || !split_id.bytes().all(is_plain) {
+        return Err(Error::Corrupt(format!("{split_id:?} is not a split id")));
+    }
+    Ok(())
+}

@@ -1,0 +1,115 @@
+//! Creating, opening and rebuilding an index.
+
+use super::columns::Columns;
+use super::commit::{self, Commit, Operation, to_json};
+use super::handle::Index;
+use super::log;
+use super::metastore::Metastore;
+use super::settings::Settings;
+use crate::storage::Location;
+use crate::{Error, Job, Result};
+
+impl Index {
+    /// Creates an index. With `exist_ok`, one that is there already is opened as it is.
+    pub fn create(
+        location: &Location,
+        metastore: Option<&str>,
+        settings: Settings,
+        exist_ok: bool,
+        job: &Job,
+    ) -> Result<Self> {
+        let settings = settings.checked()?;
+        let index = Self::new(
+            commit::new_id(),
+            location,
+            Metastore::new(location, metastore)?,
+        );
+        let beside = metastore.is_none().then_some(&index.shared.metastore);
+        if uid_at(location, beside, job)?.is_none() {
+            index.shared.metastore.prepare(true, job)?;
+            index.data().create_folder()?;
+            let mut commit = Commit::new(index.uid(), 1, Operation::Create);
+            (commit.settings, commit.columns) = (Some(settings), Some(Columns::default()));
+            let record = to_json(&commit)?;
+            index.write(job, |transaction| match transaction.last_commit()? {
+                0 => transaction.apply(&commit, &record, &Default::default()),
+                _ => Ok(()),
+            })?;
+            // Of several creators, the one whose record this is has won.
+            match index.write_record(1, record, job) {
+                Ok(()) => return Ok(index),
+                Err(Error::Conflict(_)) => index.write(job, |t| t.forget_index())?,
+                Err(error) => return Err(error),
+            }
+        }
+        if !exist_ok {
+            return Err(Error::AlreadyExists(format!(
+                "there is an index at {location} already; open it, or pass exist_ok=True"
+            )));
+        }
+        Self::open(location, metastore, job)
+    }
+
+    /// Opens an index. `metastore` is the one that it was created or rebuilt with.
+    pub fn open(location: &Location, metastore: Option<&str>, job: &Job) -> Result<Self> {
+        let index = Self::find(location, metastore, job)?;
+        let known = match index.shared.metastore.prepare(false, job) {
+            Err(Error::NotFound(_)) => 0,
+            prepared => prepared.and_then(|()| index.last_commit(job))?,
+        };
+        if known == 0 {
+            return Err(Error::Metastore(format!(
+                "the index at {location} is not in the metastore {}; pass the metastore= that it \
+                 was created with or, if that is lost, call Index.rebuild()",
+                index.shared.metastore
+            )));
+        }
+        match index.write_log(index.catch_up_from(known, job)?, job) {
+            // A reader need not be allowed to write.
+            Ok(()) | Err(Error::Storage(_)) => Ok(index),
+            Err(error) => Err(error),
+        }
+    }
+
+    /// Fills a metastore from the index's log and its splits' footers.
+    pub fn rebuild(location: &Location, metastore: Option<&str>, job: &Job) -> Result<Self> {
+        let index = Self::find(location, metastore, job)?;
+        if let Some(file) = index.shared.metastore.file().filter(|file| !file.exists()) {
+            // They belong to the lost database, and processes may still have them open.
+            for suffix in ["-wal", "-shm"] {
+                let mut name = file.as_os_str().to_owned();
+                name.push(suffix);
+                Location::local(name).delete(job)?;
+            }
+        }
+        index.shared.metastore.prepare(true, job)?;
+        index.write_log(index.catch_up(job)?, job)?;
+        Ok(index)
+    }
+
+    fn find(location: &Location, address: Option<&str>, job: &Job) -> Result<Self> {
+        if location.local_path().is_some_and(|path| path.is_file()) {
+            return Err(Error::NotFound(format!(
+                "there is no index at {location}, which is a file; give the index's folder"
+            )));
+        }
+        let metastore = Metastore::new(location, address)?;
+        let uid =
+            uid_at(location, address.is_none().then_some(&metastore), job)?.ok_or_else(|| {
+                Error::NotFound(format!(
+                    "there is no index at {location}; check the place, or create one"
+                ))
+            })?;
+        Ok(Self::new(uid, location, metastore))
+    }
+}
+
+/// The index at `location`: the one of its first log record or, should that be lost, the one in the
+/// metastore `beside` it.
+fn uid_at(location: &Location, beside: Option<&Metastore>, job: &Job) -> Result<Option<String>> {
+    match (log::read_record(location, 1, job)?, beside) {
+        (Some((_, first)), _) => Ok(Some(first.index_uid)),
+        (None, Some(metastore)) => metastore.only_index(job),
+        (None, None) => Ok(None),
+    }
+}

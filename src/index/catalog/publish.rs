@@ -1,0 +1,261 @@
+//! Making staged splits live.
+
+use std::collections::{BTreeMap, HashSet};
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::commit::{Commit, Mark, MarkKind, Operation};
+use super::metastore::Transaction;
+use super::window;
+use crate::index::{Columns, Delivery, DeliveryState, Index, State};
+use crate::split::SplitMetadata;
+use crate::{Error, Job, Result};
+
+/// Splits that are written but not yet part of the index. It may travel between processes.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Staged {
+    pub(in crate::index) lease_id: String,
+    pub(in crate::index) splits: Vec<SplitMetadata>,
+    /// The columns of the rows that went into the splits.
+    pub(in crate::index) columns: Columns,
+    pub(in crate::index) duplicates_dropped: u64,
+    /// The appender's limit, which also binds merges of these splits.
+    pub(in crate::index) memory_limit_bytes: Option<u64>,
+}
+
+impl Staged {
+    /// How many splits there are.
+    pub fn num_splits(&self) -> usize {
+        self.splits.len()
+    }
+
+    /// Their rows.
+    pub fn num_rows(&self) -> u64 {
+        self.splits.iter().map(|split| split.num_rows).sum()
+    }
+
+    /// Their size.
+    pub fn size_bytes(&self) -> u64 {
+        self.splits.iter().map(|split| split.size_bytes).sum()
+    }
+
+    /// The exact repeats that were left out of them.
+    pub fn duplicates_dropped(&self) -> u64 {
+        self.duplicates_dropped
+    }
+
+    pub(in crate::index) fn join(parts: &[Self]) -> Result<Self> {
+        let mut all = Self::default();
+        for part in parts {
+            all.lease_id.clone_from(&part.lease_id);
+            all.memory_limit_bytes = part.memory_limit_bytes;
+            all.splits.extend_from_slice(&part.splits);
+            all.columns.absorb(&part.columns)?;
+            all.duplicates_dropped += part.duplicates_dropped;
+        }
+        Ok(all)
+    }
+}
+
+pub(in crate::index) fn ids_of(splits: &[SplitMetadata]) -> Vec<String> {
+    splits.iter().map(|split| split.split_id.clone()).collect()
+}
+
+/// A loader's record of what it has stored.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Checkpoint {
+    /// What was loaded.
+    pub key: String,
+    /// Anything that the loader wants back.
+    pub value: Value,
+    /// Whether it may take the place of a checkpoint of the same key.
+    pub replace: bool,
+}
+
+/// What a commit stored.
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct Committed {
+    /// The new splits.
+    pub splits: Vec<SplitMetadata>,
+    /// The exact repeats that were left out.
+    pub duplicates_dropped: u64,
+    /// Whether nothing was stored because the batch had been committed before.
+    pub repeated: bool,
+}
+
+impl Index {
+    /// Publishes staged splits and checkpoints in one commit. If a checkpoint's key is there
+    /// already, it fails with [`Error::CheckpointKnown`] and stores nothing.
+    pub fn publish(
+        &self,
+        staged: &[Staged],
+        checkpoints: &[Checkpoint],
+        job: &Job,
+    ) -> Result<Committed> {
+        self.publish_if(Staged::join(staged)?, job, |transaction, commit| {
+            let mut keys = HashSet::new();
+            for Checkpoint {
+                key,
+                value,
+                replace,
+            } in checkpoints
+            {
+                let known =
+                    !keys.insert(key) || transaction.mark(MarkKind::Checkpoint, key)?.is_some();
+                if known && !replace {
+                    return Err(Error::CheckpointKnown(format!(
+                        "the index has the checkpoint {key} already"
+                    )));
+                }
+                commit
+                    .marks
+                    .push(Mark::new(MarkKind::Checkpoint, key, value.clone()));
+            }
+            Ok(true)
+        })
+    }
+
+    /// Every checkpoint's value by its key. Checkpoints outlast compaction and expiry.
+    pub fn checkpoints(&self, job: &Job) -> Result<BTreeMap<String, Value>> {
+        let marks = self.peek(job, |transaction| transaction.marks(MarkKind::Checkpoint))?;
+        Ok(marks
+            .into_iter()
+            .map(|mark| (mark.key, mark.value))
+            .collect())
+    }
+
+    /// Deletes staged splits. Published ones are left alone.
+    pub fn discard(&self, staged: &[Staged], job: &Job) -> Result<()> {
+        staged
+            .iter()
+            .try_for_each(|part| self.discard_splits(&ids_of(&part.splits), &part.lease_id, job))
+    }
+
+    /// Publishes an appender's splits, unless `batch_id` has been committed before.
+    pub(in crate::index) fn publish_batch(
+        &self,
+        staged: Staged,
+        batch_id: Option<&str>,
+        digest: &str,
+        job: &Job,
+    ) -> Result<Committed> {
+        let is_empty = staged.splits.is_empty();
+        let mut earlier = None;
+        let committed = self.publish_if(staged, job, |transaction, commit| {
+            if let Some(batch_id) = batch_id {
+                if is_repeat(transaction, batch_id, digest)? {
+                    return Ok(false);
+                }
+                commit
+                    .marks
+                    .push(Mark::new(MarkKind::Batch, batch_id, digest));
+            }
+            earlier = transaction
+                .mark(MarkKind::Content, digest)?
+                .map(|mark| mark.value);
+            if earlier.is_none() && !is_empty {
+                commit
+                    .marks
+                    .push(Mark::new(MarkKind::Content, digest, commit.number));
+            }
+            Ok(!(self.skips_repeats && batch_id.is_none() && earlier.is_some()))
+        })?;
+        if let (None, Some(commit)) = (batch_id, earlier) {
+            job.warn(match committed.repeated {
+                true => format!(
+                    "commit {commit} stored these same rows, so they were not stored again; pass a \
+                     new batch_id= to store them twice"
+                ),
+                false => format!(
+                    "commit {commit} stored these same rows, and they are now stored again; pass \
+                     batch_id= to make an append safe to repeat"
+                ),
+            });
+        }
+        Ok(committed)
+    }
+
+    fn publish_if(
+        &self,
+        staged: Staged,
+        job: &Job,
+        mut admit: impl FnMut(&mut Transaction, &mut Commit) -> Result<bool>,
+    ) -> Result<Committed> {
+        let mut repeated = false;
+        self.commit(
+            Operation::Append,
+            &staged.splits,
+            job,
+            |transaction, state, commit| {
+                repeated = !admit(transaction, commit)?;
+                if repeated || (staged.splits.is_empty() && commit.marks.is_empty()) {
+                    return Ok(false);
+                }
+                for split in &staged.splits {
+                    commit
+                        .deliveries
+                        .extend(self.owed_to.iter().map(|destination| Delivery {
+                            destination: destination.clone(),
+                            split_id: split.split_id.clone(),
+                            num_rows: split.num_rows,
+                            commit: commit.number,
+                            window_start_secs: window::start_secs(
+                                split,
+                                state.settings.window_secs,
+                            ),
+                            state: DeliveryState::Pending,
+                            note: Value::Null,
+                        }));
+                }
+                add_staged(transaction, &state, commit, &staged)?;
+                Ok(true)
+            },
+        )?;
+        Ok(match repeated {
+            true => Committed {
+                repeated,
+                ..Committed::default()
+            },
+            false => Committed {
+                splits: staged.splits,
+                duplicates_dropped: staged.duplicates_dropped,
+                repeated,
+            },
+        })
+    }
+}
+
+/// Puts staged splits, and the columns that they bring, into a commit.
+pub(in crate::index) fn add_staged(
+    transaction: &mut Transaction,
+    state: &State,
+    commit: &mut Commit,
+    staged: &Staged,
+) -> Result<()> {
+    commit.added = ids_of(&staged.splits);
+    let mut seen = HashSet::new();
+    for split_id in &commit.added {
+        if !seen.insert(split_id) || !transaction.is_staged(split_id)? {
+            return Err(Error::Conflict(format!(
+                "split {split_id} is no longer staged: it was published already, or gc took it \
+                 after its writer lost touch with the metastore; nothing was stored, so append \
+                 again"
+            )));
+        }
+    }
+    let mut columns = state.columns.clone();
+    columns.absorb(&staged.columns)?;
+    commit.columns = Some(columns).filter(|columns| *columns != state.columns);
+    Ok(())
+}
+
+fn is_repeat(transaction: &mut Transaction, batch_id: &str, digest: &str) -> Result<bool> {
+    match transaction.mark(MarkKind::Batch, batch_id)? {
+        Some(mark) if mark.value != digest => Err(Error::Conflict(format!(
+            "batch_id={batch_id:?} was committed before with other rows; nothing was stored, so \
+             give these rows an id of their own"
+        ))),
+        known => Ok(known.is_some()),
+    }
+}

@@ -1,0 +1,129 @@
+//! The label names and values that an index has.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use hashbrown::HashSet;
+use rayon::prelude::*;
+
+use crate::index::Index;
+use crate::index::catalog::columns::Columns;
+use crate::model::{LabelName, LabelSets, is_label_map};
+use crate::series::column::{Chunking, Column};
+use crate::split::read::{Query, ReadOptions, Strings};
+use crate::split::{ColumnSummary, SplitMetadata};
+use crate::{Job, Result, Table};
+
+impl Index {
+    /// The rows of a split that pass, with those of its columns that are `wanted`, under the types
+    /// that the index has now.
+    pub(in crate::index) fn read_split(
+        &self,
+        split: &SplitMetadata,
+        columns: &Columns,
+        query: &Query,
+        wanted: impl Fn(&str) -> bool,
+        job: &Job,
+    ) -> Result<Table> {
+        let names = split.columns.iter().map(|column| &column.name);
+        let options = ReadOptions {
+            columns: Some(names.filter(|name| wanted(name)).cloned().collect()),
+            strings: Strings::Stored,
+            ..ReadOptions::default()
+        };
+        columns.widened(self.open_split(split, job)?.read(query, &options, job)?.0)
+    }
+
+    /// The names of the labels that matching rows have, in order.
+    pub fn label_names(&self, query: &Query, job: &Job) -> Result<Vec<String>> {
+        self.collect_labels(query, None, job)
+    }
+
+    /// The values that matching rows have for a label, in order.
+    pub fn label_values(&self, name: &str, query: &Query, job: &Job) -> Result<Vec<String>> {
+        self.collect_labels(query, Some(LabelName::new(name)), job)
+    }
+
+    /// The values of one label, or else the names of all.
+    fn collect_labels(
+        &self,
+        query: &Query,
+        label: Option<LabelName>,
+        job: &Job,
+    ) -> Result<Vec<String>> {
+        let snapshot = self.snapshot(query, job)?;
+        let columns = &snapshot.state.columns;
+        let pinned = columns.pinned();
+        // As in a selector, the metric's name stands in for a label `metric_name` that no row has.
+        let label = label.map(
+            |label| match pinned.keys().any(|name| label.is_held_by(name)) {
+                false if label.has_stand_in() => LabelName::of_column(label.as_str()),
+                _ => label,
+            },
+        );
+        let mut found: BTreeSet<Arc<str>> = BTreeSet::new();
+        for splits in snapshot.splits.chunks(crate::core::job::threads()) {
+            // For the names of labels, a column is read only until it has shown its own once.
+            let may_tell = |name: &&str| match label {
+                _ if !columns.holds_labels(name) => false,
+                _ if is_label_map(&pinned[name].field) => true,
+                Some(label) => label == LabelName::of_column(name),
+                None => !found.contains(LabelName::of_column(name).as_str()),
+            };
+            let telling: HashSet<&str> = pinned.keys().copied().filter(may_tell).collect();
+            let of_split = |split: &Arc<SplitMetadata>| {
+                let has_values =
+                    |column: &&ColumnSummary| column.null_count != Some(split.num_rows);
+                let names = split
+                    .columns
+                    .iter()
+                    .filter(has_values)
+                    .map(|c| c.name.as_str());
+                let wanted: HashSet<_> = names.filter(|name| telling.contains(name)).collect();
+                if wanted.is_empty() {
+                    return Ok(Vec::new());
+                }
+                let is_wanted = |name: &str| wanted.contains(name);
+                let table = self.read_split(split, columns, &snapshot.query, is_wanted, job)?;
+                match label {
+                    Some(label) => values_in(&table, label, job),
+                    None => names_in(&table, job),
+                }
+            };
+            let texts: Vec<_> = job.parallel(|| splits.par_iter().map(of_split).collect())?;
+            found.extend(texts.into_iter().flatten());
+        }
+        Ok(found.iter().map(ToString::to_string).collect())
+    }
+}
+
+fn values_in(table: &Table, label: LabelName, job: &Job) -> Result<Vec<Arc<str>>> {
+    let all: Vec<_> = (0..table.schema.fields().len()).collect();
+    let labels = LabelSets::of(table, &all, job)?.sets.into_iter().flatten();
+    let own = labels.filter(|(name, _)| **name == *label.as_str());
+    Ok(own.map(|(_, value)| value).collect())
+}
+
+fn names_in(table: &Table, job: &Job) -> Result<Vec<Arc<str>>> {
+    let (chunking, mut names) = (Chunking::of(table)?, HashSet::new());
+    for (position, field) in table.schema.fields().iter().enumerate() {
+        if is_label_map(field) {
+            let labels = LabelSets::of(table, &[position], job)?
+                .sets
+                .into_iter()
+                .flatten();
+            names.extend(labels.map(|(name, _)| name));
+            continue;
+        }
+        let column = Column::of(table, position, &chunking)?;
+        let is_set = |value: &[u8]| !value.is_empty();
+        let mut chunks = table.chunks(position).zip(&column.chunks);
+        if chunks.any(|(array, cells)| {
+            array.null_count() < array.len()
+                && (0..array.len()).any(|row| cells.get(row).is_some_and(is_set))
+        }) {
+            names.insert(LabelName::of_column(field.name()).as_str().into());
+        }
+    }
+    Ok(names.into_iter().collect())
+}

@@ -1,0 +1,4 @@
+//! Reading an index as series and labels.
+
+pub(super) mod labels;
+pub(super) mod select;

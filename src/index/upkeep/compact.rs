@@ -1,0 +1,361 @@
+//! Compaction: merging splits of one schema and window.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, HashSet};
+
+use arrow::datatypes::Schema;
+use parking_lot::Mutex;
+use rayon::prelude::*;
+use serde::{Deserialize, Serialize};
+
+use crate::core::given::Size;
+use crate::core::job::{in_turn, threads};
+use crate::index::catalog::commit::Operation;
+use crate::index::catalog::metastore::Transaction;
+use crate::index::catalog::publish::{add_staged, ids_of};
+use crate::index::catalog::window;
+use crate::index::{Columns, Index, Settings, Staged};
+use crate::sort::Duplicates;
+use crate::split::read::ParquetFile;
+use crate::split::{self, MAX_INPUT_BYTES, Merge, SplitMetadata, fan_in, merge_in_rounds};
+use crate::{Error, Job, Result};
+
+const MERGE_MEMORY_BYTES: usize = 512 << 20;
+/// A split is rewritten only together with others of at least half its size in all. Each rewrite so
+/// grows a row's split by half, and the number of rewrites is logarithmic.
+const MAX_IMBALANCE: u64 = 2;
+/// Below this size a rewrite costs no more than a commit does, so balance does not matter.
+const SMALL_SPLIT_BYTES: u64 = 128 << 10;
+/// Small merges run side by side, and share a commit, up to this many input bytes and files.
+const BATCH_BYTES: u64 = 8 << 20;
+const BATCH_INPUTS: usize = 128;
+/// Each merge that runs beside others has one file open at a time.
+const MAX_MERGES_AT_ONCE: usize = 16;
+
+/// How far to compact.
+#[derive(Clone, Copy, Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct CompactOptions {
+    /// In place of the index's own.
+    #[serde(rename = "target_split_size", deserialize_with = "Size::field")]
+    pub target_split_bytes: Option<u64>,
+    /// Whether to rewrite a large split even to add a small one to it.
+    pub full: bool,
+}
+
+/// What a compaction did.
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct Compaction {
+    /// Splits that were replaced, intermediate ones included.
+    pub splits_merged: u64,
+    /// Splits that replaced them.
+    pub splits_written: u64,
+    /// The size of the former.
+    pub bytes_read: u64,
+    /// The size of the latter.
+    pub bytes_written: u64,
+    /// Exact repeats that were removed.
+    pub duplicates_dropped: u64,
+}
+
+/// The inputs of one merge.
+type MergeInputs = Vec<SplitMetadata>;
+
+/// Merges splits into new ones, which it stages under a lease.
+struct Merger<'a> {
+    index: &'a Index,
+    settings: &'a Settings,
+    columns: &'a Columns,
+    options: CompactOptions,
+    duplicates: Duplicates,
+    lease_id: &'a str,
+    memory_limit: usize,
+}
+
+fn size_of(splits: &[SplitMetadata]) -> u64 {
+    splits.iter().map(|split| split.size_bytes).sum()
+}
+
+/// Orders a merge's inputs as their schema orders time. A series' rows then mostly arrive in order,
+/// and the sorter has nothing to compare.
+fn time_rank(split: &SplitMetadata) -> Option<i128> {
+    let time = Some(&split.time.as_ref()?.column);
+    let mut keys = split
+        .sort_schema
+        .sort_columns()
+        .iter()
+        .zip(&split.slot_columns);
+    let (key, _) = keys.find(|(_, column)| column.as_ref() == time)?;
+    let (min, _) = split.time_range_nanos()?;
+    Some(if key.descending { -min } else { min })
+}
+
+/// The merges that go into the next commit.
+fn next_batch(merges: &[MergeInputs]) -> &[MergeInputs] {
+    let (mut bytes, mut inputs) = (0, 0);
+    let small = merges.iter().take_while(|merge| {
+        bytes += size_of(merge);
+        inputs += merge.len();
+        bytes <= BATCH_BYTES && inputs <= BATCH_INPUTS
+    });
+    &merges[..small.count().max(1)]
+}
+
+impl Index {
+    /// Merges splits of the same schema and window up to the target size. Each merge is swapped in
+    /// atomically, and others may append, read and compact meanwhile.
+    pub fn compact(&self, options: CompactOptions, job: &Job) -> Result<Compaction> {
+        let lease = self.lease(job)?;
+        // Splits that others add later are left for the next call, so that this one ends.
+        let snapshot = self.snapshot(&Default::default(), job)?;
+        let settings = &snapshot.state.settings;
+        let merger = Merger {
+            index: self,
+            settings,
+            columns: &snapshot.state.columns,
+            options,
+            duplicates: match settings.duplicates {
+                Duplicates::Drop => Duplicates::Drop,
+                _ => Duplicates::Keep,
+            },
+            lease_id: lease.id(),
+            memory_limit: MERGE_MEMORY_BYTES,
+        };
+        let splits = snapshot.splits.iter().map(|split| (**split).clone());
+        let mut report = Compaction::default();
+        merger.in_rounds(splits.collect(), |batch, bytes_left| {
+            let total = report.bytes_read + bytes_left;
+            job.progress("compacting", "B", report.bytes_read, Some(total));
+            let inputs = batch.concat();
+            let Some(staged) = merger.replace(batch, &inputs, job)? else {
+                return self.read(job, |transaction| live_among(&inputs, transaction));
+            };
+            report.splits_merged += inputs.len() as u64;
+            report.splits_written += staged.splits.len() as u64;
+            report.bytes_read += size_of(&inputs);
+            report.bytes_written += staged.size_bytes();
+            report.duplicates_dropped += staged.duplicates_dropped;
+            Ok(staged.splits)
+        })?;
+        Ok(report)
+    }
+
+    /// Joins sets that were staged under one lease, and merges their small splits up to the target
+    /// size. The sets given are used up.
+    pub fn consolidate(&self, staged: &[Staged], job: &Job) -> Result<Staged> {
+        let target = self.settings(job)?.target_split_bytes;
+        self.merge_staged(Staged::join(staged)?, Some(target), job)
+    }
+
+    /// Merges staged splits up to `target_bytes`, or else into one for each window.
+    pub(in crate::index) fn merge_staged(
+        &self,
+        mut staged: Staged,
+        target_bytes: Option<u64>,
+        job: &Job,
+    ) -> Result<Staged> {
+        let settings = self.settings(job)?;
+        let limit = staged.memory_limit_bytes.unwrap_or(u64::MAX);
+        let merger = Merger {
+            index: self,
+            settings: &settings,
+            columns: &staged.columns,
+            options: CompactOptions {
+                target_split_bytes: Some(target_bytes.unwrap_or(u64::MAX)),
+                full: target_bytes.is_none(),
+            },
+            duplicates: settings.duplicates,
+            lease_id: &staged.lease_id,
+            memory_limit: limit.min(MERGE_MEMORY_BYTES as u64) as usize,
+        };
+        staged.splits = merger.in_rounds(std::mem::take(&mut staged.splits), |batch, _| {
+            let merged = merger.merge(batch, job)?;
+            self.discard_splits(&ids_of(&batch.concat()), merger.lease_id, job)?;
+            staged.duplicates_dropped += merged.duplicates_dropped;
+            Ok(merged.splits)
+        })?;
+        Ok(staged)
+    }
+}
+
+fn live_among(splits: &[SplitMetadata], transaction: &mut Transaction) -> Result<MergeInputs> {
+    let mut live = Vec::new();
+    for split in splits {
+        live.extend(transaction.is_live(&split.split_id)?.then(|| split.clone()));
+    }
+    Ok(live)
+}
+
+impl Merger<'_> {
+    /// Merges `splits` as far as the options allow. `replace` gets each batch of merges, and the
+    /// input bytes that are left in its round; it returns the splits that take their place.
+    fn in_rounds(
+        &self,
+        splits: Vec<SplitMetadata>,
+        mut replace: impl FnMut(&[MergeInputs], u64) -> Result<Vec<SplitMetadata>>,
+    ) -> Result<Vec<SplitMetadata>> {
+        let merge_round = |merges: Vec<MergeInputs>| {
+            let (mut rest, mut merged) = (merges.as_slice(), Vec::new());
+            let mut bytes_left = merges.iter().map(|group| size_of(group)).sum();
+            while !rest.is_empty() {
+                let batch = next_batch(rest);
+                merged.extend(replace(batch, bytes_left)?);
+                bytes_left -= batch.iter().map(|group| size_of(group)).sum::<u64>();
+                rest = &rest[batch.len()..];
+            }
+            Ok(merged)
+        };
+        merge_in_rounds(splits, |splits| self.group(splits), merge_round)
+    }
+
+    /// Deals splits into the merges of one round. One that is not to be merged is a group by itself.
+    fn group(&self, splits: Vec<SplitMetadata>) -> Vec<MergeInputs> {
+        let mut windows: BTreeMap<_, Vec<_>> = BTreeMap::new();
+        for (position, split) in splits.into_iter().enumerate() {
+            let has_times = split.time_range_nanos().is_some();
+            let window = window::start_secs(&split, self.settings.window_secs);
+            let narrow_keys = self.columns.keys_in_another_order(&split);
+            let key = (window, has_times, split.sort_schema.meaning(), narrow_keys);
+            windows.entry(key).or_default().push((position, split));
+        }
+        let mut groups = Vec::new();
+        for mut rest in windows.into_values() {
+            // The smallest are taken from the end.
+            rest.sort_by_key(|(position, split)| Reverse((split.size_bytes, *position)));
+            while !rest.is_empty() {
+                let count = self.mergeable(rest.iter().rev().map(|(_, split)| split.size_bytes));
+                let mut inputs = rest.split_off(rest.len() - count);
+                inputs.sort_by_key(|(position, split)| (time_rank(split), *position));
+                groups.push(inputs.into_iter().map(|(_, split)| split).collect());
+            }
+        }
+        groups
+    }
+
+    /// How many splits of these rising sizes go into one merge: the most that fit the target and
+    /// are balanced, or else the first alone.
+    fn mergeable(&self, sizes: impl Iterator<Item = u64>) -> usize {
+        let target = (self.options.target_split_bytes).unwrap_or(self.settings.target_split_bytes);
+        let (mut count, mut total) = (1, 0_u64);
+        for (size, taken) in sizes.zip(1..=fan_in(self.memory_limit, MAX_INPUT_BYTES)) {
+            if total + size > target {
+                break;
+            }
+            if self.options.full || size <= SMALL_SPLIT_BYTES.max(total * MAX_IMBALANCE) {
+                count = taken;
+            }
+            total += size;
+        }
+        count
+    }
+
+    /// Merges live splits, and commits the result in their place. It does nothing if another writer
+    /// removes one of them first.
+    fn replace(
+        &self,
+        merges: &[MergeInputs],
+        inputs: &[SplitMetadata],
+        job: &Job,
+    ) -> Result<Option<Staged>> {
+        let index = self.index;
+        let all_live = |t: &mut Transaction| Ok(live_among(inputs, t)?.len() == inputs.len());
+        if !index.read(job, all_live)? {
+            return Ok(None);
+        }
+        let staged = match self.merge(merges, job) {
+            // Another compactor was first, and gc has followed it.
+            Err(Error::NotFound(_)) if !index.read(job, all_live)? => return Ok(None),
+            merged => merged?,
+        };
+        let swapped = index.commit(
+            Operation::Compact,
+            &staged.splits,
+            job,
+            |t, state, commit| {
+                commit.removed = ids_of(inputs);
+                add_staged(t, &state, commit, &staged)?;
+                all_live(t)
+            },
+        )?;
+        if !swapped {
+            return index.discard(&[staged], job).map(|()| None);
+        }
+        Ok(Some(staged))
+    }
+
+    /// The index's columns that any of `inputs` has.
+    fn columns_of(&self, inputs: &[SplitMetadata]) -> Schema {
+        let columns = inputs.iter().flat_map(|split| &split.columns);
+        let names: HashSet<_> = columns.map(|column| column.name.as_str()).collect();
+        let present = (self.columns.columns.iter()).filter(|column| names.contains(column.name()));
+        let fields: Vec<_> = present.map(|column| column.field.clone()).collect();
+        Schema::new(fields)
+    }
+
+    /// Opens the inputs of each merge. Small ones are many, so they are read into memory.
+    fn open(&self, merges: &[MergeInputs], job: &Job) -> Result<Vec<Vec<ParquetFile>>> {
+        let inputs: Vec<_> = merges.iter().flatten().collect();
+        let are_small = inputs.iter().map(|split| split.size_bytes).sum::<u64>() <= BATCH_BYTES;
+        let open = |split: &&SplitMetadata| match are_small {
+            true => self.index.fetch_split(split, job),
+            false => self.index.open_split(split, job),
+        };
+        let per_task = inputs.len().div_ceil(MAX_MERGES_AT_ONCE);
+        let files: Vec<_> =
+            job.parallel(|| inputs.par_iter().with_min_len(per_task).map(open).collect())?;
+        let mut files = files.into_iter();
+        let of_merge = |inputs: &MergeInputs| files.by_ref().take(inputs.len()).collect();
+        Ok(merges.iter().map(of_merge).collect())
+    }
+
+    /// Stages one split for each merge.
+    fn merge(&self, merges: &[MergeInputs], job: &Job) -> Result<Staged> {
+        let (index, options) = (self.index, &self.settings.options);
+        let ids: Vec<_> = (merges.iter())
+            .map(|inputs| split::new_split_id(options, &self.columns_of(inputs)))
+            .collect();
+        index.stage_splits(&ids, self.lease_id, job)?;
+        let files = self.open(merges, job)?;
+        // A merge that is short of memory writes short row groups, which compress worse. So merges
+        // share the limit only as far as each still gets all that it can use.
+        let ample = files.iter().map(|files| Merge::ample_memory(files)).max();
+        let at_once = (self.memory_limit / ample.unwrap_or(0).max(1))
+            .clamp(1, merges.len().min(threads()).min(MAX_MERGES_AT_ONCE));
+        let merged = Mutex::new(BTreeMap::new());
+        let run = |(number, files): (usize, Vec<ParquetFile>)| {
+            let (inputs, id) = (&merges[number], &ids[number]);
+            let narrow_keys = self.columns.keys_in_another_order(&inputs[0]);
+            let mut widened = self.columns.widened_fields();
+            widened.retain(|field| !narrow_keys.contains_key(field.name()));
+            let merge = Merge {
+                spec: &(self.columns).spec(&inputs[0].sort_schema, &self.columns_of(inputs)),
+                duplicates: self.duplicates,
+                options,
+                memory_limit: self.memory_limit / at_once,
+            };
+            let (split, dropped) = index.write_split(id, job, |file| {
+                merge.write(&files, &widened, file, id.clone(), job)
+            })?;
+            let rows: u64 = inputs.iter().map(|input| input.num_rows).sum();
+            if split.num_rows + dropped != rows {
+                return Err(Error::Corrupt(format!(
+                    "splits that the metastore credits with {rows} rows hold {}; verify {} and the \
+                     others of its window",
+                    split.num_rows + dropped,
+                    inputs[0].path
+                )));
+            }
+            (merged.lock()).insert(number, (index.with_path(split), dropped));
+            Ok(())
+        };
+        job.parallel(|| in_turn(files.into_iter().enumerate(), at_once, run))?;
+        index.data().sync_folder()?;
+        let (splits, dropped): (_, Vec<u64>) = merged.into_inner().into_values().unzip();
+        Ok(Staged {
+            lease_id: self.lease_id.to_owned(),
+            duplicates_dropped: dropped.iter().sum(),
+            splits,
+            ..Staged::default()
+        })
+    }
+}

@@ -1,0 +1,44 @@
+//! Dropping old windows.
+
+use crate::core::time::Time;
+use crate::index::Index;
+use crate::index::catalog::commit::{Operation, from_json};
+use crate::index::catalog::publish::ids_of;
+use crate::index::catalog::window::{self, NANOS_PER_SEC};
+use crate::split::SplitMetadata;
+use crate::split::read::Query;
+use crate::{Job, Result};
+
+impl Index {
+    /// Drops the windows that end no later than `before`, and returns their splits. Without
+    /// windows, it drops the splits that lie wholly before it. Rows without a time never expire.
+    pub fn expire(&self, before: Time, job: &Job) -> Result<Vec<SplitMetadata>> {
+        let (before, mut expired) = (before.certain_nanos("before")?, Vec::new());
+        self.commit(Operation::Expire, &[], job, |transaction, state, commit| {
+            expired.clear();
+            let query = Query {
+                end: Some(Time::Nanos(before)),
+                ..Query::default()
+            };
+            state.columns.bind(&query, job)?;
+            let window_nanos = state
+                .settings
+                .window_secs
+                .map(|secs| i128::from(secs) * NANOS_PER_SEC);
+            let before = before - window_nanos.map_or(0, |length| before.rem_euclid(length));
+            for text in transaction.live_splits_in(&(i64::MIN..=window::floor_secs(before)))? {
+                let split: SplitMetadata = from_json(&text)?;
+                if split
+                    .time_range_nanos()
+                    .is_some_and(|(_, max)| max < before)
+                    && !window::has_null_times(&split)
+                {
+                    expired.push(self.with_path(split));
+                }
+            }
+            commit.removed = ids_of(&expired);
+            Ok(!expired.is_empty())
+        })?;
+        Ok(expired)
+    }
+}

@@ -1,0 +1,205 @@
+//! Series, and merging them from any number of splits or stores.
+
+use std::collections::BTreeMap;
+
+use super::{Labels, change_unit, labels_text};
+use crate::Result;
+use crate::core::time::{TimeUnit, time_text};
+
+/// Warnings name this many series, and count the rest.
+const MAX_NAMED_CONFLICTS: usize = 10;
+
+/// One series' samples.
+#[derive(Clone, Debug, Default)]
+pub struct Series {
+    /// What identifies it.
+    pub labels: Labels,
+    /// Ticks of its set's unit.
+    pub timestamps: Vec<i64>,
+    /// One for each timestamp.
+    pub values: Vec<f64>,
+}
+
+/// Series in label order, each with one sample per timestamp, oldest first.
+#[derive(Clone, Debug)]
+pub struct SeriesSet {
+    /// The unit of the timestamps.
+    pub unit: TimeUnit,
+    /// The series.
+    pub series: Vec<Series>,
+    /// What the caller should know of the answer.
+    pub warnings: Vec<String>,
+}
+
+/// A sample of a single event, attached to a series.
+#[derive(Clone, Debug)]
+pub struct Exemplar {
+    /// Its own labels, such as `trace_id`.
+    pub labels: Labels,
+    /// Its value.
+    pub value: f64,
+    /// Its time, or else that of its row.
+    pub timestamp_nanos: i64,
+}
+
+/// One series' exemplars, oldest first.
+#[derive(Clone, Debug)]
+pub struct ExemplarSeries {
+    /// What identifies the series.
+    pub labels: Labels,
+    /// The exemplars.
+    pub exemplars: Vec<Exemplar>,
+}
+
+/// Some times of each series, in order.
+pub(crate) type SampleTimes = BTreeMap<Labels, Vec<i64>>;
+
+impl SeriesSet {
+    /// Merges sets whose series and samples may be in any order. Where a series has two values at
+    /// one time, the earlier set's stays, and within one set the greater.
+    pub fn merge(sets: Vec<Self>) -> Result<Self> {
+        let unit = sets
+            .iter()
+            .map(|set| set.unit)
+            .max()
+            .unwrap_or(TimeUnit::Millisecond);
+        let (mut warnings, mut parts) = (Vec::new(), Parts::default());
+        for (rank, set) in sets.into_iter().enumerate() {
+            warnings.extend(set.warnings);
+            for mut series in set.series {
+                if set.unit != unit {
+                    let ticks = change_unit(&series.timestamps.into(), set.unit, unit, false)?;
+                    series.timestamps = ticks.values().to_vec();
+                }
+                parts.add(series, rank);
+            }
+        }
+        let (mut merged, _) = parts.into_set(unit);
+        warnings.append(&mut merged.warnings);
+        merged.warnings = warnings;
+        Ok(merged)
+    }
+}
+
+/// Parts of series that are being collected, each with the rank of its source.
+#[derive(Default)]
+pub(crate) struct Parts(hashbrown::HashMap<Labels, Vec<(Series, usize)>>);
+
+impl Parts {
+    pub fn add(&mut self, mut part: Series, rank: usize) {
+        if part.values.is_empty() {
+            return;
+        }
+        // Splits keep a series newest first by default.
+        if part.timestamps.first() > part.timestamps.last() {
+            part.timestamps.reverse();
+            part.values.reverse();
+        }
+        let parts = self.0.entry(std::mem::take(&mut part.labels)).or_default();
+        match parts.last_mut() {
+            // Splits mostly come in order of time, and many short parts outweigh their samples.
+            Some((last, last_rank))
+                if *last_rank == rank && last.timestamps.last() < part.timestamps.first() =>
+            {
+                last.timestamps.extend(part.timestamps);
+                last.values.extend(part.values);
+            }
+            _ => parts.push((part, rank)),
+        }
+    }
+
+    /// At a conflict the lowest rank wins and then the greatest value, whatever was compacted.
+    /// Also returns the times at which a series had several rows.
+    pub fn into_set(self, unit: TimeUnit) -> (SeriesSet, SampleTimes) {
+        let mut grouped: Vec<_> = self.0.into_iter().collect();
+        grouped.sort_unstable_by(|a, b| a.0.cmp(&b.0));
+        let (mut repeats, mut conflicts) = (SampleTimes::new(), SampleTimes::new());
+        let series = grouped.into_iter().map(|(labels, parts)| {
+            let (series, ties) = join(parts);
+            for (all, only_conflicts) in [(&mut repeats, false), (&mut conflicts, true)] {
+                let ties = ties.iter().filter(|tie| tie.1 || !only_conflicts);
+                let times: Vec<_> = ties.map(|tie| tie.0).collect();
+                all.extend((!times.is_empty()).then(|| (labels.clone(), times)));
+            }
+            Series { labels, ..series }
+        });
+        let series = series.collect();
+        let warnings = warnings_of(&conflicts, unit);
+        (
+            SeriesSet {
+                unit,
+                series,
+                warnings,
+            },
+            repeats,
+        )
+    }
+}
+
+/// One series from its parts, and each time that has several rows, with whether their values differ.
+fn join(mut parts: Vec<(Series, usize)>) -> (Series, Vec<(i64, bool)>) {
+    parts.sort_by_key(|(part, _)| part.timestamps.first().copied());
+    let mut joined = Series::default();
+    if parts
+        .iter()
+        .flat_map(|(part, _)| &part.timestamps)
+        .is_sorted_by(|a, b| a < b)
+    {
+        let mut parts = parts.into_iter().map(|(part, _)| part);
+        joined = parts.next().unwrap_or_default();
+        for part in parts {
+            joined.timestamps.extend(part.timestamps);
+            joined.values.extend(part.values);
+        }
+        return (joined, Vec::new());
+    }
+    let mut samples: Vec<_> = (parts.iter())
+        .flat_map(|(part, rank)| {
+            part.timestamps
+                .iter()
+                .zip(&part.values)
+                .map(move |(t, v)| (*t, *rank, *v))
+        })
+        .collect();
+    samples.sort_by(|a, b| {
+        let numbers_first = a.2.is_nan().cmp(&b.2.is_nan());
+        (a.0, a.1)
+            .cmp(&(b.0, b.1))
+            .then(numbers_first)
+            .then(b.2.total_cmp(&a.2))
+    });
+    let mut ties = Vec::new();
+    for copies in samples.chunk_by(|a, b| a.0 == b.0) {
+        let (time, _, value) = copies[0];
+        joined.timestamps.push(time);
+        joined.values.push(value);
+        if copies.len() > 1 {
+            ties.push((
+                time,
+                copies
+                    .iter()
+                    .any(|copy| copy.2.to_bits() != value.to_bits()),
+            ));
+        }
+    }
+    (joined, ties)
+}
+
+fn warnings_of(conflicts: &SampleTimes, unit: TimeUnit) -> Vec<String> {
+    let named = conflicts
+        .iter()
+        .take(MAX_NAMED_CONFLICTS)
+        .map(|(labels, times)| {
+            format!(
+                "{} has conflicting values at {} of its timestamps, first at {}; one value was \
+             kept for each",
+                labels_text(labels),
+                times.len(),
+                time_text(unit.to_nanos(times[0]))
+            )
+        });
+    let others = conflicts.len().saturating_sub(MAX_NAMED_CONFLICTS);
+    named
+        .chain((others > 0).then(|| format!("{others} more series have conflicting values")))
+        .collect()
+}

@@ -1,0 +1,6 @@
+//! Prometheus's text formats, remote read and remote write.
+
+mod exposition;
+mod proto;
+pub mod read;
+pub mod write;

@@ -1,0 +1,98 @@
+//! What an index has stored from a server, by its checkpoints.
+//!
+//! ```text
+//! <server> as <account><selectors>@<start>..<end>  {rows}     a slice was stored
+//! <server><selector>@<start>..<end>                {rows}     the same, from release 0.2.0
+//! <server><selector> belongs to                    <account>  whose those older slices are
+//! ```
+//!
+//! Each selector starts with `{`, and several have a line break between them. Release 0.2.0 did
+//! not record who was signed in, so its slices belong to the first account that reads them again.
+
+use std::collections::BTreeMap;
+
+use serde_json::Value;
+
+use super::slices::{self, Slice};
+use crate::Result;
+use crate::model::names;
+use crate::model::selector::{METRIC_LABEL, Matcher, Selector};
+use crate::storage::Endpoint;
+
+/// The slices that were stored under one list of selectors.
+pub(super) struct Recorded {
+    pub selectors: Vec<Selector>,
+    pub slices: Vec<Slice>,
+    /// The time for which every sample of these selectors is known to be stored.
+    pub covered: Vec<Slice>,
+    /// The key under which an account can take these slices, if none has them yet.
+    pub unclaimed: Option<String>,
+}
+
+fn server(endpoint: &Endpoint) -> String {
+    format!("remote-read:{}", endpoint.identity())
+}
+
+/// The start of the keys of this server, account and selectors.
+pub(super) fn source_name(endpoint: &Endpoint, selectors: &[String]) -> String {
+    let (server, account) = (server(endpoint), endpoint.account());
+    format!("{server} as {account}{}", selectors.join("\n"))
+}
+
+pub(super) fn slice_key(source: &str, slice: &Slice) -> String {
+    format!("{source}@{}..{}", slice.start_ms, slice.end_ms)
+}
+
+fn parse_key(key: &str) -> Option<(&str, Slice)> {
+    let (source, range) = key.rsplit_once('@')?;
+    let (start, end) = range.split_once("..")?;
+    let (start_ms, end_ms) = (start.parse().ok()?, end.parse().ok()?);
+    Some((source, Slice { start_ms, end_ms }))
+}
+
+/// What was stored from this server under this account, or under one that is not known.
+pub(super) fn recorded(
+    endpoint: &Endpoint,
+    checkpoints: &BTreeMap<String, Value>,
+) -> Result<Vec<Recorded>> {
+    let (server, own) = (server(endpoint), source_name(endpoint, &[]));
+    let mut by_source = BTreeMap::<&str, Vec<(Slice, bool)>>::new();
+    for (key, value) in checkpoints {
+        if let Some((source, slice)) = parse_key(key) {
+            let has_rows = value["rows"] != 0;
+            by_source.entry(source).or_default().push((slice, has_rows));
+        }
+    }
+    let mut found = Vec::new();
+    for (source, stored) in by_source {
+        let after = |start: &str| source.strip_prefix(start).filter(|s| s.starts_with('{'));
+        let owner_key = format!("{source} belongs to");
+        let (selectors, is_older, unclaimed) = match (after(&own), after(&server)) {
+            (Some(selectors), _) => (selectors, false, None),
+            (_, Some(selector)) => match checkpoints.get(&owner_key) {
+                None => (selector, true, Some(owner_key)),
+                Some(owner) if *owner == endpoint.account() => (selector, true, None),
+                Some(_) => continue,
+            },
+            _ => continue,
+        };
+        // Release 0.2.0 found nothing for a regex on an external label, though there were samples.
+        let covered = stored.iter().filter(|(_, has_rows)| *has_rows || !is_older);
+        // It also wrote the metric's name as `metric_name`, which is now a label like any other.
+        let parse = |text: &str| {
+            let selector = Selector::parse(text)?;
+            let matchers = selector.matchers().iter().map(|own| match own.label() {
+                names::METRIC_NAME if is_older => Matcher::new(METRIC_LABEL, own.op(), own.value()),
+                _ => Ok(own.clone()),
+            });
+            matchers.collect::<Result<_>>().map(Selector::new)
+        };
+        found.push(Recorded {
+            selectors: selectors.lines().map(parse).collect::<Result<_>>()?,
+            covered: slices::joined(covered.map(|(slice, _)| *slice).collect()),
+            slices: stored.into_iter().map(|(slice, _)| slice).collect(),
+            unclaimed,
+        });
+    }
+    Ok(found)
+}

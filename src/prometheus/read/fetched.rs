@@ -1,0 +1,176 @@
+//! Fetched series as batches of the metrics table.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use arrow::array::{Array, Float64Array, RecordBatch, TimestampMillisecondArray};
+use arrow::datatypes::{DataType, Field, Schema, SchemaRef, TimeUnit};
+
+use super::spool::{AnswerSpool, SeriesPiece};
+use crate::model::{LabelName, fit, names};
+use crate::prometheus::proto::NAME_LABEL;
+use crate::source::columns::ColumnRules;
+use crate::source::tags::{KeyColumns, TagSets, string_map};
+use crate::source::{ReadingOptions, reshape};
+use crate::{Error, Job, Result};
+
+const BATCH_ROWS: usize = 1 << 17;
+
+/// Batches of one schema: `metric_name`, a dictionary column per label, `timestamp` and `value`.
+pub struct Fetched {
+    spool: AnswerSpool,
+    /// The columns before the reading options are applied, and after.
+    raw_schema: SchemaRef,
+    schema: SchemaRef,
+    plan: ColumnRules,
+    homes: KeyColumns,
+    /// A piece that did not fit the last batch, and how many of its samples did.
+    carried: Option<(SeriesPiece, usize)>,
+    job: Job,
+}
+
+impl Fetched {
+    /// Checks the options, fetches, and looks through the labels once, to know the columns before
+    /// the first batch.
+    pub(super) fn new(
+        options: &ReadingOptions,
+        fetch: impl FnOnce() -> Result<AnswerSpool>,
+        job: &Job,
+    ) -> Result<Self> {
+        let mut plan = ColumnRules::new(options, &[])?;
+        if plan.unpivots() {
+            return Err(Error::Argument(
+                "unpivot= cannot apply to a Prometheus source, which has a row per sample; load \
+                 it in a run of its own"
+                    .into(),
+            ));
+        }
+        plan.choose_typed_time(&[names::TIMESTAMP], Some(names::TIMESTAMP));
+        let mut spool = fetch()?;
+        let mut counts = BTreeMap::<String, u64>::new();
+        while let Some(piece) = spool.next(false, job)? {
+            for label in piece.labels {
+                *counts.entry(label.name).or_default() += 1;
+            }
+        }
+        spool.rewind();
+        counts.remove(NAME_LABEL);
+        let mut labels: Vec<_> = counts.into_iter().collect();
+        labels.sort_by_key(|(_, count)| std::cmp::Reverse(*count));
+        let columns: Vec<_> = labels
+            .iter()
+            .map(|(l, _)| LabelName::new(l).column())
+            .collect();
+        let mut keys = TagSets::default();
+        for column in &columns {
+            keys.key(column.as_str());
+        }
+        let homes = KeyColumns::new(plan.wanted(), &[]);
+        let has_column = homes.settle(&keys);
+        let mut tags: Vec<&str> = (columns.iter().zip(&has_column))
+            .filter_map(|(column, has)| has.then_some(column.as_str()))
+            .collect();
+        tags.sort_unstable();
+        let text = DataType::Dictionary(DataType::Int32.into(), DataType::Utf8.into());
+        let mut fields: Vec<Field> = ([names::METRIC_NAME].into_iter().chain(tags))
+            .map(|name| Field::new(name, text.clone(), true))
+            .collect();
+        if has_column.contains(&false) {
+            let map = string_map().finish().data_type().clone();
+            fields.push(Field::new(names::ATTRIBUTES, map, true));
+        }
+        let time = DataType::Timestamp(TimeUnit::Millisecond, Some("UTC".into()));
+        fields.push(Field::new(names::TIMESTAMP, time, true));
+        fields.push(Field::new(names::VALUE, DataType::Float64, true));
+        let raw_schema = Arc::new(Schema::new(fields));
+        Ok(Self {
+            spool,
+            schema: shaped(RecordBatch::new_empty(raw_schema.clone()), &plan)?.schema(),
+            raw_schema,
+            plan,
+            homes,
+            carried: None,
+            job: job.clone(),
+        })
+    }
+
+    /// The schema of every batch.
+    pub fn schema(&self) -> SchemaRef {
+        self.schema.clone()
+    }
+
+    /// How many bytes the server sent.
+    pub fn size_bytes(&self) -> u64 {
+        self.spool.size_bytes()
+    }
+
+    fn next_batch(&mut self) -> Result<Option<RecordBatch>> {
+        let mut tags = TagSets::default();
+        let (mut sets, mut times, mut values) = (Vec::new(), Vec::new(), Vec::new());
+        while sets.len() < BATCH_ROWS {
+            let (piece, used) = match self.carried.take() {
+                Some(carried) => carried,
+                None => match self.spool.next(true, &self.job)? {
+                    Some(piece) => (piece, 0),
+                    None => break,
+                },
+            };
+            let end = piece.samples.len().min(used + BATCH_ROWS - sets.len());
+            for label in &piece.labels {
+                let key = tags.label_key(LabelName::new(&label.name));
+                tags.push(key, &label.value);
+            }
+            let samples = &piece.samples[used..end];
+            sets.extend(std::iter::repeat_n(tags.end_set(), samples.len()));
+            times.extend(samples.iter().map(|sample| sample.timestamp_ms));
+            values.extend(samples.iter().map(|s| f64::from_bits(s.value_bits)));
+            self.carried = (end < piece.samples.len()).then_some((piece, end));
+        }
+        if sets.is_empty() {
+            return Ok(None);
+        }
+        let has_column = self.homes.settle(&tags);
+        let mut columns = tags.into_columns(&sets, &has_column)?;
+        let times = TimestampMillisecondArray::from(times).with_timezone("UTC");
+        columns.push((names::TIMESTAMP.into(), Arc::new(times)));
+        columns.push((names::VALUE.into(), Arc::new(Float64Array::from(values))));
+        let raw = fit(&RecordBatch::try_from_iter(columns)?, &self.raw_schema)?;
+        shaped(raw, &self.plan).map(Some)
+    }
+}
+
+/// Drops, renames and converts columns as for a file.
+fn shaped(batch: RecordBatch, plan: &ColumnRules) -> Result<RecordBatch> {
+    let (schema, arrays, rows) = batch.into_parts();
+    let fields = schema.fields().iter().map(|field| Field::clone(field));
+    let columns = reshape::resolve(fields.zip(arrays).collect(), plan, 0)?;
+    Ok(reshape::batches(columns, rows, &[], plan)?.swap_remove(0))
+}
+
+impl ReadingOptions {
+    /// Refuses the options that mean nothing where every source is a Prometheus server.
+    pub fn refuse_file_options(&self) -> Result<()> {
+        let given = [
+            ("format", self.format.is_some()),
+            ("encoding", self.encoding.is_some()),
+            ("delimiter", self.delimiter.is_some()),
+            ("header_line", self.header_line.is_some()),
+            ("column_names", !self.column_names.is_empty()),
+            ("default_time", self.default_time.is_some()),
+        ];
+        match given.iter().find(|(_, is_given)| *is_given) {
+            Some((name, _)) => Err(Error::Argument(format!(
+                "{name}= is an option for files, and no file is read; leave it out"
+            ))),
+            None => Ok(()),
+        }
+    }
+}
+
+impl Iterator for Fetched {
+    type Item = Result<RecordBatch>;
+
+    fn next(&mut self) -> Option<Self::Item> {
+        self.next_batch().transpose()
+    }
+}

@@ -1,0 +1,13 @@
+//! Prometheus remote read: a server's samples as a metrics table.
+
+mod checkpoints;
+mod fetched;
+mod reader;
+mod selection;
+mod slices;
+mod spool;
+mod xor;
+
+pub use fetched::Fetched;
+pub use reader::RemoteRead;
+pub use slices::Slice;

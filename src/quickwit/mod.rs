@@ -1,0 +1,27 @@
+//! Splits in the form that Quickwit's engine writes, queries and merges.
+//!
+//! The engine merges a wrongly ordered file without any error, and corrupts its index by doing so.
+//! Whatever it would mishandle is therefore refused before a byte is written.
+
+mod columns;
+mod conform;
+mod dialect;
+mod keys;
+mod layout;
+mod native;
+mod staging;
+#[cfg(test)]
+mod tests;
+
+pub use dialect::{from_quickwit, to_quickwit};
+
+use crate::{Error, Result};
+
+/// The window that Quickwit uses unless told otherwise.
+const DEFAULT_WINDOW_SECS: u64 = 900;
+/// The layout's name, which is also the field that it adds to a split's metadata.
+const NAME: &str = "quickwit";
+
+fn refuse<T>(problem: impl std::fmt::Display) -> Result<T> {
+    Err(Error::Data(format!("the Quickwit layout {problem}")))
+}
