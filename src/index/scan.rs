@@ -39,13 +39,13 @@ pub struct Explanation {
 }
 
 /// The columns that a query returns.
-struct ScanColumns {
+pub(super) struct ScanColumns {
     columns: Vec<Column>,
     schema: SchemaRef,
 }
 
 impl ScanColumns {
-    fn new(all: &Columns, names: Option<&[String]>) -> Result<Self> {
+    pub(super) fn new(all: &Columns, names: Option<&[String]>) -> Result<Self> {
         let find = |name: &String| {
             let missing = || no_such_column("columns", name, &all.schema());
             all.get(name).cloned().ok_or_else(missing)
@@ -71,7 +71,7 @@ impl ScanColumns {
         })
     }
 
-    fn options(&self, file: &ParquetFile) -> ReadOptions {
+    pub(super) fn options(&self, file: &ParquetFile) -> ReadOptions {
         let needs_maps = self.columns.iter().any(|column| column.also_in_maps);
         let schema = file.schema();
         let wanted = schema.fields().iter().filter(|field| {

@@ -456,7 +456,7 @@ impl Drop for Appender {
 }
 
 /// Cuts a window's rows into equal pieces that come out near the target size.
-fn cut(
+pub(in crate::index) fn cut(
     window: Sorted,
     raw_bytes: f64,
     target_bytes: u64,

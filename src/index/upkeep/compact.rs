@@ -20,7 +20,7 @@ use crate::split::read::ParquetFile;
 use crate::split::{self, MAX_INPUT_BYTES, Merge, SplitMetadata, fan_in, merge_in_rounds};
 use crate::{Error, Job, Result};
 
-const MERGE_MEMORY_BYTES: usize = 512 << 20;
+pub(in crate::index) const MERGE_MEMORY_BYTES: usize = 512 << 20;
 /// A split is rewritten only together with others of at least half its size in all. Each rewrite so
 /// grows a row's split by half, and the number of rewrites is logarithmic.
 const MAX_IMBALANCE: u64 = 2;
@@ -88,6 +88,47 @@ fn time_rank(split: &SplitMetadata) -> Option<i128> {
     let (key, _) = keys.find(|(_, column)| column.as_ref() == time)?;
     let (min, _) = split.time_range_nanos()?;
     Some(if key.descending { -min } else { min })
+}
+
+/// Decides which splits of one schema and window are merged.
+pub(in crate::index) struct MergePolicy {
+    pub target_bytes: u64,
+    /// See [`CompactOptions::full`].
+    pub full: bool,
+    pub memory_limit: usize,
+}
+
+impl MergePolicy {
+    /// Deals splits into the merges of one round. One that is not to be merged is a group by itself.
+    pub fn group(&self, splits: Vec<SplitMetadata>) -> Vec<MergeInputs> {
+        let mut rest: Vec<_> = splits.into_iter().enumerate().collect();
+        // The smallest are taken from the end.
+        rest.sort_by_key(|(position, split)| Reverse((split.size_bytes, *position)));
+        let mut groups = Vec::new();
+        while !rest.is_empty() {
+            let count = self.mergeable(rest.iter().rev().map(|(_, split)| split.size_bytes));
+            let mut inputs = rest.split_off(rest.len() - count);
+            inputs.sort_by_key(|(position, split)| (time_rank(split), *position));
+            groups.push(inputs.into_iter().map(|(_, split)| split).collect());
+        }
+        groups
+    }
+
+    /// How many splits of these rising sizes go into one merge: the most that fit the target and
+    /// are balanced, or else the first alone.
+    fn mergeable(&self, sizes: impl Iterator<Item = u64>) -> usize {
+        let (mut count, mut total) = (1, 0_u64);
+        for (size, taken) in sizes.zip(1..=fan_in(self.memory_limit, MAX_INPUT_BYTES)) {
+            if total + size > self.target_bytes {
+                break;
+            }
+            if self.full || size <= SMALL_SPLIT_BYTES.max(total * MAX_IMBALANCE) {
+                count = taken;
+            }
+            total += size;
+        }
+        count
+    }
 }
 
 /// The merges that go into the next commit.
@@ -211,42 +252,21 @@ impl Merger<'_> {
     /// Deals splits into the merges of one round. One that is not to be merged is a group by itself.
     fn group(&self, splits: Vec<SplitMetadata>) -> Vec<MergeInputs> {
         let mut windows: BTreeMap<_, Vec<_>> = BTreeMap::new();
-        for (position, split) in splits.into_iter().enumerate() {
+        for split in splits {
             let has_times = split.time_range_nanos().is_some();
             let window = window::start_secs(&split, self.settings.window_secs);
             let narrow_keys = self.columns.keys_in_another_order(&split);
             let key = (window, has_times, split.sort_schema.meaning(), narrow_keys);
-            windows.entry(key).or_default().push((position, split));
+            windows.entry(key).or_default().push(split);
         }
-        let mut groups = Vec::new();
-        for mut rest in windows.into_values() {
-            // The smallest are taken from the end.
-            rest.sort_by_key(|(position, split)| Reverse((split.size_bytes, *position)));
-            while !rest.is_empty() {
-                let count = self.mergeable(rest.iter().rev().map(|(_, split)| split.size_bytes));
-                let mut inputs = rest.split_off(rest.len() - count);
-                inputs.sort_by_key(|(position, split)| (time_rank(split), *position));
-                groups.push(inputs.into_iter().map(|(_, split)| split).collect());
-            }
-        }
-        groups
-    }
-
-    /// How many splits of these rising sizes go into one merge: the most that fit the target and
-    /// are balanced, or else the first alone.
-    fn mergeable(&self, sizes: impl Iterator<Item = u64>) -> usize {
-        let target = (self.options.target_split_bytes).unwrap_or(self.settings.target_split_bytes);
-        let (mut count, mut total) = (1, 0_u64);
-        for (size, taken) in sizes.zip(1..=fan_in(self.memory_limit, MAX_INPUT_BYTES)) {
-            if total + size > target {
-                break;
-            }
-            if self.options.full || size <= SMALL_SPLIT_BYTES.max(total * MAX_IMBALANCE) {
-                count = taken;
-            }
-            total += size;
-        }
-        count
+        let policy = MergePolicy {
+            target_bytes: (self.options.target_split_bytes)
+                .unwrap_or(self.settings.target_split_bytes),
+            full: self.options.full,
+            memory_limit: self.memory_limit,
+        };
+        let groups = windows.into_values().map(|splits| policy.group(splits));
+        groups.flatten().collect()
     }
 
     /// Merges live splits, and commits the result in their place. It does nothing if another writer
