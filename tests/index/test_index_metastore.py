@@ -63,8 +63,8 @@ def test_newer_tables_and_records_are_refused(index, folder, metastore, new_meta
     with pytest.raises(ss.VersionError, match=r"version 99.*upgrade"):
         ss.Index.open(folder, metastore=metastore)
     first = log(folder)[0]
-    first.write_text(json.dumps({"format_version": 2}))
-    with pytest.raises(ss.VersionError, match=r"version 2.*upgrade"):
+    first.write_text(json.dumps({"format_version": 3}))
+    with pytest.raises(ss.VersionError, match=r"version 3.*upgrade"):
         ss.Index.rebuild(folder, metastore=new_metastore())
 
 

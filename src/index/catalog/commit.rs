@@ -8,7 +8,7 @@ use crate::index::{Columns, Delivery, Settings};
 use crate::{Error, Result};
 
 /// The version of the log records that this release writes, and the newest that it reads.
-const FORMAT_VERSION: u32 = 1;
+pub(super) const FORMAT_VERSION: u32 = 2;
 
 pub(in crate::index) fn to_json(value: &impl Serialize) -> Result<String> {
     serde_json::to_string(value).map_err(|error| Error::Internal(error.to_string()))
@@ -38,6 +38,12 @@ pub(in crate::index) enum Operation {
     Compact,
     Expire,
     Settle,
+    Delete,
+    Unload,
+    Replace,
+    Rewrite,
+    Restore,
+    Repair,
 }
 
 impl Operation {
@@ -50,12 +56,18 @@ impl Operation {
             "compact",
             "expire",
             "settle",
+            "delete",
+            "unload",
+            "replace",
+            "rewrite",
+            "restore",
+            "repair",
         ][self as usize]
     }
 }
 
 /// What a [`Mark`] remembers.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(in crate::index) enum MarkKind {
     /// A batch id, with the digest of its rows.
@@ -75,7 +87,7 @@ impl MarkKind {
 }
 
 /// A fact that outlasts the splits that it came with.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(in crate::index) struct Mark {
     pub kind: MarkKind,
     pub key: String,
@@ -92,6 +104,14 @@ impl Mark {
     }
 }
 
+/// What a [`Mark`] is found by.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub(in crate::index) struct MarkKey {
+    pub kind: MarkKind,
+    pub key: String,
+}
+
+/// It holds no value of any row, and no selector, because records outlast deleted rows.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(in crate::index) struct Commit {
     pub format_version: u32,
@@ -106,6 +126,16 @@ pub(in crate::index) struct Commit {
     pub added: Vec<String>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub removed: Vec<String>,
+    /// The rows that are new to the index. Those that only move between splits do not count.
+    /// Records of version 1 have neither count.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub rows_added: Option<u64>,
+    /// The rows that leave the index.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub rows_removed: Option<u64>,
+    /// The marks that are forgotten, before `marks` are set.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub removed_marks: Vec<MarkKey>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub marks: Vec<Mark>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -130,11 +160,28 @@ impl Commit {
             operation,
             added: Vec::new(),
             removed: Vec::new(),
+            rows_added: None,
+            rows_removed: None,
+            removed_marks: Vec::new(),
             marks: Vec::new(),
             deliveries: Vec::new(),
             settings: None,
             columns: None,
         }
+    }
+
+    /// Makes the commit forget a mark, if there is one.
+    pub fn remove_mark(&mut self, kind: MarkKind, key: &str) {
+        (self.marks).retain(|mark| mark.kind != kind || mark.key != key);
+        let key = key.to_owned();
+        self.removed_marks.push(MarkKey { kind, key });
+    }
+
+    /// Sets the counts of rows from the rows of the added and the removed splits. A commit that
+    /// both brings and drops rows has set `rows_added` itself; for any other, the difference tells.
+    pub fn count_rows(&mut self, in_added: u64, in_removed: u64) {
+        let added = *(self.rows_added).get_or_insert(in_added.saturating_sub(in_removed));
+        self.rows_removed = Some((in_removed + added).saturating_sub(in_added));
     }
 
     pub fn parse(record: &str) -> Result<Self> {

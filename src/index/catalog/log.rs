@@ -54,6 +54,7 @@ impl Index {
         mut decide: impl FnMut(&mut Transaction, State, &mut Commit) -> Result<bool>,
     ) -> Result<bool> {
         self.catch_up(job)?;
+        self.shared.metastore.upgrade(job)?;
         job.check()?;
         let by_id = splits.iter().map(|s| (s.split_id.as_str(), s)).collect();
         // The number and record of an attempt whose outcome a lost connection may have hidden.
@@ -75,6 +76,7 @@ impl Index {
             }
             let change = (&before, commit.columns.as_ref().unwrap_or(&before));
             self.check_widening(transaction, change, splits, job)?;
+            count_rows(transaction, &mut commit, &by_id)?;
             let record = to_json(&commit)?;
             transaction.apply(&commit, &record, &by_id)?;
             sent = Some((commit.number, record));
@@ -167,6 +169,7 @@ impl Index {
             self.is_logged(known, job)?;
         }
         let records = self.read_log_after(known, job)?;
+        self.shared.metastore.upgrade(job)?;
         let needed = needed_splits(records.iter().map(|(_, commit)| commit));
         let mut footers = Vec::new();
         for ids in needed.chunks(MAX_RECORDS_AT_ONCE as usize) {
@@ -225,6 +228,25 @@ impl Index {
             .filter_map(|entry| record_number(&entry.name));
         Ok(numbers.collect())
     }
+}
+
+/// Fills in a commit's counts of rows. It fails if a split that the commit removes is not live.
+fn count_rows(
+    transaction: &mut Transaction,
+    commit: &mut Commit,
+    splits: &HashMap<&str, &SplitMetadata>,
+) -> Result<()> {
+    let added = commit.added.iter().filter_map(|id| splits.get(id.as_str()));
+    let (in_added, mut in_removed) = (added.map(|split| split.num_rows).sum(), 0);
+    for split_id in &commit.removed {
+        in_removed += transaction.live_rows(split_id)?.ok_or_else(|| {
+            Error::Conflict(format!(
+                "another commit has just removed split {split_id}; nothing was changed, so try again"
+            ))
+        })?;
+    }
+    commit.count_rows(in_added, in_removed);
+    Ok(())
 }
 
 /// The commit number in a record's file name.

@@ -30,6 +30,7 @@ impl Index {
             index.data().create_folder()?;
             let mut commit = Commit::new(index.uid(), 1, Operation::Create);
             (commit.settings, commit.columns) = (Some(settings), Some(Columns::default()));
+            commit.count_rows(0, 0);
             let record = to_json(&commit)?;
             index.write(job, |transaction| match transaction.last_commit()? {
                 0 => transaction.apply(&commit, &record, &Default::default()),

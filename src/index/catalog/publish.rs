@@ -1,6 +1,6 @@
 //! Making staged splits live.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -67,7 +67,7 @@ pub(in crate::index) fn ids_of(splits: &[SplitMetadata]) -> Vec<String> {
 pub struct Checkpoint {
     /// What was loaded.
     pub key: String,
-    /// Anything that the loader wants back.
+    /// Anything that the loader wants back. Null removes the checkpoint.
     pub value: Value,
     /// Whether it may take the place of a checkpoint of the same key.
     pub replace: bool,
@@ -94,25 +94,7 @@ impl Index {
         job: &Job,
     ) -> Result<Committed> {
         self.publish_if(Staged::join(staged)?, job, |transaction, commit| {
-            let mut keys = HashSet::new();
-            for Checkpoint {
-                key,
-                value,
-                replace,
-            } in checkpoints
-            {
-                let known =
-                    !keys.insert(key) || transaction.mark(MarkKind::Checkpoint, key)?.is_some();
-                if known && !replace {
-                    return Err(Error::CheckpointKnown(format!(
-                        "the index has the checkpoint {key} already"
-                    )));
-                }
-                commit
-                    .marks
-                    .push(Mark::new(MarkKind::Checkpoint, key, value.clone()));
-            }
-            Ok(true)
+            add_checkpoints(transaction, commit, checkpoints).map(|()| true)
         })
     }
 
@@ -189,7 +171,11 @@ impl Index {
             job,
             |transaction, state, commit| {
                 repeated = !admit(transaction, commit)?;
-                if repeated || (staged.splits.is_empty() && commit.marks.is_empty()) {
+                if repeated
+                    || (staged.splits.is_empty()
+                        && commit.marks.is_empty()
+                        && commit.removed_marks.is_empty())
+                {
                     return Ok(false);
                 }
                 for split in &staged.splits {
@@ -224,6 +210,37 @@ impl Index {
             },
         })
     }
+}
+
+/// Puts checkpoints into a commit. It fails with [`Error::CheckpointKnown`] if one is there already
+/// and may not be replaced.
+pub(in crate::index) fn add_checkpoints(
+    transaction: &mut Transaction,
+    commit: &mut Commit,
+    checkpoints: &[Checkpoint],
+) -> Result<()> {
+    let mut are_set = HashMap::new();
+    for Checkpoint {
+        key,
+        value,
+        replace,
+    } in checkpoints
+    {
+        let is_known = match are_set.insert(key, !value.is_null()) {
+            Some(is_set) => is_set,
+            None => transaction.mark(MarkKind::Checkpoint, key)?.is_some(),
+        };
+        if is_known && !replace {
+            return Err(Error::CheckpointKnown(format!(
+                "the index has the checkpoint {key} already"
+            )));
+        }
+        match value {
+            Value::Null => commit.remove_mark(MarkKind::Checkpoint, key),
+            _ => (commit.marks).push(Mark::new(MarkKind::Checkpoint, key, value.clone())),
+        }
+    }
+    Ok(())
 }
 
 /// Puts staged splits, and the columns that they bring, into a commit.

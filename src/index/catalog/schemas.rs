@@ -45,9 +45,7 @@ impl Index {
 
     /// Every schema that the index has had, oldest first.
     pub fn schema_history(&self, job: &Job) -> Result<Vec<SchemaChange>> {
-        let commits = self.peek(job, |t| {
-            t.commits(0, [Operation::Create, Operation::SetSchema])
-        })?;
+        let commits = self.peek(job, |transaction| transaction.commits_with_settings())?;
         let changes = commits.into_iter().filter_map(|commit| {
             Some(SchemaChange {
                 schema: commit.settings?.schema,
@@ -55,6 +53,8 @@ impl Index {
                 time_ms: commit.time_ms,
             })
         });
-        Ok(changes.collect())
+        let mut changes: Vec<_> = changes.collect();
+        changes.dedup_by_key(|change| change.schema.to_string());
+        Ok(changes)
     }
 }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use rayon::prelude::*;
 
-use super::commit::{Operation, from_json};
+use super::commit::from_json;
 use super::handle::CachedSplits;
 use super::window::floor_secs;
 use crate::core::time::Time;
@@ -99,11 +99,7 @@ impl Index {
                 return Ok((state, Arc::default(), secs, all, HashSet::new()));
             };
             let added = transaction.live_splits(commit)?;
-            let removals = transaction.commits(commit, [Operation::Compact, Operation::Expire])?;
-            let removed = removals
-                .into_iter()
-                .flat_map(|commit| commit.removed)
-                .collect();
+            let removed = transaction.removed_since(commit)?.into_iter().collect();
             Ok((state, splits, secs, added, removed))
         })?;
         let mut splits = base;

@@ -3,7 +3,6 @@
 use std::collections::{BTreeSet, HashMap, HashSet};
 
 use crate::index::Index;
-use crate::index::catalog::commit::Operation;
 use crate::index::catalog::handle::file_name;
 use crate::split::read::{ParquetFile, Query};
 use crate::split::{SplitMetadata, footer, has_narrower_types, portable_mark, write_portable};
@@ -60,11 +59,8 @@ impl Index {
             }
         }
         if let Some(first) = outdated.first() {
-            let removals = self.peek(job, |t| {
-                t.commits(0, [Operation::Compact, Operation::Expire])
-            })?;
-            let former = removals.iter().flat_map(|commit| &commit.removed);
-            let known: HashSet<_> = former
+            let former = self.peek(job, |transaction| transaction.removed_since(0))?;
+            let known: HashSet<_> = (former.iter())
                 .map(|id| file_name(id))
                 .chain(live.into_keys())
                 .collect();

@@ -4,7 +4,8 @@ use super::connection::Connection;
 use crate::{Error, Result};
 
 /// Entry `n` takes the tables from version `n` to `n + 1`. Released entries never change.
-const MIGRATIONS: &[&str] = &["
+const MIGRATIONS: &[&str] = &[
+    "
     CREATE TABLE sortsplit_version (version BIGINT NOT NULL);
     INSERT INTO sortsplit_version VALUES (0);
     CREATE TABLE sortsplit_indexes (
@@ -60,7 +61,11 @@ const MIGRATIONS: &[&str] = &["
     );
     CREATE INDEX sortsplit_deliveries_by_state
         ON sortsplit_deliveries (index_uid, state, destination);
-"];
+",
+    // Release 0.2.0 looks at the version only when it opens an index. A handle that it has open already
+    // is stopped by settings that it cannot read.
+    "UPDATE sortsplit_indexes SET settings = '[2,' || settings || ']'",
+];
 
 /// The tables' version, 0 if there are none. A version from a later release is refused.
 pub fn version(connection: &mut dyn Connection, metastore: &str) -> Result<usize> {

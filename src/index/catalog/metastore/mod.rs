@@ -19,6 +19,7 @@ mod transaction;
 
 use std::fmt;
 use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 pub(in crate::index) use connection::Access;
@@ -47,6 +48,8 @@ pub(in crate::index) struct Metastore {
     database: Database,
     pool: Pool,
     retrier: Retrier,
+    /// Whether the tables have been seen to be of the newest version.
+    is_current: AtomicBool,
 }
 
 impl Metastore {
@@ -89,6 +92,7 @@ impl Metastore {
         Ok(Self {
             database,
             pool: Pool::new(),
+            is_current: AtomicBool::new(false),
             retrier: Retrier::new(Retry {
                 attempts: 7,
                 base: Duration::from_millis(100),
@@ -106,7 +110,8 @@ impl Metastore {
         }
     }
 
-    /// Brings the tables up to date. Without `create`, a database that has none is `NotFound`.
+    /// With `create`, makes the tables or brings them up to date. Without, it changes nothing, since
+    /// older tables can be read as they are, and a database that has none is `NotFound`.
     pub fn prepare(&self, create: bool, job: &Job) -> Result<()> {
         let name = self.to_string();
         self.session(create, job, |connection| {
@@ -114,13 +119,22 @@ impl Metastore {
             if version == 0 && !create {
                 return Err(Error::NotFound(format!("the metastore {name} is empty")));
             }
-            if !migrations::is_current(version) {
+            if create && !migrations::is_current(version) {
                 connection.begin_write("sortsplit_version")?;
                 migrations::migrate(connection, &name)?;
                 connection.script("COMMIT")?;
             }
+            (self.is_current).store(create || migrations::is_current(version), Relaxed);
             Ok(())
         })
+    }
+
+    /// Brings the tables up to date before a commit, which older releases could misread.
+    pub fn upgrade(&self, job: &Job) -> Result<()> {
+        match self.is_current.load(Relaxed) {
+            true => Ok(()),
+            false => self.prepare(true, job),
+        }
     }
 
     /// The index that has commits past its creation, if this metastore holds exactly one.

@@ -13,7 +13,7 @@ use std::ops::RangeInclusive;
 use super::connection::Param;
 use super::transaction::Transaction;
 use crate::Result;
-use crate::index::catalog::commit::{Commit, now_ms, to_json};
+use crate::index::catalog::commit::{Commit, from_json, now_ms, to_json};
 use crate::index::catalog::window::time_range_secs;
 use crate::split::SplitMetadata;
 
@@ -48,6 +48,18 @@ impl Transaction<'_> {
 
     pub fn is_live(&mut self, split_id: &str) -> Result<bool> {
         self.is_in_state(split_id, "live")
+    }
+
+    /// How many rows a split has, if it is live.
+    pub fn live_rows(&mut self, split_id: &str) -> Result<Option<u64>> {
+        #[derive(serde::Deserialize)]
+        struct Counted {
+            num_rows: u64,
+        }
+        let sql = "SELECT metadata FROM sortsplit_splits
+                   WHERE index_uid = $1 AND split_id = $2 AND state = 'live'";
+        let mut found = self.rows(sql, &[split_id.into()], |row| from_json(row.text(0)?))?;
+        Ok(found.pop().map(|split: Counted| split.num_rows))
     }
 
     pub(super) fn publish_split(

@@ -4,9 +4,9 @@ use serde::de::DeserializeOwned;
 use std::collections::HashMap;
 
 use super::connection::{Connection, Param, Row};
-use crate::index::catalog::commit::{Commit, Mark, MarkKind, Operation};
+use crate::index::catalog::commit::{Commit, FORMAT_VERSION, Mark, MarkKind, Operation};
 use crate::index::catalog::commit::{from_json, to_json};
-use crate::index::{Columns, Delivery, DeliveryState, State};
+use crate::index::{Columns, Delivery, DeliveryState, Settings, State};
 use crate::split::SplitMetadata;
 use crate::{Error, Result};
 
@@ -61,7 +61,7 @@ impl Transaction<'_> {
         let mut found = self.rows(sql, &[], |row| {
             Ok(State {
                 last_commit: row.count(0)?,
-                settings: from_json(row.text(1)?)?,
+                settings: stored_settings(row.text(1)?)?,
                 columns: from_json(row.text(2)?)?,
             })
         })?;
@@ -77,15 +77,20 @@ impl Transaction<'_> {
         Ok(self.texts(sql, &[number.into()])?.pop())
     }
 
-    /// The commits of these kinds that follow commit `after`, oldest first.
-    pub fn commits(&mut self, after: u64, kinds: [Operation; 2]) -> Result<Vec<Commit>> {
-        let sql = "SELECT record FROM sortsplit_commits
-                   WHERE index_uid = $1 AND commit_number > $2 AND operation IN ($3, $4)
-                   ORDER BY commit_number";
-        self.documents(
-            sql,
-            &[after.into(), kinds[0].name().into(), kinds[1].name().into()],
-        )
+    /// The splits that commits after commit `after` have removed. Some may be live again.
+    pub fn removed_since(&mut self, after: u64) -> Result<Vec<String>> {
+        // The pattern only spares the parsing of records that cannot matter.
+        let sql = r#"SELECT record FROM sortsplit_commits
+                     WHERE index_uid = $1 AND commit_number > $2 AND record LIKE '%"removed":%'"#;
+        let commits: Vec<Commit> = self.documents(sql, &[after.into()])?;
+        Ok(commits.into_iter().flat_map(|c| c.removed).collect())
+    }
+
+    /// The commits that may have changed the settings, oldest first.
+    pub fn commits_with_settings(&mut self) -> Result<Vec<Commit>> {
+        let sql = r#"SELECT record FROM sortsplit_commits
+                     WHERE index_uid = $1 AND record LIKE '%"settings":%' ORDER BY commit_number"#;
+        self.documents(sql, &[])
     }
 
     /// Carries out a commit. This is the only way in which published state changes, so replaying
@@ -104,7 +109,9 @@ impl Transaction<'_> {
                 record.into(),
             ],
         )?;
-        let settings = commit.settings.as_ref().map(to_json).transpose()?;
+        let settings = (commit.settings.as_ref())
+            .map(|settings| to_json(&(FORMAT_VERSION, settings)))
+            .transpose()?;
         let columns = commit.columns.as_ref().map(to_json).transpose()?;
         self.execute(
             match commit.operation {
@@ -127,6 +134,12 @@ impl Transaction<'_> {
         }
         for split_id in &commit.removed {
             self.remove_split(split_id, commit)?;
+        }
+        for mark in &commit.removed_marks {
+            self.execute(
+                "DELETE FROM sortsplit_marks WHERE index_uid = $1 AND kind = $2 AND key_hash = $3",
+                &[mark.kind.name().into(), (&key_hash(&mark.key)).into()],
+            )?;
         }
         for mark in &commit.marks {
             self.execute(
@@ -231,6 +244,14 @@ impl Transaction<'_> {
         let sql = "DELETE FROM sortsplit_claims WHERE index_uid = $1 AND lease_id = $2";
         self.execute(sql, &[lease_id.into()])?;
         Ok(())
+    }
+}
+
+/// Tables of version 1 hold the bare settings, and later ones a pair of a version and the settings.
+fn stored_settings(text: &str) -> Result<Settings> {
+    match text.starts_with('[') {
+        true => from_json(text).map(|(_, settings): (u32, _)| settings),
+        false => from_json(text),
     }
 }
 
