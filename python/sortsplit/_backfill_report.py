@@ -25,6 +25,8 @@ class SourceReport:
     rows_skipped: int
     rejects: str | None
     """The file that holds its skipped records."""
+    values_rounded: int
+    """Integers past 2^53 that were rounded to become a sample's value."""
     bytes_in: int
 
     def __str__(self) -> str:
@@ -61,6 +63,11 @@ class BackfillReport:
         return sum(source.rows_read for source in self.failures)
 
     @property
+    def values_rounded(self) -> int:
+        """Integers past 2^53 that were rounded to become a sample's value."""
+        return sum(source.values_rounded for source in self.sources)
+
+    @property
     def bytes_in(self) -> int:
         return sum(source.bytes_in for source in self.sources)
 
@@ -85,7 +92,8 @@ class BackfillReport:
     def to_dict(self) -> dict[str, Any]:
         """Plain values, as ``--json`` prints them."""
         names = ["ok", "dry_run", "rows_read", "rows_stored", "rows_skipped", "rows_refused"]
-        names += ["duplicates_dropped", "bytes_in", "bytes_out", "num_splits", "seconds"]
+        names += ["duplicates_dropped", "values_rounded", "bytes_in", "bytes_out"]
+        names += ["num_splits", "seconds"]
         return {
             **{name: getattr(self, name) for name in names},
             "failures": [asdict(source) for source in self.failures],
@@ -109,6 +117,8 @@ class BackfillReport:
         ]
         if self.duplicates_dropped:
             rows.append(("  repeats", f"{self.duplicates_dropped:,}"))
+        if self.values_rounded:
+            rows.append(("  rounded", f"{self.values_rounded:,} integer(s) past 2^53"))
         rows.append(("bytes", f"{size_text(self.bytes_in)} in, {size_text(self.bytes_out)} out"))
         rows.append(("time", f"{self.seconds:.2f} s"))
         return rows

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use rayon::prelude::*;
 
 use crate::source::SourceFile;
-use crate::storage::{Location, StorageOptions};
+use crate::storage::StorageOptions;
 use crate::{Job, Result};
 
 /// A digest is the BLAKE3 hash of the hashes of pieces of this size, so threads can share a file.
@@ -30,7 +30,7 @@ fn digest(
     advance: &(dyn Fn(u64) + Sync),
     job: &Job,
 ) -> Result<String> {
-    let object = Location::parse(&file.path, storage)?.open_sized(file.size_bytes, job)?;
+    let object = file.location(storage)?.open_sized(file.size_bytes, job)?;
     // An object store is asked for several pieces at a time.
     let step = if object.is_local() {
         DIGEST_PIECE_BYTES

@@ -97,6 +97,7 @@ impl<'a> OpenSource<'a> {
                 // The checkpoint must describe the very bytes that were read.
                 file.check_unchanged(&self.options.storage, self.job)?;
                 self.report.bytes_in = file.size_bytes;
+                self.report.values_rounded = reader.values_rounded();
                 if let Some((count, saved)) = reader.skipped() {
                     self.report.rows_read += count;
                     (self.report.rows_skipped, self.report.rejects) =

@@ -35,6 +35,8 @@ pub struct SourceReport {
     pub rows_skipped: u64,
     /// The file that holds those.
     pub rejects: Option<String>,
+    /// The integers past 2^53 that were rounded to become a sample's value.
+    pub values_rounded: u64,
     /// Its size, if it was loaded.
     pub bytes_in: u64,
 }
@@ -48,6 +50,7 @@ impl SourceReport {
             rows_read: 0,
             rows_skipped: 0,
             rejects: None,
+            values_rounded: 0,
             bytes_in: 0,
         }
     }

@@ -14,7 +14,7 @@ use super::source::read_options;
 use crate::backfill::{
     self, BackfillOptions, BackfillReport, Executor, InProcess, Task, TaskOutcome,
 };
-use crate::source::ReadingOptions;
+use crate::source::{PipeCopies, ReadingOptions};
 use crate::storage::StorageOptions;
 use crate::{Error, Job, Result};
 
@@ -72,13 +72,17 @@ struct Timed {
 
 /// A backfill's arguments, checked before any index is opened or created.
 #[pyclass(name = "Backfill", module = "sortsplit._core", frozen)]
-struct PyBackfill(BackfillOptions);
+struct PyBackfill(
+    BackfillOptions,
+    #[expect(dead_code, reason = "the paths lead to its files")] PipeCopies,
+);
 
 #[pymethods]
 impl PyBackfill {
     #[new]
     fn new(
-        paths: Vec<String>,
+        py: Python<'_>,
+        mut paths: Vec<String>,
         remotes: Vec<PyRef<'_, PyRemoteRead>>,
         reading: Given<ReadingOptions>,
         storage: Given<StorageOptions>,
@@ -89,12 +93,15 @@ impl PyBackfill {
             let message = format!("memory_limit={limit} is too small; give \"16MiB\" or more");
             return Err(Error::Argument(message).into());
         }
-        Ok(Self(BackfillOptions {
+        let reading = read_options(reading, storage)?;
+        let pipes = run(py, |job| PipeCopies::replace(&mut paths, job))?;
+        let options = BackfillOptions {
             paths,
             remotes: remotes.iter().map(|remote| remote.0.clone()).collect(),
-            reading: read_options(reading, storage)?,
+            reading,
             ..options.0
-        }))
+        };
+        Ok(Self(options, pipes))
     }
 
     fn preset(&self, py: Python<'_>) -> PyResult<&'static str> {

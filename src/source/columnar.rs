@@ -24,7 +24,7 @@ inventory::submit!(Format {
     names: &["parquet"],
     decoder: format::FormatDecoder::Bytes(
         |content, ending| evidence(content, &[b"PAR1"], ["parquet", "pq"].contains(&ending)),
-        |object, content, plan, job| Columnar::parquet(object, content, job)?.ready(plan, job),
+        |object, content, _, plan, job| Columnar::parquet(object, content, job)?.ready(plan, job),
     ),
 });
 inventory::submit!(Format {
@@ -34,7 +34,7 @@ inventory::submit!(Format {
             let is_named = ["arrow", "arrows", "feather", "ipc"].contains(&ending);
             evidence(content, &[ARROW_FILE, ARROW_STREAM], is_named)
         },
-        |object, content, plan, job| Columnar::arrow(object, content, job)?.ready(plan, job),
+        |object, content, _, plan, job| Columnar::arrow(object, content, job)?.ready(plan, job),
     ),
 });
 
@@ -72,11 +72,11 @@ pub(crate) struct Columnar {
 }
 
 fn seekable(
-    object: Object,
+    object: Option<Object>,
     mut content: Content,
     job: &Job,
 ) -> Result<(Object, Option<NamedTempFile>)> {
-    if !content.is_compressed {
+    if let Some(object) = object.filter(|_| !content.is_compressed) {
         return Ok((object, None));
     }
     let mut unpacked = NamedTempFile::new()?;
@@ -93,10 +93,10 @@ fn decoding(row_groups: std::ops::Range<usize>) -> ReadOptions {
 }
 
 impl Columnar {
-    pub fn parquet(object: Object, content: Content, job: &Job) -> Result<Self> {
-        let name = object.location().to_string();
+    pub fn parquet(object: Option<Object>, content: Content, job: &Job) -> Result<Self> {
+        let name = object.as_ref().map(|object| object.location().to_string());
         let (object, unpacked) = seekable(object, content, job)?;
-        let file = ParquetFile::from_object(object, name)?;
+        let file = ParquetFile::from_object(object, name.unwrap_or_default())?;
         let keys = file.parquet().file_metadata().key_value_metadata();
         Ok(Self {
             schema: file.scan(&Query::default(), &decoding(0..0), job)?.schema(),
@@ -112,7 +112,7 @@ impl Columnar {
         })
     }
 
-    pub fn arrow(object: Object, content: Content, job: &Job) -> Result<Self> {
+    pub fn arrow(object: Option<Object>, content: Content, job: &Job) -> Result<Self> {
         let (reader, unpacked) = if content.magic.starts_with(ARROW_FILE) {
             let (object, unpacked) = seekable(object, content, job)?;
             (IpcReader::of_file(object)?, unpacked)

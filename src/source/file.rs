@@ -14,14 +14,16 @@ use super::content::{Content, extension};
 use super::csv::given_delimiter;
 use super::files::SourceFile;
 use super::format::{Format, FormatDecoder};
+use super::lookalikes::{refuse_binary, refuse_text};
 use super::options::{OnError, ReadingOptions};
+use super::parts::Outlets;
 use super::rejects::Rejects;
 use super::reshape;
 use super::rows::Source;
 use super::tags::KeyColumns;
 use super::text::blocks::Blocks;
 use super::text::{TextReader, UNDECODABLE, at_line};
-use crate::storage::Location;
+use crate::storage::{Location, Object};
 use crate::{Error, Job, Result};
 
 /// Where skipped records go unless the user says.
@@ -113,16 +115,16 @@ fn in_file<T>(path: &str, step: impl FnOnce() -> Result<T>) -> Result<T> {
     })
 }
 
-/// Parses text in memory as a file's would be, and counts its rows. The fuzzers call it.
+/// Parses bytes in memory as a file's would be, and counts its rows. The fuzzers call it.
 pub fn count_rows(bytes: &[u8], format: Option<&str>) -> Result<usize> {
     let options = ReadingOptions {
         format: format.map(str::to_owned),
         ..ReadingOptions::default()
     };
     let (reading, job) = (Reading::new(&options, &[])?, Job::default());
-    let blocks = Blocks::new(Box::new(std::io::Cursor::new(bytes.to_vec())));
+    let content = Content::of(Box::new(std::io::Cursor::new(bytes.to_vec())))?;
     let (mut plan, mut rows) = (ColumnRules::clone(&reading.plan), 0);
-    let mut source = FileReader::text(blocks, "", None, &reading, &mut plan, &job)?;
+    let mut source = FileReader::decode(None, content, "", None, &reading, &mut plan, &job)?;
     while let Some(stretches) = source.next(0, &plan, &job)? {
         rows += stretches.iter().map(|(_, rows)| rows).sum::<usize>();
     }
@@ -157,22 +159,53 @@ impl FileReader {
         job: &Job,
     ) -> Result<Box<dyn Source>> {
         let options = &*reading.options;
-        let location = Location::parse(&file.path, &options.storage)?;
+        let location = file.location(&options.storage)?;
         let object = location.open(job)?;
         let content = Content::open(&object, position)?;
         let extension = extension(location.file_name());
         plan.hive_keys = file.hive().into_iter().map(|(key, _)| key).collect();
+        let named = Location::parse(&file.path, &options.storage)?;
+        let rejects = (reading.rejects.as_ref())
+            .map(|folder| Rejects::new(&named, &file.version, folder, reading.saves_rejects));
+        Self::decode(
+            Some(object),
+            content,
+            &extension,
+            rejects,
+            reading,
+            plan,
+            job,
+        )
+    }
+
+    /// `object` is the file that `content` comes from, if there is one.
+    fn decode(
+        object: Option<Object>,
+        content: Content,
+        extension: &str,
+        rejects: Option<Rejects>,
+        reading: &Reading,
+        plan: &mut ColumnRules,
+        job: &Job,
+    ) -> Result<Box<dyn Source>> {
         if reading.format.is_none() {
             content.check_supported()?;
         }
-        let format = reading.format.or_else(|| {
-            Format::likeliest(|decoder| match decoder {
-                FormatDecoder::Bytes(evidence, _) => evidence(&content, &extension),
-                FormatDecoder::Text(..) => None,
-            })
+        let likeliest = Format::likeliest(|decoder| match decoder {
+            FormatDecoder::Bytes(evidence, _) => evidence(&content, extension),
+            _ => None,
         });
+        let likeliest = likeliest.map(|(_, format)| format);
+        // One name may stand for a format's text and for its binary form.
+        let format = match reading.format {
+            Some(given) => likeliest
+                .filter(|found| found.is_form_of(given))
+                .or(Some(given)),
+            None => likeliest,
+        };
         if let Some(FormatDecoder::Bytes(_, open)) = format.map(|format| &format.decoder) {
-            return open(object, content, plan, job);
+            let homes = reading.homes.clone();
+            return open(object, content, Outlets { homes, rejects }, plan, job);
         }
         let mut decoder = DecodeReaderBytesBuilder::new();
         decoder
@@ -181,9 +214,7 @@ impl FileReader {
             .utf8_passthru(true)
             .strip_bom(true);
         let blocks = Blocks::new(Box::new(decoder.build(content.bytes)));
-        let rejects = (reading.rejects.as_ref())
-            .map(|folder| Rejects::new(&location, &file.version, folder, reading.saves_rejects));
-        Self::text(blocks, &extension, rejects, reading, plan, job)
+        Self::text(blocks, extension, rejects, reading, plan, job)
     }
 
     fn text(
@@ -196,6 +227,7 @@ impl FileReader {
     ) -> Result<Box<dyn Source>> {
         let options = &*reading.options;
         let mut head = blocks.next()?.unwrap_or_default();
+        refuse_binary(&head, options)?;
         // Without its first lines, nothing sound can be said about a file.
         if let Some((line, _)) = head
             .undecodable
@@ -207,23 +239,31 @@ impl FileReader {
         if head.text.bytes().take(4).any(|byte| byte == 0) {
             return Err(at_line(1, UNDECODABLE));
         }
-        let format = reading.format.or_else(|| {
-            Format::likeliest(|decoder| match decoder {
-                FormatDecoder::Text(evidence, _) => evidence(&head, extension),
+        let mut format = reading.format;
+        if format.is_none()
+            && let Some((evidence, likeliest)) = Format::likeliest(|decoder| match decoder {
+                FormatDecoder::Text(evidence, _) | FormatDecoder::Sequence(evidence, _) => {
+                    evidence(&head, extension)
+                }
                 FormatDecoder::Bytes(..) => None,
             })
-        });
-        let Some(FormatDecoder::Text(_, open)) = format.map(|format| &format.decoder) else {
-            return Err(Error::Source("it is text, which its format is not".into()));
-        };
-        let parser = open(&mut head, options, plan, job)?;
-        Ok(Box::new(TextReader::new(
-            head,
-            blocks,
-            parser,
-            reading.homes.clone(),
-            rejects,
-        )))
+        {
+            refuse_text(&head, evidence, options)?;
+            format = Some(likeliest);
+        }
+        let homes = reading.homes.clone();
+        match format.map(|format| &format.decoder) {
+            Some(FormatDecoder::Text(_, open)) => {
+                let parser = open(&mut head, options, plan, job)?;
+                Ok(Box::new(TextReader::new(
+                    head, blocks, parser, homes, rejects,
+                )))
+            }
+            Some(FormatDecoder::Sequence(_, open)) => {
+                open(head, blocks, Outlets { homes, rejects }, plan, job)
+            }
+            _ => Err(Error::Source("it is text, which its format is not".into())),
+        }
     }
 
     /// The schema of every batch, where a header or footer settles it.
@@ -263,6 +303,11 @@ impl FileReader {
     /// How many records were skipped so far, and the file that holds them once the reading ends.
     pub fn skipped(&self) -> Option<(u64, &Location)> {
         self.source.skipped()
+    }
+
+    /// How many integers so far were rounded to become a sample's value.
+    pub fn values_rounded(&self) -> u64 {
+        self.source.values_rounded()
     }
 }
 

@@ -7,6 +7,7 @@ use globset::{GlobBuilder, GlobMatcher};
 use percent_encoding::percent_decode_str;
 use serde::{Deserialize, Serialize};
 
+use super::pipes::copied_from;
 use super::rejects;
 use crate::storage::{Entry, Location, StorageOptions};
 use crate::{Error, Job, Result};
@@ -41,6 +42,8 @@ pub struct SourceFile {
     /// Text that changes whenever the file is written.
     pub version: String,
     e_tag: Option<String>,
+    /// For a pipe, whose `path` is only a name: the file that holds its bytes.
+    copy: Option<String>,
 }
 
 impl From<&Entry> for SourceFile {
@@ -55,8 +58,14 @@ impl From<&Entry> for SourceFile {
             .clone()
             .or_else(|| inode_change(&entry.location))
             .unwrap_or_default();
+        let place = entry.location.to_string();
+        let (path, copy) = match entry.location.local_path().and_then(copied_from) {
+            Some(pipe) => (pipe, Some(place)),
+            None => (place, None),
+        };
         Self {
-            path: entry.location.to_string(),
+            path,
+            copy,
             size_bytes: entry.size,
             version: format!("{}-{modified}-{mark}", entry.size),
             e_tag: entry.e_tag.clone(),
@@ -78,9 +87,14 @@ fn inode_change(_location: &Location) -> Option<String> {
 }
 
 impl SourceFile {
+    /// Where its bytes are.
+    pub fn location(&self, storage: &StorageOptions) -> Result<Location> {
+        Location::parse(self.copy.as_ref().unwrap_or(&self.path), storage)
+    }
+
     /// Fails if the file has been written since it was listed.
     pub fn check_unchanged(&self, storage: &StorageOptions, job: &Job) -> Result<()> {
-        let now = Location::parse(&self.path, storage)?.stat(job)?;
+        let now = self.location(storage)?.stat(job)?;
         // An ETag alone decides, since a store's listing and its objects may disagree on the time.
         let is_same = |now: Self| match &self.e_tag {
             Some(_) => (&now.e_tag, now.size_bytes) == (&self.e_tag, self.size_bytes),
@@ -260,9 +274,6 @@ impl FileSearch<'_> {
         if self.found.len() == before {
             let is_folder = location.local_path().map(|path| path.is_dir());
             return Err(Error::NotFound(match is_folder {
-                _ if text == "-" => {
-                    "standard input is not a source; save it as a file first".to_owned()
-                }
                 Some(true) => format!(
                     "the folder {location} holds no data file; hidden files and the destination's \
                      own are left out"

@@ -3,9 +3,10 @@
 use super::columns::ColumnRules;
 use super::content::Content;
 use super::options::ReadingOptions;
+use super::parts::Outlets;
 use super::rows::Source;
 use super::text::Parser;
-use super::text::blocks::Block;
+use super::text::blocks::{Block, Blocks};
 use crate::storage::Object;
 use crate::{Error, Job, Result};
 
@@ -36,9 +37,16 @@ pub(crate) enum FormatDecoder {
     Bytes(fn(&Content, &str) -> Option<Evidence>, OpenBytes),
     /// Text is decoded and cut into blocks of lines, which the parser gets in parallel.
     Text(fn(&Block, &str) -> Option<Evidence>, OpenText),
+    /// Text in which a line cannot be read without those before it.
+    Sequence(fn(&Block, &str) -> Option<Evidence>, OpenSequence),
 }
 
-pub(crate) type OpenBytes = fn(Object, Content, &mut ColumnRules, &Job) -> Result<Box<dyn Source>>;
+/// It gets the file, unless the bytes come from memory, and what that holds.
+pub(crate) type OpenBytes =
+    fn(Option<Object>, Content, Outlets, &mut ColumnRules, &Job) -> Result<Box<dyn Source>>;
+/// It gets the file's first block, and the others.
+pub(crate) type OpenSequence =
+    fn(Block, Blocks, Outlets, &mut ColumnRules, &Job) -> Result<Box<dyn Source>>;
 /// It may take a header off the file's first block.
 pub(crate) type OpenText =
     fn(&mut Block, &ReadingOptions, &mut ColumnRules, &Job) -> Result<Box<dyn Parser>>;
@@ -61,13 +69,17 @@ impl Format {
         })
     }
 
-    /// The format with the strongest `evidence`.
+    /// Whether this is `other`, or another encoding of it: `otlp_proto` is a form of `otlp`.
+    pub fn is_form_of(&self, other: &Self) -> bool {
+        self.names[0].starts_with(other.names[0])
+    }
+
+    /// The format with the strongest `evidence`, and that evidence.
     pub fn likeliest(
         evidence: impl Fn(&FormatDecoder) -> Option<Evidence>,
-    ) -> Option<&'static Self> {
+    ) -> Option<(Evidence, &'static Self)> {
         let weighed = inventory::iter::<Self>()
             .filter_map(|format| Some((evidence(&format.decoder)?, format)));
-        let best = weighed.max_by_key(|(evidence, format)| (*evidence, format.names));
-        best.map(|(_, format)| format)
+        weighed.max_by_key(|(evidence, format)| (*evidence, format.names))
     }
 }

@@ -28,4 +28,9 @@ pub(crate) trait Source: Send {
     fn skipped(&self) -> Option<(u64, &Location)> {
         None
     }
+
+    /// How many integers so far were rounded to become a sample's value.
+    fn values_rounded(&self) -> u64 {
+        0
+    }
 }

@@ -13,7 +13,7 @@ use hashbrown::{HashMap, HashSet};
 use super::cells::shown;
 use super::columns::MAX_COLUMNS;
 use super::reshape::needs_type;
-use super::{FileReader, Reading, ReadingOptions, SourceFile, list};
+use super::{FileReader, PipeCopies, Reading, ReadingOptions, SourceFile, list};
 use crate::model::{SchemaUnion, fit};
 use crate::{Error, Job, Result, Table};
 
@@ -56,13 +56,19 @@ pub struct Reader {
     open: Option<FileReader>,
     reading: Reading,
     source_bytes: u64,
+    _pipes: PipeCopies,
     job: Job,
 }
 
-fn tell_skipped(reader: &FileReader, path: &str, job: &Job) {
+fn tell_losses(reader: &FileReader, path: &str, job: &Job) {
     if let Some((count, saved)) = reader.skipped() {
         job.warn(format!(
             "{path}: skipped {count} bad record(s), saved in {saved}"
+        ));
+    }
+    if let count @ 1.. = reader.values_rounded() {
+        job.warn(format!(
+            "{path}: rounded {count} integer(s) past 2^53 to the nearest float64"
         ));
     }
 }
@@ -70,7 +76,9 @@ fn tell_skipped(reader: &FileReader, path: &str, job: &Job) {
 /// Opens files, folders, globs and URLs in any input format.
 pub fn read(sources: &[String], options: &ReadingOptions, job: &Job) -> Result<Reader> {
     let reading = Reading::new(options, &[])?;
-    let listed = list(sources, &options.storage, None, job)?;
+    let mut sources = sources.to_vec();
+    let pipes = PipeCopies::replace(&mut sources, job)?;
+    let listed = list(&sources, &options.storage, None, job)?;
     let source_bytes = listed.iter().map(|file| file.size_bytes).sum();
     let (mut union, mut files) = (FileColumns::default(), VecDeque::new());
     let (mut kept_bytes, mut done_bytes) = (0, 0);
@@ -96,7 +104,7 @@ pub fn read(sources: &[String], options: &ReadingOptions, job: &Job) -> Result<R
                 );
             }
             if kept.is_some() {
-                tell_skipped(&reader, &file.path, job);
+                tell_losses(&reader, &file.path, job);
             }
         }
         done_bytes += file.size_bytes;
@@ -114,6 +122,7 @@ pub fn read(sources: &[String], options: &ReadingOptions, job: &Job) -> Result<R
         open: None,
         reading,
         source_bytes,
+        _pipes: pipes,
         job: job.clone(),
     })
 }
@@ -150,7 +159,7 @@ impl Reader {
                     .map_err(|error| error.context(&file.path));
             }
             if let Some(reader) = self.open.take() {
-                tell_skipped(&reader, &file.path, &self.job);
+                tell_losses(&reader, &file.path, &self.job);
             }
             self.files.pop_front();
         }

@@ -1,7 +1,7 @@
 //! CSV and TSV, as programs write them and as people save them.
 
 mod header;
-mod split;
+pub(crate) mod split;
 
 pub use self::header::given_delimiter;
 use self::header::{Record, records};

@@ -102,6 +102,7 @@ pub(crate) struct TextReader {
     rejects: Option<Rejects>,
     homes: KeyColumns,
     rows_read: u64,
+    values_rounded: u64,
 }
 
 impl Source for TextReader {
@@ -138,6 +139,10 @@ impl Source for TextReader {
     fn skipped(&self) -> Option<(u64, &Location)> {
         self.rejects.as_ref()?.skipped()
     }
+
+    fn values_rounded(&self) -> u64 {
+        self.values_rounded
+    }
 }
 
 impl TextReader {
@@ -156,6 +161,7 @@ impl TextReader {
             rejects,
             homes,
             rows_read: 0,
+            values_rounded: 0,
         }
     }
 
@@ -221,6 +227,7 @@ impl TextReader {
             } else {
                 self.blocks.recycle(block);
             }
+            self.values_rounded += parsed.values_rounded;
             accepted.push((self.homes.settle(&parsed.tags.0), parsed));
         }
         self.ahead = ahead?;

@@ -6,7 +6,7 @@ use arrow::array::ArrayRef;
 
 use crate::Result;
 use crate::model::names;
-use crate::source::cells::{CellType, TypedCells};
+use crate::source::cells::{CellType, TypedCells, exact_float};
 use crate::source::tags::{TagSets, string_map};
 
 /// The rows of a block.
@@ -18,6 +18,8 @@ pub(crate) struct Parsed {
     pub columns: Vec<(String, ArrayRef)>,
     /// Where a record starts that the block does not finish.
     pub unfinished: Option<usize>,
+    /// How many integers were rounded to become a sample's value.
+    pub values_rounded: u64,
 }
 
 /// An example of what a sample measured.
@@ -35,6 +37,8 @@ pub struct ParsedRows {
     exemplars: Vec<(usize, ParsedExemplar)>,
     /// How many typed columns exist even if no row has a value.
     required: usize,
+    /// The rows whose value is a rounded integer.
+    rounded: Vec<usize>,
 }
 
 impl ParsedRows {
@@ -79,6 +83,20 @@ impl ParsedRows {
         self.cells(column).set(row, bits);
     }
 
+    /// Sets a sample's value to the float that is nearest to `integer`, as Prometheus does.
+    #[inline]
+    pub fn set_rounded(&mut self, column: usize, integer: i128) {
+        // Floats hold every integer of 53 bits, and the conversion of 64 bits is the fast one.
+        let float = match i64::try_from(integer) {
+            Ok(small) if small.unsigned_abs() <= 1 << f64::MANTISSA_DIGITS => small as f64,
+            _ => exact_float(integer).unwrap_or_else(|_| {
+                self.rounded.push(self.len());
+                integer as f64
+            }),
+        };
+        self.set(column, float.to_bits() as i64);
+    }
+
     pub fn set_exemplar(&mut self, exemplar: ParsedExemplar) {
         self.exemplars.push((self.len(), exemplar));
     }
@@ -92,6 +110,8 @@ impl ParsedRows {
     pub fn truncate(&mut self, rows: usize) {
         self.tags.abandon_set();
         self.sets.truncate(rows);
+        self.rounded
+            .truncate(self.rounded.partition_point(|row| *row < rows));
         self.typed
             .iter_mut()
             .for_each(|(_, cells)| cells.truncate(rows));
@@ -140,6 +160,7 @@ impl ParsedRows {
             tags: (self.tags, self.sets),
             columns,
             unfinished,
+            values_rounded: self.rounded.len() as u64,
         })
     }
 }
