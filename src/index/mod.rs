@@ -27,3 +27,6 @@ pub use catalog::settings::{Settings, State};
 pub use catalog::snapshot::Snapshot;
 pub use scan::{Explanation, IndexScan};
 pub use upkeep::compact::{CompactOptions, Compaction};
+pub use upkeep::unload::Unload;
+
+pub use crate::model::SourceId;

@@ -225,13 +225,9 @@ impl Index {
                 "split {id} has another layout than the index at {here}; give both indexes the same"
             )));
         }
-        let Some(length) = settings.window_secs.map(u64::cast_signed) else {
-            return Ok(());
-        };
-        let crosses = window::time_range_secs(split).is_some_and(|(min, max)| {
-            min.div_euclid(length) != max.div_euclid(length) || window::has_null_times(split)
-        });
-        if crosses {
+        if let Some(length) = settings.window_secs
+            && window::crosses(split, Some(length))
+        {
             return Err(Error::Rejected(format!(
                 "split {id} does not lie in one {length}-second window of the index at {here}; \
                  give both indexes the same window"

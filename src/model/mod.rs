@@ -8,6 +8,7 @@
 //! | `roles` | What each column of a table is: name, type, time, sample, label or payload |
 //! | `homes`, `maps` | Where to find a label's value, and how the keys of maps become columns |
 //! | `identity` | Which rows are one series, and their `timeseries_id` |
+//! | `origin` | Which sources brought a row |
 //! | `widen`, `cast` | The type that holds two others, and how rows are fitted to a schema |
 
 mod bind;
@@ -20,6 +21,7 @@ mod label;
 mod lookup;
 mod maps;
 pub mod names;
+mod origin;
 mod roles;
 pub mod selector;
 mod series_set;
@@ -39,6 +41,7 @@ pub use identity::{Identity, LabelSets, Labels, labels_text, timeseries_ids, typ
 pub use label::{ColumnName, LabelName};
 pub use lookup::{check_unique_names, find_field, likely_name, no_such_column};
 pub use maps::{LabelMaps, MAX_LABEL_COLUMNS, MapEntries};
+pub use origin::{Origin, RowOrigins, SourceId};
 pub use roles::{Role, Roles, is_label_map, is_sketch};
 pub use series_set::{Exemplar, ExemplarSeries, Series, SeriesSet};
 pub(crate) use series_set::{Parts, SampleTimes};

@@ -97,6 +97,7 @@ pub(super) fn metadata(
             }
         }),
         tags: None,
+        sources: String::new(),
         layout_fields: Default::default(),
         sort_schema,
         columns,

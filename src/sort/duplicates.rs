@@ -68,7 +68,19 @@ impl Sorted {
         for ((&same, at), row) in repeats.of_row.iter().zip(0..).zip(is_suspect.set_indices()) {
             is_repeat[row] = u32::from(repeats.first_rows[same as usize] != at);
         }
-        Ok(self.partition(1, &is_repeat).remove(0))
+        let kept = self.partition(1, &is_repeat).remove(0);
+        let Some(origins) = self.origins().filter(|of| of.origins().len() > 1) else {
+            return Ok(kept);
+        };
+        // The row that stays stands for its repeats, and so outlasts any one of their sources.
+        let rows: Vec<_> = is_suspect.set_indices().collect();
+        let first_of = |same: &u32| rows[repeats.first_rows[*same as usize] as usize];
+        let pairs = repeats
+            .of_row
+            .iter()
+            .map(first_of)
+            .zip(rows.iter().copied());
+        Ok(kept.with_origins(origins.absorbing(pairs)))
     }
 
     fn check_samples(&self, job: &Job) -> Result<()> {

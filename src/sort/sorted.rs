@@ -8,7 +8,7 @@ use arrow::datatypes::{Schema, SchemaRef};
 use rayon::prelude::*;
 
 use super::source::{SortInput, SourceColumn};
-use crate::model::SortSpec;
+use crate::model::{RowOrigins, SortSpec};
 
 /// Neighbouring rows of one series.
 #[derive(Clone, Copy, Debug)]
@@ -25,6 +25,7 @@ pub struct Sorted {
     pub(super) source: Arc<SortInput>,
     order: ScalarBuffer<u32>,
     runs: Arc<Vec<Run>>,
+    origins: Option<Arc<RowOrigins>>,
 }
 
 /// Adds a run, or lengthens the last one.
@@ -62,7 +63,22 @@ impl Sorted {
             source,
             order: order.into(),
             runs: Arc::new(runs),
+            origins: None,
         }
+    }
+
+    /// The same rows, which remember where they came from. `origins` is in the input's order.
+    #[must_use]
+    pub fn with_origins(self, origins: RowOrigins) -> Self {
+        Self {
+            origins: Some(Arc::new(origins)),
+            ..self
+        }
+    }
+
+    /// The origins of the input's rows, if they are known.
+    pub fn origins(&self) -> Option<&RowOrigins> {
+        self.origins.as_deref()
     }
 
     /// How many rows there are.
@@ -166,6 +182,7 @@ impl Sorted {
             source: Arc::clone(&self.source),
             order: self.order.slice(range.start, range.len()),
             runs: Arc::new(runs.collect()),
+            origins: self.origins.clone(),
         }
     }
 
@@ -196,7 +213,10 @@ impl Sorted {
         }
         dealt
             .into_iter()
-            .map(|(order, runs)| Self::new(Arc::clone(&self.source), order, runs))
+            .map(|(order, runs)| Self {
+                origins: self.origins.clone(),
+                ..Self::new(Arc::clone(&self.source), order, runs)
+            })
             .collect()
     }
 }

@@ -30,6 +30,8 @@ const OWN_KEY: &str = "sortsplit";
 /// Marks a copy of a split that was made for other engines. It lists the leaves whose bounds the
 /// export left out.
 pub(super) const EXPORT_KEY: &str = "sortsplit_export";
+/// Where in the file the blocks of its rows' origins start and end.
+pub(super) const ORIGINS_KEY: &str = "sortsplit_sources";
 const SCHEMA_KEY: &str = "sort_schema";
 /// The specification's keys, each with its field of [`SplitMetadata`].
 const VECTOR_KEYS: [(&str, &str); 3] = [
@@ -40,7 +42,14 @@ const VECTOR_KEYS: [(&str, &str); 3] = [
 
 /// Whether a key describes one split, and so must not pass from a table into another file.
 pub(super) fn is_split_key(key: &str) -> bool {
-    [OWN_KEY, EXPORT_KEY, SCHEMA_KEY, ARROW_SCHEMA_META_KEY].contains(&key)
+    [
+        OWN_KEY,
+        EXPORT_KEY,
+        ORIGINS_KEY,
+        SCHEMA_KEY,
+        ARROW_SCHEMA_META_KEY,
+    ]
+    .contains(&key)
         || VECTOR_KEYS.iter().any(|pair| pair.0 == key)
         || layouts().any(|layout| layout.owns_key(key))
 }

@@ -82,6 +82,9 @@ pub struct SplitMetadata {
     pub time: Option<TimeSummary>,
     /// The `tags=` that it was written with.
     pub tags: Option<Vec<String>>,
+    /// Its rows' sources, as [`Self::origins`] reads them; empty if none is recorded.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub sources: String,
     /// What the layout records beyond the above, under its own name.
     #[serde(flatten)]
     pub layout_fields: Map<String, Value>,

@@ -128,6 +128,7 @@ impl SplitSummary {
                 .column(time[0])
                 .map(|(field, bounds)| self.time(field, bounds)),
             tags: self.spec.tags.clone(),
+            sources: String::new(),
             layout_fields: Default::default(),
             columns: Vec::new(),
         }

@@ -13,6 +13,7 @@ use parquet::file::writer::SerializedFileWriter;
 use super::encode::{self, EncodedChunk};
 use super::groups::GroupEncoder;
 use super::layout::FooterKeys;
+use super::origins::OriginWriter;
 use super::sink::{self, FileSink};
 use super::summary::SplitSummary;
 use super::{Effort, SplitMetadata, WriteOptions, footer};
@@ -33,6 +34,7 @@ pub(super) struct SplitWriter<'a> {
     file: SerializedFileWriter<FileSink<'a>>,
     encoder: GroupEncoder,
     summary: SplitSummary,
+    origins: OriginWriter,
     layout_keys: Option<Box<dyn FooterKeys>>,
     split_id: String,
 }
@@ -123,6 +125,7 @@ impl<'a> SplitWriter<'a> {
                 page_rows,
             },
             summary,
+            origins: OriginWriter::default(),
             layout_keys: options.layout.footer_keys(),
             split_id,
         })
@@ -134,6 +137,7 @@ impl<'a> SplitWriter<'a> {
             file,
             encoder,
             summary,
+            origins,
             layout_keys,
             ..
         } = self;
@@ -159,7 +163,7 @@ impl<'a> SplitWriter<'a> {
         job.parallel(|| {
             let (encoded, summarised) = rayon::join(
                 || encoder.encode(rows, group_rows, append, job),
-                || summary.add(rows, job),
+                || summary.add(rows, job).and_then(|()| origins.add(rows)),
             );
             encoded.and(summarised)
         })
@@ -180,6 +184,14 @@ impl<'a> SplitWriter<'a> {
             .map(|layout_keys| layout_keys.finish(&mut split, &self.encoder.options))
             .transpose()?
             .unwrap_or_default();
+        let blocks;
+        (split.sources, blocks) = self.origins.finish()?;
+        if !blocks.is_empty() {
+            let start = self.file.bytes_written();
+            self.file.write_all(&blocks)?;
+            let place = format!("[{start},{}]", start + blocks.len());
+            keys.push(KeyValue::new(footer::ORIGINS_KEY.into(), place));
+        }
         keys.extend(footer::keys(&split));
         keys.into_iter()
             .for_each(|key| self.file.append_key_value_metadata(key));

@@ -13,6 +13,7 @@ use crate::core::time::TimeUnit;
 use crate::index::catalog::commit::{MarkKind, now_ms};
 use crate::index::catalog::publish::ids_of;
 use crate::index::{Column, Columns, Committed, Index, Lease, Settings, Staged, State};
+use crate::model::{Origin, RowOrigins, SourceId};
 use crate::sort::{Duplicates, Sorted};
 use crate::split::{self, SplitMetadata};
 use crate::{Error, Job, MemoryCount, Result, Table};
@@ -54,6 +55,8 @@ pub struct Appender {
     /// Its columns include those that this appender has claimed.
     state: State,
     buffer: Buffer,
+    /// That of the rows that it takes next.
+    origin: Origin,
     staged: Staged,
     /// Every split begun, finished or not.
     begun: Vec<String>,
@@ -106,6 +109,7 @@ impl Index {
             options,
             state,
             buffer: Buffer::default(),
+            origin: Origin::default(),
             begun: Vec::new(),
             has_claimed: false,
             sorted_runs: 0,
@@ -135,8 +139,24 @@ impl Index {
 }
 
 impl Appender {
+    /// Says which source the rows come from that are appended from now on.
+    pub fn set_source(&mut self, source: Option<SourceId>) {
+        self.origin = Origin::new([source]);
+    }
+
     /// Takes a table's rows. After an error the appender is as it was, or else refuses to commit.
     pub fn append(&mut self, table: Table, job: &Job) -> Result<()> {
+        let origins = RowOrigins::uniform(&self.origin, table.num_rows());
+        self.append_from(table, &origins, job)
+    }
+
+    /// The same for rows that each have an origin of their own.
+    pub(in crate::index) fn append_from(
+        &mut self,
+        table: Table,
+        origins: &RowOrigins,
+        job: &Job,
+    ) -> Result<()> {
         self.check_usable()?;
         if table.num_rows() == 0 {
             return Ok(());
@@ -149,6 +169,7 @@ impl Appender {
         } else {
             numbers.len()
         };
+        let mut rows = 0..0;
         for numbers in numbers.chunks(at_once) {
             let convert = |number: &usize| incoming.convert(*number, &placement);
             let batches: Vec<_> = match numbers {
@@ -165,10 +186,10 @@ impl Appender {
             }
             self.is_broken = true;
             self.staged.columns.absorb(&placement.columns)?;
-            batches
-                .into_iter()
-                .filter(|b| b.num_rows() > 0)
-                .for_each(|batch| self.buffer.push(batch));
+            for batch in batches.into_iter().filter(|batch| batch.num_rows() > 0) {
+                rows = rows.end..rows.end + batch.num_rows();
+                self.buffer.push_from(batch, origins, rows.clone());
+            }
             if self.buffer.size_bytes() >= self.buffer_limit_bytes() {
                 self.write_buffer(job)?;
             }
@@ -348,7 +369,7 @@ impl Appender {
         let job = &job.within(self.options.memory_limit_bytes.unwrap_or(u64::MAX));
         let buffer = std::mem::take(&mut self.buffer);
         let size_bytes = buffer.size_bytes() as u64;
-        for table in buffer.into_tables(&self.staged.columns)? {
+        for (table, origins) in buffer.into_tables(&self.staged.columns)? {
             self.state.settings = self.index.settings(job)?;
             let settings = &self.state.settings;
             let spec = self.staged.columns.spec(&settings.schema, &table.schema);
@@ -356,7 +377,8 @@ impl Appender {
             for warning in spec.bind(&self.state.columns.schema())?.warnings {
                 job.warn(warning);
             }
-            let sorted = split::prepare(&table, &spec, &settings.options, job)?;
+            let sorted =
+                split::prepare(&table, &spec, &settings.options, job)?.with_origins(origins);
             if self.own_lease.is_some() {
                 self.digest = self.digest.wrapping_add(digest::digest(
                     &table,

@@ -1,5 +1,6 @@
 //! An appender's rows between two flushes.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
@@ -7,20 +8,34 @@ use arrow::datatypes::{Field, Schema, SchemaRef};
 
 use crate::core::types;
 use crate::index::catalog::columns::{Column, Columns};
-use crate::model::{names, unite};
+use crate::model::{Origin, RowOrigins, names, unite};
 use crate::{MemoryCount, Result, Table};
 
 /// Batches with pinned types, which may differ in their columns and their strings' encodings.
 #[derive(Default)]
 pub(in crate::index) struct Buffer {
-    batches: Vec<RecordBatch>,
+    /// Rows that bring a `timeseries_id` and rows that need one computed cannot share a table.
+    parts: [(Vec<RecordBatch>, RowOrigins); 2],
     memory: MemoryCount,
 }
 
 impl Buffer {
     pub fn push(&mut self, batch: RecordBatch) {
+        let rows = batch.num_rows();
+        self.push_from(
+            batch,
+            &RowOrigins::uniform(&Origin::default(), rows),
+            0..rows,
+        );
+    }
+
+    /// Takes a batch whose origins are those of these `rows`.
+    pub fn push_from(&mut self, batch: RecordBatch, origins: &RowOrigins, rows: Range<usize>) {
         self.memory.add(&batch);
-        self.batches.push(batch);
+        let lacks_id = batch.column_by_name(names::TIMESERIES_ID).is_none();
+        let (batches, own) = &mut self.parts[usize::from(lacks_id)];
+        batches.push(batch);
+        own.extend(origins, rows);
     }
 
     /// The memory that the rows take until they are written.
@@ -28,16 +43,15 @@ impl Buffer {
         self.memory.sorting_bytes()
     }
 
-    /// The rows as tables with the union of their columns. Rows that bring a `timeseries_id` and
-    /// rows that need one computed cannot share a table.
-    pub fn into_tables(self, columns: &Columns) -> Result<Vec<Table>> {
-        let has_id = |batch: &RecordBatch| batch.column_by_name(names::TIMESERIES_ID).is_some();
-        let (with_id, without): (Vec<_>, Vec<_>) = self.batches.into_iter().partition(has_id);
-        let parts = [with_id, without]
-            .into_iter()
-            .filter(|batches| !batches.is_empty());
+    /// The rows as tables with the union of their columns.
+    pub fn into_tables(self, columns: &Columns) -> Result<Vec<(Table, RowOrigins)>> {
+        let parts = self.parts.into_iter();
         parts
-            .map(|batches| unite(batches, |union| in_index_order(&union, columns)))
+            .filter(|(batches, _)| !batches.is_empty())
+            .map(|(batches, origins)| {
+                let table = unite(batches, |union| in_index_order(&union, columns))?;
+                Ok((table, origins))
+            })
             .collect()
     }
 }

@@ -82,6 +82,10 @@ pub struct Committed {
     pub duplicates_dropped: u64,
     /// Whether nothing was stored because the batch had been committed before.
     pub repeated: bool,
+    /// The rows of the sources that it replaced or unloaded.
+    pub rows_removed: u64,
+    /// Its number, if anything changed.
+    pub commit: Option<u64>,
 }
 
 impl Index {
@@ -164,7 +168,7 @@ impl Index {
         job: &Job,
         mut admit: impl FnMut(&mut Transaction, &mut Commit) -> Result<bool>,
     ) -> Result<Committed> {
-        let mut repeated = false;
+        let (mut repeated, mut number) = (false, None);
         self.commit(
             Operation::Append,
             &staged.splits,
@@ -178,22 +182,8 @@ impl Index {
                 {
                     return Ok(false);
                 }
-                for split in &staged.splits {
-                    commit
-                        .deliveries
-                        .extend(self.owed_to.iter().map(|destination| Delivery {
-                            destination: destination.clone(),
-                            split_id: split.split_id.clone(),
-                            num_rows: split.num_rows,
-                            commit: commit.number,
-                            window_start_secs: window::start_secs(
-                                split,
-                                state.settings.window_secs,
-                            ),
-                            state: DeliveryState::Pending,
-                            note: Value::Null,
-                        }));
-                }
+                number = Some(commit.number);
+                self.owe(&staged.splits, &state, commit);
                 add_staged(transaction, &state, commit, &staged)?;
                 Ok(true)
             },
@@ -207,8 +197,31 @@ impl Index {
                 splits: staged.splits,
                 duplicates_dropped: staged.duplicates_dropped,
                 repeated,
+                rows_removed: 0,
+                commit: number,
             },
         })
+    }
+
+    /// Records in a commit that its new splits are owed to this handle's destinations.
+    pub(in crate::index) fn owe(
+        &self,
+        splits: &[SplitMetadata],
+        state: &State,
+        commit: &mut Commit,
+    ) {
+        for split in splits {
+            let deliveries = self.owed_to.iter().map(|destination| Delivery {
+                destination: destination.clone(),
+                split_id: split.split_id.clone(),
+                num_rows: split.num_rows,
+                commit: commit.number,
+                window_start_secs: window::start_secs(split, state.settings.window_secs),
+                state: DeliveryState::Pending,
+                note: Value::Null,
+            });
+            commit.deliveries.extend(deliveries);
+        }
     }
 }
 
@@ -250,9 +263,31 @@ pub(in crate::index) fn add_staged(
     commit: &mut Commit,
     staged: &Staged,
 ) -> Result<()> {
-    commit.added = ids_of(&staged.splits);
+    let window_secs = state.settings.window_secs;
+    if let Some(split) = (staged.splits.iter()).find(|split| window::crosses(split, window_secs)) {
+        return Err(Error::Conflict(format!(
+            "the index's window changed while split {} was written; nothing was stored, so try \
+             again",
+            split.split_id
+        )));
+    }
+    add_splits(transaction, commit, &staged.splits)?;
+    let mut columns = state.columns.clone();
+    columns.absorb(&staged.columns)?;
+    if columns != state.columns {
+        commit.columns = Some(columns);
+    }
+    Ok(())
+}
+
+/// Puts staged splits into a commit, whose rows the index has had before.
+pub(in crate::index) fn add_splits(
+    transaction: &mut Transaction,
+    commit: &mut Commit,
+    splits: &[SplitMetadata],
+) -> Result<()> {
     let mut seen = HashSet::new();
-    for split_id in &commit.added {
+    for split_id in splits.iter().map(|split| &split.split_id) {
         if !seen.insert(split_id) || !transaction.is_staged(split_id)? {
             return Err(Error::Conflict(format!(
                 "split {split_id} is no longer staged: it was published already, or gc took it \
@@ -261,9 +296,7 @@ pub(in crate::index) fn add_staged(
             )));
         }
     }
-    let mut columns = state.columns.clone();
-    columns.absorb(&staged.columns)?;
-    commit.columns = Some(columns).filter(|columns| *columns != state.columns);
+    commit.added.extend(ids_of(splits));
     Ok(())
 }
 

@@ -35,6 +35,14 @@ pub(in crate::index) fn start_secs(split: &SplitMetadata, window_secs: Option<u6
     Some(min.saturating_sub(min.rem_euclid(window_secs?.cast_signed())))
 }
 
+/// Whether a split's rows lie in more than one window. Rows without a time have one of their own.
+pub(in crate::index) fn crosses(split: &SplitMetadata, window_secs: Option<u64>) -> bool {
+    let length = window_secs.map(u64::cast_signed);
+    (time_range_secs(split).zip(length)).is_some_and(|((min, max), length)| {
+        min.div_euclid(length) != max.div_euclid(length) || has_null_times(split)
+    })
+}
+
 /// Whether some of a split's rows may have no time.
 pub(in crate::index) fn has_null_times(split: &SplitMetadata) -> bool {
     let name = split.time.as_ref().map(|time| &time.column);

@@ -4,20 +4,17 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, HashSet};
 
 use arrow::datatypes::Schema;
-use parking_lot::Mutex;
-use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
+use super::merges::{MergeInputs, MergeWriter, OpenMerge, batches, size_of};
 use crate::core::given::Size;
-use crate::core::job::{in_turn, threads};
 use crate::index::catalog::commit::Operation;
 use crate::index::catalog::metastore::Transaction;
-use crate::index::catalog::publish::{add_staged, ids_of};
+use crate::index::catalog::publish::{add_splits, ids_of};
 use crate::index::catalog::window;
 use crate::index::{Columns, Index, Settings, Staged};
 use crate::sort::Duplicates;
-use crate::split::read::ParquetFile;
-use crate::split::{self, MAX_INPUT_BYTES, Merge, SplitMetadata, fan_in, merge_in_rounds};
+use crate::split::{MAX_INPUT_BYTES, MergeInput, SplitMetadata, fan_in, merge_in_rounds};
 use crate::{Error, Job, Result};
 
 pub(in crate::index) const MERGE_MEMORY_BYTES: usize = 512 << 20;
@@ -26,11 +23,6 @@ pub(in crate::index) const MERGE_MEMORY_BYTES: usize = 512 << 20;
 const MAX_IMBALANCE: u64 = 2;
 /// Below this size a rewrite costs no more than a commit does, so balance does not matter.
 const SMALL_SPLIT_BYTES: u64 = 128 << 10;
-/// Small merges run side by side, and share a commit, up to this many input bytes and files.
-const BATCH_BYTES: u64 = 8 << 20;
-const BATCH_INPUTS: usize = 128;
-/// Each merge that runs beside others has one file open at a time.
-const MAX_MERGES_AT_ONCE: usize = 16;
 
 /// How far to compact.
 #[derive(Clone, Copy, Debug, Default, Deserialize)]
@@ -58,9 +50,6 @@ pub struct Compaction {
     pub duplicates_dropped: u64,
 }
 
-/// The inputs of one merge.
-type MergeInputs = Vec<SplitMetadata>;
-
 /// Merges splits into new ones, which it stages under a lease.
 struct Merger<'a> {
     index: &'a Index,
@@ -70,10 +59,6 @@ struct Merger<'a> {
     duplicates: Duplicates,
     lease_id: &'a str,
     memory_limit: usize,
-}
-
-fn size_of(splits: &[SplitMetadata]) -> u64 {
-    splits.iter().map(|split| split.size_bytes).sum()
 }
 
 /// Orders a merge's inputs as their schema orders time. A series' rows then mostly arrive in order,
@@ -129,17 +114,6 @@ impl MergePolicy {
         }
         count
     }
-}
-
-/// The merges that go into the next commit.
-fn next_batch(merges: &[MergeInputs]) -> &[MergeInputs] {
-    let (mut bytes, mut inputs) = (0, 0);
-    let small = merges.iter().take_while(|merge| {
-        bytes += size_of(merge);
-        inputs += merge.len();
-        bytes <= BATCH_BYTES && inputs <= BATCH_INPUTS
-    });
-    &merges[..small.count().max(1)]
 }
 
 impl Index {
@@ -236,13 +210,11 @@ impl Merger<'_> {
         mut replace: impl FnMut(&[MergeInputs], u64) -> Result<Vec<SplitMetadata>>,
     ) -> Result<Vec<SplitMetadata>> {
         let merge_round = |merges: Vec<MergeInputs>| {
-            let (mut rest, mut merged) = (merges.as_slice(), Vec::new());
+            let mut merged = Vec::new();
             let mut bytes_left = merges.iter().map(|group| size_of(group)).sum();
-            while !rest.is_empty() {
-                let batch = next_batch(rest);
+            for batch in batches(&merges) {
                 merged.extend(replace(batch, bytes_left)?);
                 bytes_left -= batch.iter().map(|group| size_of(group)).sum::<u64>();
-                rest = &rest[batch.len()..];
             }
             Ok(merged)
         };
@@ -287,16 +259,11 @@ impl Merger<'_> {
             Err(Error::NotFound(_)) if !index.read(job, all_live)? => return Ok(None),
             merged => merged?,
         };
-        let swapped = index.commit(
-            Operation::Compact,
-            &staged.splits,
-            job,
-            |t, state, commit| {
-                commit.removed = ids_of(inputs);
-                add_staged(t, &state, commit, &staged)?;
-                all_live(t)
-            },
-        )?;
+        let swapped = index.commit(Operation::Compact, &staged.splits, job, |t, _, commit| {
+            commit.removed = ids_of(inputs);
+            add_splits(t, commit, &staged.splits)?;
+            all_live(t)
+        })?;
         if !swapped {
             return index.discard(&[staged], job).map(|()| None);
         }
@@ -312,70 +279,26 @@ impl Merger<'_> {
         Schema::new(fields)
     }
 
-    /// Opens the inputs of each merge. Small ones are many, so they are read into memory.
-    fn open(&self, merges: &[MergeInputs], job: &Job) -> Result<Vec<Vec<ParquetFile>>> {
-        let inputs: Vec<_> = merges.iter().flatten().collect();
-        let are_small = inputs.iter().map(|split| split.size_bytes).sum::<u64>() <= BATCH_BYTES;
-        let open = |split: &&SplitMetadata| match are_small {
-            true => self.index.fetch_split(split, job),
-            false => self.index.open_split(split, job),
-        };
-        let per_task = inputs.len().div_ceil(MAX_MERGES_AT_ONCE);
-        let files: Vec<_> =
-            job.parallel(|| inputs.par_iter().with_min_len(per_task).map(open).collect())?;
-        let mut files = files.into_iter();
-        let of_merge = |inputs: &MergeInputs| files.by_ref().take(inputs.len()).collect();
-        Ok(merges.iter().map(of_merge).collect())
-    }
-
     /// Stages one split for each merge.
     fn merge(&self, merges: &[MergeInputs], job: &Job) -> Result<Staged> {
-        let (index, options) = (self.index, &self.settings.options);
-        let ids: Vec<_> = (merges.iter())
-            .map(|inputs| split::new_split_id(options, &self.columns_of(inputs)))
-            .collect();
-        index.stage_splits(&ids, self.lease_id, job)?;
-        let files = self.open(merges, job)?;
-        // A merge that is short of memory writes short row groups, which compress worse. So merges
-        // share the limit only as far as each still gets all that it can use.
-        let ample = files.iter().map(|files| Merge::ample_memory(files)).max();
-        let at_once = (self.memory_limit / ample.unwrap_or(0).max(1))
-            .clamp(1, merges.len().min(threads()).min(MAX_MERGES_AT_ONCE));
-        let merged = Mutex::new(BTreeMap::new());
-        let run = |(number, files): (usize, Vec<ParquetFile>)| {
-            let (inputs, id) = (&merges[number], &ids[number]);
+        let writer = MergeWriter {
+            index: self.index,
+            options: &self.settings.options,
+            duplicates: self.duplicates,
+            lease_id: self.lease_id,
+            memory_limit: self.memory_limit,
+        };
+        let mut files = writer.open(merges, job)?.into_iter().map(MergeInput::from);
+        let opened = merges.iter().map(|inputs| {
             let narrow_keys = self.columns.keys_in_another_order(&inputs[0]);
             let mut widened = self.columns.widened_fields();
             widened.retain(|field| !narrow_keys.contains_key(field.name()));
-            let merge = Merge {
-                spec: &(self.columns).spec(&inputs[0].sort_schema, &self.columns_of(inputs)),
-                duplicates: self.duplicates,
-                options,
-                memory_limit: self.memory_limit / at_once,
-            };
-            let (split, dropped) = index.write_split(id, job, |file| {
-                merge.write(&files, &widened, file, id.clone(), job)
-            })?;
-            let rows: u64 = inputs.iter().map(|input| input.num_rows).sum();
-            if split.num_rows + dropped != rows {
-                return Err(Error::Corrupt(format!(
-                    "splits that the metastore credits with {rows} rows hold {}; verify {} and the \
-                     others of its window",
-                    split.num_rows + dropped,
-                    inputs[0].path
-                )));
+            OpenMerge {
+                inputs: files.by_ref().take(inputs.len()).collect(),
+                spec: (self.columns).spec(&inputs[0].sort_schema, &self.columns_of(inputs)),
+                widened,
             }
-            (merged.lock()).insert(number, (index.with_path(split), dropped));
-            Ok(())
-        };
-        job.parallel(|| in_turn(files.into_iter().enumerate(), at_once, run))?;
-        index.data().sync_folder()?;
-        let (splits, dropped): (_, Vec<u64>) = merged.into_inner().into_values().unzip();
-        Ok(Staged {
-            lease_id: self.lease_id.to_owned(),
-            duplicates_dropped: dropped.iter().sum(),
-            splits,
-            ..Staged::default()
-        })
+        });
+        writer.stage(opened.collect(), job)
     }
 }

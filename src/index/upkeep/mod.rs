@@ -4,3 +4,6 @@ pub(super) mod compact;
 pub(super) mod expire;
 pub(super) mod export;
 pub(super) mod gc;
+pub(super) mod merges;
+pub(super) mod remove;
+pub(super) mod unload;

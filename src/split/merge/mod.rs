@@ -5,6 +5,7 @@
 //! (`rounds`). A merge reads its inputs in pieces, each of which sorts wholly before the next and
 //! becomes a row group (`pieces`).
 
+mod omit;
 mod pieces;
 mod rounds;
 mod spill;
@@ -16,9 +17,10 @@ use arrow::datatypes::FieldRef;
 use super::read::ParquetFile;
 use super::writer::{SplitWriter, row_group_rows};
 use super::{SplitMetadata, WriteOptions, decoded_bytes, prepare};
-use crate::model::SortSpec;
+use crate::model::{RowOrigins, SortSpec};
 use crate::sort::Duplicates;
 use crate::{Job, Result, Table};
+pub use omit::MergeInput;
 use pieces::{PieceSize, Pieces};
 pub use rounds::{MAX_INPUT_BYTES, fan_in, merge_in_rounds};
 pub(super) use spill::SpilledRuns;
@@ -52,18 +54,20 @@ fn page_bytes(input: &ParquetFile) -> usize {
 
 impl Merge<'_> {
     /// A memory limit that lets a merge of `inputs` take all their rows as one piece.
-    pub fn ample_memory(inputs: &[ParquetFile]) -> usize {
-        let groups = inputs.iter().flat_map(|input| input.parquet().row_groups());
+    pub fn ample_memory(inputs: &[MergeInput]) -> usize {
+        let groups = inputs
+            .iter()
+            .flat_map(|input| input.file.parquet().row_groups());
         let bytes = groups.map(|group| decoded_bytes(group, |_| true) as usize);
         (bytes.fold(0, usize::saturating_add)).saturating_mul(PIECES_IN_MEMORY)
     }
 
-    /// Writes every row of `inputs`, under the union of their columns. Ties keep the order of the
+    /// Writes the rows of `inputs` with their origins, under the union of their columns. Ties keep the order of the
     /// inputs. Also returns how many duplicates were dropped. The inputs may hold the `widened`
     /// columns in narrower types, and must be in order under the wider ones too.
     pub fn write(
         &self,
-        inputs: &[ParquetFile],
+        inputs: &[MergeInput],
         widened: &[FieldRef],
         mut sink: impl Write + Send,
         split_id: String,
@@ -71,7 +75,10 @@ impl Merge<'_> {
     ) -> Result<(SplitMetadata, u64)> {
         let total: usize = inputs.iter().map(|input| input.num_rows() as usize).sum();
         let groups = total.div_ceil(row_group_rows(self.options)).max(1);
-        let pages = inputs.iter().map(page_bytes).sum::<usize>();
+        let pages = inputs
+            .iter()
+            .map(|input| page_bytes(&input.file))
+            .sum::<usize>();
         let room = self.memory_limit - pages.min(self.memory_limit / 2);
         let size = PieceSize {
             rows: total.div_ceil(groups).max(1),
@@ -86,8 +93,9 @@ impl Merge<'_> {
         let (mut writer, mut split_id, mut sink) = (None, Some(split_id), Some(&mut sink));
         let (mut done, mut dropped) = (0, 0);
         loop {
-            let mut write = |piece: Table| {
+            let mut write = |(piece, origins): (Table, RowOrigins)| {
                 let (rows, repeats) = prepare(&piece, self.spec, self.options, job)?
+                    .with_origins(origins)
                     .without_duplicates(self.duplicates, job)?;
                 if let Some((sink, split_id)) = sink.take().zip(split_id.take()) {
                     writer = Some(SplitWriter::new(
@@ -108,7 +116,7 @@ impl Merge<'_> {
                 let (next, written) = rayon::join(|| pieces.next(), || write(piece));
                 written.and(next)
             })?;
-            if piece.batches.is_empty() {
+            if piece.0.batches.is_empty() {
                 let writer = writer.expect("the first piece, even an empty one, starts the writer");
                 return Ok((writer.finish()?, dropped));
             }

@@ -8,15 +8,19 @@ use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, RecordBatch};
+use arrow::buffer::BooleanBuffer;
+use arrow::compute::filter_record_batch;
 use arrow::datatypes::{DataType, Field, FieldRef, Schema, SchemaRef};
 use indexmap::IndexMap;
 use rayon::prelude::*;
 
+use super::omit::MergeInput;
 use crate::core::types;
-use crate::model::{SchemaUnion, SharedNulls, Slot, SortSpec, with_types};
+use crate::model::{RowOrigins, SchemaUnion, SharedNulls, Slot, SortSpec, with_types};
 use crate::series::column::Column;
 use crate::sort::Duplicates;
 use crate::split::decoded_bytes;
+use crate::split::origins::OriginReader;
 use crate::split::read::{ParquetFile, Query, ReadOptions, Scan, Strings};
 use crate::{Error, Job, MemoryCount, Result, Table};
 
@@ -77,6 +81,9 @@ impl LoadedBatch {
 
 struct Input {
     scan: Option<Scan>,
+    /// Which of the rows that are yet to be loaded count, if not all do.
+    kept: Option<BooleanBuffer>,
+    origins: OriginReader,
     batch_rows: usize,
     loaded: VecDeque<LoadedBatch>,
     /// The dictionaries of the last batch, as a batch without rows. Later batches share them.
@@ -128,9 +135,25 @@ impl Input {
         }
     }
 
+    /// The next batch that has rows which count, less its other rows.
+    fn next_batch(&mut self) -> Result<Option<RecordBatch>> {
+        for batch in self.scan.iter_mut().flatten() {
+            let mut batch = batch?;
+            if let Some(kept) = &mut self.kept {
+                let rows = batch.num_rows();
+                batch = filter_record_batch(&batch, &kept.slice(0, rows).into())?;
+                *kept = kept.slice(rows, kept.len() - rows);
+            }
+            if batch.num_rows() > 0 {
+                return Ok(Some(batch));
+            }
+        }
+        Ok(None)
+    }
+
     /// Loads one more batch, or finds that there is none.
     fn load(&mut self, columns: &MergedColumns) -> Result<()> {
-        let Some(batch) = self.scan.as_mut().and_then(Iterator::next).transpose()? else {
+        let Some(batch) = self.next_batch()? else {
             self.scan = None;
             return Ok(());
         };
@@ -184,14 +207,16 @@ pub(super) struct Pieces {
 
 impl Pieces {
     pub fn open(
-        files: &[ParquetFile],
+        given: &[MergeInput],
         widened: &[FieldRef],
         (spec, duplicates): (&SortSpec, Duplicates),
         size: PieceSize,
         job: &Job,
     ) -> Result<Self> {
+        let files: Vec<_> = given.iter().map(|input| input.file.clone()).collect();
         let batch_rows = |file| size.batch_rows(file, files.len());
-        let scans = files.iter().map(|file| {
+        let scans = given.iter().map(|input| {
+            let file = &input.file;
             let is_derived = |name: &String| {
                 file.split().and_then(|split| split.layout.derived_column()) == Some(name.as_str())
             };
@@ -200,7 +225,7 @@ impl Pieces {
                 .fields()
                 .iter()
                 .map(|field| field.name().clone())
-                .filter(|name| !is_derived(name))
+                .filter(|name| !is_derived(name) && !input.omitted_columns.contains(name))
                 .collect();
             let options = ReadOptions {
                 columns: Some(columns),
@@ -212,7 +237,7 @@ impl Pieces {
         });
         let scans = scans.collect::<Result<Vec<_>>>()?;
         let schemas: Vec<_> = scans.iter().map(Scan::schema).collect();
-        let schema = with_usual_encodings(&union(&schemas, widened)?, &schemas, files);
+        let schema = with_usual_encodings(&union(&schemas, widened)?, &schemas, &files);
         let slots = spec
             .schema
             .sort_columns()
@@ -225,14 +250,18 @@ impl Pieces {
                 None
             }
         });
-        let inputs = scans.into_iter().zip(files).map(|(scan, file)| Input {
-            scan: Some(scan),
-            batch_rows: batch_rows(file),
-            loaded: VecDeque::new(),
-            dictionaries: None,
+        let inputs = scans.into_iter().zip(given).map(|(scan, input)| {
+            Ok(Input {
+                scan: Some(scan),
+                kept: input.kept.clone(),
+                origins: input.origins()?,
+                batch_rows: batch_rows(&input.file),
+                loaded: VecDeque::new(),
+                dictionaries: None,
+            })
         });
         Ok(Self {
-            inputs: inputs.collect(),
+            inputs: inputs.collect::<Result<_>>()?,
             columns: MergedColumns {
                 keys: keys.collect(),
                 schema,
@@ -244,7 +273,7 @@ impl Pieces {
     }
 
     /// The next piece, which has no batches after the last. Call it inside [`Job::parallel`].
-    pub fn next(&mut self) -> Result<Table> {
+    pub fn next(&mut self) -> Result<(Table, RowOrigins)> {
         let mut taken = vec![Vec::new(); self.inputs.len()];
         let mut size = PieceSize { rows: 0, bytes: 0 };
         while size.rows == 0 || (size.rows < self.size.rows && size.bytes < self.size.bytes) {
@@ -275,7 +304,13 @@ impl Pieces {
                 self.inputs[owner].load(&self.columns)?;
             }
         }
-        Ok(Table::new(Arc::clone(&self.columns.schema), taken.concat()))
+        let mut origins = RowOrigins::default();
+        for (input, taken) in self.inputs.iter_mut().zip(&taken) {
+            let rows = taken.iter().map(RecordBatch::num_rows).sum();
+            input.origins.read(rows, &mut origins)?;
+        }
+        let piece = Table::new(Arc::clone(&self.columns.schema), taken.concat());
+        Ok((piece, origins))
     }
 }
 

@@ -108,7 +108,7 @@ impl SpilledRuns {
         options: &WriteOptions,
         job: &Job,
     ) -> Result<SplitMetadata> {
-        let open = |path| ParquetFile::open(&Location::local(path), job);
+        let open = |path| Ok(ParquetFile::open(&Location::local(path), job)?.into());
         let inputs = runs.iter().map(open).collect::<Result<Vec<_>>>()?;
         let merge = Merge {
             spec: &self.spec,

@@ -88,6 +88,10 @@ impl GroupRead {
         self.selection.count()
     }
 
+    pub fn selection(&self) -> &RowRanges {
+        &self.selection
+    }
+
     pub fn stats(&self) -> ReadStats {
         let mut stats = self.stats;
         self.chunks

@@ -59,6 +59,11 @@ impl RowRanges {
             .is_some_and(|range| range.start < among.end)
     }
 
+    /// The stretches to read.
+    pub fn ranges(&self) -> &[Range<usize>] {
+        &self.ranges
+    }
+
     pub fn selectors(&self) -> &[RowSelector] {
         &self.selectors
     }

@@ -2,7 +2,8 @@
 
 use std::ops::Range;
 
-use arrow::array::RecordBatch;
+use arrow::array::{BooleanBufferBuilder, RecordBatch};
+use arrow::buffer::BooleanBuffer;
 use arrow::datatypes::SchemaRef;
 use rayon::prelude::*;
 
@@ -59,6 +60,26 @@ impl ParquetFile {
             stats += of_group;
         }
         Ok((table, stats))
+    }
+
+    /// Which of the file's rows pass. Only the columns that the query tests are decoded.
+    pub fn passing_rows(&self, query: &Query, job: &Job) -> Result<BooleanBuffer> {
+        let no_columns = ReadOptions {
+            columns: Some(Vec::new()),
+            ..ReadOptions::default()
+        };
+        let plan = ReadPlan::new(self, query, &no_columns)?;
+        let (mut passing, mut start) = (BooleanBufferBuilder::new(0), 0);
+        for index in plan.row_groups.clone() {
+            let group = self.decoding(|| GroupRead::select(&plan, index, false, job))?;
+            for rows in group.selection().ranges() {
+                passing.append_n(start + rows.start - passing.len(), false);
+                passing.append_n(rows.len(), true);
+            }
+            start += self.parquet().row_group(index).num_rows() as usize;
+        }
+        passing.append_n(self.num_rows() as usize - passing.len(), false);
+        Ok(passing.finish())
     }
 
     /// What a read would fetch and return. Only the columns that the query tests are decoded.

@@ -7,6 +7,7 @@ use parquet::file::metadata::PageIndexPolicy;
 use rayon::prelude::*;
 
 use super::footer;
+use super::origins::OriginReader;
 use super::read::ParquetFile;
 use crate::storage::Location;
 use crate::{Error, Job, Result};
@@ -33,7 +34,8 @@ pub fn verify(location: &Location, job: &Job) -> Result<Vec<String>> {
                 || as_problems(|| check_keys(&file, job)),
                 || as_problems(|| check_chunks(&file, job)),
             );
-            Ok([keys?, pages?].concat())
+            let origins = as_problems(|| OriginReader::new(&file)?.check().map(|()| Vec::new()));
+            Ok([keys?, pages?, origins?].concat())
         })
     })?;
     if problems.len() > MAX_PROBLEMS {

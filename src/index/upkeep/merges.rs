@@ -1,0 +1,141 @@
+//! Running merges side by side, within a memory limit, and staging what they write.
+
+use std::collections::BTreeMap;
+
+use arrow::datatypes::FieldRef;
+use parking_lot::Mutex;
+use rayon::prelude::*;
+
+use crate::core::job::{in_turn, threads};
+use crate::index::{Index, Staged};
+use crate::model::SortSpec;
+use crate::sort::Duplicates;
+use crate::split::read::ParquetFile;
+use crate::split::{self, Merge, MergeInput, SplitMetadata, WriteOptions};
+use crate::{Error, Job, Result};
+
+/// Small merges run side by side up to this many input bytes and files.
+const BATCH_BYTES: u64 = 8 << 20;
+const BATCH_INPUTS: usize = 128;
+/// Each merge that runs beside others has one file open at a time.
+const MAX_MERGES_AT_ONCE: usize = 16;
+
+/// The splits that go into one merge.
+pub(in crate::index) type MergeInputs = Vec<SplitMetadata>;
+
+pub(super) fn size_of(splits: &[SplitMetadata]) -> u64 {
+    splits.iter().map(|split| split.size_bytes).sum()
+}
+
+/// Cuts merges into batches that can be open at once.
+pub(super) fn batches(mut merges: &[MergeInputs]) -> impl Iterator<Item = &[MergeInputs]> {
+    std::iter::from_fn(move || {
+        let (mut bytes, mut inputs) = (0, 0);
+        let small = merges.iter().take_while(|merge| {
+            bytes += size_of(merge);
+            inputs += merge.len();
+            bytes <= BATCH_BYTES && inputs <= BATCH_INPUTS
+        });
+        merges.split_off(..small.count().max(1))
+    })
+}
+
+/// What becomes one split.
+pub(super) struct OpenMerge {
+    pub inputs: Vec<MergeInput>,
+    pub spec: SortSpec,
+    /// The columns that the inputs may hold in narrower types.
+    pub widened: Vec<FieldRef>,
+}
+
+/// How merges write their splits.
+pub(super) struct MergeWriter<'a> {
+    pub index: &'a Index,
+    pub options: &'a WriteOptions,
+    pub duplicates: Duplicates,
+    pub lease_id: &'a str,
+    pub memory_limit: usize,
+}
+
+impl MergeWriter<'_> {
+    /// Opens the inputs of a batch. Small ones are many, so they are read into memory.
+    pub fn open(&self, merges: &[MergeInputs], job: &Job) -> Result<Vec<ParquetFile>> {
+        let inputs: Vec<_> = merges.iter().flatten().collect();
+        let are_small = inputs.iter().map(|split| split.size_bytes).sum::<u64>() <= BATCH_BYTES;
+        let open = |split: &&SplitMetadata| {
+            let file = match are_small {
+                true => self.index.fetch_split(split, job)?,
+                false => self.index.open_split(split, job)?,
+            };
+            check_rows(split, &file).map(|()| file)
+        };
+        let per_task = inputs.len().div_ceil(MAX_MERGES_AT_ONCE);
+        job.parallel(|| inputs.par_iter().with_min_len(per_task).map(open).collect())
+    }
+
+    /// Stages one split for each merge, in their order.
+    pub fn stage(&self, merges: Vec<OpenMerge>, job: &Job) -> Result<Staged> {
+        let (index, options) = (self.index, self.options);
+        let ids: Vec<_> = (merges.iter())
+            .map(|merge| split::new_split_id(options, &merge.inputs[0].file.schema()))
+            .collect();
+        if ids.is_empty() {
+            return Ok(Staged::default());
+        }
+        index.stage_splits(&ids, self.lease_id, job)?;
+        // A merge that is short of memory writes short row groups, which compress worse. So merges
+        // share the limit only as far as each still gets all that it can use.
+        let ample = (merges
+            .iter()
+            .map(|merge| Merge::ample_memory(&merge.inputs)))
+        .max();
+        let at_once = (self.memory_limit / ample.unwrap_or(0).max(1))
+            .clamp(1, merges.len().min(threads()).min(MAX_MERGES_AT_ONCE));
+        let merged = Mutex::new(BTreeMap::new());
+        let run = |(number, open): (usize, OpenMerge)| {
+            let (inputs, id) = (&open.inputs, &ids[number]);
+            let merge = Merge {
+                spec: &open.spec,
+                duplicates: self.duplicates,
+                options,
+                memory_limit: self.memory_limit / at_once,
+            };
+            let (split, dropped) = index.write_split(id, job, |file| {
+                merge.write(inputs, &open.widened, file, id.clone(), job)
+            })?;
+            let rows: u64 = inputs.iter().map(MergeInput::num_rows).sum();
+            if split.num_rows + dropped != rows {
+                return Err(Error::Corrupt(format!(
+                    "splits whose footers count {rows} rows hold {}; verify {} and the others of \
+                     its window",
+                    split.num_rows + dropped,
+                    inputs[0].file.name()
+                )));
+            }
+            (merged.lock()).insert(number, (index.with_path(split), dropped));
+            Ok(())
+        };
+        job.parallel(|| in_turn(merges.into_iter().enumerate(), at_once, run))?;
+        index.data().sync_folder()?;
+        let (splits, dropped): (_, Vec<u64>) = merged.into_inner().into_values().unzip();
+        Ok(Staged {
+            lease_id: self.lease_id.to_owned(),
+            duplicates_dropped: dropped.iter().sum(),
+            splits,
+            ..Staged::default()
+        })
+    }
+}
+
+/// Refuses a file that cannot be the split which the metastore describes.
+pub(super) fn check_rows(split: &SplitMetadata, file: &ParquetFile) -> Result<()> {
+    if file.num_rows() == split.num_rows {
+        return Ok(());
+    }
+    Err(Error::Corrupt(format!(
+        "a split that the metastore credits with {} rows holds {}; verify {}",
+        split.num_rows,
+        file.num_rows(),
+        split.path
+    )))
+}
