@@ -13,10 +13,9 @@
 use std::borrow::Cow;
 use std::fmt;
 
-use super::names;
+use super::names::{self, MARK};
 
 const ESCAPE: &str = "label.";
-const MARK: char = '~';
 
 /// The name of a label, as Prometheus, a selector or a map's key spells it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -38,7 +37,11 @@ impl<'a> LabelName<'a> {
     /// The label that a column holds. Any number of prefixes count as one, since indexes of
     /// release 0.2.0 may hold the label `value` as `label.label.value`.
     pub fn of_column(column: &'a str) -> Self {
-        let bare = column.trim_start_matches(ESCAPE);
+        // Not `trim_start_matches`, which prepares a search and so is several times slower.
+        let mut bare = column;
+        while let Some(rest) = bare.strip_prefix(ESCAPE) {
+            bare = rest;
+        }
         match column {
             names::METRIC_NAME => Self::METRIC,
             _ if bare.len() < column.len() && is_taken(bare) => Self(bare),
@@ -116,7 +119,8 @@ fn capitals(name: &str) -> String {
 
 /// The label of a [`LabelName::marked_column`].
 fn unmarked(column: &str) -> Option<&str> {
-    let (name, digits) = column.rsplit_once(MARK)?;
+    let name = (column.trim_end_matches(|c: char| c.is_ascii_hexdigit())).strip_suffix(MARK)?;
+    let digits = &column[name.len() + MARK.len_utf8()..];
     (digits == capitals(name)).then_some(name)
 }
 
@@ -127,6 +131,8 @@ mod tests {
     use super::*;
 
     proptest! {
+        #![proptest_config(ProptestConfig::with_cases(5000))]
+
         #[test]
         fn either_column_gives_its_label_back(
             name in r"(label\.){0,2}(value|Value|metric_name|attributes|exemplar_a|__name__|[aAß]{0,6})(~[01]){0,2}"

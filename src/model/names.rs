@@ -40,6 +40,9 @@ pub fn is_exemplar(name: &str) -> bool {
         .is_some_and(|rest| matches!(rest, "" | "s") || rest.starts_with(['_', '.']))
 }
 
+/// Ends a label's name in a column that cannot have that name alone. No reserved name holds it.
+pub const MARK: char = '~';
+
 /// Whether a column of this name says something other than a label. Quickwit, too, leaves the
 /// times, `value` and `sum` out of `timeseries_id`.
 pub fn is_reserved(name: &str) -> bool {
@@ -55,5 +58,5 @@ pub fn is_reserved(name: &str) -> bool {
         SORTED_SERIES,
     ];
     let is_pandas_index = name.starts_with("__index_level_");
-    RESERVED.contains(&name) || is_exemplar(name) || is_pandas_index
+    RESERVED.contains(&name) || (is_exemplar(name) || is_pandas_index) && !name.contains(MARK)
 }

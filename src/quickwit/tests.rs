@@ -6,7 +6,7 @@ use super::{from_quickwit, to_quickwit};
 use crate::model::SortSchema;
 
 fn vectors() -> impl Iterator<Item = Value> {
-    include_str!("../../../tests/data/quickwit/schemas.jsonl")
+    include_str!("../../tests/data/quickwit/schemas.jsonl")
         .lines()
         .map(|line| serde_json::from_str(line).unwrap())
 }

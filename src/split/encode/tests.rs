@@ -4,9 +4,9 @@ use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
-use super::round_trip::Case;
 use crate::Error;
 use crate::core::job::{catch_decoder_panic, catch_panic};
+use crate::split::round_trip::Case;
 
 fn cases() -> impl Strategy<Value = Case> {
     // Numbers of every width in bits, so that deltas and codes are packed in every width too.
