@@ -1,13 +1,16 @@
 """Sort-and-write at zstd 3 in each peer, from its own frame type, on the same threads as ours."""
 
 import os
+import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
+import chdb.session
 import datafusion
 import duckdb
 import polars as pl
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 import sortsplit as ss
@@ -84,9 +87,68 @@ def pyarrow_writer(table: pa.Table, keys: Keys) -> Writer:
     )
 
 
+def clickhouse_with(table: pa.Table) -> chdb.session.Session:
+    """A server in this process, whose Memory table ``points`` holds the rows.
+
+    Text that repeats is ``LowCardinality``, and only a column with nulls is ``Nullable``.
+    """
+    session, plain = chdb.session.Session(), _plain(table)
+    with tempfile.TemporaryDirectory() as folder:
+        fields = [f.with_nullable(plain[f.name].null_count > 0) for f in plain.schema]
+        pq.write_table(plain.cast(pa.schema(fields)), path := Path(folder, "points.parquet"))
+        session.query(f"SET max_threads = {THREADS}, schema_inference_make_columns_nullable = 2")
+        columns = []
+        for line in str(session.query(f"DESCRIBE file('{path}')", "TSVRaw")).splitlines():
+            name, kind = line.split("\t")[:2]
+            is_text = kind in ("String", "Nullable(String)")
+            repeats = is_text and pc.count_distinct(plain[name]).as_py() * 10 < plain.num_rows
+            columns.append(f'"{name}" {f"LowCardinality({kind})" if repeats else kind}')
+        session.query(f"CREATE TABLE points ({', '.join(columns)}) ENGINE Memory")
+        session.query(f"INSERT INTO points SELECT * FROM file('{path}')")
+    return session
+
+
+def clickhouse_writer(table: pa.Table, keys: Keys) -> Writer:
+    session = clickhouse_with(table)
+    return lambda path: session.query(
+        f"INSERT INTO FUNCTION file('{path}', Parquet) SELECT * FROM points "
+        f"ORDER BY {order_by(keys)} SETTINGS output_format_parquet_compression_method = 'zstd', "
+        "output_format_compression_level = 3"
+    )
+
+
+class PartWriter:
+    """Inserts the rows as one part of a MergeTree table, which ClickHouse keeps where it likes."""
+
+    def __init__(self, table: pa.Table, keys: Keys) -> None:
+        self.session, self.rows = clickhouse_with(table), table.num_rows
+        order = ", ".join(f'"{name}"{" DESC" * down}' for name, down in keys)
+        for statement in (
+            f"CREATE TABLE parts AS points ENGINE MergeTree ORDER BY ({order}) SETTINGS "
+            "allow_nullable_key = 1, allow_experimental_reverse_key = 1, "
+            "default_compression_codec = 'ZSTD(3)'",
+            "SYSTEM STOP MERGES parts",
+            f"SET min_insert_block_size_rows = {self.rows}, min_insert_block_size_bytes = 0, "
+            "max_insert_threads = 1",
+        ):
+            self.session.query(statement)
+
+    def __call__(self, _: Path) -> object:
+        return self.session.query("INSERT INTO parts SELECT * FROM points")
+
+    def size_bytes(self) -> int:
+        whole = (
+            f"SELECT bytes_on_disk FROM system.parts WHERE table = 'parts' AND rows = {self.rows}"
+        )
+        return int(str(self.session.query(f"{whole} LIMIT 1", "TSV")))
+
+
+PART = "ClickHouse part"
 PEERS: dict[str, Callable[[pa.Table, Keys], Writer]] = {
     "Polars": polars_writer,
     "DuckDB": duckdb_writer,
     "DataFusion": datafusion_writer,
     "pyarrow": pyarrow_writer,
+    "ClickHouse": clickhouse_writer,
+    PART: PartWriter,
 }

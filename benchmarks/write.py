@@ -82,8 +82,8 @@ def measure(writer: str, source: Path, schema: ss.SortSchema, budget_secs: float
     extra_bytes = peak_growth(run)
     while len(times) < 2 or (sum(times) < budget_secs and len(times) < 50):
         run()
-    size_bytes = path.stat().st_size
-    path.unlink()
+    size_bytes = write.size_bytes() if isinstance(write, peers.PartWriter) else path.stat().st_size
+    path.unlink(missing_ok=True)
     return Figures(min(times), size_bytes, extra_bytes)
 
 
@@ -133,7 +133,8 @@ def main() -> None:
         figures = compare(name, *known[name](), writers, given.seconds)
         if given.peers:
             speed = min(figures[peer].secs for peer in given.peers) / figures[OURS].secs
-            size = figures[OURS].size_bytes / min(figures[peer].size_bytes for peer in given.peers)
+            files = [peer for peer in given.peers if peer != peers.PART] or given.peers
+            size = figures[OURS].size_bytes / min(figures[peer].size_bytes for peer in files)
             print(f"  {speed:.1f}x the fastest peer's speed, {size:.2f} of the smallest file")
             real_sizes += [size] if name in groups["real"] else []
     if real_sizes:
