@@ -14,7 +14,6 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
-import backfill
 import inputs
 import peers
 import polars as pl
@@ -23,6 +22,7 @@ import pyarrow.csv
 import pyarrow.feather
 import pyarrow.parquet as pq
 
+import backfill
 import sortsplit as ss
 
 Call = Callable[[], object]

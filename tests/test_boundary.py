@@ -41,6 +41,7 @@ CALLS = {
     "Place": _core.verify,
     "ReadingOptions": lambda given: ss.read_source("a.csv", **given),
     "Retry": lambda given: _core.Fanout(index()._inner, [], "joined", given),
+    "RewriteOptions": lambda given: index().rewrite(**given),
     "Rows": lambda given: index()._inner.splits(given),
     "ScanOptions": lambda given: ss.read_split("a.parquet", **given),
     "Sending": lambda given: _core.RemoteWrite.create(SERVER, given),

@@ -14,6 +14,7 @@ from ._index_reports import (
     Explanation as Explanation,
     SchemaChange as SchemaChange,
 )
+from ._mending import Deletion as Deletion, Expiry as Expiry, Rewriting as Rewriting
 from ._metadata import ColumnSummary as ColumnSummary, SplitMetadata as SplitMetadata
 from ._options import WriteOptions as WriteOptions
 from ._read import (

@@ -1,6 +1,5 @@
 """Loading history into an index, resumably and exactly once."""
 
-import contextlib
 import time
 from collections.abc import Iterable, Sequence
 from concurrent.futures import Executor
@@ -10,12 +9,11 @@ from typing import Literal, TypeAlias, TypedDict, Unpack
 from sortsplit import _core
 from sortsplit._arguments import PathLike, Size, StorageOptions, path_text, storage_settings
 from sortsplit._backfill_report import BackfillReport
-from sortsplit._executor import Pool
+from sortsplit._executor import pool_on
 from sortsplit._fanout import Fanout
 from sortsplit._index import Index
 from sortsplit._remote import RemoteRead
 from sortsplit._source import ReadingOptions, listed, spelled_out
-from sortsplit.errors import ArgumentError
 
 Source: TypeAlias = PathLike | RemoteRead
 Changed: TypeAlias = Literal["report", "load"]
@@ -77,13 +75,8 @@ def prepare(
 
 def run(load: _core.Backfill, index: Index | None, executor: Executor | None) -> BackfillReport:
     """Carry a backfill out. A dry run may lack the index."""
-    if not isinstance(executor, Executor | None):
-        raise ArgumentError(
-            f"executor has the type {type(executor).__name__}; pass a "
-            "concurrent.futures.Executor, such as a Dask client's get_executor()"
-        )
     started = time.monotonic()
-    with contextlib.nullcontext() if executor is None else Pool(executor, index) as pool:
+    with pool_on(executor, index, _core.run_backfill_task) as pool:
         report = load.run(None if index is None else index._inner, pool)
     if isinstance(index, Fanout) and not report.dry_run:
         report = replace(report, deliveries=index.sync(), seconds=time.monotonic() - started)

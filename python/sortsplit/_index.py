@@ -1,6 +1,7 @@
 """Indexes: splits under a metastore."""
 
 from collections.abc import Iterable
+from concurrent.futures import Executor
 from datetime import UTC, datetime, timedelta
 from typing import TYPE_CHECKING, Any, Self, Unpack
 
@@ -22,10 +23,12 @@ from sortsplit._arguments import (
 )
 from sortsplit._arrow import Data
 from sortsplit._display import html_table
+from sortsplit._executor import pool_on
 from sortsplit._feedback import warn
 from sortsplit._index_display import tables
 from sortsplit._index_options import AppendOptions, CompactOptions, IndexOptions
 from sortsplit._index_reports import Collected, Compaction, Explanation, SchemaChange
+from sortsplit._mending import Deletion, Expiry, RewriteOptions, Rewriting
 from sortsplit._metadata import SplitMetadata
 from sortsplit._options import WriteOptions
 from sortsplit._schema import SortSchema
@@ -271,21 +274,69 @@ class Index:
         exported = self._inner.export(path_text(folder), storage, bool(overwrite))
         return list(map(SplitMetadata, exported))
 
-    def compact(self, **options: Unpack[CompactOptions]) -> Compaction:
+    def compact(
+        self, *, executor: Executor | None = None, **options: Unpack[CompactOptions]
+    ) -> Compaction:
         """Merge splits of the same schema and window, up to the target size.
 
         ``target_split_size`` takes the place of the index's own. A large split is left alone until
         there is half as much to add to it, unless ``full``. Replaced files stay on disk until
-        :meth:`gc`.
+        :meth:`gc`. ``executor`` shares the windows among its workers.
         """
-        return self._inner.compact(options)
+        with pool_on(executor, self, _core.run_compact_task) as pool:
+            return _core.compact(self._inner, options, pool)
 
-    def expire(self, before: Time) -> list[SplitMetadata]:
-        """Drop the windows that end at or before this time, and return their splits.
+    def delete(
+        self,
+        selector: str | None = None,
+        *,
+        start: Time | None = None,
+        end: Time | None = None,
+        dry_run: bool = False,
+    ) -> Deletion:
+        """Remove the rows that :meth:`scan` would return, in one commit.
 
-        Their files stay on disk until :meth:`gc`.
+        It needs a selector or a time. Until :meth:`gc`, the old files stay on disk and
+        :meth:`restore` can undo it. ``dry_run`` only counts.
         """
-        return list(map(SplitMetadata, self._inner.expire(before)))
+        return _core.delete(self._inner, rows(selector, start, end), bool(dry_run))
+
+    def expire(self, before: Time, *, dry_run: bool = False) -> Expiry:
+        """Drop the windows that end at or before this time, and return the list of their splits.
+
+        Until :meth:`gc`, their files stay on disk and :meth:`restore` can undo it. ``dry_run`` only
+        lists them.
+        """
+        splits, commit = _core.expire(self._inner, before, bool(dry_run))
+        return Expiry(map(SplitMetadata, splits), commit, bool(dry_run))
+
+    def rewrite(
+        self,
+        schema: SortSchema | str | None = None,
+        *,
+        executor: Executor | None = None,
+        **options: Unpack[RewriteOptions],
+    ) -> Rewriting:
+        """Write anew the splits that are not as asked for. After a kill, call it again.
+
+        Without ``start`` and ``end``, what is given also becomes the index's setting.
+
+        Args:
+            schema: The order; by default the index's.
+            window: Another window, or None for none.
+            options: Another encoding, such as ``WriteOptions(effort="smallest")``.
+            rename: New names of tags or payload columns, by their old names.
+            drop: Tags or payload columns to remove.
+            start: Only the windows that begin at or after this time.
+            end: Only the windows that end at or before this time.
+            memory_limit: For each running task; 1 GiB by default.
+            executor: Shares the windows among its workers.
+        """
+        if options.get("window", "auto") is None:
+            options["window"] = "none"
+        order = None if schema is None else SortSchema(schema)
+        with pool_on(executor, self, _core.run_rewrite_task) as pool:
+            return _core.rewrite(self._inner, order, options, pool)
 
     def gc(self, grace: Duration = "1h") -> Collected:
         """Delete the files that were replaced, expired or abandoned at least ``grace`` ago.

@@ -4,7 +4,8 @@ use std::collections::{HashMap, VecDeque};
 
 use super::loaded_files::LoadedFiles;
 use super::task::{Unit, Work};
-use super::{BackfillOptions, BackfillReport, Executor, SourceReport, Status, Task, TaskOutcome};
+use super::{BackfillOptions, BackfillReport, SourceReport, Status, Task, TaskOutcome};
+use crate::core::executor::Executor;
 use crate::index::{Index, Lease};
 use crate::model::names;
 use crate::prometheus::read::RemoteRead;
@@ -41,7 +42,7 @@ pub(super) struct Driver<'a> {
     pub refused: Vec<Unit>,
     pub waiting: VecDeque<PendingTask>,
     pub loaded_files: LoadedFiles<'a>,
-    pub executor: &'a mut dyn Executor,
+    pub executor: &'a mut dyn Executor<Task>,
     pub running: HashMap<usize, PendingTask>,
     pub submitted: usize,
     pub report: BackfillReport,
@@ -52,7 +53,7 @@ pub(super) struct Driver<'a> {
 pub fn backfill(
     options: &BackfillOptions,
     index: Option<&Index>,
-    executor: &mut dyn Executor,
+    executor: &mut dyn Executor<Task>,
     job: &Job,
 ) -> Result<BackfillReport> {
     let job = &job.within(options.memory_limit_bytes);

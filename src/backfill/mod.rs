@@ -8,7 +8,6 @@
 mod digest;
 mod discover;
 mod driver;
-mod executor;
 mod loaded_files;
 mod open_source;
 mod options;
@@ -19,7 +18,6 @@ mod task;
 mod worker;
 
 pub use driver::backfill;
-pub use executor::{Executor, InProcess};
 pub use loaded_files::Changed;
 pub use options::BackfillOptions;
 pub use report::{BackfillReport, SourceReport, Status};
@@ -27,6 +25,10 @@ pub use task::{Task, TaskOutcome};
 pub use worker::run_task;
 
 use crate::Error;
+
+impl crate::core::executor::Task for Task {
+    type Outcome = TaskOutcome;
+}
 
 /// Whether an error of the index lies with the rows that it was given.
 fn blames_rows(error: &Error) -> bool {

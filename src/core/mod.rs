@@ -1,6 +1,7 @@
 //! What every other module needs: errors, a running call, tables, Arrow types and times.
 
 pub mod error;
+pub mod executor;
 pub mod fault;
 pub mod given;
 pub mod job;

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use serde::{Deserialize, Serialize};
 
-use crate::index::{Delivery, DeliveryState, Index};
+use crate::index::{Delivery, DeliveryState, Index, SourceId};
 use crate::prometheus::write::Transfer;
 use crate::{Error, Job, Result};
 
@@ -31,6 +31,9 @@ pub(super) struct DeliveryNote {
     pub in_transfer: bool,
     /// The split was given up, and not delivered.
     pub discarded: bool,
+    /// If there are any, this is no split: the destination is to unload these sources.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub unload: Vec<SourceId>,
 }
 
 /// One split owed to one destination.

@@ -25,7 +25,7 @@ use self::destination::FanoutDestination;
 use self::rounds::Acknowledgements;
 use self::secondary::Recipient;
 use crate::core::job::catch_panic;
-use crate::index::{Committed, Index};
+use crate::index::{Committed, Deletion, Index};
 use crate::model::SeriesSet;
 use crate::prometheus::read::RemoteRead;
 use crate::prometheus::write::restore_read_back;
@@ -155,6 +155,59 @@ impl Fanout {
                  the append or call sync(); neither stores them twice): {error}"
             ))
         })
+    }
+
+    /// Deletes rows from the primary and from every secondary index. A selector must not be stored,
+    /// so this cannot be owed: all of them have to be in reach.
+    pub fn delete(&self, query: &Query, job: &Job) -> Result<Deletion> {
+        let query = &query.certain()?;
+        let in_secondary = |index: &Index| index.delete_unchecked(query, false, job).map(drop);
+        self.change_everywhere(
+            &mut || self.primary.delete(query, false, job),
+            in_secondary,
+            job,
+        )
+    }
+
+    /// Makes a change that is safe to repeat to the primary, and then to each secondary index.
+    /// These first get all that they are owed, or the old rows would reach them afterwards.
+    pub fn change_everywhere<T>(
+        &self,
+        in_primary: &mut dyn FnMut() -> Result<T>,
+        in_secondary: impl Fn(&Index) -> Result<()>,
+        job: &Job,
+    ) -> Result<T> {
+        let mut secondaries = Vec::new();
+        for destination in &self.destinations {
+            let name = &destination.name;
+            let Recipient::Index(replica) = &destination.recipient else {
+                job.warn(format!(
+                    "{name} keeps the old rows, as remote write can only add"
+                ));
+                continue;
+            };
+            let caught_up = destination.deliver(None, job).and_then(|()| {
+                (destination.backlog().rejection_of(None, job)?).map_or(Ok(()), Err)?;
+                replica.open_or_create(&self.primary, job)
+            });
+            job.check()?;
+            secondaries.push(caught_up.map_err(|error| {
+                Error::Delivery(format!(
+                    "nothing was changed, since {name} is behind ({error}); sync() it first, or \
+                     change the primary alone"
+                ))
+            })?);
+        }
+        let done = in_primary()?;
+        for secondary in secondaries {
+            in_secondary(secondary).map_err(|error| {
+                Error::Delivery(format!(
+                    "the primary has changed, but {} has not ({error}); repeat the call",
+                    secondary.location()
+                ))
+            })?;
+        }
+        Ok(done)
     }
 
     /// Marks the start or the end of a load that commits in any order. Meanwhile secondary indexes

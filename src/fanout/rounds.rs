@@ -38,7 +38,11 @@ impl Round<'_> {
             return Ok(());
         }
         match recipient {
-            Recipient::Write(receiver) => self.send(owed, receiver),
+            Recipient::Write(receiver) => {
+                let (unloads, splits) = owed.into_iter().partition(|o| !o.note.unload.is_empty());
+                self.pass_over(unloads)?;
+                self.send(splits, receiver)
+            }
             Recipient::Index(replica) => {
                 let open = || replica.open_or_create(self.backlog.primary, self.job);
                 match self.retrier.govern(open) {
@@ -74,6 +78,18 @@ impl Round<'_> {
         Err(error)
     }
 
+    /// Remote write cannot take rows back.
+    fn pass_over(&self, mut unloads: Vec<OwedSplit>) -> Result<()> {
+        if !unloads.is_empty() {
+            self.job.warn(format!(
+                "{} keeps the rows of the sources that were unloaded or replaced, as remote write \
+                 can only add",
+                self.backlog.destination
+            ));
+        }
+        self.backlog.store(&mut unloads, DeliveryState::Delivered)
+    }
+
     /// Copies whole commits, so that the secondary never shows half of one.
     fn copy(&self, owed: &mut [OwedSplit], secondary: &Index) -> Result<()> {
         let (total, mut done) = (owed.len(), 0);
@@ -82,6 +98,15 @@ impl Round<'_> {
             let last = owed[total.min(done + SPLITS_PER_COMMIT) - 1]
                 .delivery
                 .commit;
+            // What a commit unloads must go after the earlier rows have come, and before the later.
+            let unloading = owed[done..]
+                .iter()
+                .find(|split| !split.note.unload.is_empty());
+            let last = match unloading.map(|split| split.delivery.commit) {
+                Some(commit) if commit == owed[done].delivery.commit => commit,
+                Some(commit) => last.min(commit - 1),
+                None => last,
+            };
             let end = owed.partition_point(|split| split.delivery.commit <= last);
             self.adopt(&mut owed[done..end], secondary)?;
             done = end;
@@ -90,8 +115,19 @@ impl Round<'_> {
     }
 
     fn adopt(&self, owed: &mut [OwedSplit], secondary: &Index) -> Result<()> {
-        let ids = split_ids(owed);
-        let adopt = || secondary.adopt(self.backlog.primary, &ids, self.job);
+        let unloading = owed.iter().find(|split| !split.note.unload.is_empty());
+        let unload = unloading.map(|it| (it.delivery.split_id.clone(), it.note.unload.clone()));
+        let mut ids = split_ids(owed);
+        ids.retain(|id| unload.as_ref().is_none_or(|(own, _)| own != id));
+        let adopt = || {
+            // Rejected rows of those sources could otherwise be sent again after they were unloaded.
+            if unload.is_some() && self.backlog.rejection_of(None, self.job)?.is_some() {
+                return Err(Error::Delivery(
+                    "an unload waits for rows that were rejected; resend or discard them".into(),
+                ));
+            }
+            secondary.adopt(self.backlog.primary, &ids, unload.as_ref(), self.job)
+        };
         let same_commit = |a: &OwedSplit, b: &OwedSplit| a.delivery.commit == b.delivery.commit;
         match self.retrier.govern(adopt) {
             Ok(_) => self.acknowledge(owed),

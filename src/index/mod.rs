@@ -26,7 +26,9 @@ pub use catalog::schemas::SchemaChange;
 pub use catalog::settings::{Settings, State};
 pub use catalog::snapshot::Snapshot;
 pub use scan::{Explanation, IndexScan};
-pub use upkeep::compact::{CompactOptions, Compaction};
+pub use upkeep::compact::{CompactOptions, CompactTask, Compaction};
+pub use upkeep::delete::Deletion;
+pub use upkeep::rewrite::{RewriteOptions, RewriteTask, Rewriting};
 pub use upkeep::unload::Unload;
 
 pub use crate::model::SourceId;

@@ -2,14 +2,16 @@
 
 use std::collections::BTreeMap;
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
-use super::catalog::commit::{Mark, MarkKind, Operation, from_json};
+use super::catalog::commit::{Commit, Mark, MarkKind, Operation, from_json};
 use super::catalog::delivery::{Delivery, DeliveryState};
 use super::catalog::metastore::Transaction;
 use super::catalog::publish::add_staged;
 use super::catalog::window;
-use super::{Index, Staged};
+use super::upkeep::remove::{Removal, Unwanted};
+use super::{Index, Staged, State};
+use crate::model::SourceId;
 use crate::split::SplitMetadata;
 use crate::{Error, Job, Result};
 
@@ -34,6 +36,35 @@ impl Index {
     /// Whether this handle leaves out rows that were committed before.
     pub fn skips_repeats(&self) -> bool {
         self.skips_repeats
+    }
+
+    /// Records in a commit that this handle's destinations are to unload `sources` too.
+    pub(super) fn owe_unload(&self, sources: &[SourceId], commit: &mut Commit) {
+        for destination in self.owed_to.iter().filter(|_| !sources.is_empty()) {
+            commit.deliveries.push(Delivery {
+                destination: destination.clone(),
+                split_id: commit.id.clone(),
+                num_rows: 0,
+                commit: commit.number,
+                window_start_secs: None,
+                state: DeliveryState::Pending,
+                note: json!({"unload": sources}),
+            });
+        }
+    }
+
+    /// Warns that a removal leaves the copies of destinations which this handle does not have.
+    pub(super) fn warn_of_other_copies(&self, job: &Job) -> Result<()> {
+        let states = [DeliveryState::Pending, DeliveryState::Delivered];
+        for Delivery { destination, .. } in self.deliveries(None, &states, job)? {
+            if !self.owed_to.contains(&destination) {
+                job.warn(format!(
+                    "the secondary {destination} keeps its copy of these rows; to remove that too, \
+                     go through a Fanout, or give --also"
+                ));
+            }
+        }
+        Ok(())
     }
 
     /// The deliveries in these states, to one destination or to all, oldest commit first.
@@ -79,7 +110,9 @@ impl Index {
                     commit.deliveries.push(Delivery {
                         destination: destination.to_owned(),
                         state: DeliveryState::Pending,
-                        note: Value::Null,
+                        // An unload is described by its note alone.
+                        note: (delivery.note.get("unload"))
+                            .map_or(Value::Null, |sources| json!({"unload": sources})),
                         ..delivery.clone()
                     });
                 }
@@ -109,10 +142,22 @@ impl Index {
 
     /// Takes over splits of another index under their ids, in one commit, and returns how many
     /// were new. A split is never adopted twice, even after it was compacted or expired here.
-    pub fn adopt(&self, from: &Self, split_ids: &[String], job: &Job) -> Result<u64> {
+    /// That commit first takes out the sources of `unload`, which has an id like a split's.
+    pub fn adopt(
+        &self,
+        from: &Self,
+        split_ids: &[String],
+        unload: Option<&(String, Vec<SourceId>)>,
+        job: &Job,
+    ) -> Result<u64> {
         let lease = self.lease(job)?;
         let wanted = self.stage_adoption(split_ids, lease.id(), job)?;
-        if wanted.is_empty() {
+        let is_new = |t: &mut Transaction, id| Ok(t.mark(MarkKind::Adopted, id)?.is_none());
+        let unload = match unload {
+            Some((id, _)) if !self.peek(job, |t| is_new(t, id))? => None,
+            unload => unload,
+        };
+        if wanted.is_empty() && unload.is_none() {
             // Whoever adopted them may not have logged that yet.
             self.write_log(self.catch_up(job)?, job)?;
             lease.end_clean();
@@ -129,6 +174,11 @@ impl Index {
                 .iter()
                 .any(|s| s.columns.iter().any(|c| c.name == name))
         });
+        for split in &splits {
+            if (split.columns.iter()).any(|column| columns.get(&column.name).is_none()) {
+                columns.add_forgotten(&from.open_split(split, job)?)?;
+            }
+        }
         let mut joined = state.columns.clone();
         (joined.absorb(&columns)).map_err(|error| Error::Rejected(error.to_string()))?;
         for split in &splits {
@@ -141,18 +191,23 @@ impl Index {
             columns,
             ..Staged::default()
         };
-        self.commit(
-            Operation::Adopt,
-            &staged.splits,
-            job,
-            |transaction, state, commit| {
-                let mark =
-                    |s: &SplitMetadata| Mark::new(MarkKind::Adopted, &s.split_id, s.num_rows);
-                commit.marks = staged.splits.iter().map(mark).collect();
-                add_staged(transaction, &state, commit, &staged)?;
-                Ok(true)
-            },
-        )?;
+        let add = |transaction: &mut Transaction, state: State, commit: &mut Commit| {
+            let mark = |s: &SplitMetadata| Mark::new(MarkKind::Adopted, &s.split_id, s.num_rows);
+            commit.marks.extend(staged.splits.iter().map(mark));
+            commit.rows_added = Some(staged.num_rows());
+            add_staged(transaction, &state, commit, &staged).map(|()| true)
+        };
+        match unload {
+            None => drop(self.commit(Operation::Adopt, &staged.splits, job, add)?),
+            Some((id, sources)) => {
+                let unwanted = Unwanted::Sources(sources.iter().copied().collect());
+                let removal = Removal::new(self, &unwanted, &[]);
+                removal.commit(Operation::Adopt, &staged.splits, job, |t, state, commit| {
+                    commit.marks.push(Mark::new(MarkKind::Adopted, id, 0));
+                    Ok(is_new(t, id)? && add(t, state, commit)?)
+                })?;
+            }
+        }
         lease.end_clean();
         Ok(wanted.len() as u64)
     }

@@ -6,60 +6,19 @@ use pyo3::prelude::*;
 use serde::Serialize;
 
 use super::call::run;
+use super::executor::run_on;
 use super::given::Given;
 use super::index::PyIndex;
 use super::remote::PyRemoteRead;
 use super::returned::{Packed, Returned};
 use super::source::read_options;
-use crate::backfill::{
-    self, BackfillOptions, BackfillReport, Executor, InProcess, Task, TaskOutcome,
-};
+use crate::backfill::{self, BackfillOptions, BackfillReport, Task, TaskOutcome};
+use crate::core::executor::{BytesRead, Executor};
 use crate::source::{PipeCopies, ReadingOptions};
 use crate::storage::StorageOptions;
-use crate::{Error, Job, Result};
+use crate::{Error, Job};
 
 const LEAST_MEMORY_BYTES: u64 = 16 << 20;
-
-/// A `sortsplit._executor.Pool`.
-struct PythonExecutor {
-    pool: Py<PyAny>,
-    workers: usize,
-}
-
-/// A task's number, and its outcome or else the reason why it was lost.
-type Ended = (usize, Option<Packed<TaskOutcome>>, String);
-
-impl Executor for PythonExecutor {
-    fn workers(&self) -> usize {
-        self.workers
-    }
-
-    fn submit(&mut self, id: usize, task: Task) -> Result<()> {
-        Ok(Python::attach(|py| {
-            self.pool
-                .call_method1(py, "submit", (id, Packed(task)))
-                .map(drop)
-        })?)
-    }
-
-    fn wait(
-        &mut self,
-        _progress: &(dyn Fn(u64) + Sync),
-        job: &Job,
-    ) -> Result<(usize, Result<TaskOutcome, String>)> {
-        loop {
-            job.check()?;
-            let ended = Python::attach(|py| {
-                self.pool
-                    .call_method0(py, "poll")?
-                    .extract::<Option<Ended>>(py)
-            })?;
-            if let Some((id, outcome, cause)) = ended {
-                return Ok((id, outcome.map(|outcome| outcome.0).ok_or(cause)));
-            }
-        }
-    }
-}
 
 /// A report, with what only the caller of the backfill knows.
 #[derive(Serialize)]
@@ -117,7 +76,7 @@ impl PyBackfill {
         let (started, dry_run) = (Instant::now(), self.0.dry_run);
         let fanout = index.as_ref().and_then(|index| index.fanout.as_deref());
         let index = index.as_ref().map(|index| &index.inner);
-        let load = |executor: &mut dyn Executor, job: &Job| {
+        let load = |executor: &mut dyn Executor<Task>, job: &Job| {
             let mut load = || backfill::backfill(&self.0, index, executor, job);
             let Some(fanout) = fanout.filter(|_| !dry_run) else {
                 return load();
@@ -126,13 +85,10 @@ impl PyBackfill {
             // The load must end for the secondaries even if its own job was interrupted.
             fanout.set_loading(false, &Job::new(None)).and(loaded)
         };
-        let report = match pool {
-            Some(pool) => {
-                let workers = pool.getattr(py, "workers")?.extract(py)?;
-                run(py, |job| load(&mut PythonExecutor { pool, workers }, job))?
-            }
-            None => run(py, |job| load(&mut InProcess::new(index), job))?,
+        let run_task = |task: &Task, progress: BytesRead<'_>, job: &Job| {
+            backfill::run_task(task, index, progress, job)
         };
+        let report = run_on(py, pool, run_task, load)?;
         let seconds = started.elapsed().as_secs_f64();
         let timed = Timed {
             report,

@@ -1,9 +1,5 @@
 """``sortsplit backfill``."""
 
-import contextlib
-import multiprocessing
-from collections.abc import Iterator
-from concurrent.futures import Executor, ProcessPoolExecutor
 from typing import Any, get_args
 
 import click
@@ -16,6 +12,7 @@ from sortsplit._index import Index
 from sortsplit._index_options import Duplicates
 from sortsplit._schema import SortSchema
 from sortsplit._source import ReadingOptions
+from sortsplit.cli.executor import executor_from, executor_options
 from sortsplit.cli.fanout import also_option
 from sortsplit.cli.index import given_settings
 from sortsplit.cli.options import (
@@ -28,31 +25,7 @@ from sortsplit.cli.options import (
 )
 from sortsplit.cli.remote import prometheus_options, sources_from
 from sortsplit.cli.source import reading_options
-from sortsplit.errors import ArgumentError, NotFoundError, UnavailableError
-
-
-@contextlib.contextmanager
-def _executor(dask: str | None, processes: int | None) -> Iterator[Executor | None]:
-    if dask and processes:
-        raise ArgumentError("--dask and --processes exclude each other; give one")
-    if processes:
-        threads = max(1, multiprocessing.cpu_count() // processes)
-        spawn = multiprocessing.get_context("spawn")
-        with ProcessPoolExecutor(processes, spawn, _core.set_threads, (threads,)) as pool:
-            yield pool
-    elif dask:
-        try:
-            from distributed import Client
-        except ImportError:
-            raise ArgumentError("--dask needs Dask; pip install distributed") from None
-        try:
-            client = Client(dask, set_as_default=False)
-        except (OSError, ValueError) as error:
-            raise UnavailableError(f"no Dask scheduler answers at {dask}: {error}") from error
-        with client:
-            yield client.get_executor()
-    else:
-        yield None
+from sortsplit.errors import ArgumentError, NotFoundError
 
 
 def _create(at: Place, metastore: str | None, schema: SortSchema, settings: Any) -> Index:
@@ -79,8 +52,7 @@ def _create(at: Place, metastore: str | None, schema: SortSchema, settings: Any)
 @reading_options
 @prometheus_options
 @click.option("--memory-limit", default="2GiB", show_default=True, help="For each running task.")
-@click.option("--processes", type=click.IntRange(1), help="Run the tasks in this many processes.")
-@click.option("--dask", metavar="ADDRESS", help="Run the tasks on this Dask scheduler's cluster.")
+@executor_options
 @click.option(
     "--changed",
     type=click.Choice(get_args(Changed)),
@@ -131,7 +103,7 @@ def backfill(
             index = _create(at, metastore, schema or index.schema, settings)
     if also and index is not None and not dry_run:
         index = Fanout(index, also, storage_options=storage_options)
-    with _executor(dask, processes) as executor:
+    with executor_from(dask, processes) as executor:
         report = run(load, index, executor)
     echo_report(report, as_json, ok=report.ok)
 

@@ -7,11 +7,14 @@ from typing import Any, get_args
 import click
 
 from sortsplit._display import size_text, text_table
+from sortsplit._fanout import Fanout
 from sortsplit._index import Index
 from sortsplit._index_display import summary
 from sortsplit._index_options import Duplicates
 from sortsplit._metadata import SplitMetadata
 from sortsplit._schema import SortSchema
+from sortsplit.cli.executor import executor_from, executor_options
+from sortsplit.cli.fanout import also_option
 from sortsplit.cli.options import (
     SCHEMA,
     Command,
@@ -19,6 +22,7 @@ from sortsplit.cli.options import (
     echo_report,
     json_option,
     metastore_option,
+    pairs,
     storage_option,
     tag_option,
     time_options,
@@ -47,6 +51,12 @@ def _opened(command: Callable[..., None]) -> Command:
 def given_settings(flags: dict[str, Any]) -> dict[str, Any]:
     """The keywords of ``Index.create`` whose flags were given."""
     return {name: value for name, value in flags.items() if value not in (None, ())}
+
+
+def with_secondaries(opened: Index, also: tuple[str, ...]) -> Index:
+    """The index, as a fan-out if ``--also`` was given."""
+    storage_options = click.get_current_context().params["storage_options"]
+    return Fanout(opened, also, storage_options=storage_options) if also else opened
 
 
 def _total(verb: str, splits: list[SplitMetadata], as_json: bool) -> None:
@@ -169,19 +179,76 @@ def export(opened: Index, folder: str, overwrite: bool, as_json: bool) -> None:
 @_opened
 @_target_option
 @click.option("--full", is_flag=True, help="Rewrite large splits even to add small ones.")
+@executor_options
 @json_option
-def compact(opened: Index, target_split_size: str | None, full: bool, as_json: bool) -> None:
+def compact(
+    opened: Index, dask: str | None, processes: int | None, as_json: bool, **options: Any
+) -> None:
     """Merge splits of the same schema and window."""
-    echo_report(opened.compact(target_split_size=target_split_size, full=full), as_json)
+    with executor_from(dask, processes) as executor:
+        echo_report(opened.compact(executor=executor, **options), as_json)
 
 
 @index.command()
 @_opened
 @click.option("--before", required=True, help="ISO 8601 or an epoch number.")
+@click.option("--dry-run", is_flag=True, help="Count, but drop nothing.")
 @json_option
-def expire(opened: Index, before: str, as_json: bool) -> None:
+def expire(opened: Index, before: str, dry_run: bool, as_json: bool) -> None:
     """Drop the windows that end at or before a time."""
-    _total("expired", opened.expire(before), as_json)
+    expired = opened.expire(before, dry_run=dry_run)
+    if as_json:
+        echo_json([split.to_dict() for split in expired])
+    else:
+        click.echo(str(expired))
+
+
+@index.command()
+@_opened
+@click.argument("selector", required=False)
+@range_options
+@click.option("--dry-run", is_flag=True, help="Count, but delete nothing.")
+@also_option
+@json_option
+def delete(opened: Index, also: tuple[str, ...], as_json: bool, **given: Any) -> None:
+    """Remove the rows that SELECTOR, --start and --end pick, in one commit.
+
+    \b
+    sortsplit index delete metrics/ '{host="web-3"}' --end 2024-05-01 --dry-run
+    """
+    echo_report(with_secondaries(opened, also).delete(**given), as_json)
+
+
+@index.command()
+@_opened
+@click.option("--schema", type=SCHEMA, help="The order. [default: the index's]")
+@click.option("--window", help="A duration that divides a day, or none.")
+@click.option(
+    "--rename", multiple=True, metavar="OLD=NEW", callback=pairs, help="A column. Repeatable."
+)
+@click.option("--drop", multiple=True, metavar="COLUMN", help="Remove a column. Repeatable.")
+@range_options
+@click.option("--memory-limit", help="For each running task. [default: 1GiB]")
+@executor_options
+@also_option
+@json_option
+@write_options
+def rewrite(
+    opened: Index,
+    also: tuple[str, ...],
+    dask: str | None,
+    processes: int | None,
+    as_json: bool,
+    **given: Any,
+) -> None:
+    """Sort, cut or compress old splits anew, or rename or drop columns.
+
+    Without --start and --end, what is given also becomes the index's setting. After a kill, run the
+    same command again.
+    """
+    with executor_from(dask, processes) as executor:
+        done = with_secondaries(opened, also).rewrite(executor=executor, **given_settings(given))
+    echo_report(done, as_json)
 
 
 @index.command()

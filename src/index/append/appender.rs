@@ -18,7 +18,7 @@ use crate::sort::{Duplicates, Sorted};
 use crate::split::{self, SplitMetadata};
 use crate::{Error, Job, MemoryCount, Result, Table};
 
-const DEFAULT_MEMORY_LIMIT_BYTES: u64 = 1 << 30;
+pub(in crate::index) const DEFAULT_MEMORY_LIMIT_BYTES: u64 = 1 << 30;
 /// The most splits that are open for writing at once.
 const MAX_OPEN_SPLITS: usize = 8;
 /// How many slices of how many rows are encoded to estimate a window's size.
@@ -54,6 +54,8 @@ pub struct Appender {
     options: AppendOptions,
     /// Its columns include those that this appender has claimed.
     state: State,
+    /// What it writes with, if that is not whatever the index's settings are at the time.
+    own_settings: Option<Settings>,
     buffer: Buffer,
     /// That of the rows that it takes next.
     origin: Origin,
@@ -108,6 +110,7 @@ impl Index {
             },
             options,
             state,
+            own_settings: None,
             buffer: Buffer::default(),
             origin: Origin::default(),
             begun: Vec::new(),
@@ -142,6 +145,18 @@ impl Appender {
     /// Says which source the rows come from that are appended from now on.
     pub fn set_source(&mut self, source: Option<SourceId>) {
         self.origin = Origin::new([source]);
+    }
+
+    /// Makes it write with these settings, and know `columns` beside the index's.
+    pub(in crate::index) fn write_as(
+        &mut self,
+        settings: Settings,
+        columns: &Columns,
+    ) -> Result<()> {
+        self.state.settings = settings.clone();
+        self.own_settings = Some(settings);
+        self.state.columns.absorb(columns)?;
+        self.staged.columns.absorb(columns)
     }
 
     /// Takes a table's rows. After an error the appender is as it was, or else refuses to commit.
@@ -280,7 +295,7 @@ impl Appender {
         // Copies of a point may have gone into different flushes.
         match settings.duplicates {
             Duplicates::Drop if self.sorted_runs > 1 => {
-                return self.index.merge_staged(staged.clone(), None, job);
+                return self.index.merge_staged(staged.clone(), None, settings, job);
             }
             Duplicates::Error if self.sorted_runs > 1 => {
                 let limit = self.buffer_limit_bytes() as u64;
@@ -342,6 +357,7 @@ impl Appender {
         let lease_id = &self.staged.lease_id;
         (placement, self.state) = self.index.write(job, |transaction| {
             let mut state = transaction.state()?;
+            state.settings = self.own_settings.clone().unwrap_or(state.settings);
             let (mut known, mut own) = (
                 with(&state.columns, &self.staged.columns)?,
                 Columns::default(),
@@ -360,6 +376,7 @@ impl Appender {
             own.absorb(&placement.columns)?;
             transaction.claim(lease_id, &own)?;
             state.columns.absorb(&own)?;
+            state.columns.absorb(&self.staged.columns)?;
             Ok((placement, state))
         })?;
         Ok(placement)
@@ -370,7 +387,9 @@ impl Appender {
         let buffer = std::mem::take(&mut self.buffer);
         let size_bytes = buffer.size_bytes() as u64;
         for (table, origins) in buffer.into_tables(&self.staged.columns)? {
-            self.state.settings = self.index.settings(job)?;
+            if self.own_settings.is_none() {
+                self.state.settings = self.index.settings(job)?;
+            }
             let settings = &self.state.settings;
             let spec = self.staged.columns.spec(&settings.schema, &table.schema);
             // Columns come and go, so only a name that the index has never seen can be a mistake.

@@ -11,7 +11,7 @@ use crate::core::time::{Time, TimeUnit};
 use crate::core::types;
 use crate::model::{LabelType, Roles, SortSchema, SortSpec, fit, names, time, widen, with_types};
 use crate::split::SplitMetadata;
-use crate::split::read::Query;
+use crate::split::read::{ParquetFile, Query};
 use crate::{Error, Job, Result, Table};
 
 /// A column of an index.
@@ -162,6 +162,27 @@ impl Columns {
         {
             time.unit = time::unit_of(&column.field, Some(time.unit), None).unwrap_or(time.unit);
         }
+        Ok(())
+    }
+
+    /// Adds the columns of a split that a delete or a rewrite has since taken from its index.
+    pub(in crate::index) fn add_forgotten(&mut self, file: &ParquetFile) -> Result<()> {
+        let (split, schema) = (file.split_metadata()?, file.schema());
+        let time = split.time.as_ref();
+        let position = time.and_then(|time| schema.index_of(&time.column).ok());
+        let tags = Roles::of(&schema, position, split.tags.as_deref())?.tags();
+        for (at, field) in schema.fields().iter().enumerate() {
+            let is_derived = split.layout.derived_column() == Some(field.name().as_str());
+            if self.get(field.name()).is_none() && !is_derived {
+                self.columns.push(Column::new(field, tags.contains(&at)));
+            }
+        }
+        self.time = self.time.take().or_else(|| {
+            Some(TimeColumn {
+                name: time?.column.clone(),
+                unit: time?.unit?,
+            })
+        });
         Ok(())
     }
 

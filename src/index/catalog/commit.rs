@@ -78,11 +78,14 @@ pub(in crate::index) enum MarkKind {
     Checkpoint,
     /// The id of a split taken from another index, with its row count.
     Adopted,
+    /// The id of a split that a rewrite wrote, with a digest of what was asked of it; or the hash
+    /// of a column's name that a rewrite took away.
+    Rewritten,
 }
 
 impl MarkKind {
     pub fn name(self) -> &'static str {
-        ["batch", "content", "checkpoint", "adopted"][self as usize]
+        ["batch", "content", "checkpoint", "adopted", "rewritten"][self as usize]
     }
 }
 

@@ -11,12 +11,23 @@ use crate::sort::Duplicates;
 use crate::split::WriteOptions;
 
 #[derive(Clone, Copy, Default)]
-enum Window {
+pub(in crate::index) enum Window {
     /// The layout's own, or else a day.
     #[default]
     Auto,
     None,
     Secs(u64),
+}
+
+impl Window {
+    /// The length that was asked for, or else `usual`.
+    pub fn or(self, usual: Option<u64>) -> Option<u64> {
+        match self {
+            Self::Auto => usual,
+            Self::None => None,
+            Self::Secs(secs) => Some(secs),
+        }
+    }
 }
 
 impl<'de> Deserialize<'de> for Window {
@@ -66,11 +77,7 @@ impl IndexOptions {
         let given = self.clone();
         Settings {
             schema: base.schema,
-            window_secs: match given.window {
-                Window::Auto => base.window_secs,
-                Window::None => None,
-                Window::Secs(secs) => Some(secs),
-            },
+            window_secs: given.window.or(base.window_secs),
             options: given.options.unwrap_or(base.options),
             time_column: given.time_column.or(base.time_column),
             time_unit: given.time_unit.or(base.time_unit),

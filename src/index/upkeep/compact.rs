@@ -6,7 +6,8 @@ use std::collections::{BTreeMap, HashSet};
 use arrow::datatypes::Schema;
 use serde::{Deserialize, Serialize};
 
-use super::merges::{MergeInputs, MergeWriter, OpenMerge, batches, size_of};
+use super::merges::{Damage, MergeInputs, MergeWriter, OpenMerge, batches, live_among, size_of};
+use crate::core::executor::{Executor, Task, run_all};
 use crate::core::given::Size;
 use crate::index::catalog::commit::Operation;
 use crate::index::catalog::metastore::Transaction;
@@ -36,7 +37,7 @@ pub struct CompactOptions {
 }
 
 /// What a compaction did.
-#[derive(Clone, Debug, Default, Serialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Compaction {
     /// Splits that were replaced, intermediate ones included.
     pub splits_merged: u64,
@@ -48,6 +49,16 @@ pub struct Compaction {
     pub bytes_written: u64,
     /// Exact repeats that were removed.
     pub duplicates_dropped: u64,
+}
+
+impl std::ops::AddAssign for Compaction {
+    fn add_assign(&mut self, other: Self) {
+        self.splits_merged += other.splits_merged;
+        self.splits_written += other.splits_written;
+        self.bytes_read += other.bytes_read;
+        self.bytes_written += other.bytes_written;
+        self.duplicates_dropped += other.duplicates_dropped;
+    }
 }
 
 /// Merges splits into new ones, which it stages under a lease.
@@ -116,19 +127,39 @@ impl MergePolicy {
     }
 }
 
-impl Index {
-    /// Merges splits of the same schema and window up to the target size. Each merge is swapped in
-    /// atomically, and others may append, read and compact meanwhile.
-    pub fn compact(&self, options: CompactOptions, job: &Job) -> Result<Compaction> {
-        let lease = self.lease(job)?;
-        // Splits that others add later are left for the next call, so that this one ends.
-        let snapshot = self.snapshot(&Default::default(), job)?;
+/// Some windows of a compaction, as the ids of their splits. The worker commits them itself.
+#[derive(Serialize, Deserialize)]
+pub struct CompactTask {
+    target_split_bytes: Option<u64>,
+    full: bool,
+    split_ids: HashSet<String>,
+}
+
+/// What a [`CompactTask`] did.
+#[derive(Default, Serialize, Deserialize)]
+pub struct CompactOutcome {
+    done: Compaction,
+    damage: Damage,
+}
+
+impl Task for CompactTask {
+    type Outcome = CompactOutcome;
+}
+
+impl CompactTask {
+    /// Merges those of its splits that are still live.
+    pub fn run(&self, index: &Index, job: &Job) -> Result<CompactOutcome> {
+        let lease = index.lease(job)?;
+        let snapshot = index.snapshot(&Default::default(), job)?;
         let settings = &snapshot.state.settings;
         let merger = Merger {
-            index: self,
+            index,
             settings,
             columns: &snapshot.state.columns,
-            options,
+            options: CompactOptions {
+                target_split_bytes: self.target_split_bytes,
+                full: self.full,
+            },
             duplicates: match settings.duplicates {
                 Duplicates::Drop => Duplicates::Drop,
                 _ => Duplicates::Keep,
@@ -136,30 +167,87 @@ impl Index {
             lease_id: lease.id(),
             memory_limit: MERGE_MEMORY_BYTES,
         };
-        let splits = snapshot.splits.iter().map(|split| (**split).clone());
-        let mut report = Compaction::default();
-        merger.in_rounds(splits.collect(), |batch, bytes_left| {
-            let total = report.bytes_read + bytes_left;
-            job.progress("compacting", "B", report.bytes_read, Some(total));
-            let inputs = batch.concat();
-            let Some(staged) = merger.replace(batch, &inputs, job)? else {
-                return self.read(job, |transaction| live_among(&inputs, transaction));
-            };
-            report.splits_merged += inputs.len() as u64;
-            report.splits_written += staged.splits.len() as u64;
-            report.bytes_read += size_of(&inputs);
-            report.bytes_written += staged.size_bytes();
-            report.duplicates_dropped += staged.duplicates_dropped;
-            Ok(staged.splits)
-        })?;
-        Ok(report)
+        let own = (snapshot.splits.iter()).filter(|split| self.split_ids.contains(&split.split_id));
+        let CompactOutcome {
+            mut done,
+            mut damage,
+        } = CompactOutcome::default();
+        merger.in_rounds(
+            own.map(|split| (**split).clone()).collect(),
+            |batch, bytes_left| {
+                let total = done.bytes_read + bytes_left;
+                job.progress("compacting", "B", done.bytes_read, Some(total));
+                let mut next_round = Vec::new();
+                damage.sparing(batch, |merges| {
+                    let inputs = merges.concat();
+                    let Some(staged) = merger.replace(merges, &inputs, job)? else {
+                        next_round.extend(index.read(job, |t| live_among(&inputs, t))?);
+                        return Ok(());
+                    };
+                    done += Compaction {
+                        splits_merged: inputs.len() as u64,
+                        splits_written: staged.splits.len() as u64,
+                        bytes_read: size_of(&inputs),
+                        bytes_written: staged.size_bytes(),
+                        duplicates_dropped: staged.duplicates_dropped,
+                    };
+                    next_round.extend(staged.splits);
+                    Ok(())
+                })?;
+                Ok(next_round)
+            },
+        )?;
+        Ok(CompactOutcome { done, damage })
+    }
+}
+
+impl Index {
+    /// Merges splits of the same schema and window up to the target size. Each merge is swapped in
+    /// atomically, and others may append, read and compact meanwhile. Damage fails the call only
+    /// after all other windows are done.
+    pub fn compact(
+        &self,
+        options: CompactOptions,
+        executor: &mut dyn Executor<CompactTask>,
+        job: &Job,
+    ) -> Result<Compaction> {
+        // Splits that others add later are left for the next call, so that this one ends.
+        let snapshot = self.snapshot(&Default::default(), job)?;
+        let mut windows: BTreeMap<_, Vec<_>> = BTreeMap::new();
+        for split in &snapshot.splits {
+            let window = window::start_secs(split, snapshot.state.settings.window_secs);
+            windows
+                .entry(window)
+                .or_default()
+                .push(split.split_id.clone());
+        }
+        let windows: Vec<_> = windows.into_values().filter(|ids| ids.len() > 1).collect();
+        let task = |windows: &[Vec<String>]| CompactTask {
+            target_split_bytes: options.target_split_bytes,
+            full: options.full,
+            split_ids: windows.iter().flatten().cloned().collect(),
+        };
+        let CompactOutcome {
+            mut done,
+            mut damage,
+        } = CompactOutcome::default();
+        for outcome in run_all(executor, &windows, task, "compacting", job)? {
+            done += outcome.done;
+            damage.extend(outcome.damage);
+        }
+        damage.check("merged").map(|()| done)
     }
 
     /// Joins sets that were staged under one lease, and merges their small splits up to the target
     /// size. The sets given are used up.
     pub fn consolidate(&self, staged: &[Staged], job: &Job) -> Result<Staged> {
-        let target = self.settings(job)?.target_split_bytes;
-        self.merge_staged(Staged::join(staged)?, Some(target), job)
+        let settings = self.settings(job)?;
+        self.merge_staged(
+            Staged::join(staged)?,
+            Some(settings.target_split_bytes),
+            &settings,
+            job,
+        )
     }
 
     /// Merges staged splits up to `target_bytes`, or else into one for each window.
@@ -167,13 +255,13 @@ impl Index {
         &self,
         mut staged: Staged,
         target_bytes: Option<u64>,
+        settings: &Settings,
         job: &Job,
     ) -> Result<Staged> {
-        let settings = self.settings(job)?;
         let limit = staged.memory_limit_bytes.unwrap_or(u64::MAX);
         let merger = Merger {
             index: self,
-            settings: &settings,
+            settings,
             columns: &staged.columns,
             options: CompactOptions {
                 target_split_bytes: Some(target_bytes.unwrap_or(u64::MAX)),
@@ -191,14 +279,6 @@ impl Index {
         })?;
         Ok(staged)
     }
-}
-
-fn live_among(splits: &[SplitMetadata], transaction: &mut Transaction) -> Result<MergeInputs> {
-    let mut live = Vec::new();
-    for split in splits {
-        live.extend(transaction.is_live(&split.split_id)?.then(|| split.clone()));
-    }
-    Ok(live)
 }
 
 impl Merger<'_> {

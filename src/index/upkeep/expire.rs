@@ -12,10 +12,18 @@ use crate::{Job, Result};
 impl Index {
     /// Drops the windows that end no later than `before`, and returns their splits. Without
     /// windows, it drops the splits that lie wholly before it. Rows without a time never expire.
-    pub fn expire(&self, before: Time, job: &Job) -> Result<Vec<SplitMetadata>> {
+    /// It also returns the number of its commit, if it made one.
+    pub fn expire(
+        &self,
+        before: Time,
+        dry_run: bool,
+        job: &Job,
+    ) -> Result<(Vec<SplitMetadata>, Option<u64>)> {
+        let mut number = 0;
         let (before, mut expired) = (before.certain_nanos("before")?, Vec::new());
-        self.commit(Operation::Expire, &[], job, |transaction, state, commit| {
+        let is_made = self.commit(Operation::Expire, &[], job, |transaction, state, commit| {
             expired.clear();
+            number = commit.number;
             let query = Query {
                 end: Some(Time::Nanos(before)),
                 ..Query::default()
@@ -37,8 +45,8 @@ impl Index {
                 }
             }
             commit.removed = ids_of(&expired);
-            Ok(!expired.is_empty())
+            Ok(!dry_run && !expired.is_empty())
         })?;
-        Ok(expired)
+        Ok((expired, is_made.then_some(number)))
     }
 }

@@ -1,12 +1,15 @@
 //! Running merges side by side, within a memory limit, and staging what they write.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 
 use arrow::datatypes::FieldRef;
 use parking_lot::Mutex;
 use rayon::prelude::*;
+use serde::{Deserialize, Serialize};
 
 use crate::core::job::{in_turn, threads};
+use crate::index::catalog::metastore::Transaction;
+use crate::index::catalog::publish::ids_of;
 use crate::index::{Index, Staged};
 use crate::model::SortSpec;
 use crate::sort::Duplicates;
@@ -94,10 +97,19 @@ impl MergeWriter<'_> {
         let merged = Mutex::new(BTreeMap::new());
         let run = |(number, open): (usize, OpenMerge)| {
             let (inputs, id) = (&open.inputs, &ids[number]);
+            // A rewrite of some windows may have taken a column that the options name.
+            let has = |name: &String| {
+                inputs
+                    .iter()
+                    .any(|i| i.file.schema().index_of(name).is_ok())
+            };
+            let mut options = options.clone();
+            options.encodings.retain(|name, _| has(name));
+            options.bloom_filters.retain(has);
             let merge = Merge {
                 spec: &open.spec,
                 duplicates: self.duplicates,
-                options,
+                options: &options,
                 memory_limit: self.memory_limit / at_once,
             };
             let (split, dropped) = index.write_split(id, job, |file| {
@@ -138,4 +150,81 @@ pub(super) fn check_rows(split: &SplitMetadata, file: &ParquetFile) -> Result<()
         file.num_rows(),
         split.path
     )))
+}
+
+/// Those of `splits` that are still live.
+pub(super) fn live_among(
+    splits: &[SplitMetadata],
+    transaction: &mut Transaction,
+) -> Result<MergeInputs> {
+    let mut live = Vec::new();
+    for split in splits {
+        live.extend(transaction.is_live(&split.split_id)?.then(|| split.clone()));
+    }
+    Ok(live)
+}
+
+/// Whether an error says that a split is lost or damaged.
+pub(super) fn is_damage(error: &Error) -> bool {
+    matches!(error, Error::Corrupt(_) | Error::NotFound(_))
+}
+
+/// The groups of splits that a job had to pass over, since one in each is lost or damaged.
+#[derive(Default, Serialize, Deserialize)]
+pub(super) struct Damage {
+    split_ids: HashSet<String>,
+    /// For each group, whether a file is missing, and the message.
+    causes: Vec<(bool, String)>,
+}
+
+impl Damage {
+    /// Does `work` for a batch of groups. If it meets damage, it does it for each group by itself.
+    pub fn sparing(
+        &mut self,
+        batch: &[MergeInputs],
+        mut work: impl FnMut(&[MergeInputs]) -> Result<()>,
+    ) -> Result<()> {
+        if batch.len() > 1 {
+            match work(batch) {
+                Err(error) if is_damage(&error) => {}
+                outcome => return outcome,
+            }
+        }
+        for group in batch.chunks(1) {
+            match work(group) {
+                Err(error) if is_damage(&error) => {
+                    self.split_ids.extend(ids_of(&group[0]));
+                    (self.causes).push((matches!(error, Error::NotFound(_)), error.to_string()));
+                }
+                outcome => outcome?,
+            }
+        }
+        Ok(())
+    }
+
+    /// Whether any of `splits` was passed over.
+    pub fn touches(&self, splits: &[SplitMetadata]) -> bool {
+        (splits.iter()).any(|split| self.split_ids.contains(&split.split_id))
+    }
+
+    pub fn extend(&mut self, other: Self) {
+        self.split_ids.extend(other.split_ids);
+        self.causes.extend(other.causes);
+    }
+
+    /// Fails if anything was passed over. `done` says what became of the other splits.
+    pub fn check(self, done: &str) -> Result<()> {
+        let Some((is_missing, cause)) = self.causes.first() else {
+            return Ok(());
+        };
+        let message = format!(
+            "{cause}. Damage kept {} splits from being {done}, and all others were; verify() \
+             lists it, and repair() takes it out",
+            self.split_ids.len()
+        );
+        Err(match is_missing {
+            true => Error::NotFound(message),
+            false => Error::Corrupt(message),
+        })
+    }
 }

@@ -1,9 +1,12 @@
-//! Keeping an index in order: compaction, expiry, garbage collection and export.
+//! Keeping an index in order: compaction, removing and rewriting rows, garbage collection and export.
 
 pub(super) mod compact;
+pub(super) mod delete;
 pub(super) mod expire;
 pub(super) mod export;
 pub(super) mod gc;
 pub(super) mod merges;
+mod relabel;
 pub(super) mod remove;
+pub(super) mod rewrite;
 pub(super) mod unload;

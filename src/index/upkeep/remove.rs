@@ -9,7 +9,7 @@ use std::collections::{HashMap, HashSet};
 use rayon::prelude::*;
 
 use super::compact::MERGE_MEMORY_BYTES;
-use super::merges::{MergeWriter, OpenMerge, batches};
+use super::merges::{MergeWriter, OpenMerge, batches, is_damage};
 use crate::index::catalog::commit::{Commit, Operation, from_json};
 use crate::index::catalog::metastore::Transaction;
 use crate::index::catalog::publish::add_splits;
@@ -403,11 +403,6 @@ struct Pass<'a> {
     lease_id: Option<&'a str>,
     /// Whether the splits are rewritten only to shed their columns of nulls.
     is_forced: bool,
-}
-
-/// Whether an error says that a split is lost or damaged.
-pub(super) fn is_damage(error: &Error) -> bool {
-    matches!(error, Error::Corrupt(_) | Error::NotFound(_))
 }
 
 fn has_column(split: &SplitMetadata, name: &str) -> bool {

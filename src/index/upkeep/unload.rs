@@ -78,11 +78,15 @@ impl Index {
                 }
             }
             add_checkpoints(t, commit, &checkpoints)?;
+            self.owe_unload(&old.sources, commit);
             self.owe(&staged.splits, &state, commit);
             add_staged(t, &state, commit, &staged)?;
             commit.rows_added = Some(staged.num_rows());
             Ok(!(commit.added.is_empty() && commit.removed.is_empty() && checkpoints.is_empty()))
         })?;
+        if removed.rows > 0 {
+            self.warn_of_other_copies(job)?;
+        }
         Ok(Committed {
             splits: staged.splits,
             duplicates_dropped: staged.duplicates_dropped,

@@ -22,10 +22,7 @@ use super::metadata::PySplit;
 use super::returned::Returned;
 use crate::core::time::Seconds;
 use crate::fanout::Fanout;
-use crate::index::{
-    AppendOptions, Collected, CompactOptions, Compaction, Explanation, Index, IndexOptions,
-    SchemaChange,
-};
+use crate::index::{AppendOptions, Collected, Explanation, Index, IndexOptions, SchemaChange};
 use crate::model::SortSchema;
 use crate::split::WriteOptions;
 use crate::split::read::Query;
@@ -312,20 +309,6 @@ impl PyIndex {
         let own = self.inner.location().options();
         let folder = Location::parse(folder, storage.as_ref().map_or(own, |given| &given.0))?;
         run(py, |job| self.inner.export(&folder, overwrite, job)).map(PySplit::list)
-    }
-
-    fn compact(
-        &self,
-        py: Python<'_>,
-        options: Given<CompactOptions>,
-    ) -> PyResult<Returned<Compaction>> {
-        let done = run(py, |job| self.inner.compact(options.0, job))?;
-        Ok(Returned("_index_reports.Compaction", done))
-    }
-
-    fn expire(&self, py: Python<'_>, before: &Bound<'_, PyAny>) -> PyResult<Vec<PySplit>> {
-        let before = argument("before", before)?;
-        run(py, |job| self.inner.expire(before, job)).map(PySplit::list)
     }
 
     fn gc(&self, py: Python<'_>, grace: &Bound<'_, PyAny>) -> PyResult<Returned<Collected>> {
