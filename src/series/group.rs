@@ -69,26 +69,40 @@ impl Series {
         let part_rows = rows
             .div_ceil(rayon::current_num_threads())
             .max(MIN_PART_ROWS);
-        let mut parts = (of_row.par_chunks_mut(part_rows).enumerate())
+        let period = (part_rows < rows).then(|| period(columns, chunking));
+        let period = period.flatten().unwrap_or(rows);
+        // A part that starts by repeating the scrape before it leaves those rows for later.
+        let (mut parts, repeats): (Vec<_>, Vec<_>) = (of_row.par_chunks_mut(part_rows).enumerate())
             .map(|(part, numbers)| {
-                let mut known = Known::new(columns, chunking);
-                known.scan(part * part_rows, numbers, job).map(|()| known)
+                let (mut known, start) = (Known::new(columns, chunking), part * part_rows);
+                let repeats = match start >= period {
+                    true => known.repeated(start..start + numbers.len(), period, job)?,
+                    false => 0,
+                };
+                known.scan(start + repeats, &mut numbers[repeats..], job)?;
+                Ok((known, repeats))
             })
-            .collect::<Result<Vec<_>>>()?;
+            .collect::<Result<_>>()?;
         let mut all = parts.remove(0);
         let renumbering = parts
             .into_iter()
             .map(|part| all.absorb(part, job))
             .collect::<Result<Vec<_>>>()?;
-        (of_row.par_chunks_mut(part_rows).skip(1).zip(renumbering)).for_each(
-            |(numbers, renumbered)| {
-                numbers.par_chunks_mut(MIN_PART_ROWS).for_each(|numbers| {
-                    numbers
-                        .iter_mut()
-                        .for_each(|number| *number = renumbered[*number as usize]);
-                });
-            },
-        );
+        let later = of_row.par_chunks_mut(part_rows).zip(&repeats).skip(1);
+        later
+            .zip(renumbering)
+            .for_each(|((numbers, &repeats), renumbered)| {
+                (numbers[repeats..]
+                    .par_iter_mut()
+                    .with_min_len(MIN_PART_ROWS))
+                .for_each(|number| *number = renumbered[*number as usize]);
+            });
+        for (start, repeats) in (0..rows).step_by(part_rows).zip(repeats) {
+            for at in (start..start + repeats).step_by(period) {
+                let count = period.min(start + repeats - at);
+                of_row.copy_within(at - period..at - period + count, at);
+            }
+        }
         let coded = all.coders.into_iter().map(|coder| Coded {
             codes: Vec::with_capacity(all.first_rows.len()),
             rows: coder.rows,
@@ -113,6 +127,25 @@ impl Series {
             coded,
         ))
     }
+}
+
+/// After how many rows the first row comes again, if it does in the first half. In scrape order,
+/// that is the length of a scrape.
+fn period(columns: &[&Column], chunking: &Chunking) -> Option<usize> {
+    let (first_chunk, first) = chunking.locate(0);
+    let rows = (1..chunking.rows() / 2 + 1).into_par_iter();
+    // The column that differed last is the likeliest to differ again.
+    let matches = rows.with_min_len(MIN_STEP).map_with(0, |differed, row| {
+        let (chunk, offset) = chunking.locate(row as u32);
+        let differs = |&at: &usize| {
+            let chunks = &columns[at].chunks;
+            !chunks[chunk].same(offset, &chunks[first_chunk], first)
+        };
+        let found = (*differed..columns.len()).chain(0..*differed).find(differs);
+        *differed = found.unwrap_or(0);
+        found.is_none().then_some(row)
+    });
+    matches.by_exponential_blocks().find_map_first(|row| row)
 }
 
 /// The series that one thread has met.

@@ -73,13 +73,14 @@ def test_nulls_come_last_and_nan_is_greatest():
 
 
 @pytest.mark.parametrize("threads", [1, 3])
-@pytest.mark.parametrize("arrival", ["scrapes", "churn", "shuffled", "repeats"])
+@pytest.mark.parametrize("arrival", ["scrapes", "churn", "one gap", "shuffled", "repeats"])
 def test_large_tables_sort_as_polars_does_on_any_threads(threads, arrival):
     table, random = ss.sample_metrics(140_000, hosts=30), np.random.default_rng(0)
     rows = np.arange(table.num_rows)
     picks = {
         "scrapes": rows,
         "churn": rows[random.random(len(rows)) < 0.99],
+        "one gap": np.delete(rows, len(rows) * 5 // 6),
         "shuffled": random.permutation(rows),
         "repeats": rows // 2,
     }
