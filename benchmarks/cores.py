@@ -1,0 +1,97 @@
+"""Shows how each job uses more threads.
+
+    python benchmarks/cores.py [JOB ...]
+
+More threads than cores show how much the work itself grows with the threads.
+"""
+
+import argparse
+import itertools
+import os
+import tempfile
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+import inputs
+import pyarrow as pa
+import pyarrow.csv
+
+import sortsplit as ss
+
+MANY_THREADS = 16
+RUNS = 3
+# A job gives the work to time, which may write to the path that it is handed.
+Job = Callable[[Path], Callable[[], object]]
+
+
+def write(table: pa.Table, schema: ss.SortSchema = ss.METRICS) -> Job:
+    return lambda path: lambda: ss.write_split(table, path, schema)
+
+
+def backfill(source: Path) -> Job:
+    with pa.output_stream(source) as file:
+        pyarrow.csv.write_csv(inputs.metrics(2_000_000, 20_000), file)
+    return lambda path: lambda: ss.backfill(source, path, schema=ss.METRICS)
+
+
+def compact(table: pa.Table) -> Job:
+    def prepare(path: Path) -> Callable[[], object]:
+        index = ss.Index.create(path, ss.METRICS)
+        for batch in table.to_batches(table.num_rows // 20):
+            index.append(batch)
+        return index.compact
+
+    return prepare
+
+
+def study(table: pa.Table) -> Job:
+    return lambda _: lambda: ss.study(table)
+
+
+JOBS: dict[str, Callable[[Path], Job]] = {
+    "scrape": lambda _: write(inputs.metrics()),
+    "shuffled": lambda _: write(inputs.shuffled(inputs.metrics())),
+    "million-series": lambda _: write(inputs.metrics(3_000_000, 1_000_000)),
+    "spans": lambda _: write(inputs.spans(), ss.TRACES),
+    "csv": lambda folder: backfill(folder / "points.csv"),
+    "gzip": lambda folder: backfill(folder / "points.csv.gz"),
+    "compact": lambda _: compact(inputs.metrics()),
+    "study": lambda _: study(inputs.metrics(500_000, 5000)),
+}
+
+
+def best(job: Job, threads: int, paths: Callable[[], Path]) -> tuple[float, float]:
+    """The least seconds on the clock, and the least of user CPU."""
+    ss.set_threads(threads)
+    runs = []
+    for _ in range(RUNS):
+        work = job(paths())
+        started, used = time.perf_counter(), os.times().user
+        work()
+        runs.append((time.perf_counter() - started, os.times().user - used))
+    return min(run[0] for run in runs), min(run[1] for run in runs)
+
+
+def report(name: str, folder: Path) -> None:
+    job, numbers = JOBS[name](folder), itertools.count()
+    one, two, many = (
+        best(job, threads, lambda: folder / str(next(numbers))) for threads in (1, 2, MANY_THREADS)
+    )
+    print(
+        f"{name:16}{one[0]:7.3f} s on one thread, {one[0] / two[0]:.2f}x on two, "
+        f"{many[1] / one[1]:.2f} of the user CPU on {MANY_THREADS}",
+        flush=True,
+    )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("jobs", nargs="*", default=list(JOBS), help=", ".join(JOBS))
+    for name in parser.parse_args().jobs:
+        with tempfile.TemporaryDirectory(dir=os.environ.get("SORTSPLIT_BENCH_DIR")) as folder:
+            report(name, Path(folder))
+
+
+if __name__ == "__main__":
+    main()
