@@ -1,5 +1,6 @@
 //! Log records and spans, one row each.
 
+use super::json::list_text;
 use super::model::{Log, Span};
 use super::records::{RECORD, Records, instant};
 use crate::model::names;
@@ -56,15 +57,12 @@ impl Records {
     pub(super) fn log(&mut self, log: &Log) -> Result<(), Fault> {
         let own = self.attributes(&log.attributes, RECORD);
         self.open_set(&own)?;
-        self.field(
-            "level",
-            log.severity_number.name(&SEVERITIES).unwrap_or_default(),
-        );
+        self.field("level", &log.severity_number.name(&SEVERITIES));
         self.field("level", &log.severity_text.0);
         self.field("message", &log.body.text().unwrap_or_default());
         self.field("event_name", &log.event_name.0);
-        self.field("trace_id", &log.trace_id.0.to_ascii_lowercase());
-        self.field("span_id", &log.span_id.0.to_ascii_lowercase());
+        self.field("trace_id", &log.trace_id.hex());
+        self.field("span_id", &log.span_id.hex());
         let time = if log.time_unix_nano.0 == 0 {
             log.observed_time_unix_nano
         } else {
@@ -83,27 +81,15 @@ impl Records {
         let own = self.attributes(&span.attributes, RECORD);
         self.open_set(&own)?;
         self.field("operation_name", &span.name.0);
-        self.field("trace_id", &span.trace_id.0.to_ascii_lowercase());
-        self.field("span_id", &span.span_id.0.to_ascii_lowercase());
-        self.field(
-            "parent_span_id",
-            &span.parent_span_id.0.to_ascii_lowercase(),
-        );
+        self.field("trace_id", &span.trace_id.hex());
+        self.field("span_id", &span.span_id.hex());
+        self.field("parent_span_id", &span.parent_span_id.hex());
         self.field("trace_state", &span.trace_state.0);
-        self.field("span_kind", span.kind.name(&SPAN_KINDS).unwrap_or_default());
-        self.field(
-            "status_code",
-            span.status.code.name(&STATUSES).unwrap_or_default(),
-        );
+        self.field("span_kind", &span.kind.name(&SPAN_KINDS));
+        self.field("status_code", &span.status.code.name(&STATUSES));
         self.field("status_message", &span.status.message.0);
-        for (column, list) in [("events", span.events), ("links", span.links)] {
-            self.field(
-                column,
-                list.map(|list| list.get())
-                    .filter(|list| list.contains('{'))
-                    .unwrap_or_default(),
-            );
-        }
+        self.field("events", &list_text(&span.events));
+        self.field("links", &list_text(&span.links));
         self.time(names::TIMESTAMP, span.start_time_unix_nano)?;
         if let Some(end) = instant(span.end_time_unix_nano)? {
             self.integer("duration_ns", end - span.start_time_unix_nano.0 as i64);

@@ -1,9 +1,11 @@
 //! Data points as samples. Histograms and summaries become the series that Prometheus gives them.
 
-use super::model::{self, JsonNumber, Metric, Point};
+use super::model::{self, Metric, MetricKind, Point};
 use super::records::{Attribute, Fallback, RECORD, Records, START, TEMPORALITY, instant};
+use super::value::Number;
 use crate::model::{float_text, names};
-use crate::source::cells::{CellType, Fault, exact_float, shown};
+use crate::source::cells::{CellType, Fault, shown};
+use crate::source::tags::Tag;
 use crate::source::text::rows::ParsedExemplar;
 
 const TEMPORALITIES: [&str; 3] = ["unspecified", "delta", "cumulative"];
@@ -11,37 +13,33 @@ const NO_RECORDED_VALUE: u32 = 1;
 /// The NaN with which Prometheus marks the end of a series.
 const STALE: u64 = 0x7ff0_0000_0000_0002;
 
-fn number(
-    double: Option<JsonNumber<f64>>,
-    integer: Option<JsonNumber<i64>>,
-) -> Result<Option<f64>, Fault> {
-    integer
-        .map(|integer| whole(integer.0.into()))
-        .transpose()
-        .map(|integer| double.map(|double| double.0).or(integer))
+/// A sample's value, as it was sent.
+#[derive(Clone, Copy)]
+enum Measured {
+    Double(f64),
+    Integer(i128),
 }
 
-fn whole(integer: i128) -> Result<f64, Fault> {
-    exact_float(integer)
-        .map_err(|_| format!("a float64 value cannot hold the integer {integer} exactly").into())
+fn number(double: Option<Number<f64>>, integer: Option<Number<i64>>) -> Option<Measured> {
+    let integer = integer.map(|integer| Measured::Integer(integer.0.into()));
+    double.map(|double| Measured::Double(double.0)).or(integer)
 }
 
 fn exemplar(given: &model::Exemplar) -> Result<ParsedExemplar, Fault> {
-    let ids = [
-        ("trace_id", &given.trace_id.0),
-        ("span_id", &given.span_id.0),
-    ];
+    let ids = [("trace_id", &given.trace_id), ("span_id", &given.span_id)];
     let ids = ids
         .into_iter()
         .filter(|(_, id)| !id.is_empty())
-        .map(|(key, id)| (key.to_owned(), id.to_ascii_lowercase()));
+        .map(|(key, id)| (key.to_owned(), id.hex().into_owned()));
     let attributes = given
         .filtered_attributes
         .iter()
         .filter_map(|pair| Some((pair.key.0.to_string(), pair.value.text()?.into_owned())));
     Ok(ParsedExemplar {
         labels: ids.chain(attributes).collect(),
-        value: number(given.as_double, given.as_int)?.unwrap_or_default(),
+        value: (given.as_double.map(|double| double.0))
+            .or(given.as_int.map(|integer| integer.0 as f64))
+            .unwrap_or_default(),
         nanos: instant(given.time_unix_nano)?,
     })
 }
@@ -109,8 +107,10 @@ fn exponential_buckets(point: &Point) -> Vec<(f64, u64)> {
 struct PointSamples<'a> {
     records: &'a mut Records,
     name: &'a str,
+    /// The metric's name with each ending that it has had so far.
+    series_names: &'a mut Vec<(&'static str, Tag)>,
     point: &'a Point<'a>,
-    tags: Vec<Attribute>,
+    tags: &'a [Attribute],
     exemplars: Vec<ParsedExemplar>,
 }
 
@@ -119,14 +119,20 @@ impl PointSamples<'_> {
     /// exemplar, so each further one gets a row without a value.
     fn add(
         &mut self,
-        ending: &str,
+        ending: &'static str,
         label: Option<(&str, f64)>,
-        value: f64,
+        value: Measured,
         belongs: impl Fn(f64) -> bool,
     ) -> Result<(), Fault> {
         let records = &mut *self.records;
-        records.open_set(&self.tags)?;
-        records.field(names::METRIC_NAME, &[self.name, ending].concat());
+        records.open_set(self.tags)?;
+        let known = self.series_names.iter().find(|(own, _)| *own == ending);
+        let name = known.map(|(_, name)| *name).unwrap_or_else(|| {
+            let name = records.tag(names::METRIC_NAME, &[self.name, ending].concat());
+            self.series_names.push((ending, name));
+            name
+        });
+        records.rows.tags.put(name);
         if let Some((key, bound)) = label {
             let tag = records.tag(key, &float_text(bound));
             if !records.rows.tags.put(tag) {
@@ -139,11 +145,13 @@ impl PointSamples<'_> {
         }
         let set = records.rows.tags.end_set();
         let column = records.rows.column(names::VALUE, CellType::Value);
-        let is_stale = self.point.flags.0 & NO_RECORDED_VALUE != 0;
-        records.rows.set(
-            column,
-            if is_stale { STALE } else { value.to_bits() } as i64,
-        );
+        match value {
+            _ if self.point.flags.0 & NO_RECORDED_VALUE != 0 => {
+                records.rows.set(column, STALE as i64)
+            }
+            Measured::Double(double) => records.rows.set(column, double.to_bits() as i64),
+            Measured::Integer(integer) => records.rows.set_rounded(column, integer),
+        }
         let mut exemplars = self
             .exemplars
             .extract_if(.., |exemplar| belongs(exemplar.value))
@@ -164,16 +172,19 @@ impl PointSamples<'_> {
 
     fn distribution(&mut self, buckets: Option<Vec<(f64, u64)>>) -> Result<(), Fault> {
         let (point, mut total) = (self.point, 0);
-        let count = whole(point.count.0.into())?;
+        let count = Measured::Integer(point.count.0.into());
         for &(bound, own) in buckets
             .iter()
             .flatten()
             .filter(|(bound, _)| *bound != f64::INFINITY)
         {
             total += i128::from(own);
-            self.add("_bucket", Some(("le", bound)), whole(total)?, |value| {
-                value <= bound
-            })?;
+            self.add(
+                "_bucket",
+                Some(("le", bound)),
+                Measured::Integer(total),
+                |value| value <= bound,
+            )?;
         }
         if buckets.is_some() {
             self.add("_bucket", Some(("le", f64::INFINITY)), count, |_| true)?;
@@ -182,19 +193,17 @@ impl PointSamples<'_> {
             self.add(
                 "",
                 Some(("quantile", quantile.quantile.0)),
-                quantile.value.0,
+                Measured::Double(quantile.value.0),
                 |_| false,
             )?;
         }
         // A summary's sum is no optional field, so zero is left unwritten.
-        let sum = point.sum.or(buckets.is_none().then(JsonNumber::default));
-        for (ending, value) in [
-            ("_count", Some(JsonNumber(count))),
-            ("_sum", sum),
-            ("_min", point.min),
-            ("_max", point.max),
-        ] {
-            value.map_or(Ok(()), |value| self.add(ending, None, value.0, |_| true))?;
+        let sum = point.sum.or(buckets.is_none().then(Number::default));
+        self.add("_count", None, count, |_| true)?;
+        for (ending, value) in [("_sum", sum), ("_min", point.min), ("_max", point.max)] {
+            value.map_or(Ok(()), |value| {
+                self.add(ending, None, Measured::Double(value.0), |_| true)
+            })?;
         }
         Ok(())
     }
@@ -202,70 +211,59 @@ impl PointSamples<'_> {
 
 impl Records {
     pub(super) fn metric(&mut self, metric: &Metric) -> Result<(), Fault> {
-        let kinds = [
-            ("gauge", &metric.gauge),
-            ("sum", &metric.sum),
-            ("histogram", &metric.histogram),
-            ("exponential_histogram", &metric.exponential_histogram),
-            ("summary", &metric.summary),
-        ];
-        let name = &*metric.name.0;
-        let Some((kind, points)) = kinds
-            .into_iter()
-            .find_map(|(kind, points)| Some((kind, points.as_ref()?)))
-        else {
-            return Err(format!(
-                "the metric {} is no gauge, sum, histogram, exponentialHistogram or summary",
-                shown(name)
-            )
-            .into());
+        let (name, points) = (&*metric.name.0, &metric.data);
+        let kind = match metric.kind {
+            MetricKind::Unknown => {
+                return Err(format!(
+                    "the metric {} is no gauge, sum, histogram, exponentialHistogram or summary",
+                    shown(name)
+                )
+                .into());
+            }
+            _ if points.data_points.is_empty() => return Ok(()),
+            _ if name.is_empty() => return Err("a metric has no name".into()),
+            MetricKind::Empty | MetricKind::Gauge => "gauge",
+            MetricKind::Sum => "sum",
+            MetricKind::Histogram => "histogram",
+            MetricKind::ExponentialHistogram => "exponential_histogram",
+            MetricKind::Summary => "summary",
         };
-        if name.is_empty() {
-            return Err("a metric has no name".into());
-        }
-        let delta = points
-            .aggregation_temporality
-            .name(&TEMPORALITIES)
-            .filter(|name| *name == "delta");
+        let is_delta = points.aggregation_temporality.name(&TEMPORALITIES) == "delta";
         let declared = [
             (names::METRIC_TYPE, kind),
             (names::METRIC_UNIT, &metric.unit.0),
-            (TEMPORALITY, delta.unwrap_or_default()),
+            (TEMPORALITY, if is_delta { "delta" } else { "" }),
         ];
-        let declared: Vec<_> = declared
+        let mut tags: Vec<_> = declared
             .iter()
             .filter(|(_, text)| !text.is_empty())
             .map(|(column, text)| self.attribute(column, text, Fallback::Prefix("metric.")))
             .collect();
+        let (declared, mut series_names) = (tags.len(), Vec::new());
         for point in &points.data_points {
-            let tags = [declared.clone(), self.attributes(&point.attributes, RECORD)].concat();
-            let exemplars = point
-                .exemplars
-                .iter()
-                .map(exemplar)
-                .collect::<Result<_, _>>()?;
+            tags.truncate(declared);
+            self.add_attributes(&point.attributes, RECORD, &mut tags);
+            let exemplars = point.exemplars.iter().map(exemplar);
             let mut samples = PointSamples {
                 records: self,
                 name,
+                series_names: &mut series_names,
                 point,
-                tags,
-                exemplars,
+                tags: &tags,
+                exemplars: exemplars.collect::<Result<_, _>>()?,
             };
-            match kind {
-                "histogram" => samples.distribution(Some(explicit_buckets(point)?))?,
-                "exponential_histogram" => {
-                    samples.distribution(Some(exponential_buckets(point)))?
+            match metric.kind {
+                MetricKind::Histogram => samples.distribution(Some(explicit_buckets(point)?))?,
+                MetricKind::ExponentialHistogram => {
+                    samples.distribution(Some(exponential_buckets(point)))?;
                 }
-                "summary" => samples.distribution(None)?,
+                MetricKind::Summary => samples.distribution(None)?,
                 _ => {
-                    let stale = (point.flags.0 & NO_RECORDED_VALUE != 0).then_some(0.0);
-                    let value = number(point.as_double, point.as_int)?.or(stale);
-                    samples.add(
-                        "",
-                        None,
-                        value.ok_or_else(|| format!("a point of {} has no value", shown(name)))?,
-                        |_| true,
-                    )?;
+                    let is_stale = point.flags.0 & NO_RECORDED_VALUE != 0;
+                    let value = number(point.as_double, point.as_int)
+                        .or(is_stale.then_some(Measured::Double(0.0)))
+                        .ok_or_else(|| format!("a point of {} has no value", shown(name)))?;
+                    samples.add("", None, value, |_| true)?;
                 }
             }
         }

@@ -1,45 +1,22 @@
-//! The messages of OTLP in their JSON encoding. As the protocol asks, unknown fields are ignored.
+//! The messages of OTLP, with the names that JSON gives their fields. They borrow their text from
+//! the request. As the protocol asks, unknown fields are ignored.
 
 use std::borrow::Cow;
+use std::fmt;
 
-use serde::de::Error as _;
+use serde::de::{MapAccess, Visitor};
 use serde::{Deserialize, Deserializer};
+use serde_json::Value;
 use serde_json::value::RawValue;
-use serde_json::{Map, Value};
 
-use crate::source::cells::shown;
+use super::value::{EnumValue, Id, Number};
 pub use crate::source::json::records::Text;
 
-/// A number, which OTLP writes bare or in quotes. Absent means zero.
-#[derive(Clone, Copy, Default)]
-pub struct JsonNumber<T>(pub T);
-
-impl<'de, T: std::str::FromStr + Default> Deserialize<'de> for JsonNumber<T> {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        match <&RawValue>::deserialize(deserializer)?
-            .get()
-            .trim_matches('"')
-        {
-            "null" => Ok(Self::default()),
-            text => text
-                .parse()
-                .or_else(|_| whole(text).parse())
-                .map(Self)
-                .map_err(|_| {
-                    D::Error::custom(format!(
-                        "{} is not a number that fits this field",
-                        shown(text)
-                    ))
-                }),
-        }
-    }
-}
-
-/// `10` for `10.0`, which the protocol takes for an integer.
-fn whole(number: &str) -> &str {
-    let parts = number.split_once('.');
-    let parts = parts.filter(|(_, fraction)| fraction.bytes().all(|digit| digit == b'0'));
-    parts.map_or(number, |(whole, _)| whole)
+#[derive(Clone, Copy, PartialEq)]
+pub enum Signal {
+    Metrics,
+    Logs,
+    Traces,
 }
 
 /// The protocol takes null for any field's default.
@@ -47,41 +24,6 @@ fn or_default<'de, D: Deserializer<'de>, T: Deserialize<'de> + Default>(
     from: D,
 ) -> Result<T, D::Error> {
     Ok(Option::deserialize(from)?.unwrap_or_default())
-}
-
-/// The value of an enumeration, which is written as its number or its name.
-#[derive(Clone, Copy, Default, Deserialize)]
-#[serde(transparent)]
-pub struct EnumValue<'a>(#[serde(borrow)] Option<&'a RawValue>);
-
-impl<'a> EnumValue<'a> {
-    /// Its position among `names`, which are given without their common prefix.
-    pub fn position(self, names: &[&str]) -> Option<usize> {
-        let text = self.text();
-        whole(text).parse().ok().or_else(|| {
-            names.iter().position(|name| {
-                text.rsplit('_')
-                    .next()
-                    .is_some_and(|last| last.eq_ignore_ascii_case(name))
-            })
-        })
-    }
-
-    /// Its name; None for the first, which means unspecified. A newer choice stays as it is.
-    pub fn name(self, names: &[&'a str]) -> Option<&'a str> {
-        match self.position(names) {
-            Some(0) => None,
-            known => Some(
-                known
-                    .and_then(|index| names.get(index).copied())
-                    .unwrap_or(self.text()),
-            ),
-        }
-    }
-
-    fn text(self) -> &'a str {
-        self.0.map_or("0", |raw| raw.get().trim_matches('"'))
-    }
 }
 
 /// Declares messages whose fields are optional, and go by either of their two JSON names.
@@ -100,7 +42,7 @@ macro_rules! messages {
 }
 
 type Attributes<'a> = Vec<KeyValue<'a>>;
-type Nanos = JsonNumber<u64>;
+type Nanos = Number<u64>;
 
 messages! {
     Request {
@@ -125,26 +67,17 @@ messages! {
         spans: Vec<Span<'a>>,
     }
     KeyValue { key: Text<'a>, value: AnyValue<'a> }
-    AnyValue {
+    JsonValue {
         string_value = "stringValue": Option<Text<'a>>,
         bytes_value = "bytesValue": Option<Text<'a>>,
         bool_value = "boolValue": Option<bool>,
-        int_value = "intValue": Option<JsonNumber<i64>>,
-        double_value = "doubleValue": Option<JsonNumber<f64>>,
+        int_value = "intValue": Option<Number<i64>>,
+        double_value = "doubleValue": Option<Number<f64>>,
         array_value = "arrayValue": Option<Array<'a>>,
         kvlist_value = "kvlistValue": Option<Object<'a>>,
     }
     Array { values: Vec<AnyValue<'a>> }
     Object { values: Attributes<'a> }
-    Metric {
-        name: Text<'a>,
-        unit: Text<'a>,
-        gauge: Option<Points<'a>>,
-        sum: Option<Points<'a>>,
-        histogram: Option<Points<'a>>,
-        exponential_histogram = "exponentialHistogram": Option<Points<'a>>,
-        summary: Option<Points<'a>>,
-    }
     Points {
         data_points = "dataPoints": Vec<Point<'a>>,
         aggregation_temporality = "aggregationTemporality": EnumValue<'a>,
@@ -153,30 +86,30 @@ messages! {
         attributes: Attributes<'a>,
         start_time_unix_nano = "startTimeUnixNano": Nanos,
         time_unix_nano = "timeUnixNano": Nanos,
-        as_double = "asDouble": Option<JsonNumber<f64>>,
-        as_int = "asInt": Option<JsonNumber<i64>>,
-        count: JsonNumber<u64>,
-        sum: Option<JsonNumber<f64>>,
-        min: Option<JsonNumber<f64>>,
-        max: Option<JsonNumber<f64>>,
-        bucket_counts = "bucketCounts": Vec<JsonNumber<u64>>,
-        explicit_bounds = "explicitBounds": Vec<JsonNumber<f64>>,
-        scale: JsonNumber<i32>,
-        zero_count = "zeroCount": JsonNumber<u64>,
-        zero_threshold = "zeroThreshold": JsonNumber<f64>,
+        as_double = "asDouble": Option<Number<f64>>,
+        as_int = "asInt": Option<Number<i64>>,
+        count: Number<u64>,
+        sum: Option<Number<f64>>,
+        min: Option<Number<f64>>,
+        max: Option<Number<f64>>,
+        bucket_counts = "bucketCounts": Vec<Number<u64>>,
+        explicit_bounds = "explicitBounds": Vec<Number<f64>>,
+        scale: Number<i32>,
+        zero_count = "zeroCount": Number<u64>,
+        zero_threshold = "zeroThreshold": Number<f64>,
         positive: ExponentialBuckets,
         negative: ExponentialBuckets,
         quantile_values = "quantileValues": Vec<Quantile>,
         exemplars: Vec<Exemplar<'a>>,
-        flags: JsonNumber<u32>,
+        flags: Number<u32>,
     }
     Exemplar {
         filtered_attributes = "filteredAttributes": Attributes<'a>,
         time_unix_nano = "timeUnixNano": Nanos,
-        as_double = "asDouble": Option<JsonNumber<f64>>,
-        as_int = "asInt": Option<JsonNumber<i64>>,
-        trace_id = "traceId": Text<'a>,
-        span_id = "spanId": Text<'a>,
+        as_double = "asDouble": Option<Number<f64>>,
+        as_int = "asInt": Option<Number<i64>>,
+        trace_id = "traceId": Id<'a>,
+        span_id = "spanId": Id<'a>,
     }
     Log {
         time_unix_nano = "timeUnixNano": Nanos,
@@ -186,22 +119,36 @@ messages! {
         event_name = "eventName": Text<'a>,
         body: AnyValue<'a>,
         attributes: Attributes<'a>,
-        trace_id = "traceId": Text<'a>,
-        span_id = "spanId": Text<'a>,
+        trace_id = "traceId": Id<'a>,
+        span_id = "spanId": Id<'a>,
     }
     Span {
-        trace_id = "traceId": Text<'a>,
-        span_id = "spanId": Text<'a>,
-        parent_span_id = "parentSpanId": Text<'a>,
+        trace_id = "traceId": Id<'a>,
+        span_id = "spanId": Id<'a>,
+        parent_span_id = "parentSpanId": Id<'a>,
         trace_state = "traceState": Text<'a>,
         name: Text<'a>,
         kind: EnumValue<'a>,
         start_time_unix_nano = "startTimeUnixNano": Nanos,
         end_time_unix_nano = "endTimeUnixNano": Nanos,
         attributes: Attributes<'a>,
-        events: Option<&'a RawValue>,
-        links: Option<&'a RawValue>,
+        events: Vec<Event<'a>>,
+        links: Vec<Link<'a>>,
         status: Status<'a>,
+    }
+    Event {
+        time_unix_nano = "timeUnixNano": Nanos,
+        name: Text<'a>,
+        attributes: Attributes<'a>,
+        dropped_attributes_count = "droppedAttributesCount": Number<u32>,
+    }
+    Link {
+        trace_id = "traceId": Id<'a>,
+        span_id = "spanId": Id<'a>,
+        trace_state = "traceState": Text<'a>,
+        attributes: Attributes<'a>,
+        dropped_attributes_count = "droppedAttributesCount": Number<u32>,
+        flags: Number<u32>,
     }
     Status { code: EnumValue<'a>, message: Text<'a> }
 }
@@ -209,64 +156,155 @@ messages! {
 #[derive(Default, Deserialize)]
 #[serde(default)]
 pub struct ExponentialBuckets {
-    pub offset: JsonNumber<i32>,
+    pub offset: Number<i32>,
     #[serde(alias = "bucketCounts")]
-    pub bucket_counts: Vec<JsonNumber<u64>>,
+    pub bucket_counts: Vec<Number<u64>>,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
 pub struct Quantile {
-    pub quantile: JsonNumber<f64>,
-    pub value: JsonNumber<f64>,
+    pub quantile: Number<f64>,
+    pub value: Number<f64>,
+}
+
+impl<'a> Request<'a> {
+    /// Each signal, and its resources if the request has that field.
+    pub fn signals(&self) -> impl Iterator<Item = (Signal, &Option<Vec<Resource<'a>>>)> {
+        [
+            (Signal::Metrics, &self.resource_metrics),
+            (Signal::Logs, &self.resource_logs),
+            (Signal::Traces, &self.resource_spans),
+        ]
+        .into_iter()
+    }
+}
+
+#[derive(Clone, Copy, Default, PartialEq)]
+pub enum MetricKind {
+    /// The metric has no data.
+    #[default]
+    Empty,
+    Gauge,
+    Sum,
+    Histogram,
+    ExponentialHistogram,
+    Summary,
+    /// Its data is of a kind from before OTLP was stable, or of a later one.
+    Unknown,
+}
+
+#[derive(Default)]
+pub struct Metric<'a> {
+    pub name: Text<'a>,
+    pub unit: Text<'a>,
+    pub kind: MetricKind,
+    pub data: Points<'a>,
+}
+
+impl<'de: 'a, 'a> Deserialize<'de> for Metric<'a> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_map(MetricFields)
+    }
+}
+
+struct MetricFields;
+
+impl<'de> Visitor<'de> for MetricFields {
+    type Value = Metric<'de>;
+
+    fn expecting(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        formatter.write_str("a metric")
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Self::Value, A::Error> {
+        let mut metric = Metric::default();
+        while let Some(Text(key)) = map.next_key()? {
+            let kind = match &*key {
+                "gauge" => MetricKind::Gauge,
+                "sum" => MetricKind::Sum,
+                "histogram" => MetricKind::Histogram,
+                "exponentialHistogram" | "exponential_histogram" => {
+                    MetricKind::ExponentialHistogram
+                }
+                "summary" => MetricKind::Summary,
+                _ => MetricKind::Unknown,
+            };
+            match &*key {
+                "name" => metric.name = map.next_value::<Option<_>>()?.unwrap_or_default(),
+                "unit" => metric.unit = map.next_value::<Option<_>>()?.unwrap_or_default(),
+                _ if kind != MetricKind::Unknown => {
+                    if let Some(data) = map.next_value()? {
+                        (metric.kind, metric.data) = (kind, data);
+                    }
+                }
+                _ => {
+                    let other = map.next_value::<&RawValue>()?.get();
+                    let has_points = other.starts_with('{')
+                        && (other.contains("\"dataPoints\"") || other.contains("\"data_points\""));
+                    if has_points && metric.kind == MetricKind::Empty {
+                        metric.kind = kind;
+                    }
+                }
+            }
+        }
+        Ok(metric)
+    }
+}
+
+/// The value of an attribute, or the body of a log record.
+#[derive(Default, Deserialize)]
+#[serde(from = "JsonValue<'a>", bound(deserialize = "'de: 'a"))]
+pub enum AnyValue<'a> {
+    #[default]
+    Empty,
+    String(Cow<'a, str>),
+    /// Bytes, in base64.
+    Bytes(Cow<'a, str>),
+    Bool(bool),
+    Integer(i64),
+    Double(f64),
+    Array(Vec<AnyValue<'a>>),
+    Object(Attributes<'a>),
+}
+
+impl<'a> From<JsonValue<'a>> for AnyValue<'a> {
+    fn from(json: JsonValue<'a>) -> Self {
+        (json.string_value.map(|text| Self::String(text.0)))
+            .or_else(|| json.bytes_value.map(|text| Self::Bytes(text.0)))
+            .or_else(|| json.bool_value.map(Self::Bool))
+            .or_else(|| json.int_value.map(|integer| Self::Integer(integer.0)))
+            .or_else(|| json.double_value.map(|double| Self::Double(double.0)))
+            .or_else(|| json.array_value.map(|array| Self::Array(array.values)))
+            .or_else(|| json.kvlist_value.map(|object| Self::Object(object.values)))
+            .unwrap_or_default()
+    }
 }
 
 impl AnyValue<'_> {
     /// A string as it is, and anything else as JSON text. None if there is no value.
+    #[inline]
     pub fn text(&self) -> Option<Cow<'_, str>> {
-        match (&self.string_value, || self.json()) {
-            (Some(text), _) => Some(Cow::Borrowed(&text.0)),
-            (None, json) => match json() {
-                Value::Null => None,
-                Value::String(text) => Some(text.into()),
-                other => Some(other.to_string().into()),
-            },
+        match self {
+            Self::Empty => None,
+            Self::String(text) | Self::Bytes(text) => Some(Cow::Borrowed(text)),
+            Self::Double(double) if !double.is_finite() => Some(double.to_string().into()),
+            other => Some(other.json().to_string().into()),
         }
     }
 
     fn json(&self) -> Value {
-        let members = |object: &Object| {
-            object
-                .values
-                .iter()
-                .map(|pair| (pair.key.0.to_string(), pair.value.json()))
-                .collect::<Map<_, _>>()
-        };
-        let double = |JsonNumber(double): JsonNumber<f64>| {
-            if double.is_finite() {
-                double.into()
-            } else {
-                double.to_string().into()
-            }
-        };
-        (self
-            .string_value
-            .as_ref()
-            .or(self.bytes_value.as_ref())
-            .map(|text| Value::from(&*text.0)))
-        .or(self.bool_value.map(Value::from))
-        .or(self.int_value.map(|integer| integer.0.into()))
-        .or(self.double_value.map(double))
-        .or_else(|| {
-            self.array_value
-                .as_ref()
-                .map(|array| array.values.iter().map(Self::json).collect())
-        })
-        .or_else(|| {
-            self.kvlist_value
-                .as_ref()
-                .map(|object| members(object).into())
-        })
-        .unwrap_or_default()
+        match self {
+            Self::Empty => Value::Null,
+            Self::String(text) | Self::Bytes(text) => Value::from(&**text),
+            Self::Bool(truth) => Value::from(*truth),
+            Self::Integer(integer) => Value::from(*integer),
+            Self::Double(double) if double.is_finite() => Value::from(*double),
+            Self::Double(double) => double.to_string().into(),
+            Self::Array(values) => values.iter().map(Self::json).collect(),
+            Self::Object(members) => (members.iter())
+                .map(|pair| (&*pair.key.0, pair.value.json()))
+                .collect(),
+        }
     }
 }

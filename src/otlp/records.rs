@@ -1,8 +1,10 @@
 //! The rows of one block, and how attributes become their tags.
 
-use super::model::{JsonNumber, KeyValue, Origin};
-use crate::model::LabelName;
+use super::model::{KeyValue, Origin, Signal};
+use super::value::Number;
+use crate::model::{LabelName, names};
 use crate::source::cells::{CellType, Fault, shown};
+use crate::source::dictionary::TextDictionary;
 use crate::source::tags::Tag;
 use crate::source::text::rows::ParsedRows;
 
@@ -44,13 +46,6 @@ const CONVENTIONS: [(&str, &str); 4] = [
     ("region", "cloud.region"),
 ];
 
-#[derive(Clone, Copy, PartialEq)]
-pub enum Signal {
-    Metrics,
-    Logs,
-    Traces,
-}
-
 impl Signal {
     /// The column of an attribute. One that has the name of a record's own field gets a prefix.
     pub fn column(self, key: &str) -> String {
@@ -69,8 +64,21 @@ impl Signal {
 /// The rows of one block, and the tags that the records of the current scope inherit.
 pub struct Records {
     pub rows: ParsedRows,
-    pub signal: Signal,
-    pub inherited: Vec<Attribute>,
+    signal: Signal,
+    inherited: Vec<Attribute>,
+    /// The names of this signal's attributes, and the tag key of each.
+    keys: (TextDictionary, Vec<u32>),
+}
+
+impl Default for Records {
+    fn default() -> Self {
+        Self {
+            rows: ParsedRows::with_columns(&[(names::TIMESTAMP, CellType::Nanos)]),
+            signal: Signal::Metrics,
+            inherited: Vec::new(),
+            keys: Default::default(),
+        }
+    }
 }
 
 /// A tag, and where it goes if a more specific attribute takes its column.
@@ -111,13 +119,30 @@ impl Records {
 
     /// The attributes of a resource, a scope or a record, as `prefix` says.
     pub fn attributes(&mut self, attributes: &[KeyValue], prefix: &'static str) -> Vec<Attribute> {
-        let signal = self.signal;
-        let named = attributes.iter().filter(|pair| !pair.key.0.is_empty());
-        let attribute = |pair: &KeyValue| {
-            let (column, text) = (signal.column(&pair.key.0), pair.value.text()?);
-            Some(self.attribute(&column, &text, Fallback::Prefix(prefix)))
-        };
-        named.filter_map(attribute).collect()
+        let mut all = Vec::with_capacity(attributes.len());
+        self.add_attributes(attributes, prefix, &mut all);
+        all
+    }
+
+    /// Appends [`Records::attributes`] to `all`.
+    pub fn add_attributes(
+        &mut self,
+        attributes: &[KeyValue],
+        prefix: &'static str,
+        all: &mut Vec<Attribute>,
+    ) {
+        let (tags, (names, keys)) = (&mut self.rows.tags, &mut self.keys);
+        for pair in attributes.iter().filter(|pair| !pair.key.0.is_empty()) {
+            let Some(text) = pair.value.text() else {
+                continue;
+            };
+            let known = names.code(&pair.key.0) as usize;
+            if known == keys.len() {
+                keys.push(tags.key(&self.signal.column(&pair.key.0)));
+            }
+            let (tag, fallback) = (tags.tag(keys[known], &text), Fallback::Prefix(prefix));
+            all.push(Attribute { tag, fallback });
+        }
     }
 
     /// Opens a set with the inherited tags and the record's `own`. Of two with one name, the more
@@ -146,7 +171,7 @@ impl Records {
     }
 
     /// Sets a time of the open row, unless it is zero, which means unknown.
-    pub fn time(&mut self, column: &str, nanos: JsonNumber<u64>) -> Result<(), Fault> {
+    pub fn time(&mut self, column: &str, nanos: Number<u64>) -> Result<(), Fault> {
         if let Some(nanos) = instant(nanos)? {
             let column = self.rows.column(column, CellType::Nanos);
             self.rows.set(column, nanos);
@@ -154,7 +179,11 @@ impl Records {
         Ok(())
     }
 
-    pub fn inherit(&mut self, resource: &Origin, scope: &Origin) {
+    /// Begins the records of a scope.
+    pub fn inherit(&mut self, signal: Signal, resource: &Origin, scope: &Origin) {
+        if signal != self.signal {
+            (self.signal, self.keys) = (signal, Default::default());
+        }
         let service = if self.signal == Signal::Metrics {
             "service"
         } else {
@@ -193,7 +222,7 @@ impl Records {
     }
 }
 
-pub fn instant(JsonNumber(nanos): JsonNumber<u64>) -> Result<Option<i64>, Fault> {
+pub fn instant(Number(nanos): Number<u64>) -> Result<Option<i64>, Fault> {
     let nanos =
         i64::try_from(nanos).map_err(|_| format!("the time {nanos} lies past the year 2261"))?;
     Ok((nanos != 0).then_some(nanos))
