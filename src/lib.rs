@@ -6,6 +6,7 @@ pub mod backfill;
 pub mod core;
 pub mod fanout;
 pub mod index;
+mod influx;
 pub mod model;
 mod otlp;
 pub mod print;

@@ -146,8 +146,8 @@ def test_otlp_points_without_a_recorded_value_are_stale_markers(read):
 
 
 def test_otlp_refuses_what_it_cannot_hold(read):
-    with pytest.raises(ss.SourceError, match=r"line 2.*exactly"):
-        read(metric("sum", asInt=1) + metric("sum", asInt=2**53 + 1))
+    with pytest.raises(ss.SourceError, match=r"line 2.*no value"):
+        read(metric("sum", asInt=1) + metric("sum"))
     with pytest.raises(ss.SourceError, match="no gauge"):
         read(metric("sketch"))
 

@@ -70,8 +70,8 @@ pub(super) fn refuse_text(
     } else if evidence <= Evidence::Shape && is_plain_text(head, evidence) {
         "plain text, such as a log, and not CSV, JSON Lines or another format with named fields; \
          parse its lines into JSON Lines or OTLP first, as Vector or the OpenTelemetry \
-         Collector's filelog receiver does. If it is a table, give its delimiter= (--delimiter) \
-         and, if it has no header, its column_names= (--column-names)"
+         Collector's filelog receiver does. If it is a table, give its delimiter= \
+         and, if it has no header, its column_names="
     } else {
         return Ok(());
     };
