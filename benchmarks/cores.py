@@ -32,7 +32,7 @@ def write(table: pa.Table, schema: ss.SortSchema = ss.METRICS) -> Job:
 def backfill(source: Path) -> Job:
     with pa.output_stream(source) as file:
         pyarrow.csv.write_csv(inputs.metrics(2_000_000, 20_000), file)
-    return lambda path: lambda: ss.backfill(source, path, schema=ss.METRICS)
+    return lambda path: lambda: ss.backfill(source, ss.Index.create(path, ss.METRICS)).check()
 
 
 def compact(table: pa.Table) -> Job:
