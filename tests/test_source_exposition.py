@@ -1,20 +1,25 @@
 import json
 import math
 import random
+from datetime import UTC, datetime
 
 import pytest
 
 import sortsplit as ss
 
 SECONDS = 1706702400
+LONG_AGO = datetime(1999, 1, 1, tzinfo=UTC)
 
 
 @pytest.fixture
 def read(tmp_path):
     def rows(text, name="metrics.txt", **options):
         (tmp_path / name).write_bytes(text.encode())
+        options.setdefault("default_time", LONG_AGO)
         table = ss.read_source(tmp_path / name, **options).read_all()
-        return [{k: v for k, v in row.items() if v is not None} for row in table.to_pylist()]
+        # A sample that has no time of its own is shown without one.
+        absent = (None, LONG_AGO)
+        return [{k: v for k, v in row.items() if v not in absent} for row in table.to_pylist()]
 
     return rows
 
@@ -77,7 +82,7 @@ def test_labels_that_clash_with_reserved_columns_get_their_own(read):
 
 def test_escapes_differ_between_exposition_and_dumps(read):
     assert read(r'up{a="\"\\\n\t"} 1')[0]["a"] == '"\\\n\\t'
-    assert read(r'{__name__="up", a="\t\x00\u200b\U0001f600"} 1 5')[0]["a"] == "\t\0\u200b😀"
+    assert read(r'{__name__="up", a="\t\x00\u200b\U0001f600"} 1 5' + "\n")[0]["a"] == "\t\0\u200b😀"
 
 
 @pytest.mark.parametrize(
@@ -136,10 +141,10 @@ def test_every_valid_case_of_the_openmetrics_suite(test_data):
     for path in valid:
         if path.parent.name == "timestamps":
             with pytest.raises(ss.SourceError, match=r"line 6.*outside the years"):
-                ss.read_source(path)
+                ss.read_source(path, default_time=LONG_AGO)
             continue
         samples = [line for line in path.read_bytes().splitlines() if not line.startswith(b"#")]
-        assert ss.read_source(path).read_all().num_rows == len(samples), path
+        assert ss.read_source(path, default_time=LONG_AGO).read_all().num_rows == len(samples), path
 
 
 def test_a_type_line_may_have_no_break_spaces(read):

@@ -33,7 +33,7 @@ def test_nested_objects_become_columns(read):
     [row] = read(
         lines({"labels": {"host": "b", "value": "c", "pod": "p"}, "host": "a", "k": {"n": 1}})
     )
-    assert row == {"host": "a", "k.n": "1", "labels.host": "b", "label.value": "c", "pod": "p"}
+    assert row == {"host": "a", "k.n": 1, "labels.host": "b", "label.value": "c", "pod": "p"}
 
 
 def test_lines_an_array_and_indented_objects_agree(read):

@@ -38,7 +38,11 @@ from ._series import (
     Series as Series,
     SeriesSet as SeriesSet,
 )
-from ._source import ReadingOptions as ReadingOptions, read_source as read_source
+from ._source import (
+    ReadingOptions as ReadingOptions,
+    read_source as read_source,
+    summarize as summarize,
+)
 from ._split import (
     Verification as Verification,
     read_metadata as read_metadata,
@@ -51,6 +55,7 @@ from ._split import (
 from ._study import StudyQuery as StudyQuery, study as study
 from ._study_figures import Candidate as Candidate
 from ._study_result import Study as Study
+from ._summary import SourceSummary as SourceSummary
 from .errors import (
     AlreadyExistsError as AlreadyExistsError,
     ArgumentError as ArgumentError,

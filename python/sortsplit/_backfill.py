@@ -14,6 +14,7 @@ from sortsplit._fanout import Fanout
 from sortsplit._index import Index
 from sortsplit._remote import RemoteRead
 from sortsplit._source import ReadingOptions, listed, spelled_out
+from sortsplit._summary import SourceSummary
 
 Source: TypeAlias = PathLike | RemoteRead
 Changed: TypeAlias = Literal["report", "load"]
@@ -57,7 +58,7 @@ def backfill(
     load = prepare(listed(sources), options, reading, storage_options)
     if not isinstance(destination, Index):
         destination = Index.open(destination, storage_options=storage_options)
-    return run(load, destination, executor)
+    return run(load, destination, executor, load.summary(destination._inner, {}))
 
 
 def prepare(
@@ -73,11 +74,28 @@ def prepare(
     return _core.Backfill(paths, remotes, spelled_out(reading), storage, options)
 
 
-def run(load: _core.Backfill, index: Index | None, executor: Executor | None) -> BackfillReport:
+def run(
+    load: _core.Backfill,
+    index: Index | None,
+    executor: Executor | None,
+    summary: SourceSummary | None,
+) -> BackfillReport:
     """Carry a backfill out. A dry run may lack the index."""
     started = time.monotonic()
     with pool_on(executor, index, _core.run_backfill_task) as pool:
         report = load.run(None if index is None else index._inner, pool)
+    if (
+        summary
+        and index is not None
+        and index.window
+        and report.num_splits
+        and not summary.is_whole
+    ):
+        # The splits that were stored tell more than the first rows did.
+        secs = int(index.window.total_seconds())
+        if advice := _core.window_advice(secs, report.num_splits, report.rows_stored):
+            summary = replace(summary, advice=(*summary.advice, advice))
+    report = replace(report, summary=summary)
     if isinstance(index, Fanout) and not report.dry_run:
         report = replace(report, deliveries=index.sync(), seconds=time.monotonic() - started)
     return report

@@ -6,6 +6,7 @@ from typing import Any, Literal, TypeAlias
 
 from sortsplit._accounts import DeliveryReport
 from sortsplit._display import html_table, size_text, text_table
+from sortsplit._summary import SourceSummary
 from sortsplit.errors import DeliveryError, SourceError
 
 Status: TypeAlias = Literal["loaded", "already_loaded", "moved", "copy", "changed", "failed"]
@@ -47,6 +48,8 @@ class BackfillReport:
     dry_run: bool
     deliveries: DeliveryReport | None = None
     """For a Fanout, what its ``sync()`` returned."""
+    summary: SourceSummary | None = None
+    """In a dry run or an index's first load, what was understood of the files."""
 
     @property
     def rows_read(self) -> int:
@@ -98,6 +101,7 @@ class BackfillReport:
             **{name: getattr(self, name) for name in names},
             "failures": [asdict(source) for source in self.failures],
             "sources": [asdict(source) for source in self.sources],
+            "summary": None if self.summary is None else self.summary.to_dict(),
             "deliveries": None if self.deliveries is None else self.deliveries.to_dict(),
         }
 
@@ -107,6 +111,7 @@ class BackfillReport:
         counts = [f"{count:,} {status.replace('_', ' ')}" for status, count in statuses.items()]
         to_store = self.rows_read - self.rows_skipped - self.rows_refused
         rows = [
+            *([] if self.summary is None else self.summary.rows()),
             ("sources", ", ".join(counts) or "nothing new"),
             ("rows read", f"{self.rows_read:,}"),
             ("  to store", f"{to_store:,} (dry run)")

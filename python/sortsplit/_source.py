@@ -3,20 +3,34 @@
 import io
 import os
 from collections.abc import Iterable, Mapping, Sequence
-from datetime import datetime, tzinfo
+from datetime import datetime, timedelta, tzinfo
 from typing import Any, Literal, TypeAlias, TypedDict, Unpack, cast
 
 import pyarrow as pa
 
 from sortsplit import _core
 from sortsplit._arguments import PathLike, StorageOptions, TimeUnit, path_text, storage_settings
+from sortsplit._arrow import as_arrow
 from sortsplit._remote import RemoteRead
 from sortsplit._schema import SortSchema
+from sortsplit._summary import SourceSummary
 from sortsplit._values import plain
-from sortsplit.errors import ArgumentError
+from sortsplit.errors import ArgumentError, SourceError
 
 Format: TypeAlias = Literal[
-    "parquet", "arrow", "csv", "tsv", "jsonl", "openmetrics", "prometheus", "dump", "otlp"
+    "parquet",
+    "arrow",
+    "csv",
+    "tsv",
+    "jsonl",
+    "openmetrics",
+    "prometheus",
+    "dump",
+    "otlp",
+    "otlp_proto",
+    "influx",
+    "influx_csv",
+    "prometheus_json",
 ]
 ColumnType: TypeAlias = Literal["string", "int64", "float64", "bool", "timestamp"]
 DateOrder: TypeAlias = Literal["dmy", "mdy", "ymd"]
@@ -37,7 +51,10 @@ class ReadingOptions(TypedDict, total=False):
     """The line, counted from 1, that names a CSV file's columns."""
     column_names: Sequence[str] | None
     """The columns of a CSV file that has no header."""
-    time_column: str | None
+    time_column: str | Sequence[str] | None
+    """The column that holds the time, or several whose cells are joined with a space."""
+    time_format: str | None
+    """How times are spelled, as for ``strptime``: ``"%y%m%d %H%M%S"``."""
     time_unit: TimeUnit | None
     """The unit of times that are given as numbers."""
     time_resolution: TimeUnit | None
@@ -47,7 +64,7 @@ class ReadingOptions(TypedDict, total=False):
     date_order: DateOrder | None
     """How to read a date such as 01/02/2024."""
     default_time: datetime | str | int | None
-    """The time of exposition samples that have none."""
+    """The time of rows that have none."""
     rename: Mapping[str, str] | None
     """New names by old name."""
     types: Mapping[str, ColumnType | pa.DataType | type] | None
@@ -56,6 +73,10 @@ class ReadingOptions(TypedDict, total=False):
     """Columns, or patterns with ``*``, that each hold one metric."""
     keep: Sequence[str] | None
     """Columns that stay tags though a pattern in ``unpivot`` matches them."""
+    path_columns: str | None
+    """How a file's path ends, with the names of columns in braces: ``"{host}.csv"``."""
+    constants: Mapping[str, str | int] | None
+    """Columns to add, and the text that each has in every row."""
     on_error: OnError | None
     """``"skip"`` counts bad records and saves them in ``rejects``."""
     rejects: PathLike | None
@@ -89,6 +110,8 @@ def spelled_out(reading: ReadingOptions) -> ReadingOptions:
     given: Any = dict(reading)
     if isinstance(types := given.get("types"), Mapping):
         given["types"] = {column: _type_name(kind) for column, kind in types.items()}
+    if isinstance(constants := given.get("constants"), Mapping):
+        given["constants"] = {k: str(v) if type(v) is int else v for k, v in constants.items()}
     if given.get("rejects") is not None:
         given["rejects"] = path_text(given["rejects"])
     if given.get("default_time") is not None:
@@ -131,3 +154,34 @@ def read_source(
         None if schema is None else SortSchema(schema),
     )
     return _core.read_source(paths, spelled_out(reading), storage, order, bool(dictionaries))
+
+
+def summarize(
+    source: Any,
+    *,
+    window: str | timedelta | None = "1d",
+    tags: Sequence[str] | None = None,
+    storage_options: StorageOptions | None = None,
+    **reading: Unpack[ReadingOptions],
+) -> SourceSummary:
+    """Say how a table, or the first rows of some of a source's files, are understood.
+
+    Args:
+        source: Files as for :func:`read_source`, or a table.
+        window: The window of the index that the rows are meant for.
+        tags: The columns that identify a series, in place of the default choice.
+        storage_options: Settings of the object store, beside its environment variables.
+        reading: See :class:`ReadingOptions`. A table takes only ``time_column``.
+    """
+    given = {"window": window, "tags": tags}
+    if not is_source(source):
+        given["time_column"] = reading.pop("time_column", None)
+        if reading:
+            raise ArgumentError(f"{min(reading)}= is an option for files; leave it out")
+        return _core.summarize_table(as_arrow(source), given)
+    paths = [path_text(path) for path in listed(source)]
+    storage = storage_settings(storage_options)
+    summary = _core.summarize_files(paths, spelled_out(reading), storage, given)
+    if summary is None:
+        raise SourceError(f"{paths[0]} has no rows")
+    return summary

@@ -77,7 +77,7 @@ def study(
         schemas=candidates,
         queries=asked,
         options=options,
-        time_column=reading.get("time_column"),
+        time_column=named if isinstance(named := reading.get("time_column"), str) else None,
         time_unit=reading.get("time_unit"),
         tags=plain(tags),
         max_rows=max_rows,

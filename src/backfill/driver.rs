@@ -7,7 +7,6 @@ use super::task::{Unit, Work};
 use super::{BackfillOptions, BackfillReport, SourceReport, Status, Task, TaskOutcome};
 use crate::core::executor::Executor;
 use crate::index::{Index, Lease};
-use crate::model::names;
 use crate::prometheus::read::RemoteRead;
 use crate::source::{self, ReadingOptions};
 use crate::storage::Location;
@@ -94,6 +93,7 @@ pub fn backfill(
         index.map(Index::location),
         job,
     )?;
+    source::Reading::new(&options.reading, &[])?.refuse_unused_options(&files, job)?;
     let units = driver.new_files(files)?;
     driver.load_all(units)?;
     for remote in &options.remotes {
@@ -108,32 +108,10 @@ pub fn backfill(
 }
 
 impl Driver<'_> {
-    /// Has files take the index's spelling of columns, and its name for the time.
+    /// Has files take the index's columns, and commits the size of its splits.
     fn adapt_to(&mut self, index: &Index) -> Result<()> {
+        self.columns = index.adapt(&mut self.reading, self.job)?;
         let state = index.state(self.job)?;
-        let sorted: Vec<_> = state
-            .settings
-            .schema
-            .columns()
-            .iter()
-            .map(|column| column.name.clone())
-            .collect();
-        let is_time = |name: &&String| {
-            Some(*name) == self.reading.time_column.as_ref() || source::is_time_name(name)
-        };
-        let pinned = state.columns.time.as_ref().map(|time| time.name.clone());
-        let time = pinned
-            .or(state.settings.time_column)
-            .or(sorted.iter().find(is_time).cloned());
-        self.reading.time_name = Some(time.unwrap_or(names::TIMESTAMP.to_owned()));
-        self.columns = state
-            .columns
-            .schema()
-            .fields()
-            .iter()
-            .map(|field| field.name().clone())
-            .collect();
-        self.reading.spellings = sorted;
         self.commit_bytes = state
             .settings
             .target_split_bytes

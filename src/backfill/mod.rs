@@ -8,6 +8,7 @@
 mod digest;
 mod discover;
 mod driver;
+mod first_look;
 mod loaded_files;
 mod open_source;
 mod options;

@@ -50,11 +50,26 @@ impl Load {
         job: &Job,
     ) -> Result<TaskOutcome> {
         let reading = self.reading(index)?;
-        let mut appender = self.appender(index, &reading, job)?;
+        self.run_with(&reading, index, progress, job)
+    }
+
+    fn run_with(
+        &self,
+        reading: &Reading,
+        index: Option<&Index>,
+        progress: &(dyn Fn(u64) + Sync),
+        job: &Job,
+    ) -> Result<TaskOutcome> {
+        let mut appender = self.appender(index, reading, job)?;
         let mut tally = Tally::default();
         let (mut position, mut done) = (0, 0);
         while position < self.units.len() {
-            for mut source in self.open(&self.units[position..], &reading, job)? {
+            let sources = self.open(&self.units[position..], reading, job)?;
+            // Small files are read ahead, so a wrong guess shows before it claims a type.
+            if position == 0 && reading.must_read_again() {
+                continue;
+            }
+            for mut source in sources {
                 match source.append_to(appender.as_mut(), &|bytes| progress(done + bytes))? {
                     Appended::Whole => tally.appended.push((position, source.report)),
                     Appended::Nothing(error) => tally.fail(position, source.report, &error),
@@ -68,6 +83,10 @@ impl Load {
                 position += 1;
                 progress(done);
             }
+        }
+        if reading.must_read_again() {
+            drop(appender);
+            return self.run_with(reading, index, progress, job);
         }
         if let Some((index, appender)) = index.zip(appender) {
             let has_claimed = appender.has_claimed();

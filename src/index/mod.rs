@@ -12,6 +12,7 @@ mod catalog;
 mod outbox;
 mod scan;
 mod series;
+mod unsettled;
 mod upkeep;
 
 pub use append::appender::{AppendOptions, Appender};

@@ -11,10 +11,12 @@ use super::given::Given;
 use super::index::PyIndex;
 use super::remote::PyRemoteRead;
 use super::returned::{Packed, Returned};
-use super::source::read_options;
+use super::source::{SUMMARY, read_options};
 use crate::backfill::{self, BackfillOptions, BackfillReport, Task, TaskOutcome};
 use crate::core::executor::{BytesRead, Executor};
-use crate::source::{PipeCopies, ReadingOptions};
+use crate::index::IndexOptions;
+use crate::model::{METRICS, SortSchema};
+use crate::source::{PipeCopies, ReadingOptions, Summary};
 use crate::storage::StorageOptions;
 use crate::{Error, Job};
 
@@ -63,8 +65,16 @@ impl PyBackfill {
         Ok(Self(options, pipes))
     }
 
-    fn preset(&self, py: Python<'_>) -> PyResult<&'static str> {
-        run(py, |job| self.0.preset(job))
+    fn summary(
+        &self,
+        py: Python<'_>,
+        index: Option<PyRef<'_, PyIndex>>,
+        planned: Given<IndexOptions>,
+    ) -> PyResult<Option<Returned<Summary>>> {
+        let index = index.as_ref().map(|index| &index.inner);
+        let planned = planned.0.settings(SortSchema::parse(METRICS)?);
+        let summary = run(py, |job| self.0.summary(index, planned, job))?;
+        Ok(summary.map(|summary| Returned(SUMMARY, summary)))
     }
 
     fn run(
@@ -109,7 +119,33 @@ fn run_backfill_task(
     run(py, |job| backfill::run_task(&task.0, index, &|_| (), job)).map(Packed)
 }
 
+#[pyfunction]
+fn unsettle(py: Python<'_>, index: PyRef<'_, PyIndex>) -> PyResult<()> {
+    let index = &index.inner;
+    run(py, |job| index.unsettle(job))
+}
+
+#[pyfunction]
+fn is_unsettled(py: Python<'_>, index: PyRef<'_, PyIndex>) -> PyResult<bool> {
+    let index = &index.inner;
+    run(py, |job| index.is_unsettled(job))
+}
+
+#[pyfunction]
+fn resettle(
+    py: Python<'_>,
+    index: PyRef<'_, PyIndex>,
+    schema: Given<SortSchema>,
+    options: Given<IndexOptions>,
+) -> PyResult<()> {
+    let index = &index.inner;
+    run(py, |job| index.resettle(options.0.settings(schema.0), job))
+}
+
 pub fn register(m: &Bound<'_, PyModule>) -> PyResult<()> {
     m.add_class::<PyBackfill>()?;
+    m.add_function(wrap_pyfunction!(unsettle, m)?)?;
+    m.add_function(wrap_pyfunction!(is_unsettled, m)?)?;
+    m.add_function(wrap_pyfunction!(resettle, m)?)?;
     m.add_function(wrap_pyfunction!(run_backfill_task, m)?)
 }

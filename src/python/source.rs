@@ -8,14 +8,16 @@ use pyo3::prelude::*;
 use rayon::iter::Either;
 use rayon::prelude::*;
 
-use super::batches::to_reader;
-use super::call::Call;
+use super::batches::{Data, to_reader};
+use super::call::{Call, run};
 use super::given::{Given, argument};
+use super::returned::Returned;
 use crate::Result;
 use crate::core::job::threads;
+use crate::core::time::Seconds;
 use crate::core::types::is_string;
 use crate::model::SortSchema;
-use crate::source::{self, Reading, ReadingOptions};
+use crate::source::{self, PipeCopies, Reading, ReadingOptions, Summary};
 use crate::storage::StorageOptions;
 
 /// Rows per batch of plain strings, whose text must stay within 32-bit offsets. Threads share them.
@@ -81,6 +83,76 @@ fn read_source<'py>(
     to_reader(py, call, schema, batches)
 }
 
+/// What the rows of a summary are meant for.
+#[derive(serde::Deserialize)]
+struct SummaryOptions {
+    window: Option<Seconds>,
+    tags: Option<Vec<String>>,
+    time_column: Option<String>,
+}
+
+/// The class that a [`Summary`] becomes.
+pub const SUMMARY: &str = "_summary.SourceSummary";
+
+#[pyfunction]
+fn summarize_table(
+    py: Python<'_>,
+    data: Data,
+    given: Given<SummaryOptions>,
+) -> PyResult<Returned<Summary>> {
+    let SummaryOptions {
+        window,
+        tags,
+        time_column,
+    } = given.0;
+    run(py, |job| {
+        let summary = Summary::of_table(
+            &data.into_table(job)?,
+            time_column.as_deref(),
+            tags.as_deref(),
+            job,
+        )?;
+        Ok(Returned(
+            SUMMARY,
+            summary.with_window(window.map(|secs| secs.0)),
+        ))
+    })
+}
+
+#[pyfunction]
+fn summarize_files(
+    py: Python<'_>,
+    mut sources: Vec<String>,
+    reading: Given<ReadingOptions>,
+    storage: Given<StorageOptions>,
+    given: Given<SummaryOptions>,
+) -> PyResult<Option<Returned<Summary>>> {
+    let (options, Given(given)) = (read_options(reading, storage)?, given);
+    run(py, |job| {
+        let _pipes = PipeCopies::replace(&mut sources, job)?;
+        let files = source::list(&sources, &options.storage, None, job)?;
+        let mut reading = Reading::new(&options, &[])?;
+        reading.saves_rejects = false;
+        reading.refuse_unused_options(&files, job)?;
+        let summary = Summary::of_files(&files, &reading, true, given.tags.as_deref(), job)?;
+        // Where no file can be read, the first one says why.
+        for file in files.iter().take(usize::from(summary.is_none())) {
+            source::FileReader::open(file, &reading, job)?.try_for_each(|batch| batch.map(drop))?;
+        }
+        Ok(summary.map(|summary| {
+            Returned(
+                SUMMARY,
+                summary.with_window(given.window.map(|secs| secs.0)),
+            )
+        }))
+    })
+}
+
+#[pyfunction]
+fn window_advice(window_secs: u64, splits: u64, rows: u64) -> Option<String> {
+    source::window_advice(window_secs, splits, rows)
+}
+
 fn slices(batch: RecordBatch, most_rows: usize) -> impl Iterator<Item = RecordBatch> {
     let rows = batch.num_rows();
     (0..rows)
@@ -100,5 +172,8 @@ fn each_of<T, I: Iterator<Item = RecordBatch>>(
 }
 
 pub fn register(m: &Bound<'_, PyModule>) -> PyResult<()> {
+    m.add_function(wrap_pyfunction!(summarize_table, m)?)?;
+    m.add_function(wrap_pyfunction!(summarize_files, m)?)?;
+    m.add_function(wrap_pyfunction!(window_advice, m)?)?;
     m.add_function(wrap_pyfunction!(read_source, m)?)
 }

@@ -250,7 +250,7 @@ fn whole_seconds(
         let seconds = change_unit(ticks, unit, TimeUnit::Second, options.truncate_times).or_else(|error| {
             refuse(format!(
                 "stores whole seconds, and in column \"{name}\" {error}; round the times, or pass \
-                 WriteOptions(truncate_times=True) (--truncate-times)"
+                 the write option truncate_times=True"
             ))
         })?;
         // None is negative, so the same bytes serve as unsigned.

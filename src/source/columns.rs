@@ -1,33 +1,27 @@
 //! What a file's column is called and what it holds, given the user's options.
 
 use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
 
+use arrow::array::ArrayRef;
+use arrow::datatypes::Schema;
 use globset::{GlobBuilder, GlobSet, GlobSetBuilder};
 use jiff::tz::TimeZone;
 
+use super::cells::guess::{Allowed, Guesses, names_things};
 use super::cells::{CellType, Notation, NumberNotation, Times, TypedCells, shown};
-use super::{ColumnType, ReadingOptions};
+use super::options::{ColumnType, ReadingOptions};
+use super::path_columns::PathColumns;
+use super::time_column::{self, TIME_NAMES, TimeCandidate};
 use crate::core::time::TimeUnit;
 use crate::core::time::relative_nanos;
-use crate::model::names;
+use crate::model::{LabelName, likely_name, names};
 use crate::{Error, Job, Result};
 
 /// The most columns that a file may have.
 pub(crate) const MAX_COLUMNS: usize = 10_000;
-/// Folded names of time columns, the likeliest first.
-const TIME_NAMES: [&str; 9] = [
-    "timestamp",
-    "timestampsecs",
-    "@timestamp",
-    "datetime",
-    "time",
-    "ts",
-    "eventtime",
-    "epoch",
-    "date",
-];
 /// Folded names of free text, where spaces at either end are content.
-const FREE_TEXT: [&str; 5] = ["message", "msg", "body", "log", "line"];
+pub(super) const FREE_TEXT: [&str; 5] = ["message", "msg", "body", "log", "line"];
 /// Names that are spelled so even where no schema is given: the reserved ones and the presets'.
 const STANDARD: [&str; 19] = [
     names::METRIC_NAME,
@@ -72,6 +66,8 @@ pub(crate) enum Treatment {
     /// Text as it stands.
     Verbatim,
     Typed(CellType),
+    /// One of several columns that together give the time, and which of them.
+    TimePart(usize),
     Dropped,
 }
 
@@ -88,8 +84,17 @@ pub(crate) struct ColumnRule {
 pub(crate) struct ColumnRules {
     pub notation: Notation,
     pub resolution: Option<TimeUnit>,
-    /// The time of samples that have none.
+    /// The time of rows that have none.
     pub default_nanos: Option<i64>,
+    pub options: Arc<ReadingOptions>,
+    pub path_columns: PathColumns,
+    pub guesses: Guesses,
+    /// The usual name of this file's format, and whether that is text.
+    pub format: &'static str,
+    pub is_text: bool,
+    /// Names that differ from another of this file's in case or underscores alone, and so keep
+    /// their spelling.
+    twins: HashSet<String>,
     spellings: HashMap<String, String>,
     /// Names that are right as they are, even if two of them fold alike.
     exact: HashSet<String>,
@@ -101,10 +106,11 @@ pub(crate) struct ColumnRules {
     patterns: GlobSet,
     /// Each name that an option gives, and that option.
     mentioned: Vec<(&'static str, String)>,
-    given_time: Option<String>,
     time_name: Option<String>,
-    /// The folded name of this file's time column.
-    time: Option<String>,
+    /// The folded names of this file's time column, or of the columns that are joined into it.
+    time: Vec<String>,
+    /// Whether each row of this file is a sample, so that its other columns are tags.
+    has_samples: bool,
     /// Whether this file is a log, in which `value` may be a field like any other.
     pub is_log: bool,
     /// The columns that this file gets from its folders.
@@ -151,7 +157,6 @@ impl ColumnRules {
             .chain(options.drop.iter().map(|name| ("drop", name)))
             .chain(options.keep.iter().map(|name| ("keep", name)))
             .chain(literal.map(|name| ("unpivot", name)));
-        let folded = |names: &[String]| names.iter().map(|name| fold(name)).collect();
         let spellings = STANDARD.into_iter().chain(
             options
                 .time_column
@@ -160,7 +165,7 @@ impl ColumnRules {
                 .chain(&options.spellings)
                 .map(String::as_str),
         );
-        let notation = Notation {
+        let mut notation = Notation {
             numbers: NumberNotation {
                 mark: options.decimal,
                 wary: false,
@@ -169,6 +174,7 @@ impl ColumnRules {
                 unit: options.time_unit,
                 order: options.date_order,
                 zone,
+                format: None,
             },
         };
         let default_nanos =
@@ -180,37 +186,108 @@ impl ColumnRules {
                     None => (notation.times.nanos(text))
                         .map_err(|fault| Error::Argument(format!("default_time: {}", fault.cause))),
                 });
-        Ok(Self {
+        notation.times.format.clone_from(&options.time_format);
+        if let Some(format) = &options.time_format {
+            let problem = match options.time_unit {
+                _ if !format.contains('%') => {
+                    Some("write it as for strptime, as in \"%y%m%d %H%M%S\"")
+                }
+                Some(_) => Some("it leaves no use for time_unit=, so give only one"),
+                None => None,
+            };
+            if let Some(problem) = problem {
+                return Err(Error::Argument(format!(
+                    "time_format={format:?} cannot be used; {problem}"
+                )));
+            }
+        }
+        let mut rules = Self {
             default_nanos: default_nanos.transpose()?,
+            options: Arc::new(options.clone()),
+            path_columns: PathColumns::new(options)?,
+            guesses: Guesses::default(),
+            format: "",
+            is_text: false,
+            twins: HashSet::new(),
             notation,
             resolution: options.time_resolution,
             exact: existing.iter().chain(&options.spellings).cloned().collect(),
             spellings: spellings
                 .map(|name| (fold(name), name.to_owned()))
                 .collect(),
-            rename: options
-                .rename
-                .iter()
-                .map(|(old, new)| (fold(old), new.clone()))
-                .collect(),
-            types: options
-                .types
-                .iter()
-                .map(|(name, given)| (fold(name), *given))
-                .collect(),
-            drop: folded(&options.drop),
-            keep: folded(&options.keep),
-            unpivot: folded(&options.unpivot),
+            rename: HashMap::new(),
+            types: HashMap::new(),
+            drop: Vec::new(),
+            keep: Vec::new(),
+            unpivot: Vec::new(),
             patterns: patterns.build().map_err(bad_pattern)?,
             mentioned: mentioned
                 .map(|(option, name)| (option, name.clone()))
                 .collect(),
-            given_time: options.time_column.clone(),
             time_name: options.time_name.clone(),
-            time: None,
+            time: Vec::new(),
+            has_samples: false,
             is_log: false,
             hive_keys: Vec::new(),
-        })
+        };
+        rules.look_options_up();
+        Ok(rules)
+    }
+
+    /// What a name is looked up by.
+    fn key(&self, name: &str) -> String {
+        match self.twins.contains(name) {
+            // No folded name has a space.
+            true => format!(" {name}"),
+            false => fold(name),
+        }
+    }
+
+    fn look_options_up(&mut self) {
+        let options = Arc::clone(&self.options);
+        let keys = |names: &[String]| names.iter().map(|name| self.key(name)).collect();
+        let rename = options
+            .rename
+            .iter()
+            .map(|(old, new)| (self.key(old), new.clone()));
+        let types = options
+            .types
+            .iter()
+            .map(|(name, given)| (self.key(name), *given));
+        let (rename, types): (_, Vec<_>) = (rename.collect(), types.collect());
+        (self.drop, self.keep, self.unpivot) = (
+            keys(&options.drop),
+            keys(&options.keep),
+            keys(&options.unpivot),
+        );
+        self.rename = rename;
+        self.types.extend(types);
+    }
+
+    /// Of names in one record that fold alike, lets only one take the standard spelling and the
+    /// options for it. Returns whether that changes anything.
+    pub fn keep_apart(&mut self, raw: &[&str]) -> bool {
+        let mut groups: HashMap<_, Vec<&str>> = HashMap::new();
+        for name in raw {
+            groups.entry(self.key(name)).or_default().push(name);
+        }
+        let before = self.twins.len();
+        for (key, group) in groups {
+            let standard = self.spellings.get(&key).unwrap_or(&key);
+            let first = group
+                .iter()
+                .find(|name| *name == standard)
+                .unwrap_or(&group[0]);
+            let others = group.iter().filter(|name| *name != first);
+            self.twins.extend(others.map(|name| (*name).to_owned()));
+        }
+        let has_changed = self.twins.len() > before;
+        if has_changed {
+            let given: Vec<_> = self.options.types.keys().map(|name| fold(name)).collect();
+            self.types.retain(|key, _| !given.contains(key));
+            self.look_options_up();
+        }
+        has_changed
     }
 
     /// The names that must get a column of their own, for options and schemas to find them.
@@ -233,7 +310,7 @@ impl ColumnRules {
 
     /// A column's folded names before and after `rename`. An option may use either.
     fn aliases(&self, raw: &str) -> [String; 2] {
-        let old = fold(raw);
+        let old = self.key(raw);
         [
             self.rename
                 .get(&old)
@@ -242,52 +319,124 @@ impl ColumnRules {
         ]
     }
 
-    /// Picks the time column among a file's: the given one, else by name, else `fallback`.
-    pub fn choose_time(&mut self, raw: &[&str], fallback: Option<&str>) {
-        let free = |aliases: &[String; 2]| {
-            let retyped = |name: &String| {
-                self.types
-                    .get(name)
-                    .is_some_and(|given| *given != ColumnType::Timestamp)
-            };
-            !aliases
-                .iter()
-                .any(|name| retyped(name) || self.drop.contains(name))
+    /// Picks the time among a file's columns, each with its first cells: the given one, else by
+    /// [`time_column::choose`].
+    pub fn choose_time(&mut self, columns: &[(&str, Vec<&str>)]) {
+        let is_free = |name: &String| {
+            let retyped =
+                (self.types.get(name)).is_some_and(|given| *given != ColumnType::Timestamp);
+            !retyped && !self.drop.contains(name)
         };
-        let present: Vec<_> = raw
-            .iter()
-            .map(|name| self.aliases(name))
-            .filter(free)
-            .map(|[new, _]| new)
+        let free: Vec<_> = (columns.iter())
+            .map(|(name, cells)| (self.aliases(name), cells))
+            .filter(|(aliases, _)| aliases.iter().all(is_free))
             .collect();
-        let expected = self.time_name.iter().map(|name| fold(name));
-        let mut likely = expected.chain(TIME_NAMES.map(String::from));
-        self.time = (self.given_time.as_deref().map(fold))
-            .or_else(|| likely.find(|name| present.contains(name)))
-            .or(fallback.map(fold));
-        let times = &mut self.notation.times;
-        if self.time.as_deref() == Some("timestampsecs") {
+        let sorted: Vec<_> = self
+            .options
+            .spellings
+            .iter()
+            .map(|name| fold(name))
+            .collect();
+        let candidates: Vec<_> = (free.iter())
+            .map(|([name, _], cells)| TimeCandidate {
+                name,
+                cells,
+                is_sorted: sorted.contains(name),
+            })
+            .collect();
+        let chosen =
+            time_column::choose(&candidates, self.time_name.as_deref().map(fold).as_deref());
+        self.set_time(
+            chosen
+                .iter()
+                .map(|&at| candidates[at].name.to_owned())
+                .collect(),
+        );
+    }
+
+    /// Takes the given time columns, or else these.
+    fn set_time(&mut self, found: Vec<String>) {
+        self.time = match &self.options.time_column[..] {
+            [] => found,
+            given => given.iter().map(|name| self.key(name)).collect(),
+        };
+        if self.time == ["timestampsecs"] {
+            let times = &mut self.notation.times;
             times.unit = times.unit.or(Some(TimeUnit::Second));
+        }
+        // A sort schema may call the time what the file does, in an index that has no name for it.
+        let sorted = (self.options.spellings.iter()).find(|name| self.time == [fold(name)]);
+        if self
+            .time_name
+            .as_ref()
+            .is_some_and(|name| name == names::TIMESTAMP && !self.exact.contains(name))
+            && let Some(name) = sorted
+        {
+            self.time_name = Some(name.clone());
         }
     }
 
-    /// Learns from a file's columns whether it is a log. If so, and if `first_values`, which gives
-    /// the first cells of a column, shows that its `value` is no number, that column is text.
-    pub fn settle_value<'a, I>(&mut self, raw: &[&str], first_values: impl Fn(&str) -> I)
-    where
-        I: Iterator<Item = &'a str>,
-    {
+    /// Learns from a file's columns, each with its first cells, whether it is a log or has a sample
+    /// in each row. In a log, a `value` that is no number is text.
+    pub fn settle_value(&mut self, columns: &[(&str, Vec<&str>)]) {
         let named = |wanted: &[&str]| {
-            raw.iter()
-                .find(|name| wanted.contains(&&*self.aliases(name)[0]))
+            (columns.iter()).find(|(name, _)| wanted.contains(&&*self.aliases(name)[0]))
         };
         let is_log = named(&FREE_TEXT).or(named(&["level"])).is_some();
-        let value = named(&[names::VALUE]).filter(|name| self.given_type(name).is_none());
-        self.is_log = is_log && named(&["metricname"]).is_none() && !self.unpivots();
-        let is_number = |text| TypedCells::may_be_number(text, &self.notation);
-        if self.is_log && value.is_some_and(|name| !first_values(name).all(is_number)) {
+        let (value, has_name) = (named(&[names::VALUE]), named(&["metricname"]).is_some());
+        self.is_log = is_log && !has_name && !self.unpivots();
+        // A sensor's rows may well have a line or a level, but a log has no value in every record.
+        let rows = columns
+            .iter()
+            .map(|(_, cells)| cells.len())
+            .max()
+            .unwrap_or(0);
+        let is_number = |text: &&str| TypedCells::may_be_number(text, &self.notation);
+        let is_sample = |cells: &[&str]| cells.len() * 2 > rows && cells.iter().all(is_number);
+        self.has_samples =
+            self.unpivots() || value.is_some_and(|(_, cells)| !self.is_log || is_sample(cells));
+        if self.is_log
+            && value.is_some_and(|(name, cells)| {
+                self.given_type(name).is_none() && !cells.iter().all(is_number)
+            })
+        {
             self.types
                 .insert(names::VALUE.to_owned(), ColumnType::String);
+        }
+    }
+
+    /// What the cells of the text column that is finally called `name` may make of it.
+    pub fn allowed(&self, name: &str) -> Allowed {
+        let folded = fold(LabelName::of_column(name).as_str());
+        let numbers = Allowed {
+            numbers: true,
+            ..Allowed::default()
+        };
+        let is_standard = STANDARD.iter().any(|standard| fold(standard) == folded);
+        let is_time = TIME_NAMES.contains(&&*folded);
+        match self.options.stored_types.get(name) {
+            Some(ColumnType::Int64 | ColumnType::Float64) => numbers,
+            Some(ColumnType::Timestamp) => Allowed {
+                any_times: true,
+                ..Allowed::default()
+            },
+            Some(_) => Allowed::default(),
+            None if (is_standard && !is_time) || self.keep.contains(&folded) => Allowed::default(),
+            None => Allowed {
+                numbers: !self.has_samples && !names_things(name),
+                instants: self.has_time(),
+                any_times: self.has_time() && is_time && self.has_samples,
+                clocks: self.has_samples && folded.contains("time"),
+            },
+        }
+    }
+
+    /// A block's column of text, under the type that its cells show.
+    pub fn guessed(&self, name: &str, text: ArrayRef) -> Result<ArrayRef> {
+        let allowed = self.allowed(name);
+        match allowed.numbers || allowed.instants || allowed.any_times {
+            true => self.guesses.typed(name, text, allowed, &self.notation),
+            false => Ok(text),
         }
     }
 
@@ -303,9 +452,13 @@ impl ColumnRules {
             .iter()
             .find(|name| self.time_name.as_deref() == Some(**name));
         match renamed.or(expected).copied().or(evident) {
-            Some(name) => self.choose_time(&[name], Some(name)),
-            None if self.time_name.is_some() => self.choose_time(raw, None),
-            None => self.choose_time(&[], None),
+            Some(name) => self.set_time(vec![self.aliases(name)[0].clone()]),
+            None if self.time_name.is_some() => self.choose_time(
+                &raw.iter()
+                    .map(|name| (*name, Vec::new()))
+                    .collect::<Vec<_>>(),
+            ),
+            None => self.set_time(Vec::new()),
         }
     }
 
@@ -323,18 +476,41 @@ impl ColumnRules {
     }
 
     pub fn has_time(&self) -> bool {
-        self.time.is_some()
+        !self.time.is_empty()
     }
 
-    pub fn is_time(&self, raw: &str) -> bool {
-        self.time
-            .as_ref()
-            .is_some_and(|time| self.aliases(raw).contains(time))
+    /// How many columns give the time together.
+    pub fn time_parts(&self) -> usize {
+        self.time.len()
+    }
+
+    /// Which of the time's columns this is, if any.
+    pub fn time_part(&self, raw: &str) -> Option<usize> {
+        let aliases = self.aliases(raw);
+        self.time.iter().position(|time| aliases.contains(time))
+    }
+
+    /// The name of a time column that has none in the file, as when several are joined.
+    pub fn made_time_name(&self) -> &str {
+        self.time_name.as_deref().unwrap_or(names::TIMESTAMP)
     }
 
     /// Whether the column that is finally called `name` is the time.
     pub fn is_time_named(&self, name: &str) -> bool {
-        self.is_time(name) || self.time_name.as_deref() == Some(name)
+        match &self.time[..] {
+            [_] => {
+                self.time_part(name).is_some()
+                    || self.time_name.as_deref() == Some(name)
+                    || (self.rename.iter()).any(|(old, new)| new == name && *old == self.time[0])
+            }
+            _ => name == self.made_time_name(),
+        }
+    }
+
+    /// The final name of the time column, among those of a batch.
+    pub fn time_in<'a>(&self, batch: &'a Schema) -> Option<&'a str> {
+        let mut names = batch.fields().iter().map(|field| field.name().as_str());
+        names.find(|name| self.is_time_named(name))
     }
 
     /// The type that the user gave a column.
@@ -354,7 +530,8 @@ impl ColumnRules {
     pub fn column(&self, raw: &str, respelled: bool, may_be_number: bool) -> ColumnRule {
         let aliases = self.aliases(raw);
         let among = |names: &[String]| aliases.iter().any(|name| names.contains(name));
-        let is_time = self.is_time(raw);
+        let part = self.time_part(raw);
+        let (is_time, is_joined) = (part.is_some(), self.time.len() > 1);
         let name = match (
             self.rename.get(&aliases[1]),
             self.spellings.get(&aliases[1]),
@@ -363,7 +540,13 @@ impl ColumnRules {
             (None, Some(spelling)) if respelled && !self.exact.contains(raw) => spelling,
             _ => raw,
         };
+        // Another column must not pass for the time.
+        let is_open = self.time_name.is_some() || is_joined || self.options.time_column.is_empty();
+        let aside = (is_open && !is_time && self.has_time() && name == self.made_time_name())
+            .then(|| format!("label.{name}"));
         let name = match &self.time_name {
+            _ if let Some(aside) = &aside => aside,
+            _ if is_time && is_joined => self.made_time_name(),
             Some(expected) if is_time && name != names::TIMESTAMP_SECS => expected,
             _ => name,
         };
@@ -375,6 +558,7 @@ impl ColumnRules {
         let is_metric = !is_time && !among(&self.drop) && (among(&self.unpivot) || by_pattern);
         let role = match (given, name) {
             _ if among(&self.drop) => Treatment::Dropped,
+            _ if is_joined && let Some(part) = part => Treatment::TimePart(part),
             (Some(ColumnType::String), _) => Treatment::Verbatim,
             (Some(ColumnType::Int64), _) => Treatment::Typed(CellType::Integer),
             (Some(ColumnType::Float64), _) => Treatment::Typed(CellType::Float),
@@ -387,6 +571,9 @@ impl ColumnRules {
             _ if is_metric => Treatment::Typed(CellType::Value),
             (None, names::VALUE | names::EXEMPLAR_VALUE) => Treatment::Typed(CellType::Value),
             (None, names::TIMESERIES_ID) => Treatment::Typed(CellType::Integer),
+            _ if respelled && self.options.stored_types.get(name) == Some(&ColumnType::Bool) => {
+                Treatment::Typed(CellType::Boolean)
+            }
             _ if respelled && FREE_TEXT.contains(&&*aliases[0]) => Treatment::Verbatim,
             _ => Treatment::Plain,
         };
@@ -397,6 +584,31 @@ impl ColumnRules {
         }
     }
 
+    /// Refuses a file that has no time where the destination needs one, and one of its columns may
+    /// well hold it.
+    pub fn ask_for_time(&self, columns: &[(&str, Vec<&str>)]) -> Result<()> {
+        let is_time = |cell: &&str| Times::is_date(cell) || Times::is_epoch(cell);
+        let likely: Vec<_> = (columns.iter())
+            .filter(|(name, cells)| {
+                cells.first().is_some_and(is_time)
+                    && self.column(name, true, false).role != Treatment::Dropped
+            })
+            .map(|(name, _)| format!("time_column={}", shown(name)))
+            .take(5)
+            .collect();
+        if self.has_time()
+            || !self.options.needs_time
+            || self.default_nanos.is_some()
+            || likely.is_empty()
+        {
+            return Ok(());
+        }
+        Err(Error::Source(format!(
+            "its time column is not clear; give {}",
+            likely.join(" or ")
+        )))
+    }
+
     /// Holds the options against all the columns of a file. Files may differ, so only a missing
     /// time column is an error.
     pub fn check(&self, raw: &[&str], job: &Job) -> Result<()> {
@@ -405,24 +617,25 @@ impl ColumnRules {
             .copied()
             .chain(self.hive_keys.iter().map(String::as_str));
         let present: Vec<_> = all.flat_map(|name| self.aliases(name)).collect();
-        if let Some(name) = self
-            .given_time
-            .as_ref()
-            .filter(|name| !present.contains(&fold(name)))
+        let hint = |name: &str| {
+            let likely = likely_name(name, raw.iter().copied())?;
+            Some(format!("; did you mean {}?", shown(likely)))
+        };
+        if let Some(name) =
+            (self.options.time_column.iter()).find(|name| !present.contains(&self.key(name)))
         {
             let some: Vec<_> = raw.iter().take(20).map(|name| shown(name)).collect();
             return Err(Error::Source(format!(
-                "time_column={name:?} is not among its columns: {}",
-                some.join(", ")
+                "time_column={name:?} is not among its columns{}",
+                hint(name).unwrap_or_else(|| format!(": {}", some.join(", ")))
             )));
         }
-        for (option, name) in self
-            .mentioned
-            .iter()
-            .filter(|(_, name)| !present.contains(&fold(name)))
-        {
+        for (option, name) in self.mentioned.iter().filter(|(_, name)| {
+            !present.contains(&self.key(name)) && !self.options.constants.contains_key(name)
+        }) {
             job.warn(format!(
-                "{option} names the column {name:?}, which at least one file lacks"
+                "{option} names the column {name:?}, which at least one file lacks{}",
+                hint(name).unwrap_or_default()
             ));
         }
         Ok(())

@@ -92,6 +92,57 @@ impl Reading {
             saves_rejects: true,
         })
     }
+
+    pub(super) fn rules(&self) -> &ColumnRules {
+        &self.plan
+    }
+
+    /// Whether some rows were given a type that later ones proved wrong. Reading the same files
+    /// again gives every row the right one.
+    pub fn must_read_again(&self) -> bool {
+        self.plan.guesses.must_read_again()
+    }
+
+    /// Refuses an option that means nothing to any of the files. It may serve only some of them.
+    pub fn refuse_unused_options(&self, files: &[SourceFile], job: &Job) -> Result<()> {
+        type Serves = fn(&ColumnRules) -> bool;
+        let options = &*self.options;
+        let is_csv: Serves = |rules| rules.format.ends_with("csv");
+        let is_table: Serves =
+            |rules| matches!(rules.format, "csv" | "jsonl" | "parquet" | "arrow");
+        let given: [(_, _, Serves); 6] = [
+            ("delimiter", options.delimiter.is_some(), is_csv),
+            ("header_line", options.header_line.is_some(), is_csv),
+            ("column_names", !options.column_names.is_empty(), is_csv),
+            ("encoding", options.encoding.is_some(), |rules| {
+                rules.is_text
+            }),
+            ("decimal", options.decimal.is_some(), is_table),
+            ("time_format", options.time_format.is_some(), is_table),
+        ];
+        let mut unused: Vec<_> = given
+            .into_iter()
+            .filter(|(_, is_given, _)| *is_given)
+            .collect();
+        let mut format = "";
+        for file in files {
+            if unused.is_empty() {
+                break;
+            }
+            // A file that cannot be opened has a better message of its own.
+            let Ok(reader) = FileReader::open(file, self, job) else {
+                return job.check();
+            };
+            unused.retain(|(.., serves)| !serves(&reader.plan));
+            format = reader.plan.format;
+        }
+        match unused.first().filter(|_| !files.is_empty()) {
+            Some((name, ..)) => Err(Error::Argument(format!(
+                "{name}= has no effect on files of the format {format}; leave it out"
+            ))),
+            None => Ok(()),
+        }
+    }
 }
 
 /// The batches of one file. Their columns may differ. Errors name the file.
@@ -104,6 +155,7 @@ pub struct FileReader {
     ready: VecDeque<RecordBatch>,
     position: Arc<AtomicU64>,
     ended: bool,
+    has_given_rows: bool,
     job: Job,
 }
 
@@ -135,18 +187,21 @@ impl FileReader {
     /// Finds the file's format and reads its header.
     pub fn open(file: &SourceFile, reading: &Reading, job: &Job) -> Result<Self> {
         let (mut plan, position) = (ColumnRules::clone(&reading.plan), Arc::default());
+        let hive = reading.plan.path_columns.of(file)?;
+        plan.hive_keys = hive.iter().map(|(key, _)| key.clone()).collect();
         let source = in_file(&file.path, || {
             Self::source(file, reading, &mut plan, Arc::clone(&position), job)
         })?;
         Ok(Self {
             file: file.clone(),
-            hive: file.hive(),
+            hive,
             source,
             plan,
             reading: reading.clone(),
             ready: VecDeque::new(),
             position,
             ended: false,
+            has_given_rows: false,
             job: job.clone(),
         })
     }
@@ -163,7 +218,6 @@ impl FileReader {
         let object = location.open(job)?;
         let content = Content::open(&object, position)?;
         let extension = extension(location.file_name());
-        plan.hive_keys = file.hive().into_iter().map(|(key, _)| key).collect();
         let named = Location::parse(&file.path, &options.storage)?;
         let rejects = (reading.rejects.as_ref())
             .map(|folder| Rejects::new(&named, &file.version, folder, reading.saves_rejects));
@@ -203,6 +257,7 @@ impl FileReader {
                 .or(Some(given)),
             None => likeliest,
         };
+        plan.format = format.map_or("", |format| format.names[0]);
         if let Some(FormatDecoder::Bytes(_, open)) = format.map(|format| &format.decoder) {
             let homes = reading.homes.clone();
             return open(object, content, Outlets { homes, rejects }, plan, job);
@@ -251,6 +306,7 @@ impl FileReader {
             refuse_text(&head, evidence, options)?;
             format = Some(likeliest);
         }
+        (plan.format, plan.is_text) = (format.map_or("", |format| format.names[0]), true);
         let homes = reading.homes.clone();
         match format.map(|format| &format.decoder) {
             Some(FormatDecoder::Text(_, open)) => {
@@ -287,7 +343,22 @@ impl FileReader {
                 .extend(reshape::batches(columns, rows, &self.hive, &self.plan)?);
         }
         self.ready.retain(|batch| batch.num_rows() > 0);
+        self.has_given_rows |= !self.ready.is_empty();
         Ok(())
+    }
+
+    pub(super) fn rules(&self) -> &ColumnRules {
+        &self.plan
+    }
+
+    /// Whether any record so far was sound.
+    pub fn has_given_rows(&self) -> bool {
+        self.has_given_rows
+    }
+
+    /// Whether the next batch is there without more reading.
+    pub(super) fn has_batches_ready(&self) -> bool {
+        !self.ready.is_empty()
     }
 
     /// About how many of the file's stored bytes have been read.

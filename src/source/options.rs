@@ -2,10 +2,12 @@
 
 use std::collections::BTreeMap;
 
+use arrow::datatypes::DataType;
 use serde::{Deserialize, Serialize};
 
 pub use crate::core::time::DateOrder;
 use crate::core::time::TimeUnit;
+use crate::core::types::{is_string, value_type};
 use crate::storage::StorageOptions;
 
 /// A type that a user can give a column.
@@ -26,6 +28,20 @@ pub enum ColumnType {
     Bool,
     /// Instants.
     Timestamp,
+}
+
+impl ColumnType {
+    /// The nearest to an Arrow type, if text can be read as such.
+    pub fn of(data_type: &DataType) -> Option<Self> {
+        Some(match value_type(data_type) {
+            text if is_string(text) => Self::String,
+            integer if integer.is_integer() => Self::Int64,
+            number if number.is_numeric() => Self::Float64,
+            DataType::Boolean => Self::Bool,
+            DataType::Timestamp(..) => Self::Timestamp,
+            _ => return None,
+        })
+    }
 }
 
 /// What a bad record does.
@@ -55,8 +71,10 @@ pub struct ReadingOptions {
     pub header_line: Option<usize>,
     /// The columns of a CSV file that has no header.
     pub column_names: Vec<String>,
-    /// The column that holds each row's time.
-    pub time_column: Option<String>,
+    /// The column that holds each row's time, or several whose cells are joined with a space.
+    pub time_column: Vec<String>,
+    /// How times are spelled, in the notation of `strptime`.
+    pub time_format: Option<String>,
     /// The unit of times that are given as numbers.
     pub time_unit: Option<TimeUnit>,
     /// The unit to give the time column. Finer digits are cut.
@@ -65,7 +83,7 @@ pub struct ReadingOptions {
     pub time_zone: Option<String>,
     /// How to read a date such as 01/02/2024.
     pub date_order: Option<DateOrder>,
-    /// The time of exposition samples that have none.
+    /// The time of rows that have none.
     pub default_time: Option<String>,
     /// New names by old name.
     pub rename: BTreeMap<String, String>,
@@ -77,6 +95,10 @@ pub struct ReadingOptions {
     pub unpivot: Vec<String>,
     /// Columns that stay tags though a pattern in `unpivot` matches them.
     pub keep: Vec<String>,
+    /// How a file's path ends, with the names of columns in braces, as in `{host}.csv`.
+    pub path_columns: Option<String>,
+    /// Columns to add, and the text that each has in every row.
+    pub constants: BTreeMap<String, String>,
     /// What a bad record does.
     pub on_error: OnError,
     /// The folder for skipped records.
@@ -87,6 +109,12 @@ pub struct ReadingOptions {
     /// The name to give the time column, whatever a file calls it.
     #[serde(rename = "_time_name")]
     pub time_name: Option<String>,
+    /// Whether the destination takes no rows without a time.
+    #[serde(rename = "_needs_time")]
+    pub needs_time: bool,
+    /// The types that the destination has for its columns. They take the place of any guess.
+    #[serde(rename = "_stored_types")]
+    pub stored_types: BTreeMap<String, ColumnType>,
     /// Credentials and settings for object stores.
     #[serde(rename = "_storage")]
     pub storage: StorageOptions,

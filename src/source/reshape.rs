@@ -3,14 +3,19 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, RecordBatchOptions};
-use arrow::compute::{cast, cast_with_options, filter_record_batch, is_not_null};
+use arrow::array::{
+    Array, ArrayRef, AsArray, RecordBatch, RecordBatchOptions, Scalar, StringArray,
+    TimestampNanosecondArray, new_null_array,
+};
+use arrow::compute::{
+    cast, cast_with_options, filter_record_batch, is_not_null, kernels::zip::zip,
+};
 use arrow::datatypes::{self, DataType, Field, Schema};
 
-use super::ColumnType;
 use super::cells::{CellType, TypedCells, shown};
 use super::columns::{ColumnRule, ColumnRules, MAX_COLUMNS, Treatment, fold};
 use super::dictionary::{constant, text_type};
+use super::options::ColumnType;
 use crate::core::time::TimeUnit;
 use crate::core::types;
 use crate::model::time::{self, ticks};
@@ -111,6 +116,11 @@ fn convert(
         Treatment::Typed(kind) if types::is_string(array.data_type()) => {
             parse(array, kind, plan, first_row)
         }
+        Treatment::Typed(CellType::Nanos)
+            if plan.notation.times.format.is_some() && array.data_type().is_integer() =>
+        {
+            parse(array, CellType::Nanos, plan, first_row)
+        }
         Treatment::Typed(CellType::Nanos) => {
             let has_unit =
                 plan.notation.times.unit.is_some() && column.name != names::TIMESTAMP_SECS;
@@ -141,9 +151,12 @@ pub(crate) fn resolve(
     first_row: u64,
 ) -> Result<Resolved> {
     let mut resolved = Resolved::new();
+    let mut time_parts = Vec::new();
     for (field, array) in columns {
         let column = plan.column(field.name(), false, field.data_type().is_numeric());
-        if column.role != Treatment::Dropped {
+        if let Treatment::TimePart(part) = column.role {
+            time_parts.push((part, cast(&array, &DataType::Utf8)?));
+        } else if column.role != Treatment::Dropped {
             let array = convert(field.name(), &array, &column, plan, first_row)
                 .map_err(|error| error.context(format!("column {}", shown(field.name()))))?;
             let field = if array.data_type() == field.data_type() {
@@ -154,7 +167,84 @@ pub(crate) fn resolve(
             resolved.push((field.with_name(column.name), array, column.is_metric));
         }
     }
+    time_parts.sort_by_key(|(part, _)| *part);
+    if let Some((_, first)) = time_parts.first() {
+        let joined = |row| {
+            let cells = time_parts.iter().map(|(_, part)| {
+                part.is_valid(row)
+                    .then(|| part.as_string::<i32>().value(row))
+            });
+            Some(cells.collect::<Option<Vec<_>>>()?.join(" "))
+        };
+        let text: ArrayRef = Arc::new((0..first.len()).map(joined).collect::<StringArray>());
+        let times = parse(&text, CellType::Nanos, plan, first_row)?;
+        resolved.insert(0, (field_of(plan.made_time_name(), &times), times, false));
+    }
     Ok(resolved)
+}
+
+/// Gives the time `nanos` to the rows that have none.
+fn fill_times(columns: &mut Resolved, rows: usize, nanos: i64, plan: &ColumnRules) -> Result<()> {
+    let default = TimestampNanosecondArray::from(vec![nanos]).with_timezone("UTC");
+    let found = columns
+        .iter()
+        .position(|(field, ..)| plan.is_time_named(field.name()));
+    let position = found.unwrap_or(columns.len());
+    if found.is_none() {
+        let none = new_null_array(default.data_type(), rows);
+        columns.push((field_of(plan.made_time_name(), &none), none, false));
+    }
+    let (field, times, _) = &mut columns[position];
+    if times.null_count() > 0 {
+        let range = arrow::compute::min(&ticks(times)?).map(|least| (least, least));
+        let unit =
+            time::unit_of(field, plan.notation.times.unit, range).unwrap_or(TimeUnit::Second);
+        let default = model::change_unit(&ticks(&default)?, TimeUnit::Nanosecond, unit, true)?;
+        let default = Scalar::new(cast(&default, times.data_type())?);
+        *times = zip(&is_not_null(times)?, &*times, &default)?;
+    }
+    Ok(())
+}
+
+/// Adds the constants, and the values in the file's path. A Hive folder yields to the file's own
+/// column, whereas the user's own choice must not be lost.
+fn add_constants(
+    columns: &mut Resolved,
+    rows: usize,
+    of_path: &[(String, Option<String>)],
+    plan: &ColumnRules,
+) -> Result<()> {
+    let constants = &plan.options.constants;
+    let given = constants.iter().map(|(name, text)| (name, Some(&**text)));
+    for (key, value) in given.chain(of_path.iter().map(|(key, value)| (key, value.as_deref()))) {
+        let is_given = constants
+            .get(key)
+            .is_some_and(|text| Some(&**text) == value)
+            || plan.path_columns.names().contains(key);
+        let array = constant(value, rows)?;
+        let own = (field_of(key, &array), array);
+        let (field, array, is_metric) = match resolve(vec![own.clone()], plan, 0)?.pop() {
+            Some(column) => column,
+            // Dropping the file's own column makes way for this one.
+            None if is_given => (own.0, own.1, false),
+            None => continue,
+        };
+        match columns
+            .iter()
+            .find(|(other, ..)| fold(other.name()) == fold(field.name()))
+        {
+            None => columns.push((field, array, is_metric)),
+            Some((other, ..)) if is_given => {
+                return Err(Error::Source(format!(
+                    "it has a column {name} already; choose another name for the new one, or \
+                     replace it with drop=[{name}]",
+                    name = shown(other.name())
+                )));
+            }
+            Some(_) => {}
+        }
+    }
+    Ok(())
 }
 
 /// Times as UTC timestamps of `unit`, rounded down.
@@ -206,7 +296,7 @@ fn batch(columns: Resolved, rows: usize) -> Result<RecordBatch> {
     )?)
 }
 
-/// Adds the Hive values that the file itself lacks, and unpivots: one batch per metric, which
+/// Adds the columns that the file itself lacks, and unpivots: one batch per metric, which
 /// share their tag arrays. An empty cell is no point.
 pub(crate) fn batches(
     mut columns: Resolved,
@@ -214,15 +304,9 @@ pub(crate) fn batches(
     hive: &[(String, Option<String>)],
     plan: &ColumnRules,
 ) -> Result<Vec<RecordBatch>> {
-    for (key, value) in hive {
-        let array = constant(value.as_deref(), rows)?;
-        let mut column = resolve(vec![(field_of(key, &array), array)], plan, 0)?;
-        column.retain(|(new, ..)| {
-            columns
-                .iter()
-                .all(|(field, ..)| fold(field.name()) != fold(new.name()))
-        });
-        columns.extend(column);
+    add_constants(&mut columns, rows, hive, plan)?;
+    if let Some(nanos) = plan.default_nanos {
+        fill_times(&mut columns, rows, nanos, plan)?;
     }
     if let Some(unit) = plan.resolution
         && let Some((field, array, _)) = columns
@@ -239,7 +323,7 @@ pub(crate) fn batches(
         columns.into_iter().partition(|(.., is_metric)| *is_metric);
     if metrics.is_empty() && rows > 0 {
         return Err(Error::Source(
-            "unpivot matches none of its numeric columns".to_owned(),
+            "unpivot= matches none of its numeric columns".to_owned(),
         ));
     }
     let points = metrics.into_iter().map(|(field, values, _)| {

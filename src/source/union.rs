@@ -1,20 +1,22 @@
 //! Several files as one stream with one schema.
 //!
-//! JSON and exposition text show their columns only as they are read, so such files are read ahead.
+//! Most text shows its columns, or their types, only as it is read, so such files are read ahead.
 //! What fits a budget is kept, and the rest is read a second time.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
-use arrow::datatypes::{Schema, SchemaRef};
+use arrow::datatypes::{FieldRef, Schema, SchemaRef};
 use hashbrown::{HashMap, HashSet};
 
 use super::cells::shown;
 use super::columns::MAX_COLUMNS;
+use super::dictionary::text_type;
 use super::reshape::needs_type;
 use super::{FileReader, PipeCopies, Reading, ReadingOptions, SourceFile, list};
-use crate::model::{SchemaUnion, fit};
+use crate::core::types::is_string;
+use crate::model::{SchemaUnion, fit, names};
 use crate::{Error, Job, Result, Table};
 
 const KEPT_BYTES: usize = 256 << 20;
@@ -38,7 +40,7 @@ impl<'a> FileColumns<'a> {
         }
         self.union.add(schema.fields()).map_err(|conflict| {
             Error::Source(format!(
-                "column {} is {} in {} but {} in {path}; give it one type with types= (--type)",
+                "column {} is {} in {} but {} in {path}; give it one type with types=",
                 shown(&conflict.column),
                 conflict.first,
                 self.first_seen[&conflict.column],
@@ -48,11 +50,13 @@ impl<'a> FileColumns<'a> {
     }
 }
 
+/// The files to come, each with its batches if they were kept.
+type PendingFiles = VecDeque<(SourceFile, Option<VecDeque<RecordBatch>>)>;
+
 /// The rows of several files, in order, under the union of their columns.
 pub struct Reader {
     schema: SchemaRef,
-    /// The files to come, each with its batches if they were kept.
-    files: VecDeque<(SourceFile, Option<VecDeque<RecordBatch>>)>,
+    files: PendingFiles,
     open: Option<FileReader>,
     reading: Reading,
     source_bytes: u64,
@@ -60,8 +64,13 @@ pub struct Reader {
     job: Job,
 }
 
-fn tell_losses(reader: &FileReader, path: &str, job: &Job) {
+fn tell_losses(reader: &FileReader, path: &str, job: &Job) -> Result<()> {
     if let Some((count, saved)) = reader.skipped() {
+        if !reader.has_given_rows() {
+            return Err(Error::Source(format!(
+                "{path}: all of its {count} record(s) are bad; {saved} has them, with the causes"
+            )));
+        }
         job.warn(format!(
             "{path}: skipped {count} bad record(s), saved in {saved}"
         ));
@@ -71,27 +80,79 @@ fn tell_losses(reader: &FileReader, path: &str, job: &Job) {
             "{path}: rounded {count} integer(s) past 2^53 to the nearest float64"
         ));
     }
+    Ok(())
 }
 
 /// Opens files, folders, globs and URLs in any input format.
 pub fn read(sources: &[String], options: &ReadingOptions, job: &Job) -> Result<Reader> {
-    let reading = Reading::new(options, &[])?;
+    let mut reading = Reading::new(options, &[])?;
     let mut sources = sources.to_vec();
     let pipes = PipeCopies::replace(&mut sources, job)?;
     let listed = list(&sources, &options.storage, None, job)?;
+    reading.refuse_unused_options(&listed, job)?;
+    let (schema, files) = loop {
+        match look_through(&listed, &reading, job)? {
+            Some(_) if reading.must_read_again() => {}
+            Some(found) => break found,
+            None => {
+                let mut options = options.clone();
+                options.time_name = Some(names::TIMESTAMP.to_owned());
+                reading = Reading::new(&options, &[])?;
+            }
+        }
+    };
+    Ok(Reader {
+        schema,
+        files,
+        open: None,
+        reading,
+        source_bytes: listed.iter().map(|file| file.size_bytes).sum(),
+        _pipes: pipes,
+        job: job.clone(),
+    })
+}
+
+/// The files' columns, and the batches that were kept on the way. None if their time must be
+/// called `timestamp` to be told as the time: where they call it different things, or have others.
+fn look_through(
+    listed: &[SourceFile],
+    reading: &Reading,
+    job: &Job,
+) -> Result<Option<(SchemaRef, PendingFiles)>> {
     let source_bytes = listed.iter().map(|file| file.size_bytes).sum();
     let (mut union, mut files) = (FileColumns::default(), VecDeque::new());
-    let (mut kept_bytes, mut done_bytes) = (0, 0);
-    for file in &listed {
+    let (mut kept_bytes, mut done_bytes, mut first_time) = (0, 0, None);
+    let (guesses, options) = (&reading.rules().guesses, &reading.rules().options);
+    let mut is_time_clear = |reader: &FileReader, schema: &Schema| {
+        let is_open = options.time_name.is_none() && options.time_column.is_empty();
+        let time = reader.rules().time_in(schema);
+        time.filter(|time| is_open && *time != names::TIMESTAMP_SECS)
+            .is_none_or(|time| {
+                let is_named =
+                    time == names::TIMESTAMP || options.spellings.iter().any(|name| name == time);
+                first_time.get_or_insert_with(|| time.to_owned()) == time
+                    && (is_named || !guesses.has_instants())
+            })
+    };
+    for file in listed {
         job.check()?;
-        let mut reader = FileReader::open(file, &reading, job)?;
+        let mut reader = FileReader::open(file, reading, job)?;
         let mut kept = None;
         if let Some(schema) = reader.fixed_schema()? {
+            if !is_time_clear(&reader, &schema) {
+                return Ok(None);
+            }
             union.add(&schema, &file.path)?;
         } else {
             kept = Some(VecDeque::new());
             while let Some(batch) = reader.next().transpose()? {
-                union.add(batch.schema_ref(), &file.path)?;
+                if !is_time_clear(&reader, batch.schema_ref()) {
+                    return Ok(None);
+                }
+                // Rows whose types were guessed wrongly need not agree, as they are read again.
+                if !guesses.is_stale() {
+                    union.add(batch.schema_ref(), &file.path)?;
+                }
                 kept_bytes += batch.get_array_memory_size();
                 kept = kept.filter(|_| kept_bytes <= KEPT_BYTES);
                 kept.iter_mut()
@@ -104,27 +165,27 @@ pub fn read(sources: &[String], options: &ReadingOptions, job: &Job) -> Result<R
                 );
             }
             if kept.is_some() {
-                tell_losses(&reader, &file.path, job);
+                tell_losses(&reader, &file.path, job)?;
             }
         }
         done_bytes += file.size_bytes;
         files.push_back((file.clone(), kept));
     }
-    let schema = union.union.schema();
-    let fields = schema
-        .fields()
-        .iter()
-        .map(|field| (**field).clone().with_nullable(true));
-    let schema = Arc::new(Schema::new(fields.collect::<Vec<_>>()));
-    Ok(Reader {
-        schema,
-        files,
-        open: None,
-        reading,
-        source_bytes,
-        _pipes: pipes,
-        job: job.clone(),
-    })
+    // Text from a typed file, too, makes the column text in all the others.
+    let is_complete = !guesses.is_stale();
+    let field = |field: &FieldRef| {
+        let field = (**field).clone().with_nullable(true);
+        let is_guessed = guesses.knows(field.name());
+        if is_complete && is_guessed && is_string(field.data_type()) {
+            guesses.keep_text(field.name());
+        }
+        match is_guessed && field.data_type().is_null() {
+            true => field.with_data_type(text_type()),
+            false => field,
+        }
+    };
+    let fields: Vec<_> = union.union.schema().fields().iter().map(field).collect();
+    Ok(Some((Arc::new(Schema::new(fields)), files)))
 }
 
 impl Reader {
@@ -159,7 +220,7 @@ impl Reader {
                     .map_err(|error| error.context(&file.path));
             }
             if let Some(reader) = self.open.take() {
-                tell_losses(&reader, &file.path, &self.job);
+                tell_losses(&reader, &file.path, &self.job)?;
             }
             self.files.pop_front();
         }

@@ -10,6 +10,7 @@ from typing import Any
 import click
 
 from sortsplit import _core
+from sortsplit.cli.spelling import with_flags
 from sortsplit.errors import ArgumentError, SortsplitError, SortsplitWarning
 
 # Each command's module and summary. Only the one that runs is loaded, and --help loads none.
@@ -48,7 +49,10 @@ class _Commands(click.Group):
             known = {name: f"index {name}" for name in index.commands} | {n: n for n in COMMANDS}
             if close := difflib.get_close_matches(args[0], known, 1):
                 ctx.fail(f"No such command {args[0]!r}. Did you mean {known[close[0]]!r}?")
-        return super().resolve_command(ctx, args)
+        name, command, rest = super().resolve_command(ctx, args)
+        inner = getattr(command, "commands", {})
+        ctx.meta["command"] = inner.get(rest[0], command) if rest else command
+        return name, command, rest
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         with formatter.section("Commands"):
@@ -59,10 +63,13 @@ class _Commands(click.Group):
         os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
         shown: set[str] = set()
 
+        def tell(kind: str, message: object) -> None:
+            click.echo(f"{kind}: {with_flags(str(message), ctx.meta.get('command'))}", err=True)
+
         def show_once(message: Warning | str, *_where: Any, **_more: Any) -> None:
             if str(message) not in shown:
                 shown.add(str(message))
-                click.echo(f"Warning: {message}", err=True)
+                tell("Warning", message)
 
         with warnings.catch_warnings():
             warnings.simplefilter("always", SortsplitWarning)
@@ -70,7 +77,7 @@ class _Commands(click.Group):
             try:
                 return super().invoke(ctx)
             except SortsplitError as error:
-                click.echo(f"Error: {error}", err=True)
+                tell("Error", error)
                 ctx.exit(2 if isinstance(error, ArgumentError) else 1)
             except OSError as error:
                 # Click ends quietly when a reader such as `head` has had enough.

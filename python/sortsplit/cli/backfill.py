@@ -10,7 +10,7 @@ from sortsplit._backfill import BackfillOptions, Changed, prepare, run
 from sortsplit._fanout import Fanout
 from sortsplit._index import Index
 from sortsplit._index_options import Duplicates
-from sortsplit._schema import SortSchema
+from sortsplit._schema import METRICS, SortSchema
 from sortsplit._source import ReadingOptions
 from sortsplit.cli.executor import executor_from, executor_options
 from sortsplit.cli.fanout import also_option
@@ -96,15 +96,26 @@ def backfill(
     try:
         index = Index.open(location, metastore=metastore, storage_options=storage_options)
     except NotFoundError:
-        preset = SortSchema(load.preset())
-        index = None if dry_run else _create(at, metastore, schema or preset, settings)
+        index = None
+    if index is None or _core.is_unsettled(index._inner):
+        summary = load.summary(None, settings)
+        schema = schema or (SortSchema(summary.preset) if summary else METRICS)
+        if index is not None and not dry_run:
+            _core.resettle(index._inner, schema, settings)
+        index = created = None if dry_run else _create(at, metastore, schema, settings)
     else:
         if schema or settings:
             index = _create(at, metastore, schema or index.schema, settings)
-    if also and index is not None and not dry_run:
-        index = Fanout(index, also, storage_options=storage_options)
-    with executor_from(dask, processes) as executor:
-        report = run(load, index, executor)
+        summary, created = load.summary(index._inner, {}), None
+    try:
+        if also and index is not None and not dry_run:
+            index = Fanout(index, also, storage_options=storage_options)
+        with executor_from(dask, processes) as executor:
+            report = run(load, index, executor, summary)
+    finally:
+        # If no row was stored, the next run chooses the settings anew.
+        if created is not None:
+            _core.unsettle(created._inner)
     echo_report(report, as_json, ok=report.ok)
 
 

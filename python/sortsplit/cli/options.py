@@ -12,6 +12,7 @@ import click
 from sortsplit._arguments import TimeUnit
 from sortsplit._options import Codec, Effort, Layout, WriteOptions
 from sortsplit._schema import PRESETS, SortSchema
+from sortsplit.cli.spelling import with_flags
 from sortsplit.errors import SchemaError
 
 Command: TypeAlias = Callable[..., Any]
@@ -77,13 +78,15 @@ tag_option = list_option(
     help="A column that identifies a series, in place of the default choice. Repeatable.",
 )
 
+time_unit_option = click.option(
+    "--time-unit",
+    type=click.Choice(get_args(TimeUnit)),
+    help="The unit of times that are given as numbers.",
+)
+
 time_options = together(
     click.option("--time-column", help="The time column, if it is not found by itself."),
-    click.option(
-        "--time-unit",
-        type=click.Choice(get_args(TimeUnit)),
-        help="The unit of times that are given as numbers.",
-    ),
+    time_unit_option,
 )
 
 
@@ -144,6 +147,6 @@ def echo_report(report: Report, as_json: bool, *, ok: bool = True) -> None:
     if as_json:
         echo_json(report.to_dict())
     else:
-        click.echo(report)
+        click.echo(with_flags(str(report), click.get_current_context().command))
     if not ok:
         click.get_current_context().exit(1)

@@ -7,7 +7,7 @@ import click
 
 from sortsplit._arguments import TimeUnit
 from sortsplit._source import ColumnType, DateOrder, Format, OnError, ReadingOptions
-from sortsplit.cli.options import Command, pairs, time_options, together
+from sortsplit.cli.options import Command, pairs, time_unit_option, together
 
 
 def _column_list(flag: str, text: str) -> Any:
@@ -29,7 +29,9 @@ def reading_options(command: Command) -> Command:
             "--header-line", type=click.IntRange(1), help="The line that names the CSV columns."
         ),
         _column_list("--column-names", "The columns of a CSV file that has no header."),
-        time_options,
+        _column_list("--time-column", "The time column, or a date and a time column to join."),
+        click.option("--time-format", help="How times are spelled, such as '%y%m%d %H%M%S'."),
+        time_unit_option,
         click.option(
             "--time-resolution",
             type=click.Choice(get_args(TimeUnit)),
@@ -39,7 +41,7 @@ def reading_options(command: Command) -> Command:
         click.option(
             "--date-order", type=click.Choice(get_args(DateOrder)), help="How to read 01/02/2024."
         ),
-        click.option("--default-time", help="The time of exposition samples that have none."),
+        click.option("--default-time", help="The time of rows that have none."),
         click.option(
             "--rename",
             multiple=True,
@@ -59,6 +61,18 @@ def reading_options(command: Command) -> Command:
         _column_list("--unpivot", "Columns, or patterns with *, that each hold one metric."),
         _column_list("--keep", "Columns that stay tags though an --unpivot pattern matches."),
         click.option(
+            "--path-columns", metavar="PATTERN", help="Columns in each path, as in '{host}.csv'."
+        ),
+        click.option(
+            "--constant",
+            "--constants",
+            "constants",
+            multiple=True,
+            metavar="COLUMN=TEXT",
+            callback=pairs,
+            help="Add a column with one text in every row. Repeatable.",
+        ),
+        click.option(
             "--on-error",
             type=click.Choice(get_args(OnError)),
             help="Whether a bad record fails its file, or is saved aside. [default: fail]",
@@ -69,6 +83,8 @@ def reading_options(command: Command) -> Command:
     def collect(*args: Any, **given: Any) -> Any:
         flags = {name: given.pop(name) for name in ReadingOptions.__annotations__}
         reading = {name: value for name, value in flags.items() if value not in (None, [], {})}
+        if len(reading.get("time_column", ())) == 1:
+            [reading["time_column"]] = reading["time_column"]
         return command(*args, reading=reading, **given)
 
     return collect

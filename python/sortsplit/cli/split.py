@@ -11,7 +11,7 @@ from sortsplit._display import size_text
 from sortsplit._options import WriteOptions
 from sortsplit._sample import sample_metrics
 from sortsplit._schema import METRICS, SortSchema
-from sortsplit._source import read_source
+from sortsplit._source import read_source, summarize
 from sortsplit.cli.options import (
     SCHEMA,
     echo_json,
@@ -35,9 +35,7 @@ _overwrite = click.option("--overwrite", is_flag=True, help="Replace an existing
     "--schema",
     "-s",
     type=SCHEMA,
-    default="metrics",
-    show_default=True,
-    help="A sort schema, or metrics, logs or traces.",
+    help="A sort schema, or metrics, logs or traces. [default: the preset that fits]",
 )
 @_overwrite
 @click.option("--memory-limit", default="2GiB", show_default=True, help="Spill to disk past this.")
@@ -46,14 +44,16 @@ _overwrite = click.option("--overwrite", is_flag=True, help="Replace an existing
 @write_options
 @reading_options
 @storage_option
+@click.option("--dry-run", is_flag=True, help="Say how the files are understood; write nothing.")
 @json_option
 def write(
     sources: tuple[str, ...],
     destination: str,
-    schema: SortSchema,
+    schema: SortSchema | None,
     window: str | None,
     options: WriteOptions | None,
     reading: dict[str, Any],
+    dry_run: bool,
     as_json: bool,
     **settings: Any,
 ) -> None:
@@ -68,11 +68,20 @@ def write(
             "name such as split.parquet"
         )
     storage = settings["storage_options"]
+    if dry_run:
+        tags = settings["tags"]
+        summary = summarize(sources, window=None, tags=tags, storage_options=storage, **reading)
+        return echo_report(summary, as_json)
     rows = read_source(
         sources, schema=schema, dictionaries=True, storage_options=storage, **reading
     )
+    timestamps = [field.name for field in rows.schema if pa.types.is_timestamp(field.type)]
     if reading.get("time_column") in rows.schema.names:
         settings["time_column"] = reading["time_column"]
+    elif schema and "timestamp" not in rows.schema.names:
+        sorted_times = [c.name for c in schema.sort_columns if c.name in timestamps]
+        settings["time_column"] = sorted_times[0] if sorted_times else None
+    schema = schema or SortSchema(summarize(rows.schema.empty_table()).preset)
     if window:
         options = replace(options or WriteOptions(), window=window)
     settings |= {"options": options, "time_unit": reading.get("time_unit")}

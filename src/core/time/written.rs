@@ -202,6 +202,8 @@ pub struct Times {
     pub order: Option<DateOrder>,
     /// The zone of times that name none; UTC by default.
     pub zone: Option<TimeZone>,
+    /// The one spelling that every time has, in the notation of `strptime`.
+    pub format: Option<String>,
 }
 
 impl Times {
@@ -216,6 +218,25 @@ impl Times {
             .is_some_and(|parts| orders.iter().any(|&order| parts.date(order).is_some()))
     }
 
+    /// Whether a text is an epoch number from 2001 to 2200.
+    pub fn is_epoch(text: &str) -> bool {
+        likely_nanos(text).is_some()
+    }
+
+    /// Whether a text is a time of day without a date, perhaps with a zone.
+    pub fn is_clock(text: &str) -> bool {
+        text.find(':').is_some_and(|colon| colon <= 2) && !Self::is_date(text)
+    }
+
+    /// The nanoseconds since midnight of a time of day such as `12:30:05`.
+    pub fn clock_nanos(text: &str) -> Option<i64> {
+        let time = DateParts::time(Some(text).filter(|text| text.contains(':'))?, None)?;
+        time.duration_since(Time::midnight())
+            .as_nanos()
+            .try_into()
+            .ok()
+    }
+
     /// Learns the order of day and month from the first of these dates that proves it.
     pub fn settle<'a>(&mut self, sample: impl Iterator<Item = &'a str>) {
         let habitual = sample.map_while(|text| DateParts::of(text).filter(DateParts::needs_order));
@@ -227,6 +248,7 @@ impl Times {
     /// Nanoseconds since 1970 UTC.
     pub fn nanos(&self, text: &str) -> Result<i64, Fault> {
         let nanos = match epoch_nanos(text, self.unit.unwrap_or(TimeUnit::Nanosecond)) {
+            _ if let Some(format) = &self.format => self.formatted(text, format)?,
             Some(nanos) if self.unit.is_some() => nanos,
             Some(_) => self.unitless(text)?,
             None => self.written(text)?,
@@ -246,13 +268,45 @@ impl Times {
             return Ok(nanos);
         }
         let local = compact_date(text).ok_or_else(|| {
+            // A count has no leading zero, and reading 081109 as one would give 1970.
+            let as_count = match text.starts_with('0') && text.len() == 6 {
+                true => "",
+                false => " If it counts from 1970, give time_unit= as s, ms, us or ns.",
+            };
             format!(
-                "{} is no time from 2001 to 2200 in any unit; give time_unit= (--time-unit) as s, \
-                 ms, us or ns, name another time_column=, or save spreadsheet dates as text",
+                "{} is no time from 2001 to 2200 in any unit. If it is a date, give its spelling, \
+                 such as time_format=\"%y%m%d\".{as_count} Otherwise name another time_column=, \
+                 or save spreadsheet dates as text",
                 shown(text)
             )
         })?;
         self.instant(local, None, text)
+    }
+
+    fn formatted(&self, text: &str, format: &str) -> Result<i128, Fault> {
+        let refuse = |cause: jiff::Error| {
+            Fault::from(format!(
+                "{} does not fit time_format={format:?}: {cause}",
+                shown(text)
+            ))
+        };
+        // Python spells a zone's name %Z, which is sure only where it says UTC.
+        let (text, format, named) = match format
+            .strip_suffix("%Z")
+            .zip(text.strip_suffix("UTC").or(text.strip_suffix("GMT")))
+        {
+            Some((format, text)) => (text, format, Some(Offset::UTC)),
+            None => (text, format, None),
+        };
+        let parts = jiff::fmt::strtime::parse(format, text).map_err(refuse)?;
+        match parts.timestamp() {
+            Some(instant) => Ok(instant.as_nanosecond()),
+            None => self.instant(
+                parts.to_datetime().map_err(refuse)?,
+                parts.offset().or(named),
+                text,
+            ),
+        }
     }
 
     pub(super) fn written(&self, text: &str) -> Result<i128, Fault> {
@@ -287,8 +341,13 @@ impl Times {
 
     fn spelled(&self, text: &str) -> Result<(DateTime, Option<Offset>), Fault> {
         let unknown = || {
+            let way_out = match Self::is_clock(text) {
+                true => "name the date's column too, as in time_column=[\"Date\", \"Time\"]",
+                false => "give its spelling, such as time_format=\"%y%m%d %H%M%S\"",
+            };
             format!(
-                "{} is not a date and time, such as 2024-01-31 12:00:00+01:00, or an epoch number",
+                "{} is not a date and time, such as 2024-01-31 12:00:00+01:00, or an epoch \
+                 number; {way_out}",
                 shown(text)
             )
         };
@@ -307,7 +366,7 @@ impl Times {
             }
             None => {
                 return Err(Fault::fatal(format!(
-                    "the day and month of {} are ambiguous; give date_order= (--date-order) as \
+                    "the day and month of {} are ambiguous; give date_order= as \
                      dmy, mdy or ymd",
                     shown(text)
                 )));

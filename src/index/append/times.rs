@@ -125,11 +125,22 @@ fn find_position(
     }
     let found = time::find_column(schema, spec.time_column.as_deref())?;
     if found.is_none() && settings.window_secs.is_some() {
-        return Err(Error::Data(
-            "the table has no time column, which windows need; name it with time_column= when \
-             creating the index, or pass window=None"
-                .into(),
-        ));
+        // Of several timestamps, the sort schema may name one.
+        let is_timestamp = |at: &usize| {
+            matches!(
+                types::value_type(schema.field(*at).data_type()),
+                DataType::Timestamp(..)
+            )
+        };
+        let sorted = spec.schema.sort_columns().iter();
+        let sorted = sorted.filter_map(|column| schema.index_of(&column.name).ok());
+        return { sorted }.find(is_timestamp).map(Some).ok_or_else(|| {
+            Error::Data(
+                "the rows have no time column, which windows need; name it with time_column=, or \
+                 create the index with window=None"
+                    .into(),
+            )
+        });
     }
     Ok(found)
 }

@@ -8,10 +8,14 @@ pub(in crate::index) const NANOS_PER_SEC: i128 = 1_000_000_000;
 
 pub(in crate::index) fn check(window_secs: Option<u64>) -> Result<()> {
     match window_secs {
-        Some(secs) if secs == 0 || !DAY_SECS.is_multiple_of(secs) => Err(Error::Argument(format!(
-            "a window of {secs} seconds does not divide a day; use one such as \"15m\", \"2h\" or \
-             \"1d\", or None for no windows"
-        ))),
+        Some(secs)
+            if secs == 0 || !(DAY_SECS.is_multiple_of(secs) || secs.is_multiple_of(DAY_SECS)) =>
+        {
+            Err(Error::Argument(format!(
+                "a window of {secs} seconds does not divide a day, and is not whole days; use one such \
+             as \"15m\", \"1d\" or \"30d\", or window=None for no windows"
+            )))
+        }
         _ => Ok(()),
     }
 }

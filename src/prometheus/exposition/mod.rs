@@ -16,7 +16,7 @@ use self::scan::{Scanner, is_blank};
 use crate::core::time::TimeUnit;
 use crate::model::{LabelName, names};
 use crate::source::ReadingOptions;
-use crate::source::cells::{CellType, Fault, epoch_nanos, shown};
+use crate::source::cells::{CellType, Fault, NO_TIME, Times, epoch_nanos, shown};
 use crate::source::columns::ColumnRules;
 use crate::source::dictionary::TextDictionary;
 use crate::source::text::blocks::{Block, count_lines};
@@ -47,7 +47,9 @@ macro_rules! register {
                 |head, ending| recognise(head, ending)
                     .filter(|found| found.0 == $dialect)
                     .map(|found| found.1),
-                |_, options, plan, _| Ok(Box::new(Exposition::new($dialect, options, plan))),
+                |head, options, plan, _| Ok(Box::new(Exposition::new(
+                    $dialect, head, options, plan
+                ))),
             ),
         });
     };
@@ -90,7 +92,10 @@ struct Exposition {
     unit: TimeUnit,
     /// Neither the format nor the unit was given, and nothing proves that this is not OpenMetrics.
     guessed: bool,
-    default_nanos: Option<i64>,
+    /// Whether rows without a time get the default one later on.
+    has_default_time: bool,
+    /// Whether the file's times are of this century, so that a last one from 1970 is cut short.
+    has_recent_times: bool,
     families: Families,
     ends_in_eof: bool,
 }
@@ -117,24 +122,31 @@ fn is_openmetrics(head: &Block) -> bool {
     let first_time = head
         .text
         .lines()
-        .filter(|line| !line.starts_with('#'))
-        .find_map(|line| {
-            let mut scanner = Scanner {
-                rest: line,
-                go_escapes: false,
-            };
-            scanner.bare_name();
-            if scanner.eat(b'{') {
-                scanner.labels(|_, _| Ok(())).ok()?;
-            }
-            scanner.word();
-            scanner.word().parse::<f64>().ok()
-        });
+        .find_map(|line| time_word(line)?.parse::<f64>().ok());
     first_time.is_some_and(|time| time < LIKE_SECONDS.end as f64)
 }
 
+/// The text of a sample's time, which may be empty. None if the line is no sample.
+fn time_word(line: &str) -> Option<&str> {
+    let mut scanner = Scanner {
+        rest: Some(line.trim()).filter(|line| !line.is_empty() && !line.starts_with('#'))?,
+        go_escapes: true,
+    };
+    scanner.bare_name();
+    if scanner.eat(b'{') {
+        scanner.labels(|_, _| Ok(())).ok()?;
+    }
+    scanner.word();
+    Some(scanner.word())
+}
+
 impl Exposition {
-    fn new(format: Dialect, options: &ReadingOptions, plan: &mut ColumnRules) -> Self {
+    fn new(
+        format: Dialect,
+        head: &Block,
+        options: &ReadingOptions,
+        plan: &mut ColumnRules,
+    ) -> Self {
         plan.choose_typed_time(&[names::TIMESTAMP], Some(names::TIMESTAMP));
         let unit = options.time_unit;
         let native = if format == Dialect::OpenMetrics {
@@ -146,10 +158,37 @@ impl Exposition {
             format,
             unit: unit.unwrap_or(native),
             guessed: options.format.is_none() && unit.is_none() && format == Dialect::Prometheus,
-            default_nanos: plan.default_nanos,
+            has_default_time: plan.default_nanos.is_some(),
+            has_recent_times: head
+                .text
+                .lines()
+                .find_map(time_word)
+                .is_some_and(Times::is_epoch),
             families: Families::default(),
             ends_in_eof: false,
         }
+    }
+
+    /// Refuses a file's last line if it stops inside its time. `is_ended` by a line break or not.
+    fn check_last(&self, line: &str, is_ended: bool) -> Result<(), Fault> {
+        let Some(word) = time_word(line).filter(|_| self.format != Dialect::OpenMetrics) else {
+            return Ok(());
+        };
+        // A guessed format has its own message for times that look like seconds.
+        let is_recent = epoch_nanos(word, self.unit)
+            .is_some_and(|nanos| nanos >= TimeUnit::Second.to_nanos(LIKE_SECONDS.start))
+            || (self.guessed && word.split('.').next().is_some_and(|secs| secs.len() == 10));
+        // promtool ends every line that it writes.
+        let is_expected = self.has_recent_times || (self.format == Dialect::Dump && !is_ended);
+        if is_recent || !is_expected || (is_ended && word.is_empty()) || word.starts_with('#') {
+            return Ok(());
+        }
+        Err(format!(
+            "the file seems to be cut short, as its last time is {}; complete or remove the line, \
+             or give on_error=\"skip\"",
+            shown(word)
+        )
+        .into())
     }
 
     fn time_kind(&self) -> CellType {
@@ -176,7 +215,7 @@ impl Exposition {
                 Err(Fault::fatal(format!(
                     "the time {word} looks like the seconds of OpenMetrics, but no \"# EOF\" ends \
                      the file, so it may be cut short; add that line, or give time_unit= \
-                     (--time-unit) as s or ms"
+                     as s or ms"
                 )))
             }
             _ => Err(format!("{} is not a time in whole milliseconds", shown(word)).into()),
@@ -194,7 +233,7 @@ fn nanos(word: &str, unit: TimeUnit) -> Result<i64, Fault> {
             let (word, unit) = (shown(word), unit.name());
             format!(
                 "the time {word} lies outside the years 1678 to 2261 in the unit {unit}; if it \
-                 has another, give time_unit= (--time-unit)"
+                 has another, give time_unit="
             )
             .into()
         })
@@ -333,16 +372,10 @@ impl Samples<'_> {
         self.last = Some(series);
         self.rows.set(VALUE, value(&mut scanner)?.to_bits() as i64);
         let mut has_exemplar = scanner.eat(b'#');
-        match (
-            if has_exemplar { "" } else { scanner.word() },
-            self.parser.default_nanos,
-        ) {
-            ("", None) => {}
-            ("", Some(nanos)) if self.parser.time_kind() == CellType::Nanos => {
-                self.rows.set(TIME, nanos)
-            }
-            ("", Some(nanos)) => self.rows.set(TIME, nanos.div_euclid(1_000_000)),
-            (word, _) => {
+        match if has_exemplar { "" } else { scanner.word() } {
+            "" if self.parser.has_default_time => {}
+            "" => return Err(NO_TIME.into()),
+            word => {
                 self.rows.set(TIME, self.parser.time(word)?);
                 has_exemplar = scanner.eat(b'#');
             }
@@ -381,7 +414,7 @@ impl Parser for Exposition {
         Ok(())
     }
 
-    fn parse(&self, text: &str, _is_last: bool, faults: &mut Faults) -> Result<Parsed> {
+    fn parse(&self, text: &str, is_last: bool, faults: &mut Faults) -> Result<Parsed> {
         let rows = ParsedRows::with_columns(&[
             (names::TIMESTAMP, self.time_kind()),
             (names::VALUE, CellType::Value),
@@ -394,11 +427,21 @@ impl Parser for Exposition {
             labels: Default::default(),
         };
         let mut start = 0;
+        let last_end = if is_last {
+            text.trim_ascii_end().len()
+        } else {
+            usize::MAX
+        };
         for end in memchr_iter(b'\n', text.as_bytes()).chain([text.len()]) {
             let line = text[start..end].trim_ascii();
             if !line.is_empty()
                 && !line.starts_with('#')
-                && let Err(fault) = samples.read(line)
+                && let Err(fault) = match end >= last_end {
+                    true => self
+                        .check_last(line, end < text.len())
+                        .and_then(|()| samples.read(line)),
+                    false => samples.read(line),
+                }
             {
                 samples.rows.truncate(samples.rows.len());
                 if !faults.add(start..end, fault) {

@@ -156,6 +156,12 @@ impl ReadingOptions {
             ("delimiter", self.delimiter.is_some()),
             ("header_line", self.header_line.is_some()),
             ("column_names", !self.column_names.is_empty()),
+            ("decimal", self.decimal.is_some()),
+            ("time_format", self.time_format.is_some()),
+            ("time_unit", self.time_unit.is_some()),
+            ("time_zone", self.time_zone.is_some()),
+            ("date_order", self.date_order.is_some()),
+            ("path_columns", self.path_columns.is_some()),
             ("default_time", self.default_time.is_some()),
         ];
         match given.iter().find(|(_, is_given)| *is_given) {

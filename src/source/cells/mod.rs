@@ -1,5 +1,6 @@
 //! Text as people write it, turned into numbers, booleans and instants.
 
+pub(crate) mod guess;
 mod number;
 
 use std::sync::Arc;
@@ -10,13 +11,32 @@ use arrow::array::{
 };
 use arrow::buffer::{Buffer, NullBuffer, ScalarBuffer};
 
-pub(crate) use number::{NumberNotation, exact_float};
+pub(crate) use number::{NumberNotation, exact_float, has_unit, is_quantity};
 
 pub(crate) use crate::core::fault::{Fault, shown};
 pub(crate) use crate::core::time::{Times, epoch_nanos};
 
 /// How spreadsheets and data frames write a missing number or time.
-const MISSING: [&str; 8] = ["na", "n/a", "#n/a", "<na>", "null", "none", "nat", "\\n"];
+const MISSING: [&str; 9] = [
+    "na",
+    "n/a",
+    "#n/a",
+    "<na>",
+    "null",
+    "none",
+    "nat",
+    "\\n",
+    "undefined",
+];
+
+/// Whether a cell says that it has no number or time.
+pub(crate) fn is_missing(text: &str) -> bool {
+    MISSING.iter().any(|word| word.eq_ignore_ascii_case(text))
+}
+
+/// The fault of a record that does not say when it happened.
+pub(crate) const NO_TIME: &str =
+    "it has no time; give one for such records, as in default_time=\"2024-01-31T12:00Z\"";
 
 /// What a column that is not text holds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -102,7 +122,7 @@ impl TypedCells {
         }
         match self.parse(text, notation) {
             Ok(bits) => self.set(row, bits),
-            Err(_) if MISSING.iter().any(|word| word.eq_ignore_ascii_case(text)) => {}
+            Err(_) if is_missing(text) => {}
             Err(fault) => return Err(fault),
         }
         Ok(())

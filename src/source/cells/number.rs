@@ -27,6 +27,25 @@ pub struct NumberNotation {
     pub wary: bool,
 }
 
+/// Whether a text is spelled as a measurement would be, unlike `007`, `+4412` or `10.100.100.100`.
+#[inline]
+pub fn is_quantity(text: &str) -> bool {
+    let dots = || text.bytes().filter(|byte| *byte == b'.').count();
+    match text.strip_prefix('-').unwrap_or(text).as_bytes() {
+        [b'0', b'0'..=b'9', ..] => false,
+        [b'+', ..] => text.contains(['.', ',']) || text.eq_ignore_ascii_case("+inf"),
+        digits => digits.len() < 13 || text.contains(',') || dots() < 3,
+    }
+}
+
+/// Whether a text is a number with a unit, as dashboards show it: `1.27 GiB` or `45%`.
+pub fn has_unit(text: &str) -> bool {
+    let number = text.trim_end_matches(|c: char| c.is_alphabetic() || matches!(c, '%' | '/' | '°'));
+    let is_apart = number.ends_with([' ', '\u{a0}']) || text.ends_with('%');
+    let is_number = number.trim_end().replace(',', ".").parse::<f64>().is_ok();
+    is_apart && is_number && (1..=6).contains(&(text.len() - number.len()))
+}
+
 fn is_group(digits: &str) -> bool {
     digits.len() == 3 && digits.bytes().all(|byte| byte.is_ascii_digit())
 }
@@ -76,7 +95,7 @@ impl NumberNotation {
             None if text.contains(',') || (self.wary && text.contains('.')) => {
                 return Err(Fault::fatal(format!(
                     "{} may have a decimal mark or grouped thousands; give decimal=\",\" or \
-                     decimal=\".\" (--decimal)",
+                     decimal=\".\"",
                     shown(text)
                 )));
             }
@@ -97,6 +116,14 @@ impl NumberNotation {
     }
 
     fn not_a_number(&self, text: &str) -> Fault {
+        if has_unit(text) {
+            return format!(
+                "{} is not a number, as it has a unit; export the values without units (in \
+                 Grafana, turn \"Formatted data\" off)",
+                shown(text)
+            )
+            .into();
+        }
         let mark = self
             .mark
             .filter(|_| text.contains(['.', ',']))
@@ -130,6 +157,26 @@ impl NumberNotation {
         match plain.parse() {
             Ok(integer) if exact && integer != 0 => exact_float(integer),
             _ => Ok(value),
+        }
+    }
+
+    /// The value of an integer, or None for a number with a fraction or an exponent.
+    #[inline]
+    pub fn number(&self, text: &str) -> Result<Option<i64>, Fault> {
+        if let Ok(integer) = text.parse() {
+            return Ok(Some(integer));
+        }
+        let is_digit = |byte: u8| byte.is_ascii_digit() || matches!(byte, b'.' | b',' | b'-');
+        let value = self.float(text, false).map_err(|fault| Fault {
+            // Words with a comma among them are text under either decimal mark.
+            skippable: fault.skippable || !text.bytes().all(is_digit),
+            ..fault
+        })?;
+        let has_fraction =
+            text.contains([self.mark.unwrap_or('.'), 'e', 'E']) || !value.is_finite();
+        match has_fraction || value.fract() != 0.0 {
+            true => Ok(None),
+            false => self.integer(text).map(Some),
         }
     }
 

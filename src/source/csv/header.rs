@@ -167,13 +167,24 @@ pub fn find(head: &Block, options: &ReadingOptions, plan: &ColumnRules) -> Resul
     let candidates = splitters.rev().filter_map(|splitter| {
         Some((splitter.delimiter, candidate(splitter, start, plan, fixed)?))
     });
-    let best = candidates
-        .max_by_key(|(_, (header, fit))| (header.cells.len() == options.column_names.len(), *fit));
+    let best = candidates.max_by_key(|(delimiter, (header, fit))| {
+        // A tab after each comma or semicolon only lines the cells up.
+        let but_last = &header.cells[..header.cells.len() - 1];
+        let is_padding = *delimiter == b'\t'
+            && but_last
+                .iter()
+                .all(|cell| cell.trimmed().ends_with([',', ';', '|']));
+        (
+            !is_padding,
+            header.cells.len() == options.column_names.len(),
+            *fit,
+        )
+    });
     let Some((delimiter, (header, _))) = best else {
         if text[start..].contains(char::is_alphanumeric) {
             return Err(at_line(
                 skipped as u64 + 1,
-                "no header can be read; close its quotes, or give header_line= (--header-line)",
+                "no header can be read; close its quotes, or give header_line=",
             ));
         }
         return Ok(Header {
@@ -187,13 +198,13 @@ pub fn find(head: &Block, options: &ReadingOptions, plan: &ColumnRules) -> Resul
         return Err(at_line(
             head.line + count_lines(&text.as_bytes()[..header.start]),
             "this looks like data, and no header stands above it; give column_names= \
-             (--column-names), header_line= or format=",
+             or header_line=, or format=",
         ));
     }
     let padded = header
         .cells
         .get(1)
-        .is_some_and(|cell| cell.text.starts_with(' '));
+        .is_some_and(|cell| cell.text.starts_with([' ', '\t']));
     let mut names: Vec<_> = header
         .cells
         .iter()

@@ -3,11 +3,15 @@
 mod header;
 pub(crate) mod split;
 
+use std::collections::HashSet;
+
 pub use self::header::given_delimiter;
 use self::header::{Record, records};
 use self::split::{Broken, Cell, Splitter};
 use super::ReadingOptions;
-use super::cells::{CellType, Fault, Notation, Times, TypedCells, shown};
+use super::cells::{
+    CellType, Fault, NO_TIME, Notation, Times, TypedCells, has_unit, is_missing, is_quantity, shown,
+};
 use super::columns::{ColumnRule, ColumnRules, MAX_COLUMNS, Treatment, fold};
 use super::dictionary::{NULL, TextDictionary};
 use super::text::blocks::Block;
@@ -21,6 +25,8 @@ use arrow::datatypes::Field;
 
 /// How many records are looked at to learn the decimal mark and the unnamed columns.
 const SAMPLED: usize = 500;
+/// How many cells of a column tell what it is like.
+const LOOKED_AT: usize = 16;
 const TOTALS: [&str; 5] = ["total", "totals", "grandtotal", "subtotal", "sum"];
 
 inventory::submit!(Format {
@@ -40,8 +46,13 @@ struct Csv {
     header: Vec<String>,
     /// None for a column without a name, which must stay empty.
     columns: Vec<Option<ColumnRule>>,
-    time: Option<usize>,
+    /// The positions of the time column, or of those that are joined into it.
+    time: Vec<usize>,
     notation: Notation,
+    /// The rules, with the notation for columns whose cells decide their type.
+    plan: ColumnRules,
+    /// Whether there are any such columns.
+    has_guesses: bool,
 }
 
 enum Builder {
@@ -61,6 +72,32 @@ fn texts<'a>(sample: &'a [Record], column: usize) -> impl Iterator<Item = &'a st
         .filter_map(move |record| record.cells.get(column))
         .map(Cell::trimmed)
         .filter(|text| !text.is_empty())
+}
+
+/// The time of a record, which may stand in several cells. It is empty if one of them is.
+fn joined(cells: &[Cell], parts: &[usize], text: &mut String) {
+    text.clear();
+    for &part in parts {
+        match cells.get(part).map(Cell::trimmed) {
+            Some(cell) if !cell.is_empty() => {
+                text.extend([if text.is_empty() { "" } else { " " }, cell])
+            }
+            _ => return text.clear(),
+        }
+    }
+}
+
+/// Whether cells are measurements with units, unlike a tag such as `16 GB` or `5 min`.
+fn have_units(cells: &[&str]) -> bool {
+    let filled = || {
+        cells
+            .iter()
+            .filter(|cell| !is_missing(cell))
+            .take(LOOKED_AT)
+    };
+    filled().all(|cell| has_unit(cell) || cell.parse::<f64>().is_ok())
+        && filled().any(|cell| has_unit(cell))
+        && (filled().any(|cell| cell.contains('.')) || filled().collect::<HashSet<_>>().len() > 4)
 }
 
 impl Csv {
@@ -101,37 +138,46 @@ impl Csv {
             );
         }
         let raw: Vec<_> = names.iter().map(String::as_str).collect();
-        plan.choose_time(
-            &raw,
-            if let [only] = dated[..] {
-                Some(raw[only])
-            } else {
-                None
-            },
-        );
+        let first_cells: Vec<(&str, Vec<_>)> = (raw.iter().enumerate())
+            .map(|(index, name)| (*name, texts(&sample, index).collect()))
+            .collect();
+        plan.keep_apart(&raw);
+        plan.choose_time(&first_cells);
         if !raw.is_empty() {
             plan.check(&raw, job)?;
         }
+        plan.ask_for_time(&first_cells)?;
+        plan.settle_value(&first_cells);
 
-        let position = |name: &str| raw.iter().position(|own| *own == name).unwrap_or(raw.len());
-        plan.settle_value(&raw, |name| texts(&sample, position(name)));
-
-        let column = |(index, name): (usize, &&str)| {
-            let is_numeric = |text: &str| TypedCells::may_be_number(text, &plan.notation);
+        let column = |(index, (name, cells)): (usize, &(&str, Vec<&str>))| {
+            let is_numeric = |text: &&str| TypedCells::may_be_number(text, &plan.notation);
             let may_be_number = plan.unpivots()
-                && (texts(&sample, index).next().is_none()
-                    || texts(&sample, index).any(is_numeric));
+                && (cells.is_empty() || cells.iter().any(is_numeric) || have_units(cells));
             let mut column = plan.column(name, true, may_be_number);
             match column.role {
                 _ if index == 0 && is_numbered => column.role = Treatment::Dropped,
                 _ if name.is_empty() => return None,
-                Treatment::Verbatim if found.padded => column.role = Treatment::Plain,
+                Treatment::Verbatim => {
+                    plan.guesses.keep_text(&column.name);
+                    if found.padded {
+                        column.role = Treatment::Plain;
+                    }
+                }
+                Treatment::Plain if !plan.is_log && have_units(cells) => job.warn(format!(
+                    "columns stay text where their numbers have units, as in {}; export the \
+                     values without units (in Grafana, turn \"Formatted data\" off)",
+                    shown(name)
+                )),
                 _ => {}
             }
             Some(column)
         };
-        let columns: Vec<_> = raw.iter().enumerate().map(column).collect();
-        let time = raw.iter().position(|name| plan.is_time(name));
+        let columns: Vec<_> = first_cells.iter().enumerate().map(column).collect();
+        let position = |part| {
+            raw.iter()
+                .position(|name| plan.time_part(name) == Some(part))
+        };
+        let time: Vec<_> = (0..plan.time_parts()).filter_map(position).collect();
 
         let mut notation = plan.notation.clone();
         let is_number = |column: &ColumnRule| {
@@ -146,27 +192,56 @@ impl Csv {
         notation
             .numbers
             .settle(numeric.flat_map(|index| texts(&sample, index)));
-        if let Some(time) = time {
-            notation.times.settle(texts(&sample, time));
-            // A log may take many rows to pass the twelfth of a month.
-            if notation.times.order.is_none()
-                && texts(&sample, time).any(|text| {
-                    notation
-                        .times
-                        .nanos(text)
-                        .is_err_and(|fault| !fault.skippable)
-                })
-            {
-                let times: Vec<_> = records(splitter, 0)
-                    .filter_map(|record| Some(record.cells.get(time)?.trimmed().to_owned()))
-                    .collect();
-                notation.times.settle(
-                    times
-                        .iter()
-                        .map(String::as_str)
-                        .filter(|text| !text.is_empty()),
-                );
+        let time_of = |record: &Record| {
+            let mut text = String::new();
+            joined(&record.cells, &time, &mut text);
+            Some(text).filter(|text| !text.is_empty())
+        };
+        let times: Vec<_> = sample.iter().filter_map(time_of).collect();
+        notation.times.settle(times.iter().map(String::as_str));
+        // A log may take many rows to pass the twelfth of a month.
+        if notation.times.order.is_none()
+            && (times.iter()).any(|text| {
+                notation
+                    .times
+                    .nanos(text)
+                    .is_err_and(|fault| !fault.skippable)
+            })
+        {
+            let times: Vec<_> = records(splitter, 0)
+                .filter_map(|record| time_of(&record))
+                .collect();
+            notation.times.settle(times.iter().map(String::as_str));
+        }
+
+        let mut guessing = plan.clone();
+        guessing.notation = notation.clone();
+        let may_be_typed = |(column, (_, cells)): (&Option<ColumnRule>, &(&str, Vec<&'_ str>))| {
+            let column = column
+                .as_ref()
+                .filter(|column| column.role == Treatment::Plain)?;
+            let allowed = plan.allowed(&column.name);
+            let cells = &cells[..cells.len().min(LOOKED_AT)];
+            let fitting = cells.iter().filter(|cell| {
+                allowed.fits(cell, &notation) || (allowed.instants && Times::is_date(cell))
+            });
+            let is_open =
+                (allowed.numbers || allowed.instants) && fitting.count() * 2 >= cells.len();
+            if !is_open && !cells.is_empty() {
+                plan.guesses.keep_text(&column.name);
             }
+            is_open.then_some(allowed)
+        };
+        let open: Vec<_> = columns.iter().zip(&first_cells).map(may_be_typed).collect();
+        let open_cells = || {
+            (open.iter().zip(&first_cells)).filter_map(|(open, (_, cells))| Some(((*open)?, cells)))
+        };
+        let numbers = open_cells()
+            .filter(|(allowed, _)| allowed.numbers)
+            .flat_map(|(_, cells)| cells);
+        (guessing.notation.numbers).settle(numbers.copied().filter(|cell| is_quantity(cell)));
+        for (_, cells) in open_cells() {
+            guessing.notation.times.settle(cells.iter().copied());
         }
         if let [only] = &raw[..]
             && !plan.knows(only)
@@ -174,13 +249,15 @@ impl Csv {
             && options.delimiter.is_none()
         {
             return Err(Error::Source(format!(
-                "its format is unknown: as CSV it has the one column {}; give format= (--format) \
-                 or delimiter= (--delimiter)",
+                "its format is unknown: as CSV it has the one column {}; give format= or \
+                 delimiter=",
                 shown(only)
             )));
         }
         Ok(Self {
             delimiter: found.delimiter,
+            has_guesses: open_cells().next().is_some() && !(sample.is_empty() && head.is_last),
+            plan: guessing,
             header: found.names,
             columns,
             time,
@@ -189,7 +266,13 @@ impl Csv {
     }
 
     #[inline]
-    fn read(&self, cells: &[Cell], row: usize, builders: &mut [Builder]) -> Result<(), Fault> {
+    fn read(
+        &self,
+        cells: &[Cell],
+        row: usize,
+        builders: &mut [Builder],
+        time: &mut String,
+    ) -> Result<(), Fault> {
         if cells.len() < builders.len() {
             return Err(format!(
                 "it has {} cells where the header names {}, and starts with {}; complete or \
@@ -213,7 +296,11 @@ impl Csv {
             )
             .into());
         }
-        if self.time.is_none_or(|time| cells[time].text.len() <= 1) {
+        if self
+            .time
+            .first()
+            .is_none_or(|&time| cells[time].text.len() <= 1)
+        {
             self.refuse_totals(cells)?;
         }
         for (index, (cell, builder)) in cells.iter().zip(builders).enumerate() {
@@ -235,9 +322,20 @@ impl Csv {
                     });
                 }
                 Builder::Typed(typed) => {
+                    let is_time = self.time.first() == Some(&index);
+                    let text = match is_time && self.time.len() > 1 {
+                        true => {
+                            joined(cells, &self.time, time);
+                            &**time
+                        }
+                        false => cell.trimmed(),
+                    };
                     typed
-                        .read(row, cell.trimmed(), &self.notation)
+                        .read(row, text, &self.notation)
                         .map_err(|fault| fault.in_column(&self.header[index]))?;
+                    if is_time && typed.len() <= row && self.plan.default_nanos.is_none() {
+                        return Err(NO_TIME.into());
+                    }
                 }
                 Builder::Unnamed if !cell.trimmed().is_empty() => {
                     return Err(format!(
@@ -297,7 +395,7 @@ impl Csv {
 
 impl Parser for Csv {
     fn has_header(&self) -> bool {
-        true
+        !self.has_guesses
     }
 
     fn resolve(
@@ -323,7 +421,8 @@ impl Parser for Csv {
         let builder = |column: &Option<ColumnRule>| match column.as_ref().map(|column| column.role)
         {
             Some(Treatment::Typed(kind)) => Builder::Typed(TypedCells::new(kind)),
-            Some(Treatment::Dropped) => Builder::Dropped,
+            Some(Treatment::TimePart(0)) => Builder::Typed(TypedCells::new(CellType::Nanos)),
+            Some(Treatment::Dropped | Treatment::TimePart(_)) => Builder::Dropped,
             Some(role) => Builder::Text {
                 values: TextDictionary::default(),
                 codes: Vec::new(),
@@ -338,13 +437,14 @@ impl Parser for Csv {
             is_last,
         };
         let (mut cells, mut rows, mut at, mut unfinished) = (Vec::new(), 0, 0, None);
+        let mut time = String::new();
         while at < text.len() {
             let start = at;
             let split = splitter.record(start, &mut cells);
             at = *split.as_ref().unwrap_or(&start);
             let fault = match split {
                 Ok(_) if cells.iter().all(|cell| cell.trimmed().is_empty()) => continue,
-                Ok(_) => match self.read(&cells, rows, &mut builders) {
+                Ok(_) => match self.read(&cells, rows, &mut builders, &mut time) {
                     Ok(()) => {
                         rows += 1;
                         continue;
@@ -381,7 +481,8 @@ impl Parser for Csv {
         for (column, builder) in self.columns.iter().zip(builders) {
             match (column, builder) {
                 (Some(column), Builder::Text { values, codes, .. }) => {
-                    columns.push((column.name.clone(), values.into_column(codes)?))
+                    let text = values.into_column(codes)?;
+                    columns.push((column.name.clone(), self.plan.guessed(&column.name, text)?))
                 }
                 (Some(column), Builder::Typed(typed)) => {
                     columns.push((column.name.clone(), typed.finish(rows)))

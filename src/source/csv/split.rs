@@ -56,7 +56,8 @@ impl<'a> Splitter<'a> {
         cells.clear();
         while cells.len() <= crate::source::columns::MAX_COLUMNS {
             let mut first = at;
-            while bytes.get(first) == Some(&b' ') && self.delimiter != b' ' {
+            while matches!(bytes.get(first), Some(&blank @ (b' ' | b'\t')) if blank != self.delimiter)
+            {
                 first += 1;
             }
             let (cell, end) = match bytes.get(first) {

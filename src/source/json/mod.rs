@@ -3,21 +3,27 @@
 pub mod records;
 mod shape;
 
+use std::borrow::Cow;
+
+use indexmap::IndexMap;
+
 use self::records::{Member, Members, Text, cause, each, first};
 use self::shape::{Shape, first_special};
-use super::cells::{Fault, Notation, NumberNotation, TypedCells, shown};
-use super::columns::{ColumnRules, MAX_COLUMNS, Treatment, fold};
+use super::cells::{
+    CellType, Fault, NO_TIME, Notation, NumberNotation, TypedCells, is_missing, shown,
+};
+use super::columns::{ColumnRules, MAX_COLUMNS, Treatment, fold, is_time_name};
 use super::dictionary::TextDictionary;
 use super::text::blocks::Block;
 use super::text::rows::ParsedRows;
 use super::text::{Faults, Parsed, Parser};
 use crate::Result;
-use crate::model::{LabelName, names};
+use crate::model::{LabelName, likely_name, names};
 use crate::series::cells::same_bytes;
 
 use crate::source::format::{Evidence, Format, FormatDecoder};
-use crate::source::reshape::Resolved;
-use arrow::array::ArrayRef;
+use crate::source::reshape::{Resolved, field_of};
+use arrow::array::{ArrayRef, AsArray};
 use arrow::datatypes::Field;
 
 /// How deep objects may nest.
@@ -31,7 +37,7 @@ inventory::submit!(Format {
     names: &["jsonl", "json", "ndjson"],
     decoder: FormatDecoder::Text(evidence, |head, _, plan, _| Ok(Box::new(JsonLines::new(
         head, plan
-    )))),
+    )?))),
 });
 
 fn evidence(head: &Block, ending: &str) -> Option<Evidence> {
@@ -59,21 +65,26 @@ pub fn first_key(head: &Block) -> Option<&str> {
 }
 
 struct JsonLines {
+    /// Its notation is for numbers outside quotes, which always have a decimal point.
     plan: ColumnRules,
-    /// For numbers outside quotes, which always have a decimal point.
-    strict: Notation,
+    /// The notation of numbers in quotes.
+    quoted: Notation,
+    time_name: String,
 }
 
 impl JsonLines {
-    pub fn new(head: &Block, plan: &mut ColumnRules) -> Self {
-        let (mut seen, mut budget) = (Vec::new(), SAMPLE_BYTES);
+    pub fn new(head: &Block, plan: &mut ColumnRules) -> Result<Self> {
+        let (mut seen, mut budget) = (IndexMap::<String, Vec<String>>::new(), SAMPLE_BYTES);
         each(&head.text, true, &mut Faults::new(false), |text| {
             let (Members(members), length) = first(text)?;
-            seen.extend(
-                members
-                    .into_iter()
-                    .map(|(key, value)| (key.0.into_owned(), value.trim_matches('"').to_owned())),
-            );
+            let keys = || members.iter().map(|(key, _)| key.0.trim());
+            if !keys().all(|key| seen.contains_key(key)) {
+                plan.keep_apart(&keys().collect::<Vec<_>>());
+            }
+            for (key, value) in members {
+                let cells = seen.entry(key.0.trim().to_owned()).or_default();
+                cells.extend((value != "null").then(|| value.trim_matches('"').to_owned()));
+            }
             budget = budget.saturating_sub(length);
             Ok((
                 length,
@@ -84,27 +95,31 @@ impl JsonLines {
                 },
             ))
         });
-        let keys: Vec<_> = seen.iter().map(|(key, _)| &**key).collect();
-        plan.choose_time(&keys, None);
-        plan.settle_value(&keys, |name| {
-            let own = seen.iter().filter(|(key, _)| key == name);
-            own.map(|(_, text)| &**text).collect::<Vec<_>>().into_iter()
-        });
-        let mut plan = plan.clone();
-        let times: Vec<_> = seen
-            .iter()
-            .filter(|(key, _)| plan.is_time(key))
-            .map(|(_, text)| &**text)
+        let first_cells: Vec<(&str, Vec<_>)> = (seen.iter())
+            .map(|(key, cells)| (&**key, cells.iter().map(String::as_str).collect()))
             .collect();
-        plan.notation.times.settle(times.into_iter());
-        let strict = Notation {
-            numbers: NumberNotation {
-                mark: Some('.'),
-                wary: false,
-            },
-            ..plan.notation.clone()
+        plan.choose_time(&first_cells);
+        plan.ask_for_time(&first_cells)?;
+        plan.settle_value(&first_cells);
+        let mut plan = plan.clone();
+        for (key, cells) in &first_cells {
+            if plan.time_part(key).is_some() {
+                plan.notation.times.settle(cells.iter().copied());
+            }
+        }
+        let quoted = plan.notation.clone();
+        plan.notation.numbers = NumberNotation {
+            mark: Some('.'),
+            wary: false,
         };
-        Self { plan, strict }
+        let keys = seen.keys().chain(&plan.options.time_column);
+        let time_key = { keys }.find(|key| plan.time_part(key).is_some());
+        let time_name = time_key.map_or_else(String::new, |key| plan.column(key, true, false).name);
+        Ok(Self {
+            plan,
+            quoted,
+            time_name,
+        })
     }
 }
 
@@ -112,12 +127,21 @@ impl JsonLines {
 enum KeyTarget {
     Tag(u32),
     Typed(usize),
+    TimePart(usize),
     Dropped,
 }
 
 struct Objects<'a> {
     parser: &'a JsonLines,
+    /// The file's rules, unless this block has keys that must be kept apart.
+    plan: Cow<'a, ColumnRules>,
     rows: ParsedRows,
+    /// The number of the time's column, once a record has had it.
+    time: Option<usize>,
+    /// The open record's cells, where several give its time.
+    time_parts: Vec<String>,
+    /// For each tag key, whether it is known to be no number.
+    is_no_number: Vec<bool>,
     /// Each key's path, and where its values go.
     paths: TextDictionary,
     slots: Vec<KeyTarget>,
@@ -142,16 +166,20 @@ impl Objects<'_> {
         if let Some(index) = known {
             return Ok(self.slots[index]);
         }
-        let plan = &self.parser.plan;
+        let plan = &*self.plan;
         let column = plan.column(
             path,
             true,
-            TypedCells::may_be_number(first_value.trim_matches('"'), &plan.notation),
+            TypedCells::may_be_number(first_value.trim_matches('"'), &self.parser.quoted),
         );
         let slot = match column.role {
             Treatment::Typed(kind) => KeyTarget::Typed(self.rows.column(&column.name, kind)),
             Treatment::Dropped => KeyTarget::Dropped,
+            Treatment::TimePart(part) => KeyTarget::TimePart(part),
             Treatment::Plain | Treatment::Verbatim => {
+                if column.role == Treatment::Verbatim {
+                    plan.guesses.keep_text(&column.name);
+                }
                 KeyTarget::Tag(self.rows.tags.key(&column.name))
             }
         };
@@ -159,6 +187,9 @@ impl Objects<'_> {
             return Err(Fault::fatal(format!(
                 "there are more columns than the limit of {MAX_COLUMNS}"
             )));
+        }
+        if let (KeyTarget::Typed(column), Some(_)) = (slot, plan.time_part(path)) {
+            self.time = Some(column);
         }
         self.paths.code(path);
         self.slots.push(slot);
@@ -169,11 +200,13 @@ impl Objects<'_> {
         match slot {
             KeyTarget::Tag(key) => self.rows.tags.has(key),
             KeyTarget::Typed(column) => self.rows.len() < self.rows.cells(column).len(),
+            KeyTarget::TimePart(part) => !self.time_parts[part].is_empty(),
             KeyTarget::Dropped => false,
         }
     }
 
-    fn member(&mut self, path: &str, raw: &str, depth: usize) -> Result<(), Fault> {
+    /// Stores one value. One that `is_tag` is never a number.
+    fn member(&mut self, path: &str, raw: &str, depth: usize, is_tag: bool) -> Result<(), Fault> {
         if raw == "null" {
             return Ok(());
         }
@@ -186,10 +219,11 @@ impl Objects<'_> {
                 return Err(format!("objects nest deeper than the limit of {MAX_DEPTH}").into());
             }
             return members(raw)?.iter().try_for_each(|(key, value)| {
-                self.member(&format!("{path}.{}", key.0), value, depth + 1)
+                self.member(&format!("{path}.{}", key.0), value, depth + 1, is_tag)
             });
         }
         if self.is_set(slot) {
+            self.keep_apart(path);
             return Err(format!("the key {} appears twice", shown(path)).into());
         }
         let unescaped: Text;
@@ -197,15 +231,13 @@ impl Objects<'_> {
             .strip_prefix('"')
             .and_then(|rest| rest.strip_suffix('"'))
         {
-            Some(text) if first_special(text.as_bytes()).is_none() => {
-                (text, &self.parser.plan.notation)
-            }
+            Some(text) if first_special(text.as_bytes()).is_none() => (text, &self.parser.quoted),
             Some(_) => {
                 unescaped = serde_json::from_str(raw)
                     .map_err(|error| Fault::from(cause(&error)).in_column(path))?;
-                (&*unescaped.0, &self.parser.plan.notation)
+                (&*unescaped.0, &self.parser.quoted)
             }
-            None => (raw, &self.parser.strict),
+            None => (raw, &self.parser.plan.notation),
         };
         let row = self.rows.len();
         match slot {
@@ -219,7 +251,15 @@ impl Objects<'_> {
                     shown(path)
                 )));
             }
-            KeyTarget::Tag(key) => drop(self.rows.tags.push(key, text)),
+            KeyTarget::Tag(key) => {
+                self.rows.tags.push(key, text);
+                if (is_tag || raw.starts_with('"'))
+                    && self.is_no_number.get(key as usize) != Some(&true)
+                {
+                    self.note_string(key, path, text);
+                }
+            }
+            KeyTarget::TimePart(part) => self.time_parts[part].push_str(text.trim()),
             KeyTarget::Typed(column) => {
                 match self.rows.cells(column).read(row, text.trim(), notation) {
                     // The log's first values were numbers, so this one is kept beside their column.
@@ -239,14 +279,105 @@ impl Objects<'_> {
         Ok(())
     }
 
+    /// Notes that a key has a string, unless that only stands for a number which JSON lacks.
+    #[cold]
+    fn note_string(&mut self, key: u32, path: &str, text: &str) {
+        if is_missing(text) || matches!(text, "" | "NaN" | "Infinity" | "-Infinity") {
+            return;
+        }
+        let name = self.plan.column(path, true, false).name;
+        self.plan.guesses.note_quotes(&name);
+        self.is_no_number
+            .resize(self.is_no_number.len().max(key as usize + 1), false);
+        self.is_no_number[key as usize] = true;
+    }
+
+    /// Gives each spelling of `path` its own column from now on, if it has several.
+    #[cold]
+    fn keep_apart(&mut self, path: &str) {
+        let known =
+            (0..self.paths.len()).map(|code| String::from_utf8_lossy(self.paths.get(code as i32)));
+        let alike: Vec<_> = known.filter(|other| fold(other) == fold(path)).collect();
+        if alike.len() > 1
+            && self
+                .plan
+                .to_mut()
+                .keep_apart(&alike.iter().map(|name| &**name).collect::<Vec<_>>())
+        {
+            (self.paths, self.slots) = Default::default();
+        }
+    }
+
+    /// Adds a record's row, or leaves no trace of it.
+    fn record(&mut self, object: &[Member]) -> Result<(), Fault> {
+        loop {
+            let Err(fault) = self.object(object) else {
+                return Ok(());
+            };
+            self.rows.truncate(self.rows.len());
+            // Only keeping keys apart forgets them all, and then the record may fit.
+            if !self.slots.is_empty() || !fault.cause.ends_with("appears twice") {
+                return Err(fault);
+            }
+        }
+    }
+
+    /// Gives the open record a time: from its parts, or under another of the time's usual names.
+    #[cold]
+    fn find_time(&mut self, object: &[Member]) -> Result<(), Fault> {
+        let (row, plan) = (self.rows.len(), &*self.plan);
+        let is_whole = self.time_parts.len() > 1 && !self.time_parts.contains(&String::new());
+        let may_stand_in = |key: &str| {
+            plan.options.time_column.is_empty()
+                && is_time_name(key)
+                && plan.column(key, true, false).role == Treatment::Plain
+        };
+        let text = match object
+            .iter()
+            .find(|(key, value)| *value != "null" && may_stand_in(&key.0))
+        {
+            _ if is_whole => self.time_parts.join(" "),
+            Some((_, value)) => value.trim_matches('"').to_owned(),
+            None => String::new(),
+        };
+        let column = *(self.time)
+            .get_or_insert_with(|| self.rows.column(&self.parser.time_name, CellType::Nanos));
+        self.rows
+            .cells(column)
+            .read(row, &text, &self.parser.quoted)?;
+        if self.rows.cells(column).len() > row || plan.default_nanos.is_some() {
+            return Ok(());
+        }
+        let keys = object.iter().map(|(key, _)| &*key.0);
+        let likely = plan
+            .options
+            .time_column
+            .first()
+            .and_then(|name| likely_name(name, keys));
+        Err(match likely.filter(|key| plan.time_part(key).is_none()) {
+            Some(key) => format!(
+                "it lacks the key that time_column= names; did you mean {}?",
+                shown(key)
+            )
+            .into(),
+            None => NO_TIME.into(),
+        })
+    }
+
     fn object(&mut self, object: &[Member]) -> Result<(), Fault> {
+        self.time_parts.iter_mut().for_each(String::clear);
         let holds_tags = |key: &Text, value: &str| {
             value.starts_with('{') && TAG_OBJECTS.contains(&&*fold(&key.0))
         };
         for (key, value) in object.iter().filter(|(key, value)| !holds_tags(key, value)) {
             let ends = [key.0.as_bytes().first(), key.0.as_bytes().last()];
             let is_trimmed = ends.iter().flatten().all(|end| end.is_ascii_graphic());
-            self.member(if is_trimmed { &key.0 } else { key.0.trim() }, value, 1)?;
+            self.member(
+                if is_trimmed { &key.0 } else { key.0.trim() },
+                value,
+                1,
+                false,
+            )?;
         }
         for (outer, value) in object.iter().filter(|(key, value)| holds_tags(key, value)) {
             if matches!(self.slot(&outer.0, value)?, KeyTarget::Dropped) {
@@ -264,8 +395,16 @@ impl Objects<'_> {
                     },
                     value,
                     2,
+                    true,
                 )?;
             }
+        }
+        if self.plan.has_time()
+            && !self
+                .time
+                .is_some_and(|time| self.is_set(KeyTarget::Typed(time)))
+        {
+            self.find_time(object)?;
         }
         let set = self.rows.tags.end_set();
         self.rows.end_row(set);
@@ -286,16 +425,24 @@ impl Parser for JsonLines {
         plan: &ColumnRules,
         _: u64,
     ) -> Result<Resolved> {
-        let resolved = |(field, array): (Field, _)| {
+        let resolved = |(field, array): (Field, ArrayRef)| {
             let is_metric = field.data_type().is_numeric() && plan.is_metric_named(field.name());
-            (field, array, is_metric)
+            let array = match array.as_any_dictionary_opt() {
+                Some(_) => self.plan.guessed(field.name(), array)?,
+                None => array,
+            };
+            Ok((field_of(field.name(), &array), array, is_metric))
         };
-        Ok(columns.into_iter().map(resolved).collect())
+        columns.into_iter().map(resolved).collect()
     }
 
     fn parse(&self, text: &str, is_last: bool, faults: &mut Faults) -> Result<Parsed> {
         let mut objects = Objects {
             parser: self,
+            plan: Cow::Borrowed(&self.plan),
+            time: None,
+            time_parts: vec![String::new(); self.plan.time_parts()],
+            is_no_number: Vec::new(),
             rows: ParsedRows::default(),
             paths: TextDictionary::default(),
             slots: Vec::new(),
@@ -303,9 +450,7 @@ impl Parser for JsonLines {
         };
         let mut shape = Shape::default();
         let unfinished = each(text, is_last, faults, |text| {
-            shape.read(text, |object| {
-                (objects.object(object)).inspect_err(|_| objects.rows.truncate(objects.rows.len()))
-            })
+            shape.read(text, |object| objects.record(object))
         });
         objects.rows.finish(unfinished)
     }
