@@ -93,15 +93,30 @@ def test_old_windows_are_recompressed_once_and_the_settings_stay(local):
 def test_changed_labels_give_the_rows_and_ids_of_a_fresh_load(
     local, tmp_path, schema, change, expected
 ):
-    local.append(table())
+    # Under a schema without ids, only those that came with the rows are kept.
+    given = {"timeseries_id": range(6)} if schema else {}
+    local.append(table(**given))
     fresh = ss.Index.create(tmp_path / "fresh", ss.METRICS)
     fresh.append(expected)
     local.rewrite(schema, **change)
     assert stored(local) == stored(fresh)
     assert ids(local) == ids(fresh)
-    assert local.scan().schema.names == fresh.scan().schema.names
+    names = [[n for n in i.scan().schema.names if n != "timeseries_id"] for i in (local, fresh)]
+    assert names[0] == names[1]
     assert ("|node|" in str(local.schema)) == (schema is None and "rename" in change)
     assert local.rewrite(schema, **change).splits_read == 0
+
+
+def test_computed_ids_go_with_the_schema_and_given_ones_stay(local):
+    local.append(table())
+    computed = ids(local)
+    local.rewrite(BY_POD)
+    assert "timeseries_id" not in local.scan().schema.names
+    local.rewrite(ss.METRICS)
+    assert ids(local) == computed
+    local.append(points([2 * DAY], timeseries_id=5))
+    local.rewrite(BY_POD)
+    assert ids(local) == [None] * 6 + [5]
 
 
 def test_a_rename_joins_two_spellings_of_a_tag_unless_a_row_has_both(local):

@@ -265,16 +265,21 @@ impl Index {
     }
 
     /// Takes the old names out of the index's columns, once no split has them. A renamed column
-    /// keeps its place.
+    /// keeps its place. `timeseries_id` goes too if the schema no longer has it.
     fn retire_columns(&self, relabeling: &Relabeling, job: &Job) -> Result<()> {
-        if relabeling.0.is_empty() {
-            return Ok(());
-        }
         self.commit(
             Operation::Rewrite,
             &[],
             job,
             |transaction, state, commit| {
+                let mut leaving = relabeling.0.clone();
+                let has_ids = state.columns.get(names::TIMESERIES_ID).is_some();
+                if has_ids && !state.settings.schema.contains(names::TIMESERIES_ID) {
+                    leaving.insert(names::TIMESERIES_ID.into(), None);
+                }
+                if leaving.is_empty() {
+                    return Ok(false);
+                }
                 let mut in_use = HashSet::new();
                 for text in transaction.live_splits(0)? {
                     let split: SplitMetadata = from_json(&text)?;
@@ -526,15 +531,20 @@ impl RewriteTask {
         job: &Job,
     ) -> Result<()> {
         let (relabeling, schema) = (&self.target.relabeling, file.schema());
-        let has_stale_ids = schema.index_of(names::TIMESERIES_ID).is_ok()
-            && relabeling.changes_series(&schema, columns);
-        let derived = file.split().and_then(|split| split.layout.derived_column());
+        let (layout, ids) = (
+            file.split_metadata()?.layout,
+            schema.field_with_name(names::TIMESERIES_ID),
+        );
+        // The sorter's own ids are never null. It adds them again if the new schema has them.
+        let has_given_ids = ids.is_ok_and(|ids| ids.is_nullable() || layout != LayoutName::DEFAULT);
+        let keeps_ids = has_given_ids && !relabeling.changes_series(&schema, columns);
         let mut wanted: Vec<_> = schema.fields().iter().map(|f| f.name().clone()).collect();
         wanted.retain(|name| {
-            Some(name.as_str()) != derived && !(has_stale_ids && name == names::TIMESERIES_ID)
+            Some(name.as_str()) != layout.derived_column()
+                && (keeps_ids || name != names::TIMESERIES_ID)
         });
-        // The sorter computes the ids if its schema has them.
-        let needs_ids = has_stale_ids
+        let needs_ids = has_given_ids
+            && !keeps_ids
             && !self.target.settings.schema.contains(names::TIMESERIES_ID)
             && !relabeling.0.contains_key(names::TIMESERIES_ID);
         let mut reader = OriginReader::new(file)?;
