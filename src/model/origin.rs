@@ -122,39 +122,53 @@ impl RowOrigins {
     /// Adds some rows of `other` at the end.
     pub fn extend(&mut self, other: &Self, mut rows: Range<usize>) {
         let mut codes = vec![None; other.origins.len()];
-        while !rows.is_empty() {
-            let (theirs, run) = other.run_at(rows.start);
+        for &(theirs, end) in &other.runs[other.find(rows.start)..] {
+            if rows.is_empty() {
+                break;
+            }
             let origin = &other.origins[theirs as usize];
             let code = *codes[theirs as usize].get_or_insert_with(|| self.code(origin));
-            self.push(code, run.end.min(rows.end) - rows.start);
-            rows.start = run.end;
+            self.push(code, end.min(rows.end) - rows.start);
+            rows.start = end;
         }
     }
 
-    /// The code and the rows of the run that holds `row`.
-    fn run_at(&self, row: usize) -> (u32, Range<usize>) {
-        let at = self.runs.partition_point(|(_, end)| *end <= row);
-        let start = at.checked_sub(1).map_or(0, |before| self.runs[before].1);
-        (self.runs[at].0, start..self.runs[at].1)
+    /// The position of the run that holds `row`.
+    fn find(&self, row: usize) -> usize {
+        self.runs.partition_point(|(_, end)| *end <= row)
     }
 
-    /// The code and length of each run, where the rows are taken in this order.
-    pub fn runs_in(&self, mut order: &[u32]) -> Vec<(u32, usize)> {
-        if let [(code, _)] = self.runs[..] {
-            return Vec::from_iter((!order.is_empty()).then_some((code, order.len())));
-        }
-        let mut runs: Vec<(u32, usize)> = Vec::new();
-        while let Some(first) = order.first() {
-            let (code, rows) = self.run_at(*first as usize);
+    /// The rows of the run at this position; none if there is no such run.
+    fn rows_of(&self, at: usize) -> Range<usize> {
+        let end = |at: usize| self.runs.get(at).map_or(0, |(_, end)| *end);
+        end(at.wrapping_sub(1))..end(at)
+    }
+
+    /// The code and length of each run.
+    pub fn runs(&self) -> impl Iterator<Item = (u32, usize)> {
+        (self.runs.iter()).scan(0, |start, (code, end)| {
+            Some((*code, end - std::mem::replace(start, *end)))
+        })
+    }
+
+    /// The same, where the rows are taken in this order. Neighbours may have the same code.
+    pub fn runs_in(&self, mut order: &[u32]) -> impl Iterator<Item = (u32, usize)> {
+        let mut at = 0_usize;
+        std::iter::from_fn(move || {
+            let row = *order.first()? as usize;
+            // A series mostly goes on in the next source or, in descending time, in the one before.
+            let neighbours = [at.wrapping_sub(1), at + 1].into_iter();
+            let mut holding = neighbours.filter(|near| self.rows_of(*near).contains(&row));
+            at = holding.next().unwrap_or_else(|| self.find(row));
+            let rows = self.rows_of(at);
             let is_inside = |row: &&u32| rows.contains(&(**row as usize));
-            let length = order.iter().take_while(is_inside).count();
+            let length = match self.runs.len() {
+                1 => order.len(),
+                _ => order.iter().take_while(is_inside).count(),
+            };
             order = &order[length..];
-            match runs.last_mut() {
-                Some(last) if last.0 == code => last.1 += length,
-                _ => runs.push((code, length)),
-            }
-        }
-        runs
+            Some((self.runs[at].0, length))
+        })
     }
 
     /// The same rows, where the first row of each pair also has the sources of the second.

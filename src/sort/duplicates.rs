@@ -80,7 +80,7 @@ impl Sorted {
             .iter()
             .map(first_of)
             .zip(rows.iter().copied());
-        Ok(kept.with_origins(origins.absorbing(pairs)))
+        kept.with_origins(origins.absorbing(pairs))
     }
 
     fn check_samples(&self, job: &Job) -> Result<()> {

@@ -13,6 +13,7 @@ mod source;
 mod take;
 #[cfg(test)]
 mod tests;
+mod timetable;
 mod windows;
 
 use std::sync::Arc;
@@ -22,6 +23,7 @@ use rayon::prelude::*;
 pub use duplicates::{Duplicates, check_samples};
 pub use sorted::{Run, Sorted};
 pub use source::SourceColumn;
+pub use timetable::{BY_TIME, Timetable};
 
 use crate::model::{SortSchema, SortSpec};
 use crate::series::Coded;

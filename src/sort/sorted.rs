@@ -8,7 +8,9 @@ use arrow::datatypes::{Schema, SchemaRef};
 use rayon::prelude::*;
 
 use super::source::{SortInput, SourceColumn};
-use crate::model::{RowOrigins, SortSpec};
+use super::timetable::Timetable;
+use crate::Result;
+use crate::model::{RowOrigins, SortSpec, time};
 
 /// Neighbouring rows of one series.
 #[derive(Clone, Copy, Debug)]
@@ -25,7 +27,7 @@ pub struct Sorted {
     pub(super) source: Arc<SortInput>,
     order: ScalarBuffer<u32>,
     runs: Arc<Vec<Run>>,
-    origins: Option<Arc<RowOrigins>>,
+    origins: Option<Arc<(RowOrigins, Option<Timetable>)>>,
 }
 
 /// Adds a run, or lengthens the last one.
@@ -68,17 +70,24 @@ impl Sorted {
     }
 
     /// The same rows, which remember where they came from. `origins` is in the input's order.
-    #[must_use]
-    pub fn with_origins(self, origins: RowOrigins) -> Self {
-        Self {
-            origins: Some(Arc::new(origins)),
+    pub fn with_origins(self, origins: RowOrigins) -> Result<Self> {
+        let times = self.time_column().map(|at| &self.columns()[at]);
+        let times = times.filter(|column| time::has_ticks(column.field.data_type()));
+        let timetable = times.map(|column| Timetable::of(&origins, &column.chunks));
+        Ok(Self {
+            origins: Some(Arc::new((origins, timetable.transpose()?.flatten()))),
             ..self
-        }
+        })
     }
 
     /// The origins of the input's rows, if they are known.
     pub fn origins(&self) -> Option<&RowOrigins> {
-        self.origins.as_deref()
+        self.origins.as_deref().map(|(origins, _)| origins)
+    }
+
+    /// The same in fewer runs, if the rows' times mostly tell them.
+    pub fn timetable(&self) -> Option<&Timetable> {
+        self.origins.as_deref()?.1.as_ref()
     }
 
     /// How many rows there are.

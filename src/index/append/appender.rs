@@ -397,7 +397,7 @@ impl Appender {
                 job.warn(warning);
             }
             let sorted =
-                split::prepare(&table, &spec, &settings.options, job)?.with_origins(origins);
+                split::prepare(&table, &spec, &settings.options, job)?.with_origins(origins)?;
             if self.own_lease.is_some() {
                 self.digest = self.digest.wrapping_add(digest::digest(
                     &table,

@@ -372,7 +372,7 @@ impl<'a> Removal<'a> {
     fn rest_of(&self, file: ParquetFile, pass: &Pass, job: &Job) -> Result<Option<MergeInput>> {
         let mut rest = match self.unwanted {
             _ if pass.is_forced => file.clone().into(),
-            Unwanted::Sources(sources) => MergeInput::without_sources(file.clone(), sources)?,
+            Unwanted::Sources(sources) => MergeInput::without_sources(file.clone(), sources, job)?,
             Unwanted::Rows(_) => match MergeInput::without_rows(file.clone(), pass.query, job)? {
                 rest if rest.num_rows() == file.num_rows() => return Ok(None),
                 rest => rest,

@@ -24,7 +24,7 @@ use crate::index::catalog::options::Window;
 use crate::index::catalog::publish::{add_staged, ids_of};
 use crate::index::catalog::window::{self, NANOS_PER_SEC};
 use crate::index::{AppendOptions, Appender, Columns, Index, Settings, Staged, State};
-use crate::model::{LabelType, RowOrigins, SortSchema, names, timeseries_ids};
+use crate::model::{LabelType, SortSchema, names, timeseries_ids};
 use crate::sort::Duplicates;
 use crate::split::read::{ParquetFile, Query, ReadOptions, Strings};
 use crate::split::{
@@ -287,11 +287,7 @@ impl Index {
                 }
                 let mut columns = state.columns;
                 columns.absorb(&relabeling.new_columns(&columns)?)?;
-                for (old, new) in relabeling
-                    .0
-                    .iter()
-                    .filter(|(old, _)| !in_use.contains(*old))
-                {
+                for (old, new) in leaving.iter().filter(|(old, _)| !in_use.contains(*old)) {
                     let position = |name| columns.columns.iter().position(|c| c.name() == name);
                     let Some(mut at) = position(old) else {
                         continue;
@@ -549,8 +545,7 @@ impl RewriteTask {
             && !relabeling.0.contains_key(names::TIMESERIES_ID);
         let mut reader = OriginReader::new(file)?;
         let mut append = |table: Table| {
-            let mut origins = RowOrigins::default();
-            reader.read(table.num_rows(), &mut origins)?;
+            let origins = reader.read(&table)?;
             let change = |batch| match relabeling.apply(batch, columns)? {
                 batch if needs_ids => with_ids(batch, columns, &self.target.settings.schema, job),
                 batch => Ok(batch),

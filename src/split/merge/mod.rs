@@ -95,7 +95,7 @@ impl Merge<'_> {
         loop {
             let mut write = |(piece, origins): (Table, RowOrigins)| {
                 let (rows, repeats) = prepare(&piece, self.spec, self.options, job)?
-                    .with_origins(origins)
+                    .with_origins(origins)?
                     .without_duplicates(self.duplicates, job)?;
                 if let Some((sink, split_id)) = sink.take().zip(split_id.take()) {
                     writer = Some(SplitWriter::new(

@@ -43,17 +43,25 @@ impl MergeInput {
     }
 
     /// The rows that any other source than these brought.
-    pub fn without_sources(file: ParquetFile, sources: &HashSet<SourceId>) -> Result<Self> {
+    pub fn without_sources(
+        file: ParquetFile,
+        sources: &HashSet<SourceId>,
+        job: &Job,
+    ) -> Result<Self> {
         let rows = file.num_rows() as usize;
         let mut input = Self {
             forgotten: sources.clone(),
             ..file.into()
         };
-        let (mut origins, mut kept) = (input.origins()?, BooleanBufferBuilder::new(rows));
-        while kept.len() < rows {
-            let (code, length) = origins.next_run()?;
-            kept.append_n(length, !origins.origins[code].sources().is_empty());
-        }
+        let (reader, mut kept) = (input.origins()?, BooleanBufferBuilder::new(rows));
+        let stays: Vec<_> = reader
+            .origins
+            .iter()
+            .map(|origin| !origin.sources().is_empty())
+            .collect();
+        reader.read_all(job, |code, length| {
+            kept.append_n(length, stays[code as usize])
+        })?;
         input.kept = Some(kept.finish());
         Ok(input)
     }
@@ -107,14 +115,13 @@ impl MergeInput {
         Ok(false)
     }
 
-    /// The origins of the rows that the merge takes.
+    /// The origins of all its rows, less the sources that are forgotten.
     pub(super) fn origins(&self) -> Result<OriginReader> {
         let mut reader = OriginReader::new(&self.file)?;
         let stays = |id: &Option<SourceId>| id.is_none_or(|id| !self.forgotten.contains(&id));
         for origin in &mut reader.origins {
             *origin = Origin::new(origin.sources().iter().copied().filter(stays));
         }
-        reader.kept.clone_from(&self.kept);
         Ok(reader)
     }
 }

@@ -84,6 +84,8 @@ struct Input {
     /// Which of the rows that are yet to be loaded count, if not all do.
     kept: Option<BooleanBuffer>,
     origins: OriginReader,
+    /// The origins of the rows that are loaded and in no piece yet, as runs of the reader's codes.
+    origin_runs: VecDeque<(u32, u32)>,
     batch_rows: usize,
     loaded: VecDeque<LoadedBatch>,
     /// The dictionaries of the last batch, as a batch without rows. Later batches share them.
@@ -138,7 +140,14 @@ impl Input {
     /// The next batch that has rows which count, less its other rows.
     fn next_batch(&mut self) -> Result<Option<RecordBatch>> {
         for batch in self.scan.iter_mut().flatten() {
-            let mut batch = batch?;
+            let (mut batch, mut start) = (batch?, 0);
+            self.origins.read_runs(&batch, |code, length| {
+                let count = |kept: &BooleanBuffer| kept.slice(start, length).count_set_bits();
+                let rows = self.kept.as_ref().map_or(length, count);
+                self.origin_runs
+                    .extend((rows > 0).then_some((code, rows as u32)));
+                start += length;
+            })?;
             if let Some(kept) = &mut self.kept {
                 let rows = batch.num_rows();
                 batch = filter_record_batch(&batch, &kept.slice(0, rows).into())?;
@@ -149,6 +158,22 @@ impl Input {
             }
         }
         Ok(None)
+    }
+
+    /// Moves the origins of the next `rows` rows to those of a piece.
+    fn take_origins(&mut self, mut rows: usize, piece: &mut RowOrigins) {
+        let mut codes = vec![None; self.origins.origins.len()];
+        while rows > 0
+            && let Some((own, left)) = self.origin_runs.front_mut()
+        {
+            let (own, taken) = (*own as usize, rows.min(*left as usize));
+            let code = *codes[own].get_or_insert_with(|| piece.code(&self.origins.origins[own]));
+            piece.push(code, taken);
+            (*left, rows) = (*left - taken as u32, rows - taken);
+            if *left == 0 {
+                self.origin_runs.pop_front();
+            }
+        }
     }
 
     /// Loads one more batch, or finds that there is none.
@@ -255,6 +280,7 @@ impl Pieces {
                 scan: Some(scan),
                 kept: input.kept.clone(),
                 origins: input.origins()?,
+                origin_runs: VecDeque::new(),
                 batch_rows: batch_rows(&input.file),
                 loaded: VecDeque::new(),
                 dictionaries: None,
@@ -307,7 +333,7 @@ impl Pieces {
         let mut origins = RowOrigins::default();
         for (input, taken) in self.inputs.iter_mut().zip(&taken) {
             let rows = taken.iter().map(RecordBatch::num_rows).sum();
-            input.origins.read(rows, &mut origins)?;
+            input.take_origins(rows, &mut origins);
         }
         let piece = Table::new(Arc::clone(&self.columns.schema), taken.concat());
         Ok((piece, origins))

@@ -34,7 +34,11 @@ pub fn verify(location: &Location, job: &Job) -> Result<Vec<String>> {
                 || as_problems(|| check_keys(&file, job)),
                 || as_problems(|| check_chunks(&file, job)),
             );
-            let origins = as_problems(|| OriginReader::new(&file)?.check().map(|()| Vec::new()));
+            let origins = as_problems(|| {
+                OriginReader::new(&file)?
+                    .read_all(job, |_, _| ())
+                    .map(|()| Vec::new())
+            });
             Ok([keys?, pages?, origins?].concat())
         })
     })?;
