@@ -9,4 +9,6 @@ pub(super) mod merges;
 mod relabel;
 pub(super) mod remove;
 pub(super) mod rewrite;
+#[cfg(test)]
+mod tests;
 pub(super) mod unload;
