@@ -1,12 +1,18 @@
 //! From paths, folders, globs and URLs to files.
 
+mod lineage;
+mod tables;
+
 use std::collections::HashSet;
+use std::sync::Arc;
 use std::time::UNIX_EPOCH;
 
 use globset::{GlobBuilder, GlobMatcher};
 use percent_encoding::percent_decode_str;
 use serde::{Deserialize, Serialize};
 
+pub use self::lineage::{Lineage, SplitPlan, split_id};
+use self::tables::TableFolders;
 use super::pipes::copied_from;
 use super::rejects;
 use crate::storage::{Entry, Location, StorageOptions};
@@ -44,6 +50,11 @@ pub struct SourceFile {
     e_tag: Option<String>,
     /// For a pipe, whose `path` is only a name: the file that holds its bytes.
     copy: Option<String>,
+    /// Whether it is read as part of an index, whose rows get no values from folders.
+    is_split: bool,
+    /// For a live split, the splits of its index. It does not travel to workers.
+    #[serde(skip)]
+    pub lineage: Option<Arc<Lineage>>,
 }
 
 impl From<&Entry> for SourceFile {
@@ -66,6 +77,8 @@ impl From<&Entry> for SourceFile {
         Self {
             path,
             copy,
+            is_split: false,
+            lineage: None,
             size_bytes: entry.size,
             version: format!("{}-{modified}-{mark}", entry.size),
             e_tag: entry.e_tag.clone(),
@@ -87,6 +100,14 @@ fn inode_change(_location: &Location) -> Option<String> {
 }
 
 impl SourceFile {
+    /// A split of an index.
+    pub fn of_split(entry: &Entry) -> Self {
+        Self {
+            is_split: true,
+            ..entry.into()
+        }
+    }
+
     /// Where its bytes are.
     pub fn location(&self, storage: &StorageOptions) -> Result<Location> {
         Location::parse(self.copy.as_ref().unwrap_or(&self.path), storage)
@@ -116,6 +137,7 @@ impl SourceFile {
             .path
             .rsplit(std::path::is_separator)
             .skip(1)
+            .filter(|_| !self.is_split)
             .filter_map(|folder| folder.split_once('='))
         {
             let key = decode(key);
@@ -138,7 +160,11 @@ fn is_hidden(part: &str) -> bool {
 }
 
 struct FileSearch<'a> {
-    found: Vec<Entry>,
+    /// Each file, and the identity of its place.
+    found: Vec<(String, SourceFile)>,
+    tables: TableFolders,
+    /// Whether there are several sources, which a shell may have made of one pattern.
+    has_several: bool,
     /// The folders that are known not to be an index.
     checked: foldhash::HashSet<String>,
     destination: Option<String>,
@@ -166,17 +192,39 @@ impl FileSearch<'_> {
             && index.join(INDEX_MARK).exists(self.job)?
         {
             return Err(Error::Argument(format!(
-                "{index} is an index; read it with Index.scan(), or export() its splits to a \
-                 folder"
+                "{index} is an index, whose folder also holds rows that are not live; give that \
+                 very folder as a source"
             )));
         }
+        self.tables.refuse_found(&entry, self.job)?;
         match NOT_DATA.iter().find(|ending| name.ends_with(*ending)) {
             Some(ending) => self.job.warn(format!(
                 "files that end in {ending} were passed over; name one to read it"
             )),
-            None => self.found.push(entry),
+            None => self.keep(&entry),
         }
         Ok(())
+    }
+
+    fn keep(&mut self, entry: &Entry) {
+        self.found.push((entry.location.identity(), entry.into()));
+    }
+
+    /// Adds the live splits of an index.
+    fn index(&mut self, index: &Location) -> Result<()> {
+        if self.is_in_destination(&index.join(INDEX_MARK)) {
+            return Ok(());
+        }
+        let (lineage, before) = (Arc::new(Lineage::read(index, self.job)?), self.found.len());
+        for entry in lineage.live_files() {
+            let mut split = SourceFile::of_split(entry);
+            split.lineage = Some(Arc::clone(&lineage));
+            self.found.push((entry.location.identity(), split));
+        }
+        match self.found.len() == before {
+            true => Err(Error::NotFound(format!("the index {index} holds no rows"))),
+            false => Ok(()),
+        }
     }
 
     fn is_in_destination(&self, location: &Location) -> bool {
@@ -188,10 +236,12 @@ impl FileSearch<'_> {
     }
 
     fn folder(&mut self, folder: &Location) -> Result<()> {
-        for entry in folder.list(self.job)? {
-            self.add(entry)?;
+        let listing = folder.list(self.job)?;
+        if listing.iter().any(|entry| entry.name == INDEX_MARK) {
+            return self.index(folder);
         }
-        Ok(())
+        self.tables.learn(folder, &listing);
+        listing.into_iter().try_for_each(|entry| self.add(entry))
     }
 
     /// Adds what `pattern` matches below `base`; a folder that matches brings its files.
@@ -204,7 +254,9 @@ impl FileSearch<'_> {
             let start = pattern
                 .split(|c| WILDCARDS.contains(&c) || c == '\\')
                 .next();
-            for entry in base.list_starting(start.unwrap_or_default(), self.job)? {
+            let listing = base.list_starting(start.unwrap_or_default(), self.job)?;
+            self.tables.learn(base, &listing);
+            for entry in listing {
                 let folders = entry
                     .name
                     .match_indices('/')
@@ -256,7 +308,12 @@ impl FileSearch<'_> {
             })?,
         };
         match (literal, text.find(WILDCARDS)) {
-            (Some(entry), _) => self.found.push(entry),
+            (Some(entry), _) => {
+                if self.has_several && location.local_path().is_some() {
+                    self.tables.refuse_named(&entry, self.job)?;
+                }
+                self.keep(&entry);
+            }
             (None, Some(_)) if !location.local_path().is_some_and(|path| path.is_dir()) => {
                 let (mut base, mut parts) = (location.clone(), Vec::new());
                 while base.to_string().contains(WILDCARDS)
@@ -305,6 +362,8 @@ pub fn list(
 ) -> Result<Vec<SourceFile>> {
     let mut search = FileSearch {
         found: Vec::new(),
+        tables: TableFolders::default(),
+        has_several: sources.len() > 1,
         checked: Default::default(),
         destination: destination.map(Location::identity),
         job,
@@ -313,11 +372,7 @@ pub fn list(
         .iter()
         .try_for_each(|source| search.source(source, storage))?;
     let mut seen = HashSet::new();
-    let files = search
-        .found
-        .iter()
-        .map(|entry| (entry.location.identity(), SourceFile::from(entry)));
-    Ok(files
+    Ok((search.found.into_iter())
         .filter(|(place, file)| seen.insert((place.clone(), file.hive())))
         .map(|(_, file)| file)
         .collect())

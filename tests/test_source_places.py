@@ -1,0 +1,153 @@
+"""Sources that are no plain files: pipes, indexes, and the folders of other systems' tables."""
+
+import gzip
+import json
+import os
+import subprocess
+import sys
+import threading
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+from deltalake import DeltaTable, write_deltalake
+
+import sortsplit as ss
+
+SECONDS = 1_706_702_400
+
+
+def samples(*values):
+    times = pa.array([(SECONDS + value) * 1000 for value in values], pa.timestamp("ms", "UTC"))
+    names = {"metric_name": ["m"] * len(values), "host": ["a"] * len(values)}
+    return pa.table({**names, "timestamp": times, "value": pa.array(values, pa.float64())})
+
+
+def csv(*values):
+    rows = "".join(f"m,{SECONDS + value},{value}\n" for value in values)
+    return f"metric_name,timestamp,value\n{rows}".encode()
+
+
+def values(rows):
+    return sorted(pa.table(rows)["value"].to_pylist())
+
+
+@pytest.fixture
+def piped(tmp_path):
+    """Runs the command line with bytes on its standard input."""
+    scratch = tmp_path / "scratch"
+    scratch.mkdir()
+
+    def run(content, *words):
+        command = [sys.executable, "-m", "sortsplit", *map(str, words)]
+        environment = {**os.environ, "TMPDIR": str(scratch)}
+        done = subprocess.run(command, input=content, capture_output=True, env=environment)
+        assert list(scratch.iterdir()) == []
+        return done
+
+    return run
+
+
+def test_the_same_bytes_on_standard_input_are_stored_once(piped, tmp_path):
+    def status(content):
+        done = piped(content, "backfill", "-", "--to", tmp_path / "index", "--json")
+        return [source["status"] for source in json.loads(done.stdout)["sources"]]
+
+    assert status(csv(1, 2)) == ["loaded"]
+    assert status(gzip.compress(csv(3))) == ["loaded"]
+    assert status(csv(1, 2)) == ["already_loaded"]
+    assert values(ss.Index.open(tmp_path / "index").scan()) == [1, 2, 3]
+
+
+def test_write_and_study_read_standard_input(piped, tmp_path):
+    pq.write_table(samples(1, 2), tmp_path / "in.parquet")
+    content = (tmp_path / "in.parquet").read_bytes()
+    done = piped(content, "write", "-", tmp_path / "out.parquet", "--schema", "host|timestamp/V2")
+    assert done.returncode == 0, done.stderr
+    assert values(pq.read_table(tmp_path / "out.parquet")) == [1, 2]
+    assert piped(csv(*range(50)), "study", "-").returncode == 0
+
+
+def test_errors_name_standard_input(piped, tmp_path):
+    done = piped(b"", "backfill", "-", "--to", tmp_path / "index")
+    assert done.returncode != 0
+    assert b"/dev/stdin gave no bytes" in done.stderr
+    done = piped(csv(1) + b"m,2024-01-31,x\n", "backfill", "-", "--to", tmp_path / "index")
+    assert b"/dev/stdin#" in done.stdout + done.stderr
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="Windows has no named pipes in folders")
+def test_each_filling_of_a_named_pipe_is_a_source(tmp_path):
+    os.mkfifo(pipe := tmp_path / "pipe")
+    index = ss.Index.create(tmp_path / "index", ss.METRICS)
+
+    def filled(content):
+        threading.Thread(target=pipe.write_bytes, args=[content], daemon=True).start()
+        return pipe
+
+    for content in [csv(1), csv(2), csv(1)]:
+        ss.backfill(filled(content), index).check()
+    assert values(index.scan()) == [1, 2]
+    assert values(ss.read_source(filled(csv(7)))) == [7]
+
+
+@pytest.fixture
+def source(tmp_path):
+    index = ss.Index.create(tmp_path / "env=test" / "source", ss.METRICS)
+    index.append(samples(1))
+    index.append(samples(2))
+    return index
+
+
+def test_an_index_gives_its_live_rows(source, tmp_path, cli):
+    source.compact()
+    source.delete(start=SECONDS + 2)
+    assert len(list((tmp_path / "env=test" / "source" / "data").iterdir())) > 1
+    for given in [source.location, [source.location + "/"], tmp_path / "env=test" / "s*"]:
+        assert ss.read_source(given).read_all().to_pylist() == pa.table(source.scan()).to_pylist()
+    out = tmp_path / "out.parquet"
+    assert cli("write", source.location, out, "--schema", "host|timestamp/V2").exit_code == 0
+    assert values(pq.read_table(out)) == [1]
+
+
+def test_an_index_needs_no_metastore_to_be_read(tmp_path):
+    index = ss.Index.create(tmp_path / "index", ss.METRICS, metastore=tmp_path / "elsewhere.db")
+    index.append(samples(1))
+    assert values(ss.read_source(index.location)) == [1]
+
+
+def delta_table(folder):
+    for rows in [samples(1), samples(2)]:
+        write_deltalake(folder, rows, mode="overwrite", partition_by=["host"])
+
+
+def iceberg_table(folder):
+    (folder / "data" / "host=a").mkdir(parents=True)
+    (folder / "metadata").mkdir()
+    (folder / "metadata" / "00001-a.metadata.json").write_text("{}")
+    pq.write_table(samples(1), folder / "data" / "host=a" / "0.parquet")
+
+
+def hudi_table(folder):
+    (folder / "2024" / "01").mkdir(parents=True)
+    (folder / ".hoodie").mkdir()
+    (folder / ".hoodie" / "hoodie.properties").write_text("hoodie.table.name=t")
+    pq.write_table(samples(1), folder / "2024" / "01" / "0.parquet")
+
+
+@pytest.mark.parametrize("pattern", ["lake", "lake/t", "lake/t/*", "lake/**/*.parquet"])
+@pytest.mark.parametrize(
+    ("make", "name"), [(delta_table, "Delta"), (iceberg_table, "Iceberg"), (hudi_table, "Hudi")]
+)
+def test_a_tables_folder_is_refused_however_it_is_reached(tmp_path, make, name, pattern):
+    make(tmp_path / "lake" / "t")
+    with pytest.raises(ss.SourceError, match=f"t is an? {name} table.*export its live rows"):
+        ss.read_source(tmp_path / pattern)
+
+
+def test_a_delta_tables_files_are_read_by_name_only_if_all_are_live(tmp_path):
+    delta_table(tmp_path)
+    write_deltalake(tmp_path, samples(3), mode="append")
+    assert values(ss.read_source(DeltaTable(tmp_path).file_uris())) == [2, 3]
+    with pytest.raises(ss.SourceError, match="Delta table"):
+        ss.read_source(list(tmp_path.glob("*/*.parquet")))
