@@ -147,7 +147,6 @@ def test_what_is_not_a_path_is_named_by_its_type():
         ("b.csv", "there is no file or folder .*b.csv"),
         ("*.tsv", "no data file matches"),
         ("empty", "the folder .*empty holds no data file"),
-        ("-", "standard input is not a source"),
     ],
 )
 def test_a_missing_source_says_what_is_missing(path, message):

@@ -329,7 +329,7 @@ def test_a_file_that_was_wholly_skipped_can_be_tried_again(index, folder):
     assert statuses(ss.backfill(path, index)) == {"a.csv": "failed"}
 
 
-@pytest.mark.parametrize("inside", ["", "data", "**/*.parquet"])
+@pytest.mark.parametrize("inside", ["data", "**/*.parquet"])
 def test_an_index_is_not_read_as_plain_files(index, tmp_path, inside):
     ss.Index.create(tmp_path / "old", ss.METRICS).append(ss.sample_metrics(5))
     with pytest.raises(ss.ArgumentError, match="old is an index"):

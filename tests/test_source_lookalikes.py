@@ -65,7 +65,9 @@ def test_jaegers_json(read, record, indent):
 
 
 def test_a_zeek_log(read):
-    text = "#separator \\x09\n#path\tconn\n#fields\tts\tuid\n#types\ttime\tstring\n1706702400.5\tC\n"
+    text = (
+        "#separator \\x09\n#path\tconn\n#fields\tts\tuid\n#types\ttime\tstring\n1706702400.5\tC\n"
+    )
     with pytest.raises(ss.SourceError, match=r"Zeek log.*zeek-cut"):
         read(text)
 
@@ -106,7 +108,8 @@ def test_damage_gives_rows_or_a_typed_error(read, tmp_path, name):
             content[at : at + 1] = new
         skipping = {"on_error": "skip", "rejects": tmp_path / "bad"} if number % 4 == 0 else {}
         outcome = "refused"
-        with warnings.catch_warnings(), contextlib.suppress(ss.SourceError, ss.LimitError):
+        refusals = ss.SourceError, ss.LimitError, ss.DataError
+        with warnings.catch_warnings(), contextlib.suppress(*refusals):
             warnings.simplefilter("ignore")
             read(content, format=name, **skipping).validate(full=True)
             outcome = "read"

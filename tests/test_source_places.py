@@ -103,7 +103,7 @@ def test_an_index_gives_its_live_rows(source, tmp_path, cli):
     source.compact()
     source.delete(start=SECONDS + 2)
     assert len(list((tmp_path / "env=test" / "source" / "data").iterdir())) > 1
-    for given in [source.location, [source.location + "/"], tmp_path / "env=test" / "s*"]:
+    for given in [source, source.location, [source.location + "/"], tmp_path / "env=test" / "s*"]:
         assert ss.read_source(given).read_all().to_pylist() == pa.table(source.scan()).to_pylist()
     out = tmp_path / "out.parquet"
     assert cli("write", source.location, out, "--schema", "host|timestamp/V2").exit_code == 0

@@ -7,16 +7,16 @@ from dataclasses import replace
 from typing import Literal, TypeAlias, TypedDict, Unpack
 
 from sortsplit import _core
-from sortsplit._arguments import PathLike, Size, StorageOptions, path_text, storage_settings
+from sortsplit._arguments import PathLike, Size, StorageOptions
 from sortsplit._backfill_report import BackfillReport
 from sortsplit._executor import pool_on
 from sortsplit._fanout import Fanout
 from sortsplit._index import Index
 from sortsplit._remote import RemoteRead
-from sortsplit._source import ReadingOptions, listed, spelled_out
+from sortsplit._source import ReadingOptions, listed, places, spelled_out
 from sortsplit._summary import SourceSummary
 
-Source: TypeAlias = PathLike | RemoteRead
+Source: TypeAlias = PathLike | Index | RemoteRead
 Changed: TypeAlias = Literal["report", "load"]
 
 
@@ -45,7 +45,7 @@ def backfill(
     ``failures``, or call its ``check()``. After a failure or a kill, call this again.
 
     Args:
-        sources: Files, folders, globs, object-store URLs and ``RemoteRead`` servers.
+        sources: Files, folders, globs, object-store URLs, pipes, indexes and servers.
         destination: An ``Index``, the location of one, or a ``Fanout``.
         executor: Runs the tasks. Its workers must reach the sources, the index and its metastore.
         memory_limit: For each running task.
@@ -68,9 +68,9 @@ def prepare(
     storage_options: StorageOptions | None,
 ) -> _core.Backfill:
     """Check the arguments of a backfill, before any index is opened or created."""
-    paths = [path_text(source) for source in sources if not isinstance(source, RemoteRead)]
+    files = (source for source in sources if not isinstance(source, RemoteRead))
+    paths, storage = places(files, storage_options)
     remotes = [source._inner for source in sources if isinstance(source, RemoteRead)]
-    storage = storage_settings(storage_options)
     return _core.Backfill(paths, remotes, spelled_out(reading), storage, options)
 
 

@@ -4,7 +4,7 @@ import io
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime, timedelta, tzinfo
-from typing import Any, Literal, TypeAlias, TypedDict, Unpack, cast
+from typing import Any, Literal, Protocol, TypeAlias, TypedDict, Unpack, cast
 
 import pyarrow as pa
 
@@ -35,7 +35,15 @@ Format: TypeAlias = Literal[
 ColumnType: TypeAlias = Literal["string", "int64", "float64", "bool", "timestamp"]
 DateOrder: TypeAlias = Literal["dmy", "mdy", "ymd"]
 OnError: TypeAlias = Literal["fail", "skip"]
-Sources: TypeAlias = PathLike | Iterable[PathLike]
+
+
+class IndexLike(Protocol):
+    """An ``Index``, which as a source gives its live rows."""
+
+    _inner: _core.Index
+
+
+Sources: TypeAlias = PathLike | IndexLike | Iterable[PathLike | IndexLike]
 
 
 class ReadingOptions(TypedDict, total=False):
@@ -99,6 +107,21 @@ def listed(sources: Any) -> list[Any]:
     return found
 
 
+def places(
+    sources: Iterable[Any], storage_options: StorageOptions | None
+) -> tuple[list[str], dict[str, str]]:
+    """The sources' paths and their store's settings. An index brings its own."""
+    paths, storage = [], storage_settings(storage_options)
+    for source in sources:
+        if isinstance(index := getattr(source, "_inner", None), _core.Index):
+            place, _ = index.address()
+            paths.append(place["location"])
+            storage = storage or storage_settings(place["storage_options"])
+        else:
+            paths.append(path_text(source))
+    return paths, storage
+
+
 def _type_name(given: object) -> str:
     if isinstance(given, pa.TimestampType) or given is datetime:
         return "timestamp"
@@ -133,8 +156,8 @@ def read_source(
     """Stream files of any input format as Arrow batches, under the union of their columns.
 
     Args:
-        source: Files, folders, globs or object-store URLs, gzip or zstd compressed too; or a
-            ``RemoteRead``.
+        source: Files, folders, globs or object-store URLs, gzip or zstd compressed too; pipes, and
+            ``"-"`` for standard input; an ``Index`` or its location; or a ``RemoteRead``.
         schema: Headers of text files take the spelling of its columns.
         dictionaries: Leave text dictionary-encoded, which ``write_split`` sorts fastest.
         storage_options: Settings of the object store, beside its environment variables.
@@ -148,11 +171,8 @@ def read_source(
         return source._inner.read(spelled_out(reading))
     if hasattr(source, "__arrow_c_stream__"):
         return pa.RecordBatchReader.from_stream(cast(Any, source))
-    paths = [path_text(path) for path in listed(source)]
-    storage, order = (
-        storage_settings(storage_options),
-        None if schema is None else SortSchema(schema),
-    )
+    paths, storage = places(listed(source), storage_options)
+    order = None if schema is None else SortSchema(schema)
     return _core.read_source(paths, spelled_out(reading), storage, order, bool(dictionaries))
 
 
@@ -179,8 +199,7 @@ def summarize(
         if reading:
             raise ArgumentError(f"{min(reading)}= is an option for files; leave it out")
         return _core.summarize_table(as_arrow(source), given)
-    paths = [path_text(path) for path in listed(source)]
-    storage = storage_settings(storage_options)
+    paths, storage = places(listed(source), storage_options)
     summary = _core.summarize_files(paths, spelled_out(reading), storage, given)
     if summary is None:
         raise SourceError(f"{paths[0]} has no rows")

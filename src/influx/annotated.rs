@@ -14,7 +14,7 @@ use std::collections::HashMap;
 
 use super::samples::{FieldValue, Samples, TextFields};
 use crate::model::names;
-use crate::source::cells::{Fault, Times, shown};
+use crate::source::cells::{Fault, NO_TIME, Times, shown};
 use crate::source::csv::split::{Broken, Cell, Splitter};
 use crate::source::dictionary::TextDictionary;
 use crate::source::format::{Evidence, Format, FormatDecoder};
@@ -231,7 +231,7 @@ impl FluxTables {
         }
         let nanos = match one(Holds::Time) {
             Some(time) => self.times.nanos(time)?,
-            None => (self.default_nanos).ok_or("the row has no _time; give default_time=")?,
+            None => (self.default_nanos).ok_or(NO_TIME)?,
         };
         let measurement = one(Holds::Measurement).unwrap_or_default();
         for (column, text) in all(Holds::Value) {

@@ -6,7 +6,7 @@ use parking_lot::Mutex;
 use super::samples::{FieldValue, Samples, TextFields};
 use super::scan::{InfluxPoint, Unscanned, unescaped};
 use crate::model::names;
-use crate::source::cells::{Fault, Times, shown};
+use crate::source::cells::{Fault, NO_TIME, Times, shown};
 use crate::source::dictionary::{NULL, TextDictionary};
 use crate::source::format::{Evidence, Format, FormatDecoder};
 use crate::source::text::blocks::Block;
@@ -91,9 +91,7 @@ impl<'a> BlockPoints<'a> {
     fn nanos(&mut self, time: &'a str) -> Result<i64, Fault> {
         let (times, default) = (&self.parser.times, self.parser.default_nanos);
         if time.is_empty() {
-            return default.ok_or_else(|| {
-                "the point has no time; give default_time=, or check that the line is whole".into()
-            });
+            return default.ok_or_else(|| NO_TIME.into());
         }
         if time != self.last_time.0 {
             let is_nanos = time.len() == NANOS_DIGITS && times.unit.is_none();

@@ -30,7 +30,7 @@ mod union;
 
 pub use columns::is_time_name;
 pub use file::{FileReader, Reading, count_rows};
-pub use files::{SourceFile, list};
+pub use files::{Lineage, SourceFile, SplitPlan, list, split_id};
 pub use options::{ColumnType, DateOrder, OnError, ReadingOptions};
 pub use path_columns::PathColumns;
 pub use pipes::PipeCopies;

@@ -70,7 +70,9 @@ impl Lineage {
             Err(error) => return Err(error),
         }
         let damaged = |what: String| {
-            Error::Corrupt(format!("the index at {index} {what}; mend it with Index.repair()"))
+            Error::Corrupt(format!(
+                "the index at {index} {what}; mend it with Index.repair()"
+            ))
         };
         let mut records = index.join("log").list(job)?;
         let is_number = |stem: &str| stem.bytes().all(|digit| digit.is_ascii_digit());
@@ -135,7 +137,12 @@ impl Lineage {
     fn states(&self, loaded: &HashSet<&str>) -> HashMap<&str, Loaded> {
         // The splits whose rows went into one that was loaded. A restore can bring them back.
         let mut passed_on = HashSet::new();
-        for step in self.steps.iter().rev().filter(|step| step.operation != "restore") {
+        for step in self
+            .steps
+            .iter()
+            .rev()
+            .filter(|step| step.operation != "restore")
+        {
             if (step.added.iter()).any(|id| loaded.contains(&**id) || passed_on.contains(id)) {
                 passed_on.extend(&step.removed);
             }

@@ -49,8 +49,14 @@ impl TableFormat {
     fn refusal(self, folder: &Location) -> String {
         let (name, way_out) = match self {
             Self::Delta => ("a Delta", "polars.scan_delta(TABLE).sink_parquet(FILE)"),
-            Self::Iceberg => ("an Iceberg", "polars.scan_iceberg(TABLE).sink_parquet(FILE)"),
-            Self::Hudi => ("a Hudi", "spark.read.format(\"hudi\").load(TABLE).write.parquet(FOLDER)"),
+            Self::Iceberg => (
+                "an Iceberg",
+                "polars.scan_iceberg(TABLE).sink_parquet(FILE)",
+            ),
+            Self::Hudi => (
+                "a Hudi",
+                "spark.read.format(\"hudi\").load(TABLE).write.parquet(FOLDER)",
+            ),
         };
         format!(
             "{folder} is {name} table, whose files also hold rows that were replaced or deleted; \
@@ -105,7 +111,9 @@ impl TableFolders {
     /// Refuses a file of a table that a folder or a pattern turned up.
     pub fn refuse_found(&mut self, file: &Entry, job: &Job) -> Result<()> {
         let table = self.holding(file, job);
-        table.map_or(Ok(()), |(format, folder)| Err(Error::Source(format.refusal(&folder))))
+        table.map_or(Ok(()), |(format, folder)| {
+            Err(Error::Source(format.refusal(&folder)))
+        })
     }
 
     /// The same for one of several named files, which a shell may have made of a pattern. They may
@@ -119,7 +127,8 @@ impl TableFolders {
             return Ok(());
         }
         if !self.removed.contains_key(&key(&folder)) {
-            self.removed.insert(key(&folder), removed_files(&folder, job)?);
+            self.removed
+                .insert(key(&folder), removed_files(&folder, job)?);
         }
         match self.removed[&key(&folder)].contains(file.location.file_name()) {
             true => Err(Error::Source(format.refusal(&folder))),
@@ -146,7 +155,9 @@ fn removed_files(table: &Location, job: &Job) -> Result<HashSet<String>> {
     for commit in log.iter().filter(|file| file.name.ends_with(".json")) {
         let bytes = commit.location.read(job)?;
         let actions = serde_json::Deserializer::from_slice(&bytes).into_iter::<Action>();
-        let removals = actions.map_while(Result::ok).filter_map(|action| action.remove);
+        let removals = actions
+            .map_while(Result::ok)
+            .filter_map(|action| action.remove);
         names.extend(removals.filter_map(|file| Some(file.path.rsplit('/').next()?.to_owned())));
     }
     Ok(names)
