@@ -2,6 +2,7 @@
 
 import json
 import random
+import re
 from datetime import UTC, date, datetime, time, timedelta
 
 import pyarrow as pa
@@ -115,6 +116,26 @@ def test_one_cell_anywhere_makes_a_column_text_as_it_was_written(seed, as_json):
     assert ss.read_source(files).read_all()["n"].to_pylist() == expected
     ss.backfill(files, ss.Index.create("index", "timestamp+/V2")).check()
     assert stored("n") == expected
+
+
+@pytest.mark.parametrize("odd", ["#DIV/0!", "(7.5)", "about 3"])
+def test_a_stray_cell_among_numbers_is_named(odd):
+    with pytest.warns(ss.SortsplitWarning, match=rf"{re.escape(odd)}.*types="):
+        assert read(column("ms", ["1.50", odd, "2"]))["ms"] == ["1.50", odd, "2"]
+
+
+@pytest.mark.parametrize("line", ["Total,,3,4", ",Sum,3,4"])
+def test_a_row_of_totals_gets_no_default_time(line):
+    with pytest.raises(ss.SourceError, match=r"line 3.*totals"):
+        read(f"time,host,a,b\n{T},x,3,4\n{line}\n", default_time=NOON)
+
+
+def test_a_column_that_starts_empty_takes_a_type_later():
+    index = ss.Index.create("index", "timestamp+/V2")
+    ss.backfill(save("a.csv", f"timestamp,a,b\n{T},,\n"), index).check()
+    assert stored("a") == [None]
+    ss.backfill(save("b.csv", f"timestamp,a,b\n{T + 1},5,x\n"), index).check()
+    assert (stored("a"), stored("b")) == ([None, 5], [None, "x"])
 
 
 def test_empty_cells_and_files_decide_nothing():
@@ -331,6 +352,12 @@ def test_an_option_that_serves_no_file_is_refused():
     assert "--delimiter has no" in run(
         "backfill", files[0], "--to", "x", "--delimiter", ";", code=2
     )
+
+
+@pytest.mark.parametrize("options", [{"time_column": "when"}, {"time_format": "%s"}])
+def test_exposition_text_refuses_options_for_other_times(options):
+    with pytest.raises(ss.SortsplitError, match=f"{min(options)}="):
+        read(f"up 1 {T}000\n", **options)
 
 
 def test_a_first_load_and_a_dry_run_say_what_was_understood():

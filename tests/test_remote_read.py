@@ -299,7 +299,9 @@ def test_reading_options_apply(clustered):
     when = dt.datetime.fromtimestamp(T0 // 1000, dt.UTC)
     assert row == {"metric_name": "up", "region": "eu", "job": "x", "timestamp": when, "value": 2}
     assert ss.study(source, ["region|timestamp/V2"], **options).best.size_bytes > 0
-    for name, value in (("delimiter", ";"), ("unpivot", ["*"])):
+    assert ss.read_source(source, constants={"env": "a"}).read_all()["env"].to_pylist() == ["a"]
+    refused = {"delimiter": ";", "unpivot": ["*"], "time_format": "%s", "path_columns": "{a}"}
+    for name, value in refused.items():
         with pytest.raises(ss.ArgumentError, match=name):
             ss.read_source(source, **{name: value})
 

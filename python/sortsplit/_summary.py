@@ -11,7 +11,7 @@ _ROLES = {"name": "metric", "sample": "value", "tag": "tags", "payload": "others
 
 
 @dataclass(frozen=True)
-class ColumnSummary:
+class SourceColumn:
     """One column."""
 
     name: str
@@ -23,7 +23,7 @@ class ColumnSummary:
 
 
 @dataclass(frozen=True)
-class TimeSummary:
+class SourceTimes:
     """The time column, and its earliest and latest time as RFC 3339 text."""
 
     column: str
@@ -31,7 +31,7 @@ class TimeSummary:
     last: str | None
 
 
-def _listed(columns: Sequence[ColumnSummary]) -> str:
+def _listed(columns: Sequence[SourceColumn]) -> str:
     # A guessed type is what a reader most needs to see.
     shown = sorted(columns, key=lambda column: column.type == "string")[:_SHOWN]
     more = f", and {len(columns) - _SHOWN:,} more" if len(columns) > _SHOWN else ""
@@ -49,8 +49,8 @@ class SourceSummary:
     num_rows: int
     is_whole: bool
     """Whether the source has no other rows."""
-    time: TimeSummary | None
-    columns: tuple[ColumnSummary, ...]
+    time: SourceTimes | None
+    columns: tuple[SourceColumn, ...]
     num_series: int | None
     """For metrics, how many sets of labels there are."""
     window: str | None

@@ -410,6 +410,7 @@ impl ColumnRules {
         let folded = fold(LabelName::of_column(name).as_str());
         let numbers = Allowed {
             numbers: true,
+            expects_numbers: true,
             ..Allowed::default()
         };
         let is_standard = STANDARD.iter().any(|standard| fold(standard) == folded);
@@ -424,6 +425,7 @@ impl ColumnRules {
             None if (is_standard && !is_time) || self.keep.contains(&folded) => Allowed::default(),
             None => Allowed {
                 numbers: !self.has_samples && !names_things(name),
+                expects_numbers: false,
                 instants: self.has_time(),
                 any_times: self.has_time() && is_time && self.has_samples,
                 clocks: self.has_samples && folded.contains("time"),

@@ -338,6 +338,7 @@ impl FileReader {
             .source
             .next(self.reading.buffer_bytes, &self.plan, &self.job)?;
         self.ended = stretches.is_none();
+        self.plan.guesses.warn_of_odd_cells(&self.job);
         for (columns, rows) in stretches.unwrap_or_default() {
             self.ready
                 .extend(reshape::batches(columns, rows, &self.hive, &self.plan)?);

@@ -304,7 +304,16 @@ pub(crate) fn batches(
     hive: &[(String, Option<String>)],
     plan: &ColumnRules,
 ) -> Result<Vec<RecordBatch>> {
+    let is_empty = columns.is_empty();
     add_constants(&mut columns, rows, hive, plan)?;
+    let is_time = |(field, ..): &(Field, _, _)| plan.is_time_named(field.name());
+    if let [name, ..] = &plan.options.time_column[..]
+        && !(is_empty || columns.iter().any(is_time))
+    {
+        return Err(Error::Source(format!(
+            "time_column={name:?} is not among its columns"
+        )));
+    }
     if let Some(nanos) = plan.default_nanos {
         fill_times(&mut columns, rows, nanos, plan)?;
     }

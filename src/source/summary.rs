@@ -74,7 +74,7 @@ impl Signal {
 
 /// One column, as it was understood.
 #[derive(Clone, Debug, Serialize)]
-pub struct ColumnSummary {
+pub struct SourceColumn {
     /// Its name.
     pub name: String,
     /// Its type, in the words of `types=` where they have one.
@@ -86,7 +86,7 @@ pub struct ColumnSummary {
 
 /// The time column, as it was understood.
 #[derive(Clone, Debug, Serialize)]
-pub struct TimeSummary {
+pub struct SourceTimes {
     /// Its name.
     pub column: String,
     /// The earliest time seen, as RFC 3339 text.
@@ -112,9 +112,9 @@ pub struct Summary {
     /// Whether those are all that the source has.
     pub is_whole: bool,
     /// The time column, if there is one.
-    pub time: Option<TimeSummary>,
+    pub time: Option<SourceTimes>,
     /// Every column.
-    pub columns: Vec<ColumnSummary>,
+    pub columns: Vec<SourceColumn>,
     /// How many sets of labels the rows have, if they are metrics.
     pub num_series: Option<u64>,
     /// The window that [`Self::with_window`] was given.
@@ -136,7 +136,7 @@ fn type_name(data_type: &DataType) -> String {
     }
 }
 
-impl TimeSummary {
+impl SourceTimes {
     fn of(table: &Table, position: usize) -> Result<Self> {
         let field = table.schema.field(position);
         let chunks = table
@@ -193,7 +193,7 @@ impl Summary {
         let schema = &*table.schema;
         let time = time::find_column(schema, time_column)?;
         let (roles, signal) = (Roles::of(schema, time, tags)?, Signal::of(schema));
-        let column = |at: usize| ColumnSummary {
+        let column = |at: usize| SourceColumn {
             name: schema.field(at).name().clone(),
             type_name: type_name(schema.field(at).data_type()),
             role: match roles.at(at) {
@@ -213,7 +213,7 @@ impl Summary {
             preset: signal.preset(),
             num_rows: table.num_rows() as u64,
             is_whole: true,
-            time: time.map(|at| TimeSummary::of(table, at)).transpose()?,
+            time: time.map(|at| SourceTimes::of(table, at)).transpose()?,
             columns: (0..schema.fields().len()).map(column).collect(),
             num_series: (signal == Signal::Metrics).then(count_series).transpose()?,
             window: None,

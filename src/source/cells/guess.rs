@@ -13,11 +13,13 @@ use arrow::compute::take;
 use arrow::datatypes::Int32Type;
 use parking_lot::Mutex;
 
-use super::{CellType, Notation, Times, TypedCells, is_missing};
-use crate::{Error, Result};
+use super::{CellType, Notation, Times, TypedCells, is_missing, shown};
+use crate::{Error, Job, Result};
 
 /// The most columns that evidence is kept for. Any others are text.
 const MAX_GUESSED: usize = 20_000;
+/// How many distinct cells tell what a column mostly holds.
+const LOOKED_AT: usize = 64;
 /// Last words of the names of columns whose digits name something, and measure nothing.
 const NAMING_WORDS: [&str; 22] = [
     "ids", "version", "ver", "release", "revision", "rev", "build", "firmware", "fw", "sdk",
@@ -46,6 +48,10 @@ enum Holding {
 }
 
 impl Holding {
+    fn is_number(self) -> bool {
+        matches!(self, Self::Integers | Self::LargeIntegers | Self::Floats)
+    }
+
     fn and(self, other: Self) -> Self {
         match (self, other) {
             (Self::Unknown, kind) | (kind, Self::Unknown) => kind,
@@ -64,6 +70,8 @@ struct ColumnEvidence {
     has_quotes: bool,
     was_text: bool,
     was_typed: bool,
+    /// The cell that made text of what seemed to be numbers, until the user is told.
+    odd_cell: Option<String>,
 }
 
 /// What the files of one read have shown of their columns. Clones share it.
@@ -74,6 +82,8 @@ pub(crate) struct Guesses(Arc<Mutex<HashMap<String, ColumnEvidence>>>);
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Allowed {
     pub numbers: bool,
+    /// Whether the destination has numbers in this column.
+    pub expects_numbers: bool,
     /// Dates with a time of day.
     pub instants: bool,
     /// Also epoch numbers, and dates alone.
@@ -117,6 +127,24 @@ impl Allowed {
     /// Whether a cell speaks against its column being text.
     pub fn fits(self, cell: &str, notation: &Notation) -> bool {
         !matches!(self.cell(cell, notation), Ok((Holding::Text, _)))
+    }
+
+    /// Whether `cell`, which makes its column text, is a stray among numbers. Digits such as `007`
+    /// are no surprise, unless the destination has numbers.
+    fn is_odd(self, cell: &str, block: &[&str], before: Holding, notation: &Notation) -> bool {
+        let filled = || block.iter().filter(|cell| !cell.is_empty()).take(LOOKED_AT);
+        let is_number = |cell: &&&str| {
+            self.cell(cell, notation)
+                .is_ok_and(|(own, _)| own.is_number())
+        };
+        let is_usual =
+            before.is_number() || filled().filter(is_number).count() * 2 > filled().count();
+        self.expects_numbers
+            || (self.numbers
+                && is_usual
+                && !cell
+                    .bytes()
+                    .all(|byte| byte.is_ascii_digit() || byte == b'.'))
     }
 
     /// What a cell holds, and its value where that is an integer or a time.
@@ -170,13 +198,23 @@ impl Guesses {
     pub fn note_quotes(&self, name: &str) {
         self.with(name, |column| {
             column.has_quotes = true;
-            if matches!(
-                column.holding,
-                Holding::Integers | Holding::LargeIntegers | Holding::Floats
-            ) {
+            if column.holding.is_number() {
                 column.holding = Holding::Text;
             }
         });
+    }
+
+    /// Warns, once, of each column that a stray cell has made text.
+    pub fn warn_of_odd_cells(&self, job: &Job) {
+        for (name, column) in self.0.lock().iter_mut() {
+            if let Some(cell) = column.odd_cell.take() {
+                let (name, cell) = (shown(name), shown(&cell));
+                job.warn(format!(
+                    "column {name} has numbers, but is read as text because of the cell {cell}; \
+                     to treat such cells as bad records, give types={{{name}: \"float64\"}}"
+                ));
+            }
+        }
     }
 
     /// Whether a column's type is this module's choice.
@@ -225,6 +263,7 @@ impl Guesses {
             _ => used_cells(text),
         };
         let (mut holding, mut values) = (before, Vec::with_capacity(cells.len()));
+        let mut odd_cell = None;
         for cell in &cells {
             let (own, value) = match cell.is_empty() {
                 true => (Holding::Unknown, 0),
@@ -236,6 +275,9 @@ impl Guesses {
             };
             holding = holding.and(own);
             if holding == Holding::Text {
+                odd_cell = allowed
+                    .is_odd(cell, &cells, before, notation)
+                    .then(|| (*cell).to_owned());
                 break;
             }
             values.push((own != Holding::Unknown).then_some(value));
@@ -248,6 +290,9 @@ impl Guesses {
             holding = Holding::Text;
         }
         let holding = self.with(name, |column| {
+            if column.holding != Holding::Text {
+                column.odd_cell = odd_cell;
+            }
             column.holding = column.holding.and(holding);
             match column.holding {
                 Holding::Text | Holding::Unknown => column.was_text = true,

@@ -35,8 +35,8 @@ pub(crate) fn is_missing(text: &str) -> bool {
 }
 
 /// The fault of a record that does not say when it happened.
-pub(crate) const NO_TIME: &str =
-    "it has no time; give one for such records, as in default_time=\"2024-01-31T12:00Z\"";
+pub(crate) const NO_TIME: &str = "it has no time; give one for such records, as in \
+    default_time=\"2024-01-31T12:00Z\", or leave them out with on_error=\"skip\"";
 
 /// What a column that is not text holds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -28,6 +28,8 @@ const SAMPLED: usize = 500;
 /// How many cells of a column tell what it is like.
 const LOOKED_AT: usize = 16;
 const TOTALS: [&str; 5] = ["total", "totals", "grandtotal", "subtotal", "sum"];
+const TOTALS_ROW: &str =
+    "this is a row of totals, not a sample; remove it, or give on_error=\"skip\"";
 
 inventory::submit!(Format {
     names: &["csv", "tsv"],
@@ -72,6 +74,10 @@ fn texts<'a>(sample: &'a [Record], column: usize) -> impl Iterator<Item = &'a st
         .filter_map(move |record| record.cells.get(column))
         .map(Cell::trimmed)
         .filter(|text| !text.is_empty())
+}
+
+fn is_total(label: &str) -> bool {
+    TOTALS.contains(&fold(label).trim_end_matches(':'))
 }
 
 /// The time of a record, which may stand in several cells. It is empty if one of them is.
@@ -296,11 +302,7 @@ impl Csv {
             )
             .into());
         }
-        if self
-            .time
-            .first()
-            .is_none_or(|&time| cells[time].text.len() <= 1)
-        {
+        if self.time.is_empty() {
             self.refuse_totals(cells)?;
         }
         for (index, (cell, builder)) in cells.iter().zip(builders).enumerate() {
@@ -330,12 +332,18 @@ impl Csv {
                         }
                         false => cell.trimmed(),
                     };
-                    typed
-                        .read(row, text, &self.notation)
-                        .map_err(|fault| fault.in_column(&self.header[index]))?;
-                    if is_time && typed.len() <= row && self.plan.default_nanos.is_none() {
-                        return Err(NO_TIME.into());
+                    let read = typed.read(row, text, &self.notation);
+                    if is_time && typed.len() <= row {
+                        if cells.iter().any(|cell| is_total(cell.trimmed()))
+                            && !cell.text.contains(char::is_numeric)
+                        {
+                            return Err(TOTALS_ROW.into());
+                        }
+                        if read.is_ok() && self.plan.default_nanos.is_none() {
+                            return Err(NO_TIME.into());
+                        }
                     }
+                    read.map_err(|fault| fault.in_column(&self.header[index]))?;
                 }
                 Builder::Unnamed if !cell.trimmed().is_empty() => {
                     return Err(format!(
@@ -372,14 +380,7 @@ impl Csv {
                 .any(|cell| cell.trimmed().is_empty())
         };
         match (labels.next(), labels.next()) {
-            (Some(label), None)
-                if has_gap() && TOTALS.contains(&fold(label).trim_end_matches(':')) =>
-            {
-                Err(
-                    "this is a row of totals, not a sample; remove it, or give on_error=\"skip\""
-                        .into(),
-                )
-            }
+            (Some(label), None) if has_gap() && is_total(label) => Err(TOTALS_ROW.into()),
             _ => Ok(()),
         }
     }
