@@ -1,19 +1,20 @@
 """What sorting saves on the real files, and how fast and how good the study is.
 
-python benchmarks/study.py [experiment] [speed] [search] [estimates] [figure]
+python benchmarks/study.py [experiment] [speed] [tags] [search] [estimates] [costs] [figure]
 """
 
 import argparse
 import itertools
-import math
 import tempfile
 import time
 from collections.abc import Iterator
 from pathlib import Path
 
 import inputs
+import numpy as np
 import peers
 import pyarrow as pa
+import pyarrow.compute as pc
 
 import sortsplit as ss
 
@@ -24,20 +25,46 @@ def standard_options(table: pa.Table) -> ss.WriteOptions:
 
 
 def experiment() -> None:
-    """Sorts each real file by its preset, and by the schema that a search finds."""
-    print("file | standard, preset | S | U | preset | best | id costs, saves | secs | best schema")
+    """Stores each real file by its preset and by the schema that a search finds."""
+    print("file | window | nodes | splits | S | U | preset | best | preset in S | best schema")
     for name, load in inputs.real().items():
         table, preset = load()
-        standard = ss.study(table, preset, options=standard_options(table)).best
-        started = time.perf_counter()
-        found = ss.study(table)
-        secs = time.perf_counter() - started
-        ours = next(candidate for candidate in found.candidates if candidate.schema == preset)
-        cells = [name, f"{standard.saving:.1%}"]
-        cells += [f"{each.size_bytes:,}" for each in (found.standard, found.baseline)]
-        cells += [f"{each.saving:.1%} ({each.total_saving:.1%})" for each in (ours, found.best)]
-        cells += [f"{ours.id_cost_bytes}, {ours.id_saved_bytes}", f"{secs:.1f}", found.best.name]
-        print(*cells, sep=" | ", flush=True)
+        for window in ("15m", "1d"):
+            schemas = [preset, ss.study(table, window=window).best.schema]
+            for nodes in (1, 8):
+                given = {"window": window, "nodes": nodes}
+                found = ss.study(table, schemas, **given)
+                plain = ss.study(table, preset, options=standard_options(table), **given)
+                pairs = [
+                    (each, found.baseline) for each in found.candidates[:1] + found.candidates[-1:]
+                ]
+                pairs.append((plain.best, plain.baseline))
+                # With several nodes, the figures are those before compaction.
+                cells = [name, window, nodes, f"{found.baseline.uncompacted_splits:,}"]
+                cells += [
+                    f"{x.uncompacted_bytes / 1e3:,.0f}" for x in (found.standard, found.baseline)
+                ]
+                cells += [f"{1 - a.uncompacted_bytes / b.uncompacted_bytes:.1%}" for a, b in pairs]
+                ours, best = found.candidates[0], found.candidates[-1]
+                cells += [
+                    f"compacted {found.baseline.size_bytes:,} {ours.saving:.1%} {best.saving:.1%}"
+                ]
+                cells += [f"id {ours.id_cost_bytes}, {ours.id_saved_bytes}", best.name]
+                print(*cells, sep=" | ", flush=True)
+
+
+def tags() -> None:
+    """A search on 2,000 rows with ever more tags."""
+    random = np.random.default_rng(0)
+    for count in (500, 1000, 2000, 4000):
+        table = inputs.metrics(2000, 200).select(["metric_name", "timestamp", "value"])
+        values = (np.tile(random.integers(9, size=200), 10).astype(str) for _ in range(count))
+        more = {f"tag_{number}": column for number, column in enumerate(values)}
+        table = pa.table(dict(zip(table.column_names, table.columns, strict=True)) | more)
+        started, cpu = time.perf_counter(), time.process_time()
+        tried = ss.study(table).orders_tried
+        secs, cpu = time.perf_counter() - started, time.process_time() - cpu
+        print(f"{count} tags: {secs:.1f} s ({cpu:.1f} s of CPU) for {tried} orders", flush=True)
 
 
 def speed() -> None:
@@ -110,14 +137,43 @@ def search() -> None:
 
 
 def estimates() -> None:
-    """The error of the preset's size with ``max_rows`` at a half and at an eighth of the rows."""
-    for name, load in {"scrape": inputs.MAIN["scrape"], **inputs.real()}.items():
+    """The error of the preset's size from a tenth of the windows. Each run starts later."""
+    windows = {"cisco": 60, "nezha_pods": 900, "logs": 20, "k8s": 2, "traces": 2}
+    for name, load in inputs.real().items():
         table, preset = load()
-        size = ss.study(table, preset).best.size_bytes
-        for part in (2, 8):
-            found = ss.study(table, preset, max_rows=math.ceil(table.num_rows / part))
-            share, error = found.measured_rows / found.num_rows, found.best.size_bytes / size - 1
-            print(f"{name}: {error:+.1%} from {share:.0%} of the rows, as {found.sampled_by}")
+        secs = next(secs for word, secs in windows.items() if word in name)
+        errors, margins = [], []
+        for run in range(10):
+            rows = table.slice(run * len(table) // 100)
+            exact = ss.study(rows, preset, window=secs).best.size_bytes
+            found = ss.study(rows, preset, window=secs, max_rows=len(rows) // 10)
+            errors.append(abs(found.best.size_bytes - exact) / exact)
+            margins.append((found.best.size_interval[1] - found.best.size_bytes) / exact)
+        covered = sum(error <= margin for error, margin in zip(errors, margins, strict=True))
+        print(
+            f"{name}: {found.setup.measured_windows} of {found.setup.num_windows} windows of {secs} s,"
+            f" error {np.median(errors):.1%}, at most {max(errors):.1%}, interval"
+            f" ±{np.median(margins):.1%}, covers {covered} of 10",
+            flush=True,
+        )
+
+
+def costs() -> None:
+    """The costs of the three largest values, against what an index without each one saves."""
+    for name, load in inputs.real().items():
+        table, preset = load()
+        by = preset.sort_columns[0].name
+        with tempfile.TemporaryDirectory() as folder:
+            index = ss.Index.create(Path(folder, "all"), preset)
+            total = sum(split.size_bytes for split in index.append(table))
+            started = time.perf_counter()
+            found = index.costs(by)
+            cells = [name, f"{len(found)} values in {time.perf_counter() - started:.2f} s"]
+            for at, row in enumerate(found.to_pylist()[:3]):
+                less = ss.Index.create(Path(folder, str(at)), preset)
+                left = sum(s.size_bytes for s in less.append(table.filter(pc.field(by) != row[by])))
+                cells.append(f"{row['size_bytes'] / total:.1%}, {1 - left / total:.1%}")
+        print(*cells, sep=" | ", flush=True)
 
 
 def figure() -> None:
@@ -132,11 +188,12 @@ def figure() -> None:
 
 
 def main() -> None:
-    parts = {part.__name__: part for part in (experiment, speed, search, estimates, figure)}
+    every = (experiment, speed, tags, search, estimates, costs, figure)
+    parts = {part.__name__: part for part in every}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", help=", ".join(parts))
     ss.set_threads(peers.THREADS)
-    for name in parser.parse_args().parts or ["experiment", "speed"]:
+    for name in parser.parse_args().parts or ["speed", "tags"]:
         parts[name]()
 
 

@@ -10,26 +10,11 @@ import pyarrow.csv
 import pyarrow.parquet as pq
 import pytest
 from services import prompb
+from study_data import START_MS, scrapes
 
 import sortsplit as ss
 
 BY_SERIES = "metric_name|host|timestamp/V2"
-
-
-def scrapes(points, seed=0, **tags):
-    """Every combination of tags, in scrape order. Series that share the last tag look alike."""
-    rng = np.random.default_rng(seed)
-    codes = np.indices(tuple(tags.values())).reshape(len(tags), -1)
-    series = codes.shape[1]
-    levels = rng.integers(10**6, size=(1, codes[-1].max() + 1))[:, codes[-1]]
-    walks = rng.integers(-2, 3, size=(points, series)).cumsum(axis=0) * (codes[0] % 3)
-    columns = {
-        name: pa.array([f"{name[0]}{n}" for n in range(count)]).take(np.tile(of_series, points))
-        for (name, count), of_series in zip(tags.items(), codes, strict=True)
-    }
-    times = 1_700_000_000_000 + np.arange(points).repeat(series) * 15_000
-    columns["timestamp"] = pa.array(times, pa.timestamp("ms"))
-    return pa.table({**columns, "value": (levels + walks).ravel().astype(float)})
 
 
 @pytest.fixture(scope="module")
@@ -37,18 +22,28 @@ def metrics():
     return scrapes(100, metric_name=6, host=50)
 
 
-@pytest.fixture
-def size_of(tmp_path):
-    def write(table, schema, **keywords):
-        return ss.write_split(table, tmp_path / "s.parquet", schema, overwrite=True, **keywords)
+@pytest.fixture(autouse=True)
+def folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
 
-    return lambda *given, **keywords: write(*given, **keywords).size_bytes
+
+@pytest.fixture
+def size_of():
+    names = map(str, itertools.count())
+
+    def store(table, schema, **settings):
+        splits = ss.Index.create(next(names), schema, **settings).append(table)
+        return sum(split.size_bytes for split in splits)
+
+    return store
 
 
 def test_figures_are_those_of_the_written_file(metrics, tmp_path):
     options = ss.WriteOptions(page_rows=1000)
-    queries = ['m1{host="h7"}', {"start": 1_700_001_400_000, "columns": ["value"]}]
-    result = ss.study(metrics, [BY_SERIES, ss.METRICS], queries=queries, options=options)
+    queries = ['m1{host="h7"}', {"start": START_MS + 1_400_000, "columns": ["value"]}]
+    result = ss.study(
+        metrics, [BY_SERIES, ss.METRICS], queries=queries, options=options, window=None
+    )
     for at, candidate in enumerate(result.candidates):
         path = tmp_path / f"{at}.parquet"
         split = ss.write_split(metrics, path, candidate.schema, options=options)
@@ -119,7 +114,9 @@ def test_a_search_on_a_sample_is_repeatable_and_beats_the_presets(size_of):
     first, second = ss.study(table), ss.study(table)
     assert [c.name for c in first.candidates] == [c.name for c in second.candidates]
     assert first.best.size_bytes == size_of(table, first.best.schema)
-    assert all(first.best.size_bytes <= size_of(table, p) for p in [ss.METRICS, ss.LOGS, ss.TRACES])
+    assert all(
+        first.best.size_bytes <= 1.02 * size_of(table, p) for p in [ss.METRICS, ss.LOGS, ss.TRACES]
+    )
 
 
 def test_queries_steer_the_search_and_name_metadata_columns():
@@ -150,37 +147,120 @@ def test_queries_steer_the_search_and_name_metadata_columns():
 )
 def test_the_search_copes_with_odd_tables(table, size_of):
     best = ss.study(pa.table(table)).best
-    assert best.size_bytes == size_of(pa.table(table), best.schema)
+    assert best.size_bytes == size_of(pa.table(table), best.schema, window=best.window)
 
 
-@pytest.mark.parametrize(
-    ("shape", "method"),
-    [((1000, 6, 50), "time slices"), ((10, 30, 1000), "whole series")],
-)
-def test_max_rows_gives_marked_estimates(shape, method):
-    points, names, hosts = shape
-    table = scrapes(points, metric_name=names, host=hosts)
-    table = table.set_column(3, "value", pa.array(np.random.default_rng(0).random(table.num_rows)))
-    real, result = ss.study(table, ss.METRICS), ss.study(table, ss.METRICS, max_rows=100_000)
-    assert (result.num_rows, result.sampled_by) == (300_000, method)
-    assert 25_000 < result.measured_rows <= 100_000
-    assert result.best.size_bytes == pytest.approx(real.best.size_bytes, rel=0.15)
-    assert result.baseline.size_bytes == pytest.approx(real.baseline.size_bytes, rel=0.15)
+def test_of_equal_orders_the_short_one_that_prunes_wins(metrics):
+    table = metrics.append_column("rare", pa.array(np.arange(len(metrics)) % 300 == 7).cast("str"))
+    table = table.set_column(3, "value", pa.array(np.random.default_rng(0).random(len(table))))
+    schemas = ["rare|metric_name|host|timestamp/V2", "host|metric_name|timestamp/V2"]
+    schemas += ["metric_name|rare|host|timestamp/V2", BY_SERIES]
+    sizes = [c.size_bytes for c in ss.study(table, schemas).candidates]
+    assert max(sizes) < 1.02 * min(sizes)
+    assert ss.study(table, schemas).best.schema == ss.SortSchema(BY_SERIES)
+    assert ss.study(table).best.schema.sort_columns[0].name == "metric_name"
+
+
+def test_runners_up_differ_in_kind_and_usual_queries_are_assumed():
+    result = ss.study(ss.sample_metrics(20_000, hosts=20))
+    found = [c.schema.sort_columns[0].name for c in result.candidates if c.schema != ss.METRICS]
+    assert len(found) == len(set(found)) >= 2
+    assert result.assumed_queries
+    assert [query.count("=") for query in result.queries] == [1, 1, 2]
+    assert [cost.rows for cost in result.best.queries][::2] == [2000, 100]
+
+
+@pytest.mark.parametrize("queries", [['m1{host="h7"}'], ["m2", '{host="h3"}', 'm1{zone="z1"}']])
+def test_no_short_order_beats_the_winner_on_size_and_reads(queries):
+    table, tags = scrapes(60, metric_name=6, zone=3, host=25), ["metric_name", "zone", "host"]
+    given = {"queries": queries, "options": ss.WriteOptions(page_rows=500), "window": "5m"}
+    orders = (keys for count in range(4) for keys in itertools.permutations(tags, count))
+    short = ["|".join([*keys, f"timestamp{way}/V2"]) for keys in orders for way in "+-"]
+    best = ss.study(table, **given).best
+    for other in ss.study(table, short, **given).candidates:
+        assert other.size_bytes >= best.size_bytes or other.bytes_read >= best.bytes_read, other
+
+
+def test_weights_decide_between_queries(metrics):
+    schemas, options = [BY_SERIES, "host|metric_name|timestamp/V2"], ss.WriteOptions(page_rows=200)
+    for weights, winner in [((100, 1), 0), ((1, 100), 1)]:
+        pairs = zip(["m1", '{host="h7"}'], weights, strict=True)
+        queries = [{"selector": selector, "weight": weight} for selector, weight in pairs]
+        result = ss.study(metrics, schemas, queries=queries, options=options)
+        assert result.best is result.candidates[winner]
+
+
+def test_later_windows_confirm_the_choice_or_overturn_it():
+    def table(hours):
+        """The values go with the tag `a` for `hours` hours, and then with the tag `b`."""
+        random = np.random.default_rng(0)
+        hour, (a, b) = np.arange(40_000) // 10_000, random.integers(500, size=(2, 40_000))
+        value = random.random(500)[np.where(hour < hours, a, b)]
+        times = pa.array(START_MS + hour * 3_600_000, pa.timestamp("ms"))
+        return pa.table({"a": a, "b": b, "timestamp": times, "value": value})
+
+    schemas = ["a|timestamp/V2", "b|timestamp/V2"]
+    steady = ss.study(table(4), schemas, window="1h")
+    assert steady.confirmed
+    assert steady.best.later_saving == pytest.approx(steady.best.earlier_saving, abs=0.01)
+    changed = ss.study(table(2), schemas, window="1h")
+    by_a, by_b = changed.candidates
+    assert (changed.confirmed, changed.setup.first_choice) == (False, by_a)
+    assert by_a.earlier_saving > by_b.earlier_saving
+    assert by_a.later_saving < by_b.later_saving
+    assert "do not confirm candidate 1" in str(changed)
+    assert ss.study(table(2), schemas).confirmed is None
+
+
+def test_the_orders_tried_do_not_grow_with_the_tags():
+    random = np.random.default_rng(0)
+    table = scrapes(2, metric_name=2, host=50)
+    for number in range(300):
+        values = random.integers(5, size=50).astype(str)
+        table = table.append_column(f"tag{number}", pa.array(np.tile(values, 4)))
+    assert ss.study(table).orders_tried < 150
+
+
+def test_estimates_from_a_tenth_of_the_windows_are_close_and_their_intervals_cover():
+    covered = 0
+    for seed in range(20):
+        random = np.random.default_rng(seed)
+        rows = random.integers(100, 500 + 50 * seed, size=100)
+        window = np.arange(100).repeat(rows)
+        digits = random.integers(9, 12, size=100)[window]
+        table = pa.table(
+            {
+                "host": random.integers(20, size=len(window)),
+                "timestamp": pa.array(START_MS + window * 60_000, pa.timestamp("ms")),
+                "value": np.floor(random.random(len(window)) * 8.0**digits),
+            }
+        )
+        index = ss.Index.create(f"index{seed}", "host|timestamp/V2", window="1m")
+        real = sum(split.size_bytes for split in index.append(table))
+        result = ss.study(table, index.schema, window="1m", max_rows=len(table) // 10)
+        assert result.setup.measured_windows <= 10
+        assert result.best.size_bytes == pytest.approx(real, rel=0.05)
+        low, high = result.best.size_interval
+        assert high - low < 0.15 * real
+        covered += low <= real <= high
+    assert covered >= 18
+    assert (result.num_rows, result.sampled_by) == (len(table), "whole windows")
     assert all(result.to_table()["estimated"].to_pylist())
-    assert "~" in str(result)
+    assert "95% interval" in " ".join(result.notes)
 
 
-def test_a_sample_does_not_keep_the_batches_that_it_came_from():
-    table, held = scrapes(20, metric_name=4, host=500), []
-    table = table.set_column(0, "metric_name", table["metric_name"].dictionary_encode())
+def test_an_estimate_sees_a_query_for_a_short_time():
+    table = scrapes(240, metric_name=2, host=25)
+    query = {"start": START_MS + 17 * 60_000, "end": START_MS + 18 * 60_000}
+    given = {"window": "1m", "queries": [query]}
+    exact, rough = (ss.study(table, BY_SERIES, max_rows=n, **given) for n in (None, 1000))
+    assert (exact.estimated, rough.estimated) == (False, True)
+    assert rough.best.queries == exact.best.queries
 
-    def batches():
-        for _ in range(60):
-            held.append(pa.total_allocated_bytes())
-            yield from table.take(np.arange(len(table))).combine_chunks().to_batches()
 
-    ss.study(pa.RecordBatchReader.from_batches(table.schema, batches()), BY_SERIES, max_rows=50_000)
-    assert max(held) - held[0] < 5 * table.nbytes
+def test_one_window_is_never_sampled(metrics):
+    result = ss.study(metrics, BY_SERIES, max_rows=1000)
+    assert (result.measured_rows, result.best.size_interval) == (len(metrics), None)
 
 
 def test_files_past_the_memory_limit_are_measured_in_full(tmp_path, monkeypatch):
@@ -236,6 +316,12 @@ def test_text_files_are_studied_too(metrics, tmp_path):
         ({"tags": ["pod"]}, ss.ArgumentError, '"pod"'),
         ({"time_column": "when"}, ss.ArgumentError, '"when"'),
         ({"delimiter": ";"}, ss.ArgumentError, "delimiter"),
+        ({"window": "7h"}, ss.ArgumentError, "window"),
+        ({"window": ["1h", "soon"]}, ss.ArgumentError, "soon"),
+        ({"window": []}, ss.ArgumentError, "window is empty"),
+        ({"nodes": 0}, ss.ArgumentError, "nodes=0"),
+        ({"queries": [{"weight": -1}]}, ss.ArgumentError, "weight=-1"),
+        ({"options": ["zstd"]}, ss.ArgumentError, "options"),
         ({"max_rows": 5}, ss.ArgumentError, "max_rows"),
         ({"options": ss.WriteOptions(layout="quickwit")}, ss.ArgumentError, "layout"),
     ],

@@ -1,6 +1,7 @@
 """A study as a table, a page, a plot and a command."""
 
 import json
+import pickle
 from html.parser import HTMLParser
 
 import numpy as np
@@ -53,6 +54,7 @@ def test_the_page_is_self_contained_and_names_stay_text(result):
     parser.feed(result.to_html())
     assert not [tag for tag, given in tags if tag == "script" or {"src", "href"} & given.keys()]
     assert HOSTILE in texts
+    assert "Best schema" in next(text for text in texts if "schema" in text)
     assert [tag for tag, _ in tags].count("svg") == 1
     assert result._repr_html_() in result.to_html()
 
@@ -90,3 +92,40 @@ def test_the_command_searches_and_plots(cli, tmp_path):
     assert "The search ranked" in cli("study", source, "--plot", tmp_path / "p.svg").stdout
     assert "<svg" in (tmp_path / "p.svg").read_text(encoding="utf-8")
     assert cli("study", source, "--plot", tmp_path / "p.txt").exit_code == 2
+
+
+def test_ten_named_queries_and_several_setups_fit_120_columns(cli, tmp_path):
+    pq.write_table(ss.sample_metrics(6000, hosts=12), source := tmp_path / "m.parquet")
+    words = ["study", source, "-s", "metrics", "-s", "host|timestamp/V2", "--nodes", 2]
+    words += ["--window", "5m", "--window", "none", "--compression", "zstd", "--compression", "lz4"]
+    for n in range(10):
+        selector = 'cpu{host=~"web-000|a;b|' + "x" * 10 * n + '"}'
+        words += ["-q", f"{selector}; name=panel {n}; weight={n + 1}; end=2026-01-01 00:05"]
+    text = cli(*words).stdout
+    assert max(map(len, text.splitlines())) <= 120
+    assert text.startswith("Best schema: ")
+    for part in ("panel 9", str(source), "2026-01-01T00:00", "5m windows, lz4", "A day takes"):
+        assert part in text
+    rows = json.loads(cli(*words, "--json").stdout)["layouts"]
+    assert [(row["window"], row["codec"]) for row in rows[::4]] == [
+        (window, codec) for window in ("5m", "none") for codec in ("zstd", "lz4")
+    ]
+    last = rows[2]["queries"][9]
+    assert (last["name"], last["weight"], last["rows"]) == ("panel 9", 10, 20)
+    assert "weight=" in cli("study", source, "-q", "cpu; wieght=2").stderr
+
+
+def test_a_loss_is_a_negative_saving_everywhere(wide):
+    result = ss.study(wide.rename_columns({HOSTILE: "noise"}), "noise/V2")
+    loss = f"{result.best.saving:.1%}"
+    assert loss.startswith("-")
+    assert f"saves {loss}" in str(result)
+    assert f"<td>{loss}</td>" in result.to_html()
+    assert any(f"saves {loss}" in text.get_text() for text in result.plot().axes[0].texts)
+
+
+def test_a_pickled_study_keeps_its_figures(result):
+    copy = pickle.loads(pickle.dumps(result))
+    assert copy.to_dict() == result.to_dict()
+    with pytest.raises(ss.ArgumentError, match="pickled"):
+        copy.costs("k8s.label.3")

@@ -1,16 +1,31 @@
-"""The figures of a study, and what they mean in words."""
+"""The figures of a study."""
 
+import itertools
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from statistics import geometric_mean
+from datetime import timedelta
+from string import ascii_lowercase
 from typing import Any, TypedDict
 
 from sortsplit._display import size_text
+from sortsplit._options import WriteOptions
 from sortsplit._schema import SortSchema
+from sortsplit._summary import ColumnSummary, SourceSummary
 
 UNSORTED = "unsorted"
 STANDARD = "unsorted, standard encodings"
-_STACKED_COLUMNS = 8
+DAY_SECS = 86_400
+
+
+@dataclass(frozen=True)
+class Present:
+    """The studied index, as it is."""
+
+    schema: SortSchema
+    window_secs: int | None
+    options: WriteOptions
+    size_bytes: int
+    num_splits: int
 
 
 class _Column(TypedDict):
@@ -20,31 +35,61 @@ class _Column(TypedDict):
 
 
 class _Measured(TypedDict):
-    schema: str | None
+    schema: SortSchema
     size_bytes: int
+    margin_bytes: int | None
+    num_splits: int
+    uncompacted_bytes: int
+    uncompacted_splits: int
+    halves: list[int] | None
     write_secs: float
     columns: list[_Column]
     queries: list[dict[str, int]]
+    bytes_read: int | None
     id: dict[str, int] | None
     unsorted_labels: list[str]
+
+
+class _Setup(TypedDict):
+    window_secs: int | None
+    options: WriteOptions
+    num_windows: int
+    measured_windows: int
+    measured_rows: int
+    standard: _Measured
+    baseline: _Measured
+    candidates: list[_Measured]
+    best: int
+    first_choice: int | None
+    confirmed: bool | None
 
 
 class Report(TypedDict):
     """What the core measured. :class:`Figures` derives the savings from it."""
 
     num_rows: int
-    measured_rows: int
-    sampled_by: str | None
+    time_range: list[str] | None
+    covered_secs: float | None
+    understood: SourceSummary
+    assumed_queries: list[str]
     orders_tried: int
-    standard: _Measured
-    baseline: _Measured
-    candidates: list[_Measured]
+    present: Present | None
+    setups: list[_Setup]
     best: int
 
 
 @dataclass(frozen=True)
+class AskedQuery:
+    """A query in words, with its name and weight."""
+
+    text: str
+    name: str | None = None
+    weight: float = 1.0
+
+
+@dataclass(frozen=True)
 class ColumnSize:
-    """One column of a candidate's file."""
+    """One column of a layout, over all its splits."""
 
     size_bytes: int
     encoding: str
@@ -52,9 +97,11 @@ class ColumnSize:
 
 @dataclass(frozen=True)
 class QueryCost:
-    """One query on a candidate's file."""
+    """One query on a layout."""
 
     query: str
+    name: str | None
+    weight: float
     rows: int
     pages_read: int
     bytes_read: int
@@ -62,33 +109,51 @@ class QueryCost:
 
 @dataclass(frozen=True, repr=False)
 class Layout:
-    """One way to write the rows, measured."""
+    """One way to store the rows, measured after compaction."""
 
     name: str
+    window: timedelta | None
+    options: WriteOptions
     size_bytes: int
+    size_interval: tuple[int, int] | None
+    """For an estimate, the range that holds the true size 19 times in 20."""
     bytes_per_row: float
+    bytes_per_day: float | None
+    num_splits: int
+    uncompacted_bytes: int
+    """The size as the nodes wrote the rows."""
+    uncompacted_splits: int
     saving: float
     """What sorting gave: the share saved against the unsorted rows. Negative where it loses."""
     total_saving: float
     """What sorting and encoding gave: the same, against unsorted rows in standard encodings."""
+    earlier_saving: float | None
+    """``saving`` on the earlier windows alone, if there are earlier and later ones."""
+    later_saving: float | None
     write_secs: float
-    """The time to sort and encode; with the disk only for input past the memory limit."""
+    """The time to sort, encode and merge."""
     estimated: bool
     columns: Mapping[str, ColumnSize]
     queries: tuple[QueryCost, ...]
+    bytes_read: int | None
+    """The geometric mean over the queries, by their weights."""
 
     @property
-    def bytes_read(self) -> int | None:
-        """The geometric mean over the queries."""
-        reads = [query.bytes_read for query in self.queries]
-        return round(geometric_mean(reads)) if reads else None
+    def codec(self) -> str:
+        """The codec, with its level and the other options that are not the default."""
+        own, words = vars(self.options), [self.options.compression]
+        level = own["compression_level"]
+        changed = {k: v for k, v in own.items() if v != getattr(WriteOptions, k, None) and v}
+        named = (f"{k}={v}" for k, v in changed.items() if not k.startswith("compression"))
+        return ", ".join([" ".join(map(str, words + [level] * (level is not None))), *named])
 
     def size(self, size_bytes: float) -> str:
         """Bytes as text, marked if they are an estimate."""
         return "~" * self.estimated + size_text(size_bytes)
 
     def __repr__(self) -> str:
-        return f"<{self.name}: {self.size(self.size_bytes)}, saving {self.saving:.1%}>"
+        size = self.size(self.size_bytes)
+        return f"<{self.name}: {size} with {self.codec}, saving {self.saving:.1%}>"
 
 
 @dataclass(frozen=True, repr=False)
@@ -99,74 +164,188 @@ class Candidate(Layout):
     id_cost_bytes: int | None
     """What the ``timeseries_id`` column adds, if the schema sorts by it."""
     id_saved_bytes: int | None
-    """What sorting by ``timeseries_id`` takes off the rest of the file."""
+    """What sorting by ``timeseries_id`` takes off the other columns."""
     suggested_metadata_columns: tuple[str, ...]
     """Queried columns that the schema does not list. After ``&`` they skip whole splits."""
+
+
+@dataclass(frozen=True, repr=False)
+class Setup:
+    """The baselines and the candidates under one window and one way of writing."""
+
+    num_windows: int
+    measured_windows: int
+    measured_rows: int
+    standard: Layout
+    """The rows as they arrived, with dictionaries and 20,000-row pages."""
+    baseline: Layout
+    """The rows as they arrived, written as the candidates are."""
+    candidates: tuple[Candidate, ...]
+    best: Candidate
+    first_choice: Candidate | None
+    """What the earlier windows chose, if there are later ones."""
+    confirmed: bool | None
+    """Whether that choice is within 2% of the best on the later windows too."""
+
+    def __repr__(self) -> str:
+        return f"<Setup of {self.num_windows:,} windows, best {self.best!r}>"
+
+
+def _setup(report: Report, raw: _Setup, queries: list[AskedQuery]) -> Setup:
+    secs, covered, unsorted = raw["window_secs"], report["covered_secs"], raw["baseline"]
+
+    def layout(name: str, own: _Measured) -> dict[str, Any]:
+        size, margin = own["size_bytes"], own["margin_bytes"]
+        halves = zip(own["halves"] or (), unsorted["halves"] or (), strict=True)
+        earlier, later = [1 - sorted / plain for sorted, plain in halves] or (None, None)
+        costs = zip(queries, own["queries"], strict=True)
+        return {
+            "name": name,
+            "window": None if secs is None else timedelta(seconds=secs),
+            "options": raw["options"],
+            "size_bytes": size,
+            "size_interval": None if margin is None else (max(size - margin, 0), size + margin),
+            "bytes_per_row": size / report["num_rows"],
+            "bytes_per_day": size * DAY_SECS / covered if covered else None,
+            "num_splits": own["num_splits"],
+            "uncompacted_bytes": own["uncompacted_bytes"],
+            "uncompacted_splits": own["uncompacted_splits"],
+            "saving": 1 - size / unsorted["size_bytes"],
+            "total_saving": 1 - size / raw["standard"]["size_bytes"],
+            "earlier_saving": earlier,
+            "later_saving": later,
+            "write_secs": own["write_secs"],
+            "estimated": margin is not None,
+            "columns": {
+                c["name"]: ColumnSize(c["size_bytes"], c["encoding"]) for c in own["columns"]
+            },
+            "queries": tuple(QueryCost(q.text, q.name, q.weight, **cost) for q, cost in costs),
+            "bytes_read": own["bytes_read"],
+        }
+
+    candidates = tuple(
+        Candidate(
+            **layout(str(own["schema"]), own),
+            schema=own["schema"],
+            id_cost_bytes=own["id"]["cost_bytes"] if own["id"] else None,
+            id_saved_bytes=own["id"]["saved_bytes"] if own["id"] else None,
+            suggested_metadata_columns=tuple(own["unsorted_labels"]),
+        )
+        for own in raw["candidates"]
+    )
+    return Setup(
+        num_windows=raw["num_windows"],
+        measured_windows=raw["measured_windows"],
+        measured_rows=raw["measured_rows"],
+        standard=Layout(**layout(STANDARD, raw["standard"])),
+        baseline=Layout(**layout(UNSORTED, unsorted)),
+        candidates=candidates,
+        best=candidates[raw["best"]],
+        first_choice=None if raw["first_choice"] is None else candidates[raw["first_choice"]],
+        confirmed=raw["confirmed"],
+    )
 
 
 @dataclass(frozen=True, repr=False)
 class Figures:
     """Everything that a study measured."""
 
+    source: str
+    """The files, the server or the index, in words."""
+    place_flags: tuple[str, ...]
+    """What a command needs beside ``source`` to open the studied index."""
     num_rows: int
-    measured_rows: int
-    sampled_by: str | None
-    """How the measured rows were picked, if they are not all."""
+    time_range: tuple[str, str] | None
+    """The earliest and the latest time."""
+    covered: timedelta | None
+    """The length of that range, less the windows without rows. Figures per day go by it."""
+    signal: str
+    columns: tuple[ColumnSummary, ...]
+    """What was understood of each column, as an index stores it."""
+    nodes: int
     orders_tried: int
     """How many orders a search ranked before it measured the candidates."""
     queries: tuple[str, ...]
-    best: Candidate
-    """The smallest; with queries, the least product of size and bytes read."""
-    candidates: tuple[Candidate, ...]
-    """In the order given, or best first after a search."""
-    baseline: Layout
-    """The rows as they arrived, written as the candidates are."""
-    standard: Layout
-    """The rows as they arrived, with dictionaries, zstd 3 and 20,000-row pages."""
+    assumed_queries: bool
+    """Whether no queries were given, so that these are the usual ones."""
+    index: Present | None
+    """The studied index, if the data is one."""
+    setups: tuple[Setup, ...]
+    """One for each window with each of the options, in the order given."""
+    setup: Setup
+    """The one that has the best candidate."""
 
     @staticmethod
-    def fields_of(report: Report, queries: tuple[str, ...]) -> dict[str, Any]:
-        """The fields, from the core's report."""
-
-        def layout(name: str, raw: _Measured) -> dict[str, Any]:
-            size, costs = raw["size_bytes"], zip(queries, raw["queries"], strict=True)
-            return {
-                "name": name,
-                "size_bytes": size,
-                "bytes_per_row": size / report["num_rows"],
-                "saving": 1 - size / report["baseline"]["size_bytes"],
-                "total_saving": 1 - size / report["standard"]["size_bytes"],
-                "write_secs": raw["write_secs"],
-                "estimated": report["sampled_by"] is not None,
-                "columns": {
-                    c["name"]: ColumnSize(c["size_bytes"], c["encoding"]) for c in raw["columns"]
-                },
-                "queries": tuple(QueryCost(query, **cost) for query, cost in costs),
-            }
-
-        candidates = [
-            Candidate(
-                **layout(str(raw["schema"]), raw),
-                schema=SortSchema(str(raw["schema"])),
-                id_cost_bytes=raw["id"]["cost_bytes"] if raw["id"] else None,
-                id_saved_bytes=raw["id"]["saved_bytes"] if raw["id"] else None,
-                suggested_metadata_columns=tuple(raw["unsorted_labels"]),
-            )
-            for raw in report["candidates"]
-        ]
+    def fields_of(report: Report, queries: list[AskedQuery], nodes: int) -> dict[str, Any]:
+        """The fields but those of the source, from the core's report."""
+        asked = queries or [AskedQuery(text) for text in report["assumed_queries"]]
+        setups = tuple(_setup(report, raw, asked) for raw in report["setups"])
+        times, secs = report["time_range"], report["covered_secs"]
         return {
-            **report,
-            "queries": queries,
-            "best": candidates[report["best"]],
-            "candidates": tuple(candidates),
-            "baseline": Layout(**layout(UNSORTED, report["baseline"])),
-            "standard": Layout(**layout(STANDARD, report["standard"])),
+            "num_rows": report["num_rows"],
+            "time_range": tuple(times) if times else None,
+            "covered": timedelta(seconds=min(secs, timedelta.max.days * DAY_SECS))
+            if secs
+            else None,
+            "signal": report["understood"].signal,
+            "columns": report["understood"].columns,
+            "nodes": nodes,
+            "orders_tried": report["orders_tried"],
+            "queries": tuple(query.text for query in asked),
+            "assumed_queries": not queries,
+            "index": report["present"],
+            "setups": setups,
+            "setup": setups[report["best"]],
         }
 
     @property
+    def best(self) -> Candidate:
+        """The candidate to use. Of those within 2% of the least cost, it is the plainest."""
+        return self.setup.best
+
+    @property
+    def candidates(self) -> tuple[Candidate, ...]:
+        """Those of each setup in turn: in the order given, or best first after a search."""
+        return tuple(candidate for setup in self.setups for candidate in setup.candidates)
+
+    @property
+    def baseline(self) -> Layout:
+        """The rows as they arrived, written as the best candidate is."""
+        return self.setup.baseline
+
+    @property
+    def standard(self) -> Layout:
+        """The same with dictionaries and 20,000-row pages, as other writers use."""
+        return self.setup.standard
+
+    @property
+    def present(self) -> Candidate | None:
+        """The studied index's schema, under its own window and options if those were studied."""
+        if (index := self.index) is None:
+            return None
+        window = None if index.window_secs is None else timedelta(seconds=index.window_secs)
+        own = [candidate for candidate in self.candidates if candidate.schema == index.schema]
+        return max(own, key=lambda c: (c.window == window, c.options == index.options))
+
+    @property
     def estimated(self) -> bool:
-        """Whether the figures are scaled up from a sample."""
-        return self.sampled_by is not None
+        """Whether the figures are scaled up from some of the windows."""
+        return self.best.estimated
+
+    @property
+    def measured_rows(self) -> int:
+        """The rows of the windows that were written."""
+        return self.setup.measured_rows
+
+    @property
+    def sampled_by(self) -> str | None:
+        """How the measured rows were picked, if they are not all."""
+        return "whole windows" if self.estimated else None
+
+    @property
+    def confirmed(self) -> bool | None:
+        """Whether later windows bore out the choice of the earlier ones. None with one window."""
+        return self.setup.confirmed
 
     @property
     def encoding_saving(self) -> float:
@@ -175,75 +354,27 @@ class Figures:
 
     @property
     def sorting_loses(self) -> bool:
-        """Whether no candidate is smaller than the unsorted rows."""
+        """Whether no candidate is smaller than its unsorted rows."""
         return all(candidate.saving <= 0 for candidate in self.candidates)
 
     @property
     def layouts(self) -> dict[str, Layout]:
-        """Both baselines and the candidates, by the short labels of tables and plots."""
-        numbered = {str(at): candidate for at, candidate in enumerate(self.candidates, 1)}
-        return {"S": self.standard, "U": self.baseline, **numbered}
+        """The baselines and candidates by their labels: S, U, 1, 2, or Sa, Ua, 1a, Sb and so on."""
+        letters = _letters() if len(self.setups) > 1 else iter([""])
+        return {
+            f"{label}{letter}": layout
+            for letter, setup in zip(letters, self.setups, strict=False)
+            for label, layout in [
+                ("S", setup.standard),
+                ("U", setup.baseline),
+                *enumerate(setup.candidates, 1),
+            ]
+        }
 
-    @property
-    def notes(self) -> list[str]:
-        """The findings, in sentences."""
-        return [*self._verdict(), *self._id_notes(), *self._query_notes(), *self._method()]
-
-    def _verdict(self) -> Iterator[str]:
-        best, unsorted = self.best, self.baseline
-        yield f"Best schema: {best.schema}"
-        sizes = f"{unsorted.size(unsorted.size_bytes)} to {best.size(best.size_bytes)}"
-        if best.saving > 0:
-            yield f"Sorting saves {best.saving:.1%}: from {sizes}."
-        elif self.sorting_loses:
-            yield (
-                f"Sorting loses: no candidate is smaller than the unsorted rows. The best adds "
-                f"{abs(best.saving):.1%}, from {sizes}."
-            )
-        else:
-            yield f"Sorting for these queries adds {-best.saving:.1%} to the size: from {sizes}."
-        yield (
-            f"Encoding alone {_change(self.encoding_saving)} against standard encodings "
-            f"({unsorted.size(self.standard.size_bytes)}); with sorting it "
-            f"{_change(best.total_saving)}."
-        )
-
-    def _id_notes(self) -> Iterator[str]:
-        for label, candidate in enumerate(self.candidates, 1):
-            cost, saved = candidate.id_cost_bytes, candidate.id_saved_bytes
-            if cost is not None and saved is not None:
-                effect = "saves" if saved >= 0 else "adds"
-                yield (
-                    f"In candidate {label}, timeseries_id costs {candidate.size(cost)} and "
-                    f"{effect} {candidate.size(abs(saved))} in the rest of the file."
-                )
-
-    def _query_notes(self) -> Iterator[str]:
-        best, schema = self.best, self.best.schema
-        if best.bytes_read and self.baseline.bytes_read:
-            before, after = best.size(self.baseline.bytes_read), best.size(best.bytes_read)
-            yield f"A query reads {after}, against {before} unsorted (geometric mean)."
-        if best.suggested_metadata_columns:
-            joint = "|" if schema.metadata_columns else "&"
-            added = "|".join(best.suggested_metadata_columns)
-            yield (
-                "Queried columns that are not sorted can still skip whole splits as metadata-only "
-                f"columns: {str(schema).removesuffix('/V2')}{joint}{added}/V2"
-            )
-        where = "the sample" if self.estimated else "the data"
-        for cost in best.queries:
-            if not cost.rows:
-                yield f"The query {cost.query} matches no row of {where}."
-
-    def _method(self) -> Iterator[str]:
-        if self.orders_tried:
-            yield f"The search ranked {self.orders_tried} orders and measured the leaders."
-        if self.estimated:
-            yield (
-                f"Figures marked ~ are rough estimates, from {self.measured_rows:,} of "
-                f"{self.num_rows:,} rows, sampled as {self.sampled_by}."
-                " Without max_rows they are exact."
-            )
+    def layouts_of(self, setup: Setup) -> dict[str, Layout]:
+        """Those of :attr:`layouts` that belong to one setup."""
+        own = set(map(id, [setup.standard, setup.baseline, *setup.candidates]))
+        return {label: layout for label, layout in self.layouts.items() if id(layout) in own}
 
     def largest_columns(self) -> list[str]:
         """Every column, by the most bytes that it takes in any layout."""
@@ -253,44 +384,7 @@ class Figures:
                 most[name] = max(most.get(name, 0), column.size_bytes)
         return sorted(most, key=lambda name: -most[name])
 
-    def stacks(self) -> list[tuple[str, list[int]]]:
-        """The parts of a stacked bar, with their bytes per layout. They add up to the files."""
-        layouts, columns = self.layouts.values(), self.largest_columns()
-        parts = [
-            (
-                name,
-                [each.columns[name].size_bytes if name in each.columns else 0 for each in layouts],
-            )
-            for name in columns[:_STACKED_COLUMNS]
-        ]
-        others = len(columns) - len(parts)
-        rest = [
-            each.size_bytes - sum(sizes[at] for _, sizes in parts)
-            for at, each in enumerate(layouts)
-        ]
-        return [*parts, (f"{others} more and the footer" if others else "footer", rest)]
 
-    def summary(self) -> tuple[list[list[str]], list[str]]:
-        """One row of text per layout, and the header."""
-        header = ["", "size", "B/row", "sorting saves", "with encoding", "write"]
-        header += [f"query {at}" for at in range(1, len(self.queries) + 1)]
-        rows = [
-            [
-                label + "*" * (each is self.best),
-                each.size(each.size_bytes),
-                f"{each.bytes_per_row:.2f}",
-                f"{each.saving:.1%}" if isinstance(each, Candidate) else "",
-                f"{each.total_saving:.1%}" if each is not self.standard else "",
-                f"{each.write_secs:.2f} s"
-                if each.write_secs >= 1
-                else f"{each.write_secs * 1e3:.0f} ms",
-                *(f"{each.size(q.bytes_read)}, {q.pages_read:,} pages" for q in each.queries),
-                each.name,
-            ]
-            for label, each in self.layouts.items()
-        ]
-        return rows, [*header, "order"]
-
-
-def _change(saving: float) -> str:
-    return f"saves {saving:.1%}" if saving >= 0 else f"adds {-saving:.1%}"
+def _letters() -> Iterator[str]:
+    for length in itertools.count(1):
+        yield from map("".join, itertools.product(ascii_lowercase, repeat=length))

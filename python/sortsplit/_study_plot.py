@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from sortsplit._display import size_text
 from sortsplit._study_figures import Candidate, Figures
+from sortsplit._study_text import order_text, saving_text, setup_text
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -20,6 +21,21 @@ _GREY = "#a6a6a6"
 _BEST = "#d55e00"
 _LINE_CHARACTERS = 46
 _MAX_LINES = 3
+_STACKED_COLUMNS = 8
+
+
+def _stacks(study: Figures) -> list[tuple[str, list[int]]]:
+    """The parts of a stacked bar, with their bytes per layout. They add up to the sizes."""
+    layouts, columns = study.layouts.values(), study.largest_columns()
+    parts = [
+        (name, [each.columns[name].size_bytes if name in each.columns else 0 for each in layouts])
+        for name in columns[:_STACKED_COLUMNS]
+    ]
+    others = len(columns) - len(parts)
+    rest = [
+        each.size_bytes - sum(sizes[at] for _, sizes in parts) for at, each in enumerate(layouts)
+    ]
+    return [*parts, (f"{others} more and the footers" if others else "footers", rest)]
 
 
 def _points(study: Figures) -> list[tuple[str, int, int, str]]:
@@ -79,21 +95,25 @@ def _draw(made: "Figure", study: Figures) -> "Figure":
 
 
 def _bars(axes: "Axes", study: Figures) -> None:
-    layouts, stacks = study.layouts, study.stacks()
+    layouts, stacks = study.layouts, _stacks(study)
     rows, left = range(len(layouts)), [0] * len(layouts)
     bars = []
     for (_, sizes), colour in zip(stacks, [*_COLOURS[: len(stacks) - 1], _GREY], strict=True):
         bars.append(axes.barh(rows, sizes, left=left, color=colour, height=0.65)[0])
         left = [before + size for before, size in zip(left, sizes, strict=True)]
     for row, each in enumerate(layouts.values()):
-        change = f" ({-each.saving:+.0%})" if isinstance(each, Candidate) else ""
+        change = f", saves {saving_text(each.saving)}" if isinstance(each, Candidate) else ""
         weight = "bold" if each is study.best else "normal"
         text = f" {each.size(each.size_bytes)}{change}"
         axes.text(each.size_bytes, row, text, va="center", fontsize=9, weight=weight)
-    names = [f"{_wrapped(each.name)}  [{label}]" for label, each in layouts.items()]
+    several = len(study.setups) > 1
+    names = [
+        _wrapped(order_text(study, each) + f"; {setup_text(each)}" * several) + f"  [{label}]"
+        for label, each in layouts.items()
+    ]
     axes.set_yticks(rows, names, fontsize=9, parse_math=False)
     axes.invert_yaxis()
-    axes.set_xlim(0, max(left) * 1.22)
+    axes.set_xlim(0, max(left) * 1.42)
     axes.tick_params(axis="y", length=0)
     _frame(axes, f"Bytes per column, {study.num_rows:,} rows", study)
     legend = axes.figure.legend(
@@ -121,7 +141,7 @@ def _scatter(axes: "Axes", study: Figures) -> None:
     axes.set_yticks(ticks := _read_ticks(*axes.get_ylim()), [size_text(tick) for tick in ticks])
     axes.minorticks_off()
     axes.set_xlim(0, max(size for _, size, _, _ in found) * 1.15)
-    axes.set(xlabel="file size", ylabel="bytes read per query")
+    axes.set(xlabel="size", ylabel=f"bytes read per {'usual ' * study.assumed_queries}query")
     _frame(axes, "Size against bytes read: lower left is better", study)
 
 
@@ -133,7 +153,9 @@ def _read_ticks(low: float, high: float) -> list[int]:
 
 
 def _frame(axes: "Axes", title: str, study: Figures) -> None:
-    axes.set_title(title + " (estimates)" * study.estimated, loc="left", fontsize=11)
+    title += f"; {setup_text(study.best)}" * (len(study.setups) == 1)
+    title = textwrap.fill(title + " (estimates)" * study.estimated, 70)
+    axes.set_title(title, loc="left", fontsize=11, parse_math=False)
     axes.xaxis.set_major_formatter(lambda size, _: size_text(size))
     axes.locator_params(axis="x", nbins=6)
     axes.spines[["top", "right"]].set_visible(False)

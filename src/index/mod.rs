@@ -9,7 +9,9 @@
 
 mod append;
 mod catalog;
+mod costs;
 mod outbox;
+mod rehearsal;
 mod scan;
 mod series;
 mod unsettled;
@@ -26,6 +28,8 @@ pub use catalog::publish::{Checkpoint, Committed, Staged};
 pub use catalog::schemas::SchemaChange;
 pub use catalog::settings::{Settings, State};
 pub use catalog::snapshot::Snapshot;
+pub use costs::Costs;
+pub use rehearsal::{HeldSplit, Rehearsal};
 pub use scan::{Explanation, IndexScan};
 pub use upkeep::compact::{CompactOptions, CompactTask, Compaction};
 pub use upkeep::delete::Deletion;

@@ -1,221 +1,243 @@
-//! Writing one candidate, running the queries on it, and scaling the figures to the whole input.
+//! Writing the drawn windows under one schema, running the queries on them, and adding up.
 
-use std::collections::hash_map::Entry;
+use std::collections::BTreeSet;
 use std::time::Instant;
 
 use foldhash::HashMap;
+use indexmap::IndexMap;
+use parking_lot::Mutex;
 
-use super::Study;
-use super::report::{Candidate, ColumnSize, QueryCost};
-use super::sample::{Sample, has_series};
-use super::spool::Spool;
-use crate::model::{Roles, SortSchema, names, time};
-use crate::series::Series;
-use crate::split::read::{ParquetFile, Query, ReadOptions};
-use crate::split::{self, Encoding, SplitMetadata, WriteOptions};
-use crate::{Job, Result, sort};
+use super::estimate::{self, Drawn};
+use super::report::{ColumnSize, Layout, QueryCost};
+use super::request::StudyQuery;
+use super::windows::{Window, Windows};
+use crate::core::job::{in_turn, threads};
+use crate::core::time::{Time, TimeUnit};
+use crate::index::{HeldSplit, Rehearsal};
+use crate::model::SortSchema;
+use crate::split::read::{Query, ReadStats};
+use crate::split::{Codec, Encoding, WriteOptions};
+use crate::{Job, Result};
 
 /// What pyarrow and the `parquet` crate do by default, with zstd at its own default.
-const STANDARD_LEVEL: i32 = 3;
+const STANDARD_ZSTD_LEVEL: i32 = 3;
 const STANDARD_PAGE_ROWS: usize = 20_000;
+/// The earlier and the later windows must each have this share of the rows to be told apart.
+const MIN_HALF_SHARE: f64 = 0.1;
 
-/// One file to write.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub(super) enum Trial {
-    /// The rows as they arrived, with dictionaries everywhere and small pages.
-    UnsortedStandard,
-    Unsorted,
-    Sorted(SortSchema),
-}
-
-/// Measures each trial once, one at a time, so that its time is its own.
-pub(super) struct Trials<'a> {
-    bench: Bench<'a>,
-    done: HashMap<Trial, Candidate>,
-}
-
-impl<'a> Trials<'a> {
-    pub fn new(bench: Bench<'a>) -> Self {
-        Self {
-            bench,
-            done: HashMap::default(),
-        }
-    }
-
-    pub fn get(&mut self, trial: Trial) -> Result<Candidate> {
-        let written = self.done.len() as u64;
-        self.bench.job.progress("measuring", "files", written, None);
-        Ok(match self.done.entry(trial) {
-            Entry::Occupied(known) => known.get().clone(),
-            Entry::Vacant(new) => {
-                let measured = self.bench.measure(new.key())?;
-                new.insert(measured).clone()
-            }
-        })
-    }
-
-    pub fn sorted(&mut self, schema: &SortSchema) -> Result<Candidate> {
-        self.get(Trial::Sorted(schema.clone()))
-    }
-}
-
-/// Measures trials on one sample.
+/// Measures schemas on windows of one length, each schema once.
 pub(super) struct Bench<'a> {
-    study: &'a Study,
-    sample: &'a Sample,
-    pub options: WriteOptions,
-    /// All the rows, to be written in place of the sample's.
-    pub spool: Option<&'a Spool>,
-    job: &'a Job,
+    pub index: Rehearsal,
+    pub windows: &'a Windows,
+    /// The windows to write, in order of time.
+    pub drawn: Vec<(Drawn, &'a Window)>,
+    /// How many of those are the earlier ones, if there are later ones.
+    pub earlier: Option<usize>,
+    /// The queries, bound to the index's columns.
+    pub queries: &'a [StudyQuery],
+    /// For each query, the weight of each drawn window.
+    query_weights: Vec<Vec<f64>>,
+    done: HashMap<SortSchema, Layout>,
+    pub job: &'a Job,
+}
+
+/// The figures of one window.
+#[derive(Clone, Default)]
+struct Written {
+    size_bytes: u64,
+    num_splits: u64,
+    uncompacted_bytes: u64,
+    uncompacted_splits: u64,
+    secs: f64,
+    reads: Vec<ReadStats>,
 }
 
 impl<'a> Bench<'a> {
-    pub fn new(study: &'a Study, sample: &'a Sample, job: &'a Job) -> Self {
+    pub fn new(
+        index: Rehearsal,
+        windows: &'a Windows,
+        queries: &'a [StudyQuery],
+        max_rows: Option<u64>,
+        job: &'a Job,
+    ) -> Self {
+        let all: Vec<_> = windows.by_start.values().collect();
+        let rows: Vec<_> = all.iter().map(|window| window.num_rows).collect();
+        let mut drawn = estimate::draw(&rows, max_rows);
+        let in_range = |query: &StudyQuery| -> Vec<usize> {
+            let touched = (0..all.len()).filter(|&at| touches(&query.query, all[at]));
+            touched.collect()
+        };
+        // A short range of time may have no drawn window. It gets one, which counts only for it.
+        for range in queries.iter().map(in_range).filter(|r| !r.is_empty()) {
+            if !(drawn.iter()).any(|drawn| range.binary_search(&drawn.window).is_ok()) {
+                let middle = range[range.len() / 2];
+                drawn.push(Drawn::beside(middle, rows[middle]));
+                drawn.sort_by_key(|drawn| drawn.window);
+            }
+        }
+        let weights_for = |range: Vec<usize>| {
+            let weight = |drawn: &Drawn| match range.binary_search(&drawn.window) {
+                Ok(_) => drawn.weight.max(f64::EPSILON),
+                Err(_) => 0.0,
+            };
+            let seen: f64 = drawn.iter().map(|drawn| weight(drawn) * drawn.rows).sum();
+            let total: f64 = range.iter().map(|&at| rows[at] as f64).sum();
+            let scale = if seen > 0.0 { total / seen } else { 0.0 };
+            drawn.iter().map(|drawn| weight(drawn) * scale).collect()
+        };
         Self {
-            study,
-            sample,
-            options: study.options.clone(),
-            spool: None,
+            index,
+            windows,
+            query_weights: queries.iter().map(in_range).map(weights_for).collect(),
+            earlier: earlier_windows(&drawn),
+            drawn: drawn.iter().map(|d| (*d, all[d.window])).collect(),
+            queries,
+            done: HashMap::default(),
             job,
         }
     }
 
-    pub fn measure(&self, trial: &Trial) -> Result<Candidate> {
-        let (table, job) = (&self.sample.table, self.job);
-        let options = match trial {
-            Trial::UnsortedStandard => &self.standard_options(),
-            _ => &self.options,
-        };
-        let schema = match trial {
-            Trial::Sorted(schema) => Some(schema.clone()),
-            _ => None,
-        };
-        let started = Instant::now();
-        let sorted = match &schema {
-            Some(schema) => split::prepare(table, &self.study.spec(schema.clone()), options, job)?,
-            None => sort::arrival_order(table, job)?,
-        };
-        if let Some(spool) = self.spool {
-            let report = |written: &_, file: &_| self.report(schema, started, written, Some(file));
-            return spool.write(sorted.spec(), options, self.study.memory_limit, job, report);
+    /// The figures of the index under `schema`.
+    pub fn sorted(&mut self, schema: &SortSchema) -> Result<Layout> {
+        if !self.done.contains_key(schema) {
+            (self.job).progress("measuring", "schemas", self.done.len() as u64, None);
+            let layout = self.measure(&self.index.sorted_by(schema))?;
+            self.done.insert(schema.clone(), layout);
         }
-        let id = split::new_split_id(options, &table.schema);
-        if self.study.queries.is_empty() {
-            let written = split::encode(&sorted, std::io::sink(), id, options, job)?;
-            return self.report(schema, started, &written, None);
-        }
-        let mut bytes = Vec::new();
-        let written = split::encode(&sorted, &mut bytes, id, options, job)?;
-        let file = ParquetFile::from_bytes(bytes.into(), "the data".into())?;
-        self.report(schema, started, &written, Some(&file))
+        Ok(Layout {
+            schema: schema.clone(),
+            ..self.done[schema].clone()
+        })
     }
 
-    fn report(
-        &self,
-        schema: Option<SortSchema>,
-        started: Instant,
-        written: &SplitMetadata,
-        file: Option<&ParquetFile>,
-    ) -> Result<Candidate> {
-        let write_secs = started.elapsed().as_secs_f64() / self.sample.share();
-        let columns = self.scaled_columns(written)?;
-        let stored: u64 = written.columns.iter().map(|column| column.size_bytes).sum();
-        let scaled: u64 = columns.iter().map(|column| column.size_bytes).sum();
-        Ok(Candidate {
-            schema,
-            size_bytes: scaled + (written.size_bytes - stored),
-            write_secs,
-            columns,
-            queries: match file {
-                Some(file) => self.run_queries(file, scaled as f64 / stored.max(1) as f64)?,
-                None => Vec::new(),
-            },
+    /// The same with the encodings and pages of other writers, and still the index's codec.
+    pub fn standard(&self, schema: &SortSchema) -> Result<Layout> {
+        let (mut index, own) = (self.index.sorted_by(schema), &self.index.settings.options);
+        let names = index.columns.columns.iter().map(|c| c.name().to_owned());
+        let usual_level = (own.compression == Codec::Zstd).then_some(STANDARD_ZSTD_LEVEL);
+        index.settings.options = WriteOptions {
+            compression: own.compression,
+            compression_level: own.compression_level.or(usual_level),
+            encodings: names.map(|name| (name, Encoding::Dictionary)).collect(),
+            page_rows: Some(STANDARD_PAGE_ROWS),
+            ..WriteOptions::default()
+        };
+        self.measure(&index)
+    }
+
+    fn measure(&self, index: &Rehearsal) -> Result<Layout> {
+        let job = self.job;
+        let columns = Mutex::new(IndexMap::<String, (f64, BTreeSet<String>)>::new());
+        let write = |((drawn, window), written): (&(Drawn, &Window), &mut Written)| {
+            let started = Instant::now();
+            let (splits, uncompacted) = self.windows.write(window, index, job)?;
+            *written = Written {
+                secs: started.elapsed().as_secs_f64(),
+                size_bytes: splits.iter().map(|split| split.metadata.size_bytes).sum(),
+                num_splits: splits.len() as u64,
+                uncompacted_bytes: uncompacted.iter().sum(),
+                uncompacted_splits: uncompacted.len() as u64,
+                reads: read(index, &splits, self.queries, job)?,
+            };
+            let mut columns = columns.lock();
+            for column in splits.into_iter().flat_map(|split| split.metadata.columns) {
+                let (bytes, encodings) = columns.entry(column.name).or_default();
+                *bytes += column.size_bytes as f64 * drawn.weight;
+                encodings.extend(column.encoding.split('+').map(str::to_owned));
+            }
+            Ok(())
+        };
+        let mut written = vec![Written::default(); self.drawn.len()];
+        let at_once = self.windows.at_once().min(threads());
+        job.parallel(|| in_turn(self.drawn.iter().zip(&mut written), at_once, write))?;
+
+        let drawn: Vec<_> = self.drawn.iter().map(|(drawn, _)| *drawn).collect();
+        let weights: Vec<_> = drawn.iter().map(|drawn| drawn.weight).collect();
+        let total = |weights: &[f64], of: &dyn Fn(&Written) -> u64| {
+            let each = weights
+                .iter()
+                .zip(&written)
+                .map(|(w, one)| w * of(one) as f64);
+            each.sum::<f64>().round() as u64
+        };
+        let cost = |(at, weights): (usize, &Vec<f64>)| QueryCost {
+            rows: total(weights, &|one| one.reads[at].rows_returned),
+            pages_read: total(weights, &|one| one.reads[at].pages_read),
+            bytes_read: total(weights, &|one| one.reads[at].bytes_read),
+        };
+        let queries: Vec<_> = self.query_weights.iter().enumerate().map(cost).collect();
+        let size_bytes = total(&weights, &|one| one.size_bytes);
+        let sizes: Vec<_> = written.iter().map(|one| one.size_bytes as f64).collect();
+        let secs = weights.iter().zip(&written).map(|(w, one)| w * one.secs);
+        let column = |(name, (bytes, encodings)): (String, (f64, BTreeSet<String>))| ColumnSize {
+            name,
+            size_bytes: bytes.round() as u64,
+            encoding: Vec::from_iter(encodings).join("+"),
+        };
+        let earlier = |count| total(&weights[..count], &|one| one.size_bytes);
+        Ok(Layout {
+            schema: index.settings.schema.clone(),
+            size_bytes,
+            margin_bytes: estimate::margin(&drawn, &sizes).map(|bytes| bytes as u64),
+            num_splits: total(&weights, &|one| one.num_splits),
+            uncompacted_bytes: total(&weights, &|one| one.uncompacted_bytes),
+            uncompacted_splits: total(&weights, &|one| one.uncompacted_splits),
+            halves: (self.earlier.map(earlier)).map(|bytes| [bytes, size_bytes - bytes]),
+            write_secs: secs.sum::<f64>() / at_once as f64,
+            columns: columns.into_inner().into_iter().map(column).collect(),
+            bytes_read: mean_read(self.queries, queries.iter().map(|cost| cost.bytes_read)),
+            queries,
             id: None,
             unsorted_labels: Vec::new(),
         })
     }
+}
 
-    fn standard_options(&self) -> WriteOptions {
-        let fields = self.sample.table.schema.fields().iter();
-        WriteOptions {
-            compression_level: Some(STANDARD_LEVEL),
-            encodings: fields
-                .map(|f| (f.name().clone(), Encoding::Dictionary))
-                .collect(),
-            page_rows: Some(STANDARD_PAGE_ROWS),
-            ..WriteOptions::default()
+/// What each query reads of `splits`.
+pub(super) fn read(
+    index: &Rehearsal,
+    splits: &[HeldSplit],
+    queries: &[StudyQuery],
+    job: &Job,
+) -> Result<Vec<ReadStats>> {
+    let mut reads = vec![ReadStats::default(); queries.len()];
+    for split in splits {
+        for (total, query) in reads.iter_mut().zip(queries) {
+            *total += index.explain(split, &query.query, query.columns.as_deref(), job)?;
         }
     }
+    Ok(reads)
+}
 
-    /// A column grows with the rows, except that the tags of series that lie together grow only
-    /// with the series.
-    fn scaled_columns(&self, written: &SplitMetadata) -> Result<Vec<ColumnSize>> {
-        let per_series = self.per_series_columns(written)?;
-        let columns = written.columns.iter().map(|column| {
-            let share = match per_series.contains(&column.name) {
-                true => self.sample.cut.series_share(),
-                false => self.sample.share(),
-            };
-            ColumnSize {
-                name: column.name.clone(),
-                size_bytes: (column.size_bytes as f64 / share).round() as u64,
-                encoding: column.encoding.clone(),
-            }
-        });
-        Ok(columns.collect())
-    }
+/// The geometric mean of the `bytes` that the queries read, by their weights. A query that skips
+/// every split counts as a small request would, or it would outweigh all others.
+pub(super) fn mean_read(queries: &[StudyQuery], bytes: impl Iterator<Item = u64>) -> Option<u64> {
+    const LEAST_BYTES: u64 = 1000;
+    let weight: f64 = queries.iter().map(|query| query.weight).sum();
+    let logarithms = (queries.iter().zip(bytes))
+        .map(|(query, bytes)| query.weight / weight * (bytes.max(LEAST_BYTES) as f64).ln());
+    (!queries.is_empty()).then(|| logarithms.sum::<f64>().exp().round() as u64)
+}
 
-    fn per_series_columns(&self, written: &SplitMetadata) -> Result<Vec<String>> {
-        let table = &self.sample.table;
-        if !self.sample.cut.cuts_time() || !has_series(&table.schema) {
-            return Ok(Vec::new());
-        }
-        let position = |name: &str| table.schema.index_of(name).ok();
-        let time_column = time::find_column(&table.schema, self.study.time_column.as_deref())?;
-        let identity = Roles::of(&table.schema, time_column, self.study.tags.as_deref())?.hashed();
+/// The ends of a bound query's range of time, in nanoseconds since 1970.
+pub(super) fn time_ends(query: &Query) -> (i128, i128) {
+    let nanos = |time: Option<Time>, open| time.map_or(open, |t| t.nanos(TimeUnit::Nanosecond));
+    (nanos(query.start, i128::MIN), nanos(query.end, i128::MAX))
+}
 
-        let sorted = written.slot_columns.iter();
-        let keys: Vec<_> = (sorted
-            .take(written.sort_schema.sort_columns().len())
-            .flatten())
-        .take_while(|name| time_column.is_none() || position(name) != time_column)
-        .collect();
-        let count =
-            |columns: &[usize]| Series::of(table, columns, self.job).map(|s| s.first_rows.len());
-        let columns: Vec<_> = keys.iter().filter_map(|name| position(name)).collect();
-        let lie_together = keys.iter().any(|name| *name == names::TIMESERIES_ID)
-            || !columns.is_empty() && count(&columns)? >= count(&identity)?;
-        let names = identity
-            .iter()
-            .map(|&at| table.schema.field(at).name().clone());
-        let names = names.chain([names::TIMESERIES_ID.to_owned()]);
-        Ok(names.filter(|_| lie_together).collect())
-    }
+fn touches(query: &Query, window: &Window) -> bool {
+    let (start, end) = time_ends(query);
+    !query.has_time_range() || (window.times).is_some_and(|(min, max)| min < end && max >= start)
+}
 
-    /// `growth` is how many times larger the whole input's columns are.
-    fn run_queries(&self, file: &ParquetFile, growth: f64) -> Result<Vec<QueryCost>> {
-        let nothing = ReadOptions {
-            row_groups: Some(0..0),
-            ..ReadOptions::default()
-        };
-        let footer = file
-            .measure(&Query::default(), &nothing, self.job)?
-            .bytes_read;
-        let scaled = |count: u64, by: f64| (count as f64 * by).round() as u64;
-        let costs = self.study.queries.iter().map(|query| {
-            let options = ReadOptions {
-                columns: query.columns.clone(),
-                time_column: self.study.time_column.clone(),
-                time_unit: self.study.time_unit,
-                ..ReadOptions::default()
-            };
-            let stats = file.measure(&query.query, &options, self.job)?;
-            Ok(QueryCost {
-                rows: scaled(stats.rows_returned, self.sample.share().recip()),
-                pages_read: scaled(stats.pages_read, self.sample.share().recip()),
-                bytes_read: footer + scaled(stats.bytes_read - footer, growth),
-            })
-        });
-        costs.collect()
-    }
+/// How many of the first windows come closest to half of the rows.
+fn earlier_windows(drawn: &[Drawn]) -> Option<usize> {
+    let rows = || drawn.iter().map(|drawn| drawn.rows * drawn.weight);
+    let total: f64 = rows().sum();
+    let misses = rows().scan(0.0, |before, rows| {
+        *before += rows;
+        Some((*before / total - 0.5).abs())
+    });
+    let (count, miss) = (1..).zip(misses).min_by(|a, b| a.1.total_cmp(&b.1))?;
+    (miss <= 0.5 - MIN_HALF_SHARE).then_some(count)
 }

@@ -3,66 +3,95 @@
 use serde::Serialize;
 
 use crate::model::{SortSchema, names};
+use crate::source::Summary;
+use crate::split::WriteOptions;
 
 /// A whole study.
 #[derive(Clone, Debug, Serialize)]
 pub struct Report {
     /// The rows of the input.
     pub num_rows: u64,
-    /// The rows that were written. If they are fewer, every figure is an estimate.
-    pub measured_rows: u64,
-    /// How those rows were picked, if they are fewer.
-    pub sampled_by: Option<&'static str>,
+    /// The earliest and the latest time.
+    pub time_range: Option<[String; 2]>,
+    /// The length of that range, less the windows that have no rows.
+    pub covered_secs: Option<f64>,
+    /// What was understood of the columns, as an index stores them. It counts no rows.
+    pub understood: Summary,
+    /// The selectors that were assumed, if no queries were given.
+    pub assumed_queries: Vec<String>,
     /// How many orders the search ranked; 0 without a search.
     pub orders_tried: usize,
-    /// The rows as they arrived, with the encodings that other writers use.
-    pub standard: Candidate,
-    /// The rows as they arrived, written as the candidates are.
-    pub baseline: Candidate,
-    /// The sorted files.
-    pub candidates: Vec<Candidate>,
-    /// The candidate of least [`Candidate::cost`].
+    /// The studied index, if the input is one.
+    pub present: Option<Present>,
+    /// One for each window with each of the options.
+    pub setups: Vec<Setup>,
+    /// The setup whose best candidate costs least.
     pub best: usize,
 }
 
-/// One way to write the rows.
+/// An index as it is.
 #[derive(Clone, Debug, Serialize)]
-pub struct Candidate {
-    /// None for rows as they arrived.
-    pub schema: Option<SortSchema>,
-    /// The size of the file.
+pub struct Present {
+    pub schema: SortSchema,
+    pub window_secs: Option<u64>,
+    pub options: WriteOptions,
     pub size_bytes: u64,
-    /// The time to sort and encode, in memory.
+    pub num_splits: usize,
+}
+
+/// The candidates under one window and one way of writing.
+#[derive(Clone, Debug, Serialize)]
+pub struct Setup {
+    pub window_secs: Option<u64>,
+    pub options: WriteOptions,
+    /// The windows that have rows.
+    pub num_windows: usize,
+    /// Those that were written. If they are fewer, every figure is an estimate.
+    pub measured_windows: usize,
+    pub measured_rows: u64,
+    /// The rows as they arrived, with the encodings that other writers use.
+    pub standard: Layout,
+    /// The rows as they arrived, written as the candidates are.
+    pub baseline: Layout,
+    pub candidates: Vec<Layout>,
+    /// A position in `candidates`.
+    pub best: usize,
+    /// The candidate that the earlier windows chose, if there are later ones. It is `best` unless
+    /// the later ones spoke against it.
+    pub first_choice: Option<usize>,
+    /// Whether the later windows bore that choice out.
+    pub confirmed: Option<bool>,
+}
+
+/// One way to write the rows. Its figures are those after compaction.
+#[derive(Clone, Debug, Serialize)]
+pub struct Layout {
+    pub schema: SortSchema,
+    pub size_bytes: u64,
+    /// For an estimate, half the width of its 95% interval.
+    pub margin_bytes: Option<u64>,
+    pub num_splits: u64,
+    /// As the nodes wrote the rows.
+    pub uncompacted_bytes: u64,
+    pub uncompacted_splits: u64,
+    /// The size of the earlier windows and of the later ones, if there are both.
+    pub halves: Option<[u64; 2]>,
+    /// The time to sort, encode and merge, in memory.
     pub write_secs: f64,
-    /// In file order.
     pub columns: Vec<ColumnSize>,
     /// One per query.
     pub queries: Vec<QueryCost>,
+    /// The geometric mean of the bytes that the queries read, by their weights.
+    pub bytes_read: Option<u64>,
     /// If the schema sorts by `timeseries_id`.
     pub id: Option<IdEffect>,
     /// Queried columns that the schema could list after `&`.
     pub unsorted_labels: Vec<String>,
 }
 
-impl Candidate {
-    /// What a study minimises: the size, times the geometric mean of the bytes that queries read.
-    /// It is given as a logarithm.
-    pub fn cost(&self) -> f64 {
-        let logarithm = |bytes: u64| (bytes.max(1) as f64).ln();
-        let reads = self.queries.iter().map(|query| logarithm(query.bytes_read));
-        logarithm(self.size_bytes) + reads.sum::<f64>() / self.queries.len().max(1) as f64
-    }
-
-    fn id_bytes(&self) -> u64 {
-        let id = self.columns.iter().find(|c| c.name == names::TIMESERIES_ID);
-        id.map_or(0, |column| column.size_bytes)
-    }
-}
-
-/// One column of a candidate.
+/// One column of a layout.
 #[derive(Clone, Debug, Serialize)]
 pub struct ColumnSize {
-    /// Its name.
     pub name: String,
     /// Its compressed pages.
     pub size_bytes: u64,
@@ -70,14 +99,14 @@ pub struct ColumnSize {
     pub encoding: String,
 }
 
-/// One query on a candidate.
+/// One query on a layout.
 #[derive(Clone, Debug, Serialize)]
 pub struct QueryCost {
     /// Rows that it returns.
     pub rows: u64,
     /// Data pages that it fetches.
     pub pages_read: u64,
-    /// Bytes that it fetches, the footer included.
+    /// Bytes that it fetches, footers included.
     pub bytes_read: u64,
 }
 
@@ -86,15 +115,19 @@ pub struct QueryCost {
 pub struct IdEffect {
     /// The bytes that the column adds.
     pub cost_bytes: i64,
-    /// The bytes that the rest of the file loses; negative if it grows.
+    /// The bytes that the other columns lose; negative if they grow.
     pub saved_bytes: i64,
 }
 
 impl IdEffect {
-    pub(super) fn between(with: &Candidate, without: &Candidate) -> Self {
-        // Where the table brings its own ids, the file has the column either way.
-        let cost_bytes = match without.id_bytes() {
-            0 => with.id_bytes() as i64,
+    pub fn between(with: &Layout, without: &Layout) -> Self {
+        let id_bytes = |layout: &Layout| {
+            let id = (layout.columns.iter()).find(|column| column.name == names::TIMESERIES_ID);
+            id.map_or(0, |column| column.size_bytes as i64)
+        };
+        // Where the table brings its own ids, the splits have the column either way.
+        let cost_bytes = match id_bytes(without) {
+            0 => id_bytes(with),
             _ => 0,
         };
         Self {

@@ -1,289 +1,260 @@
-//! The rows that a study writes, and how they relate to its input.
+//! The few rows that a search ranks orders on. No reported figure comes from them.
+//!
+//! They are whole windows, from among the earlier ones. A window that is too large is thinned in a
+//! way that keeps the runs which sorting makes: to a stretch of time, and to all the metrics of
+//! some of its hosts or pods.
 
-use std::sync::Arc;
+use arrow::array::{Array, ArrayRef, AsArray};
+use arrow::datatypes::Schema;
 
-use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, RecordBatch, UInt32Array};
+use super::keys::Keys;
+use super::measure::{Bench, time_ends};
+use super::request::{StudyQuery, queried_columns};
+use super::windows::{pick, project, time_range};
+use crate::core::time::Time;
+use crate::index::Rehearsal;
+use crate::model::{LabelSets, is_sketch, names, time};
+use crate::series::Series;
+use crate::split::page_rows;
+use crate::{Result, Table};
 
-use arrow::compute::{cast, filter_record_batch, take};
-use arrow::datatypes::{Schema, SchemaRef};
+/// A sample is this much work, within these rows.
+const SAMPLE_WORK: usize = 4 << 20;
+const SAMPLE_ROWS: (usize, usize) = (24_576, 163_840);
+const MAX_WINDOWS: usize = 3;
+/// Time is cut only as far as it leaves a series this many points.
+const MIN_POINTS: f64 = 100.0;
+/// What writing a column of a split costs, however few its rows, in bytes of work.
+const CHUNK_WORK: usize = 4000;
+/// About the writer's row groups, and how far a sample's pages and row groups may shrink.
+const USUAL_GROUP_ROWS: usize = 1_000_000;
+const MIN_PAGE_ROWS: usize = 2048;
+const MIN_GROUP_ROWS: usize = 65_536;
 
-use super::Study;
-use super::cut::{Cut, Mark};
-use super::spool::Spool;
-use crate::model::{is_sketch, names, time, timeseries_ids};
-use crate::{Error, Job, Result, Table};
-
-/// Slices of time in a sample that estimates sizes: enough to follow a day's changes in load.
-const ESTIMATE_SLICES: usize = 4;
-/// Slices in the search's sample, which is small and needs long series more than variety.
-const SEARCH_SLICES: usize = 2;
-/// What thinning or sorting needs for a row, beside the row.
-const WORK_BYTES_PER_ROW: usize = 32;
-const SPOOLED_SAMPLE_SHRINK: usize = 4;
-/// Blocks of consecutive rows in a full sample.
-const BLOCKS: usize = 16;
-
-/// Some or all of the input's rows, in their order of arrival.
-#[derive(Clone)]
+/// Some windows, each of which becomes one split.
 pub(super) struct Sample {
-    pub table: Table,
-    /// The rows of the input.
-    pub total_rows: u64,
-    pub cut: Cut,
+    pub tables: Vec<Table>,
+    /// The index, with pages that are as large a part of a thinned window as of a whole one.
+    pub index: Rehearsal,
+    /// The queries that count, with their ranges of time moved into the sample.
+    pub queries: Vec<StudyQuery>,
+    pub keys: Keys,
+    /// Whether the rows are points of series, rather than events.
+    pub has_series: bool,
+    /// The work of writing the sample, and that of writing all measured windows.
+    pub work: (usize, usize),
 }
 
 impl Sample {
-    pub fn whole(table: Table) -> Self {
-        Self {
-            total_rows: table.num_rows() as u64,
-            table,
-            cut: Cut::default(),
-        }
-    }
-
-    /// Reads `batches`, thinning what it holds whenever that passes the study's limits. Unless the
-    /// study asks for estimates, every row then also goes to a spool.
-    pub fn collect(
-        study: &Study,
-        schema: SchemaRef,
-        batches: impl Iterator<Item = Result<RecordBatch>>,
-        job: &Job,
-    ) -> Result<(Self, Option<Spool>)> {
-        // The other half is for sorting and encoding.
-        let (max_rows, mut max_bytes) =
-            (study.max_rows.unwrap_or(usize::MAX), study.memory_limit / 2);
-        let mut thinner = Thinner::new(study, &schema, job)?;
-        let mut spool: Option<Spool> = None;
-        let (mut total_rows, mut rows, mut bytes) = (0, 0, 0);
-        for batch in batches {
-            let batch = batch?;
-            let row_bytes = batch_bytes(&batch) / batch.num_rows().max(1) + WORK_BYTES_PER_ROW;
-            let block_rows = (max_rows.min(max_bytes / row_bytes) / BLOCKS).max(1);
-            for start in (0..batch.num_rows()).step_by(block_rows) {
-                job.check()?;
-                let piece = batch.slice(start, block_rows.min(batch.num_rows() - start));
-                total_rows += piece.num_rows() as u64;
-                if let Some(spool) = &mut spool {
-                    spool.push(&piece)?;
-                    if !study.schemas.is_empty() {
-                        continue;
-                    }
-                }
-                if let Some(kept) = thinner.push(piece, block_rows)? {
-                    rows += kept.num_rows();
-                    bytes += kept.num_rows() * row_bytes;
-                }
-                if rows <= max_rows && bytes <= max_bytes {
-                    continue;
-                }
-                if spool.is_none() && study.max_rows.is_none() {
-                    let spool = spool.insert(Spool::new(&schema)?);
-                    thinner
-                        .held
-                        .iter()
-                        .try_for_each(|(batch, _)| spool.push(batch))?;
-                    // From here on, only a search needs the sample.
-                    max_bytes /= SPOOLED_SAMPLE_SHRINK;
-                    if !study.schemas.is_empty() {
-                        thinner.held.clear();
-                        continue;
-                    }
-                }
-                thinner.thin(
-                    rows.min(max_bytes / (bytes / rows)) * 3 / 4,
-                    ESTIMATE_SLICES,
-                )?;
-                let left: usize = thinner.held.iter().map(|(b, _)| b.num_rows()).sum();
-                (rows, bytes) = (left, bytes / rows * left);
-            }
-            job.progress("reading", "rows", total_rows, None);
-        }
-        spool.as_mut().map(Spool::finish).transpose()?;
-        Ok((thinner.finish(schema, total_rows), spool))
-    }
-
-    /// A sample of this sample, of at most about `rows` rows.
-    pub fn for_search(&self, study: &Study, rows: usize, job: &Job) -> Result<Self> {
-        let mut thinner = Thinner::new(study, &self.table.schema, job)?;
-        let block_rows = (rows / 4).max(1);
-        for batch in &self.table.batches {
-            for start in (0..batch.num_rows()).step_by(block_rows) {
-                let length = block_rows.min(batch.num_rows() - start);
-                thinner.push(batch.slice(start, length), block_rows)?;
-            }
-        }
-        thinner.cut = self.cut;
-        thinner.thin(rows, SEARCH_SLICES)?;
-        Ok(thinner.finish(self.table.schema.clone(), self.total_rows))
-    }
-
-    /// The share of the input's rows that it has.
-    pub fn share(&self) -> f64 {
-        match self.cut == Cut::default() {
-            true => 1.0,
-            false => self.table.num_rows() as f64 / self.total_rows as f64,
-        }
-    }
-
-    pub fn method(&self) -> Option<&'static str> {
-        match (self.cut.cuts_series(), self.cut.cuts_time()) {
-            (false, false) => None,
-            (true, false) => Some("whole series"),
-            (false, true) => Some("time slices"),
-            (true, true) => Some("time slices of some series"),
-        }
-    }
-}
-
-/// Whether a table's rows are points of series, rather than events.
-pub(super) fn has_series(table: &Schema) -> bool {
-    let has = |name| table.fields().find(name).is_some();
-    has(names::VALUE) || has(names::METRIC_NAME) || is_sketch(table)
-}
-
-/// The memory that a batch's own rows take, whatever buffers it shares with others.
-pub(super) fn batch_bytes(batch: &RecordBatch) -> usize {
-    let own = |array: &dyn Array| array.to_data().get_slice_memory_size().unwrap_or(0);
-    let bytes =
-        |column: &ArrayRef| match (column.as_any_dictionary_opt(), column.as_string_view_opt()) {
-            (Some(codes), _) => {
-                let entries = codes.values().len().max(1);
-                own(codes.keys()) + own(codes.values()) / entries * entries.min(column.len())
-            }
-            (_, Some(views)) => views.len() * 16 + views.total_buffer_bytes_used(),
-            _ => own(column),
+    /// `favoured` are the columns that a search should try in any case.
+    pub fn of(bench: &Bench, queries: &[StudyQuery], favoured: &[String]) -> Result<Self> {
+        let (index, job) = (&bench.index, bench.job);
+        let earlier = &bench.drawn[..bench.earlier.unwrap_or(bench.drawn.len())];
+        let earlier_rows: u64 = earlier.iter().map(|(_, window)| window.num_rows).sum();
+        // The window that holds the row at this share of the earlier rows.
+        let window_at = |share: f64| {
+            let mut before = 0;
+            let ends_later = earlier.iter().position(|(_, window)| {
+                before += window.num_rows;
+                before as f64 > share * earlier_rows as f64
+            });
+            ends_later.unwrap_or(0)
         };
-    batch.columns().iter().map(bytes).sum()
-}
+        let load = |at: usize| -> Result<Table> {
+            let first_run = bench.windows.runs(earlier[at].1, index, job).next();
+            Ok(first_run.expect("a window has rows")?.0.table)
+        };
+        let typical = load(window_at(0.5))?;
+        let has = |name| typical.schema.fields().find(name).is_some();
+        let has_series = has(names::VALUE) || has(names::METRIC_NAME) || is_sketch(&typical.schema);
+        let row_work = work_per_row(index, &typical, has_series);
+        let rows = (SAMPLE_WORK / row_work).clamp(SAMPLE_ROWS.0, SAMPLE_ROWS.1);
+        let count = (rows / typical.num_rows()).clamp(1, MAX_WINDOWS);
+        let mut chosen: Vec<_> = (0..count)
+            .map(|number| window_at((number as f64 + 0.5) / count as f64))
+            .collect();
+        chosen.dedup();
 
-/// Holds the rows that a [`Cut`] keeps.
-struct Thinner<'a> {
-    study: &'a Study,
-    job: &'a Job,
-    time_column: Option<usize>,
-    cut: Cut,
-    /// Each batch with the number of its block.
-    held: Vec<(RecordBatch, u32)>,
-    block: u32,
-    rows_in_block: usize,
-}
+        let (mut tables, mut labels) = (Vec::new(), Vec::new());
+        for &at in &chosen {
+            let whole = if count == 1 {
+                typical.clone()
+            } else {
+                load(at)?
+            };
+            let (thinned, series) = thin(bench, &whole, rows / count, has_series, queries)?;
+            labels.extend(series.batches);
+            tables.push(thinned);
+        }
+        let labels = index.unite(labels)?.into_iter().next();
+        let labels = labels.unwrap_or_else(|| Table::new(Schema::empty().into(), Vec::new()));
 
-impl<'a> Thinner<'a> {
-    fn new(study: &'a Study, schema: &Schema, job: &'a Job) -> Result<Self> {
-        let time_column = time::find_column(schema, study.time_column.as_deref())?;
+        let whole_rows = chosen.iter().map(|&at| earlier[at].1.num_rows as usize);
+        let (whole_rows, kept): (usize, usize) =
+            (whole_rows.sum(), tables.iter().map(Table::num_rows).sum());
+        let mut scaled = index.clone();
+        if kept < whole_rows {
+            let (own, options) = (&index.settings.options, &mut scaled.settings.options);
+            let shrunk = |rows: usize, least| Some((rows * kept / whole_rows).max(rows.min(least)));
+            options.page_rows = shrunk(page_rows(whole_rows / chosen.len(), own), MIN_PAGE_ROWS);
+            let group_rows = own.row_group_rows.unwrap_or(USUAL_GROUP_ROWS);
+            options.row_group_rows = shrunk(group_rows, MIN_GROUP_ROWS);
+        }
+        let split_work = CHUNK_WORK * typical.schema.fields().len();
+        let measured_rows: f64 = bench.drawn.iter().map(|(drawn, _)| drawn.rows).sum();
+        let moved = |query| moved(query, bench, &tables[0], earlier[chosen[0]].1.times);
         Ok(Self {
-            study,
-            job,
-            time_column: time_column.filter(|&at| time::has_ticks(schema.field(at).data_type())),
-            cut: Cut::default(),
-            held: Vec::new(),
-            block: 0,
-            rows_in_block: 0,
+            queries: queries.iter().map(moved).collect::<Result<_>>()?,
+            keys: Keys::of(&labels, favoured, has_series, job)?,
+            work: (
+                kept * row_work + tables.len() * split_work,
+                measured_rows as usize * row_work + bench.drawn.len() * split_work,
+            ),
+            index: scaled,
+            tables,
+            has_series,
         })
     }
-
-    /// Returns what it keeps of `batch`.
-    fn push(&mut self, batch: RecordBatch, block_rows: usize) -> Result<Option<&RecordBatch>> {
-        if self.rows_in_block >= block_rows {
-            (self.block, self.rows_in_block) = (self.block + 1, 0);
-        }
-        self.rows_in_block += batch.num_rows();
-        let mut kept = vec![(batch, self.block)];
-        if self.cut != Cut::default() {
-            kept = self.apply(&kept, &self.marks(&kept, self.cut.cuts_series())?)?;
-        }
-        let before = self.held.len();
-        self.held.extend(kept);
-        Ok(self.held.get(before).map(|(batch, _)| batch))
-    }
-
-    fn thin(&mut self, rows: usize, slices: usize) -> Result<()> {
-        let marks = self.marks(&self.held, true)?;
-        self.cut.tighten(marks.clone(), rows, slices);
-        self.held = self.apply(&self.held, &marks)?;
-        Ok(())
-    }
-
-    fn marks(&self, batches: &[(RecordBatch, u32)], with_series: bool) -> Result<Vec<Mark>> {
-        let mut marks = Vec::new();
-        for (batch, block) in batches {
-            let mark = |time| Mark {
-                time,
-                series: 0,
-                block: *block,
-            };
-            match self.time_column {
-                Some(at) => {
-                    let times = time::ticks(batch.column(at))?;
-                    marks.extend(times.iter().map(|time| mark(time.unwrap_or(0))));
-                }
-                None => marks.resize(marks.len() + batch.num_rows(), mark(0)),
-            }
-        }
-        if let Some((first, _)) = batches.first()
-            && with_series
-            && has_series(first.schema_ref())
-        {
-            let batches = batches.iter().map(|(batch, _)| batch.clone());
-            let table = Table::new(first.schema(), batches.collect());
-            let (time_column, tags) = (&self.study.time_column, &self.study.tags);
-            match timeseries_ids(&table, time_column.as_deref(), tags.as_deref(), self.job) {
-                Ok(ids) => (marks.iter_mut().zip(ids.values()))
-                    .for_each(|(mark, id)| mark.series = *id as u32),
-                // Rows that cannot have ids can still be studied, and sampled by time.
-                Err(Error::Data(_)) => {}
-                Err(other) => return Err(other),
-            }
-        }
-        Ok(marks)
-    }
-
-    fn apply(
-        &self,
-        batches: &[(RecordBatch, u32)],
-        mut marks: &[Mark],
-    ) -> Result<Vec<(RecordBatch, u32)>> {
-        let mut kept = Vec::new();
-        for (batch, block) in batches {
-            self.job.check()?;
-            let (own, rest) = marks.split_at(batch.num_rows());
-            marks = rest;
-            let keeps = own.iter().map(|mark| self.cut.keeps(mark)).collect();
-            let batch = filter_record_batch(batch, &BooleanArray::new(keeps, None))?;
-            if batch.num_rows() > 0 {
-                let columns = batch.columns().iter().map(release).collect::<Result<_>>()?;
-                kept.push((RecordBatch::try_new(batch.schema(), columns)?, *block));
-            }
-        }
-        Ok(kept)
-    }
-
-    fn finish(self, schema: SchemaRef, total_rows: u64) -> Sample {
-        let batches = self.held.into_iter().map(|(batch, _)| batch).collect();
-        Sample {
-            table: Table::new(schema, batches),
-            total_rows,
-            cut: self.cut,
-        }
-    }
 }
 
-/// Lets go of what only dropped rows need. A batch that came from Python is freed as a whole, so
-/// even a small dictionary must not be shared with it.
-fn release(column: &ArrayRef) -> Result<ArrayRef> {
-    if let Some(views) = column.as_string_view_opt() {
-        return Ok(Arc::new(views.gc()));
-    }
-    let Some(dictionary) = column.as_any_dictionary_opt() else {
-        return Ok(column.clone());
+/// The positions of the name, the type and the tags.
+pub(super) fn label_columns(index: &Rehearsal, table: &Schema) -> Vec<usize> {
+    let tags = index.columns.columns.iter().filter(|column| column.tag);
+    let names: foldhash::HashSet<_> = (tags.map(|column| column.name()))
+        .chain([names::METRIC_NAME, names::METRIC_TYPE])
+        .collect();
+    let is_label = |&at: &usize| names.contains(table.field(at).name().as_str());
+    (0..table.fields().len()).filter(is_label).collect()
+}
+
+/// Roughly the bytes that writing a row moves. The tags of series are written as runs.
+fn work_per_row(index: &Rehearsal, table: &Table, has_series: bool) -> usize {
+    let (labels, batch) = (label_columns(index, &table.schema), &table.batches[0]);
+    let own = |array: &dyn Array| array.to_data().get_slice_memory_size().unwrap_or(0);
+    let bytes = |(at, column): (usize, &ArrayRef)| match column.as_any_dictionary_opt() {
+        _ if has_series && labels.binary_search(&at).is_ok() => 0,
+        Some(codes) => own(codes.values()) / codes.values().len().max(1),
+        None => own(column) / column.len(),
     };
-    let values = dictionary.values();
-    if values.len() > column.len() {
-        return Ok(cast(
-            &cast(column, values.data_type())?,
-            column.data_type(),
-        )?);
+    batch.columns().iter().enumerate().map(bytes).sum::<usize>() + batch.num_columns()
+}
+
+/// About `rows` rows of a window, and the labels of all its series.
+fn thin(
+    bench: &Bench,
+    table: &Table,
+    rows: usize,
+    has_series: bool,
+    queries: &[StudyQuery],
+) -> Result<(Table, Table)> {
+    let (index, job, total) = (&bench.index, bench.job, table.num_rows());
+    let share = match total > rows * 3 / 2 {
+        true => rows as f64 / total as f64,
+        false => 1.0,
+    };
+    let queried = queried_columns(queries, &table.schema);
+    let queried = Vec::from_iter(queried.iter().flat_map(|name| table.schema.index_of(name)));
+    let mut labels = [label_columns(index, &table.schema), queried.clone()].concat();
+    labels.sort_unstable();
+    labels.dedup();
+    if !has_series || labels.is_empty() {
+        let thinned = pick(table, &stretch(index, table, share)?)?;
+        let labels = project(&thinned, &labels)?;
+        return Ok((thinned, labels));
     }
-    let each = UInt32Array::from_iter_values(0..values.len() as u32);
-    Ok(dictionary.with_values(release(&take(values, &each, None)?)?))
+    let series = Series::of(table, &labels, job)?;
+    let mut firsts = series.first_rows.clone();
+    firsts.sort_unstable();
+    let labelled = pick(&project(table, &labels)?, &firsts)?;
+    if share == 1.0 {
+        return Ok((table.clone(), labelled));
+    }
+    // A target is the series that differ only in their metric.
+    let of_metric = [names::METRIC_NAME, names::METRIC_TYPE, names::METRIC_UNIT];
+    let is_tag = |&at: &usize| !of_metric.contains(&labelled.schema.field(at).name().as_str());
+    let tags: Vec<_> = (0..labels.len()).filter(is_tag).collect();
+    let targets = Series::of(&labelled, &tags, job)?;
+    let long_enough = MIN_POINTS * firsts.len() as f64 / total as f64;
+    let some_targets = (8.0 / targets.first_rows.len() as f64).min(1.0);
+    let target_share = (share / long_enough.clamp(share, 1.0)).max(some_targets);
+    // Steps of the golden ratio spread evenly, and fall into no period of the targets' order.
+    let is_drawn = |target: usize| (target as f64 * 0.618_033_988_75).fract() < target_share;
+    let mut is_kept: Vec<_> = (0..targets.first_rows.len()).map(is_drawn).collect();
+    let queried = Vec::from_iter(queried.iter().flat_map(|at| labels.binary_search(at)));
+    let sets = LabelSets::of(&labelled, &queried, job)?;
+    for query in queries {
+        let matches = |set: &u32| {
+            let labels = &sets.sets[*set as usize];
+            let value = |name: &str| Some(&*labels.iter().find(|pair| *pair.0 == *name)?.1);
+            query.query.selector.matches(value)
+        };
+        if let Some(first) = sets.of_row.iter().position(matches) {
+            is_kept[targets.of_row[first] as usize] = true;
+        }
+    }
+    let mut keeps_series = vec![false; firsts.len()];
+    for (first, target) in firsts.iter().zip(&targets.of_row) {
+        keeps_series[series.of_row[*first as usize] as usize] = is_kept[*target as usize];
+    }
+    let kept = (0..).zip(&series.of_row);
+    let kept = kept.filter_map(|(row, series)| keeps_series[*series as usize].then_some(row));
+    let kept: Vec<u32> = kept.collect();
+    let share = rows as f64 / kept.len() as f64;
+    let few = pick(table, &kept)?;
+    Ok((pick(&few, &stretch(index, &few, share)?)?, labelled))
+}
+
+/// The numbers of about `share` of the rows, from the middle of the table's time.
+fn stretch(index: &Rehearsal, table: &Table, share: f64) -> Result<Vec<u32>> {
+    let mut rows: Vec<u32> = (0..table.num_rows() as u32).collect();
+    if share >= 1.0 {
+        return Ok(rows);
+    }
+    let mut times = Vec::new();
+    if let Some(at) = time_position(index, table) {
+        for chunk in table.chunks(at) {
+            times.extend(time::ticks(chunk)?.iter().map(|tick| tick.unwrap_or(0)));
+        }
+    }
+    let count = ((rows.len() as f64 * share) as usize).max(1);
+    let (start, key) = ((rows.len() - count) / 2, |&row: &u32| {
+        (times.get(row as usize), row)
+    });
+    rows.select_nth_unstable_by_key(start, key);
+    rows[start..].select_nth_unstable_by_key(count - 1, key);
+    let mut kept = rows[start..start + count].to_vec();
+    kept.sort_unstable();
+    Ok(kept)
+}
+
+fn time_position(index: &Rehearsal, table: &Table) -> Option<usize> {
+    table
+        .schema
+        .index_of(&index.columns.time.as_ref()?.name)
+        .ok()
+}
+
+/// `query` with a range that takes as much of the sample's time as it would of a whole window.
+fn moved(
+    query: &StudyQuery,
+    bench: &Bench,
+    sample: &Table,
+    window: Option<(i128, i128)>,
+) -> Result<StudyQuery> {
+    let mut moved = query.clone();
+    (moved.query.start, moved.query.end) = (None, None);
+    let (index, (start, end)) = (&bench.index, time_ends(&query.query));
+    if let (Some(all), Some(window)) = (bench.windows.times(), window)
+        && let (Some(time), Some(at)) = (&index.columns.time, time_position(index, sample))
+        && let Some((first, last)) = time_range(sample, at)?
+    {
+        let length = end.min(all.1).saturating_sub(start.max(all.0));
+        let share = length as f64 / (window.1 - window.0).max(1) as f64;
+        if query.query.has_time_range() && share < 1.0 {
+            let (first, last) = (time.unit.to_nanos(first), time.unit.to_nanos(last));
+            let length = ((last - first) as f64 * share.max(0.0)) as i128;
+            moved.query.start = Some(Time::Nanos(last - length));
+        }
+    }
+    Ok(moved)
 }

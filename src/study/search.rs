@@ -1,250 +1,231 @@
-//! Looking for the best sort schema.
+//! Looking for the sort schemas that are worth measuring.
 //!
-//! From the best order so far, a descent tries every column at each position in turn, then shorter
+//! From the best order so far, a descent tries other columns at each position in turn, then shorter
 //! orders, `timeseries_id` and other places for time. Descents from the next best orders follow
-//! while the budget lasts, so a small table's search is close to exhaustive. The budget counts
-//! bytes and not time, which makes the result the same on every machine.
+//! while the budget lasts. The budget counts work and not time, which makes the result the same on
+//! every machine.
 
 use indexmap::{IndexMap, IndexSet};
 
-use super::Study;
-use super::finals::Ranking;
-use super::keys::Keys;
-use super::measure::{Bench, Trial};
-use super::order::{Order, TimePlace, reshapings};
-use super::sample::{Sample, batch_bytes, has_series};
+use super::choose::{Judge, SERVICES, Score, TIE};
+use super::keys::MAX_KEYS;
+use super::measure::{Bench, mean_read, read};
+use super::request::queried_columns;
+use super::sample::Sample;
 use crate::core::job::in_turn;
-use crate::model::{self, Roles, SchemaColumn, Slot, SortSchema, names, time};
-use crate::split::page_rows;
-use crate::{Error, Job, Result, Table};
+use crate::model::{SchemaColumn, SortSchema, names};
+use crate::source::Signal;
+use crate::{Error, Job, Result};
 
-/// The sample that orders are ranked on: this much work, within these rows.
-const SAMPLE_BYTES: usize = 6 << 20;
-const SAMPLE_ROWS: (usize, usize) = (32_768, 262_144);
-/// The work of ranking, beyond the first descent, and the most for measuring leaders.
-const RANKING_BYTES: usize = 400 << 20;
-const FINALS_BYTES: u64 = 3 << 30;
-/// About the writer's row groups, and how far a sample's pages and row groups may shrink.
-const USUAL_GROUP_ROWS: usize = 1_000_000;
-const MIN_PAGE_ROWS: usize = 4096;
-const MIN_GROUP_ROWS: usize = 65_536;
-const MAX_ORDERS: usize = 400;
-const FINALISTS: (usize, usize) = (3, 32);
+/// The work of ranking beyond the first descent, and of measuring leaders beyond the few that
+/// always are.
+const RANKING_WORK: usize = 150 << 20;
+const FINALS_WORK: usize = 400 << 20;
+const MAX_ORDERS: usize = 200;
+const MAX_FINALISTS: usize = 12;
+/// With queries, this many leaders are measured whatever the work, since a sample's pages are not
+/// those of a whole window.
+const QUERY_FINALISTS: usize = 10;
 /// After the first position, a descent tries only this many columns.
-const SHORTLIST: usize = 10;
-/// With time and metadata-only columns, this stays well inside a schema's limits.
-const MAX_KEYS: usize = 16;
-/// What a column must save to earn its place in a schema.
-const COST_PER_COLUMN: f64 = 0.0005;
+const PROMISING: usize = 5;
+/// What a column must save to earn its place during a descent.
+const COST_PER_COLUMN: f64 = 0.003;
 /// A sample can be wrong about orders whose costs are this close.
-const MARGIN: f64 = 0.2;
+const MARGIN: f64 = 0.25;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+enum TimePlace {
+    NewestFirst,
+    OldestFirst,
+    /// Ahead of the keys, oldest first.
+    Leading,
+}
+
+/// A point in the space that a search explores.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+struct Order {
+    /// Positions in [`super::keys::Keys`].
+    keys: Vec<usize>,
+    /// Whether `timeseries_id` follows the keys.
+    id: bool,
+    time: TimePlace,
+}
+
+impl Order {
+    fn new(keys: Vec<usize>, id: bool, time: TimePlace) -> Self {
+        Self { keys, id, time }
+    }
+
+    /// The orders that end earlier, lack one key, or differ in `timeseries_id` or in time.
+    fn reshapings(&self) -> Vec<Self> {
+        use TimePlace::*;
+        let Self { keys, id, time } = self;
+        let mut orders = vec![Self::new(keys.clone(), !id, *time)];
+        orders.extend([NewestFirst, OldestFirst, Leading].map(|t| Self::new(keys.clone(), *id, t)));
+        for at in 0..keys.len() {
+            orders.push(Self::new(
+                [&keys[..at], &keys[at + 1..]].concat(),
+                *id,
+                *time,
+            ));
+            orders.extend([false, true].map(|id| Self::new(keys[..at].to_vec(), id, *time)));
+        }
+        orders
+    }
+}
 
 struct Ranked {
-    schema: SortSchema,
+    score: Score,
     cost: f64,
     descended: bool,
 }
 
 struct Search<'a> {
-    study: &'a Study,
-    table: &'a Table,
-    bench: Bench<'a>,
-    keys: Keys,
-    time_column: Option<String>,
+    sample: Sample,
+    judge: &'a Judge<'a>,
+    queried: Vec<String>,
     has_ids: bool,
     ranked: IndexMap<Order, Ranked>,
-    budget: usize,
-    /// How many orders the memory limit lets be measured at once.
     at_once: usize,
     job: &'a Job,
 }
 
-/// Ranks orders on a sample of `measured`.
-pub(super) fn rank(study: &Study, measured: &Sample, job: &Job) -> Result<Ranking> {
-    let table = &measured.table;
-    let row_bytes = work_per_row(study, table)?;
-    let rows = (SAMPLE_BYTES / row_bytes).clamp(SAMPLE_ROWS.0, SAMPLE_ROWS.1);
-    let sample = match table.num_rows() > rows * 3 / 2 {
-        true => &measured.for_search(study, rows, job)?,
-        false => measured,
-    };
-    let mut search = Search::new(study, measured, sample, job)?;
-    search.budget = (RANKING_BYTES / (sample.table.num_rows() * row_bytes).max(1)).min(MAX_ORDERS);
-    search.run()?;
+/// What a search found.
+pub(super) struct Found {
+    /// The schemas to measure.
+    pub leaders: Vec<SortSchema>,
+    /// The preset for this kind of table.
+    pub preset: Option<SortSchema>,
+    pub orders_tried: usize,
+}
 
-    let rows = study
-        .max_rows
-        .map_or(measured.total_rows, |_| table.num_rows() as u64);
-    let affordable = (FINALS_BYTES / (rows * row_bytes as u64)) as usize;
-    let ranking = Ranking {
-        leaders: search.leaders(affordable.clamp(FINALISTS.0, FINALISTS.1)),
-        least: FINALISTS.0,
-        presets: search.rival_presets()?,
-        orders_tried: search.ranked.len(),
+/// Ranks orders on a sample of the bench's earlier windows.
+pub(super) fn search(bench: &Bench, judge: &Judge) -> Result<Found> {
+    let (columns, job) = (bench.index.columns.schema(), bench.job);
+    let queries = if judge.weighs_reads {
+        bench.queries
+    } else {
+        &[]
     };
-    if ranking.leaders.is_empty() {
+    let queried = queried_columns(queries, &columns);
+    let has = |column: &SchemaColumn| columns.index_of(&column.name).is_ok();
+    let preset = SortSchema::parse(Signal::of(&columns).preset())?;
+    let tags = &preset.columns()[..preset.columns().len() - 1];
+    let preset = tags.iter().any(has).then(|| preset.clone());
+    let known = (preset.iter().chain(judge.present)).flat_map(|schema| schema.sort_columns());
+    let favoured = (queried.iter().cloned())
+        .chain(known.map(|column| column.name.clone()))
+        .chain(SERVICES.map(String::from));
+    let sample = Sample::of(bench, queries, &favoured.collect::<Vec<_>>())?;
+    let mut search = Search {
+        at_once: bench.windows.run_bytes / (sample.work.0 * 8),
+        has_ids: true,
+        sample,
+        judge,
+        queried,
+        ranked: IndexMap::new(),
+        job,
+    };
+    // Rows whose metric type is unknown have no id, and can still be sorted by their tags.
+    let by_id = SortSchema::new(&[SchemaColumn::new(names::TIMESERIES_ID)], &[])?;
+    let by_id = search.sample.index.sorted_by(&by_id);
+    search.has_ids = (search.sample.tables.iter()).all(|table| by_id.sort(table, job).is_ok());
+    search.run(preset.as_ref())?;
+    if search.ranked.is_empty() {
         return Err(Error::Argument(
             "the data has no tag and no time column to sort by; give schemas, tags= or time_column="
                 .into(),
         ));
     }
-    Ok(ranking)
+    Ok(Found {
+        leaders: search.leaders(),
+        preset: preset.filter(|preset| search.has_ids || !preset.contains(names::TIMESERIES_ID)),
+        orders_tried: search.ranked.len(),
+    })
 }
 
-/// Roughly the bytes that writing a row moves. The tags of series are written as runs.
-fn work_per_row(study: &Study, table: &Table) -> Result<usize> {
-    let mut columns: Vec<_> = (0..table.schema.fields().len()).collect();
-    if has_series(&table.schema) {
-        let labels = Roles::of(&table.schema, None, study.tags.as_deref())?.labels();
-        columns.retain(|at| !labels.contains(at));
-    }
-    let mut bytes = 0;
-    for batch in &table.batches {
-        bytes += batch_bytes(&batch.project(&columns)?);
-    }
-    Ok(bytes / table.num_rows() + table.schema.fields().len())
-}
-
-impl<'a> Search<'a> {
-    fn new(
-        study: &'a Study,
-        measured: &'a Sample,
-        sample: &'a Sample,
-        job: &'a Job,
-    ) -> Result<Self> {
-        let table = &measured.table;
-        let time_column = time::find_column(&table.schema, study.time_column.as_deref())?;
-        let time_column = time_column.map(|at| table.schema.field(at).name().clone());
-        // A sample of series hides which columns it takes to tell them apart.
-        let is_series = has_series(&table.schema);
-        let keys = Keys::of(study, if is_series { table } else { &sample.table }, job)?;
-        let (time, tags) = (study.time_column.as_deref(), study.tags.as_deref());
-        let has_ids = crate::model::timeseries_ids(&sample.table, time, tags, job).is_ok();
-
-        // Pages and row groups shrink with the sample, or it would fit in one, and which series are
-        // neighbours would hardly matter.
-        let mut bench = Bench::new(study, sample, job);
-        let share = sample.table.num_rows() as f64 / table.num_rows() as f64;
-        if share < 1.0 {
-            let scaled = |rows: usize, least| Some(((rows as f64 * share) as usize).max(least));
-            let options = &study.options;
-            bench.options.page_rows = scaled(page_rows(table.num_rows(), options), MIN_PAGE_ROWS);
-            bench.options.row_group_rows = scaled(
-                options.row_group_rows.unwrap_or(USUAL_GROUP_ROWS),
-                MIN_GROUP_ROWS,
-            );
-        }
-        Ok(Self {
-            study,
-            table,
-            bench,
-            keys,
-            time_column,
-            has_ids,
-            ranked: IndexMap::new(),
-            budget: 0,
-            at_once: study.memory_limit
-                / 2
-                / sample
-                    .table
-                    .batches
-                    .iter()
-                    .map(batch_bytes)
-                    .sum::<usize>()
-                    .max(1),
-            job,
-        })
-    }
-
-    fn run(&mut self) -> Result<()> {
-        let seeds = self.seeds();
+impl Search<'_> {
+    fn run(&mut self, preset: Option<&SortSchema>) -> Result<()> {
+        let seeds = self.seeds(preset);
         self.rank(seeds)?;
-        if has_series(&self.table.schema)
-            && let Some(complete) = self
-                .by_cost()
-                .into_iter()
-                .find(|order| self.is_complete(order))
-        {
-            self.descend(complete, usize::MAX)?;
-        } else if let Some(best) = self.by_cost().into_iter().next() {
-            self.descend(best, usize::MAX)?;
+        // A descent from an order that mixes series seldom finds the way to one that parts them.
+        let (orders, has_series) = (self.by_cost(), self.sample.has_series);
+        let keys = &mut self.sample.keys;
+        let complete = (orders.iter()).find(|order| has_series && keys.are_complete(&order.keys));
+        if let Some(first) = complete.or(orders.first()) {
+            self.descend(first.clone(), usize::MAX)?;
         }
-        while self.ranked.len() < self.budget
-            && let Some(next) = self
-                .by_cost()
-                .into_iter()
-                .find(|o| !self.ranked[o].descended)
+        let budget = (RANKING_WORK / self.sample.work.0).min(MAX_ORDERS);
+        while self.ranked.len() < budget
+            && let Some(next) = (self.by_cost().into_iter()).find(|o| !self.ranked[o].descended)
         {
-            self.descend(next, self.budget)?;
+            self.descend(next, budget)?;
+        }
+        // Whichever order leads now, it may do as well with less.
+        if let Some(best) = self.by_cost().first() {
+            self.rank(best.reshapings())?;
         }
         Ok(())
     }
 
-    fn seeds(&mut self) -> Vec<Order> {
-        let all = 0..self.keys.names.len();
-        let name: Vec<_> = self.keys.find(names::METRIC_NAME).into_iter().collect();
-        let mut lists = vec![Vec::new(), name.clone()];
-        if has_series(&self.table.schema) {
-            let named = self.keys.completed(name.clone());
-            lists.push(named.iter().rev().copied().collect());
-            lists.push(named);
-            lists.push(name.iter().copied().chain(all.clone()).collect());
+    fn seeds(&mut self, preset: Option<&SortSchema>) -> Vec<Order> {
+        let keys = &mut self.sample.keys;
+        let name: Vec<_> = keys.find(names::METRIC_NAME).into_iter().collect();
+        let mut lists = vec![Vec::new(), name.clone(), keys.coarse_to_fine()];
+        if self.sample.has_series {
+            let named = keys.completed(name.clone());
+            let name_last = [&named[name.len()..], &name].concat();
+            lists.extend([
+                named,
+                name_last,
+                [name.clone(), keys.coarse_to_fine()].concat(),
+            ]);
         }
-        lists.push(all.take(SHORTLIST).collect());
-        for preset in presets() {
-            let columns = preset.sort_columns().iter();
-            lists.push(
-                columns
-                    .filter_map(|column| self.keys.find(&column.name))
-                    .collect(),
-            );
+        for schema in preset.into_iter().chain(self.judge.present) {
+            let columns = schema.sort_columns().iter();
+            lists.push(columns.filter_map(|key| keys.find(&key.name)).collect());
         }
-        let queried = self.study.queried_columns(&self.table.schema).into_iter();
-        let queried = queried.filter_map(|at| self.keys.find(self.table.schema.field(at).name()));
-        let queried: Vec<_> = queried.collect();
-        if !queried.is_empty() {
-            lists.push(self.keys.completed(queried.clone()));
-            lists.push(queried);
+        let newest_first = |keys| Order::new(keys, false, TimePlace::NewestFirst);
+        let mut orders: Vec<_> = lists.into_iter().map(newest_first).collect();
+        orders.push(Order::new(name.clone(), true, TimePlace::NewestFirst));
+
+        // Every order of one or two of the columns that queries use, alone and completed.
+        let queried = self.queried.iter().filter_map(|column| keys.find(column));
+        let used: IndexSet<_> = queried.take(4).chain(name).collect();
+        for &first in used.iter().filter(|_| self.judge.weighs_reads) {
+            for &second in &used {
+                let pair = keys.effective([first, second]);
+                orders.push(newest_first(keys.completed(pair.clone())));
+                orders.push(Order::new(pair.clone(), false, TimePlace::OldestFirst));
+                orders.push(newest_first(pair));
+            }
         }
-        let orders = lists
-            .into_iter()
-            .map(|keys| (keys, false))
-            .chain([(name, true)]);
-        let orders = orders.map(|(keys, id)| Order {
-            keys,
-            id,
-            time: TimePlace::NewestFirst,
-        });
-        orders.collect()
+        orders
     }
 
     /// Stops early once `limit` orders are ranked.
     fn descend(&mut self, mut best: Order, limit: usize) -> Result<()> {
         self.ranked[&best].descended = true;
-        let mut pool: Vec<_> = (0..self.keys.names.len()).collect();
+        let mut pool: Vec<_> = (0..self.sample.keys.len()).collect();
         let mut position = 0;
         while position <= best.keys.len().min(MAX_KEYS - 1) && self.ranked.len() < limit {
             let (before, after) = best.keys.split_at(position);
             pool.retain(|key| !before.contains(key));
-            let moves = pool.iter().map(|&key| Order {
-                keys: [before, &[key], after].concat(),
-                ..best.clone()
-            });
+            let with = |&key: &usize| [before, &[key], after].concat();
+            let moves = pool
+                .iter()
+                .map(|key| Order::new(with(key), best.id, best.time));
             let moves = self.rank(moves.collect())?;
             let mut tried: Vec<_> = pool.iter().copied().zip(&moves).collect();
             tried.sort_by(|a, b| self.cost(a.1).total_cmp(&self.cost(b.1)));
-            pool = tried.iter().map(|(key, _)| *key).take(SHORTLIST).collect();
-            pool.extend(
-                after
-                    .iter()
-                    .filter(|key| !pool.contains(key))
-                    .collect::<Vec<_>>(),
-            );
+            let promising = tried.iter().map(|(key, _)| *key).take(PROMISING);
+            let next: IndexSet<_> = promising.chain(after.iter().copied().take(3)).collect();
+            pool = next.into_iter().collect();
             best = self.cheapest(best, moves);
             position += 1;
         }
         while self.ranked.len() < limit {
-            let moves = self.rank(reshapings(&best))?;
+            let moves = self.rank(best.reshapings())?;
             let next = self.cheapest(best.clone(), moves);
             if next == best {
                 break;
@@ -256,50 +237,48 @@ impl<'a> Search<'a> {
 
     /// Measures those of `orders` that are new, and returns each in its plainest form.
     fn rank(&mut self, orders: Vec<Order>) -> Result<Vec<Order>> {
-        let orders: Vec<_> = orders
-            .into_iter()
-            .map(|order| self.plainest(order))
-            .collect();
-        let fresh = orders
-            .iter()
-            .filter(|order| !self.ranked.contains_key(*order));
-        let fresh: IndexMap<_, _> = fresh
-            .filter_map(|o| Some((o, self.schema_of(o)?)))
-            .collect();
-        let schemas: Vec<_> = fresh.values().cloned().collect();
-        let costs = self.costs(&schemas)?;
-        for ((order, schema), cost) in fresh.into_iter().zip(costs) {
-            let extras =
-                schema.sort_columns().len() + usize::from(order.time != TimePlace::NewestFirst);
+        let orders: Vec<_> = orders.into_iter().map(|o| self.plainest(o)).collect();
+        let fresh = (orders.iter()).filter(|order| !self.ranked.contains_key(*order));
+        let unmeasured = |order| {
+            let score = Score {
+                schema: self.schema_of(order)?,
+                size_bytes: 0,
+                bytes_read: None,
+            };
+            Some((order, score))
+        };
+        let mut fresh: IndexMap<_, _> = fresh.filter_map(unmeasured).collect();
+        let (sample, job) = (&self.sample, self.job);
+        let measure = |score: &mut Score| {
+            let (index, mut splits) = (sample.index.sorted_by(&score.schema), Vec::new());
+            for table in &sample.tables {
+                splits.extend(index.write(index.sort(table, job)?, 0.0, job)?);
+            }
+            let reads = read(&index, &splits, &sample.queries, job)?;
+            score.size_bytes = splits.iter().map(|split| split.metadata.size_bytes).sum();
+            score.bytes_read = mean_read(&sample.queries, reads.iter().map(|r| r.bytes_read));
+            Ok(())
+        };
+        job.parallel(|| in_turn(fresh.values_mut(), self.at_once, measure))?;
+        for (order, score) in fresh {
+            let is_unusual = order.time != TimePlace::NewestFirst;
+            let columns = score.schema.sort_columns().len() as f64 + 0.2 * f64::from(is_unusual);
             let ranked = Ranked {
-                schema,
-                cost: cost + COST_PER_COLUMN * extras as f64,
+                cost: self.judge.cost(&score) + COST_PER_COLUMN * columns,
+                score,
                 descended: false,
             };
             self.ranked.insert(order.clone(), ranked);
         }
-        self.job
-            .progress("searching", "orders", self.ranked.len() as u64, None);
+        job.progress("searching", "orders", self.ranked.len() as u64, None);
         Ok(orders)
     }
 
-    fn costs(&self, schemas: &[SortSchema]) -> Result<Vec<f64>> {
-        let mut costs = vec![0.0; schemas.len()];
-        let measure = |(schema, cost): (&SortSchema, &mut f64)| {
-            *cost = self.bench.measure(&Trial::Sorted(schema.clone()))?.cost();
-            Ok(())
-        };
-        let each = schemas.iter().zip(&mut costs);
-        self.job.parallel(|| in_turn(each, self.at_once, measure))?;
-        Ok(costs)
-    }
-
     fn plainest(&mut self, order: Order) -> Order {
-        let mut keys = self.keys.effective(order.keys);
-        keys.truncate(MAX_KEYS);
-        let id = order.id && self.has_ids && !self.keys.are_complete(&keys);
+        let keys = self.sample.keys.effective(order.keys);
+        let id = order.id && self.has_ids && !self.sample.keys.are_complete(&keys);
         let time = match order.time {
-            _ if self.time_column.is_none() => TimePlace::NewestFirst,
+            _ if self.sample.index.columns.time.is_none() => TimePlace::NewestFirst,
             TimePlace::Leading if keys.is_empty() && !id => TimePlace::OldestFirst,
             other => other,
         };
@@ -308,28 +287,25 @@ impl<'a> Search<'a> {
 
     /// Queried columns that do not sort become metadata-only. `None` if nothing sorts.
     fn schema_of(&self, order: &Order) -> Option<SortSchema> {
-        let keys = order.keys.iter().map(|&key| self.keys.names[key].as_str());
+        let keys = order.keys.iter().map(|&key| self.sample.keys.name(key));
         let id = order.id.then_some(names::TIMESERIES_ID);
         let mut columns: Vec<_> = keys.chain(id).map(SchemaColumn::new).collect();
-        if let Some(name) = self.time_column.clone() {
-            let descending = order.time == TimePlace::NewestFirst;
-            let at = if order.time == TimePlace::Leading {
-                0
-            } else {
-                columns.len()
+        if let Some(time) = &self.sample.index.columns.time {
+            let (name, descending) = (time.name.clone(), order.time == TimePlace::NewestFirst);
+            let at = match order.time {
+                TimePlace::Leading => 0,
+                _ => columns.len(),
             };
             columns.insert(at, SchemaColumn { name, descending });
         }
         let sorted = SortSchema::new(&columns, &[]).ok()?;
-        let unlisted = self.study.unlisted_labels(&sorted, &self.table.schema);
-        let unlisted: Vec<_> = unlisted.into_iter().map(SchemaColumn::new).collect();
+        let unlisted = self.queried.iter().filter(|name| !sorted.contains(name));
+        let unlisted: Vec<_> = unlisted.map(SchemaColumn::new).collect();
         Some(SortSchema::new(&columns, &unlisted).unwrap_or(sorted))
     }
 
     fn cost(&self, order: &Order) -> f64 {
-        self.ranked
-            .get(order)
-            .map_or(f64::INFINITY, |ranked| ranked.cost)
+        (self.ranked.get(order)).map_or(f64::INFINITY, |ranked| ranked.cost)
     }
 
     fn cheapest(&self, first: Order, others: Vec<Order>) -> Order {
@@ -343,71 +319,45 @@ impl<'a> Search<'a> {
         orders
     }
 
-    fn is_complete(&mut self, order: &Order) -> bool {
-        order.time != TimePlace::Leading && self.keys.are_complete(&order.keys)
-    }
+    /// The sample's choice, and its choice among the orders that begin otherwise, that prune and
+    /// that are short. As far as the budget goes, the next cheapest follow.
+    fn leaders(&self) -> Vec<SortSchema> {
+        let (orders, judge) = (self.by_cost(), self.judge);
+        let scores = orders.iter().map(|order| self.ranked[order].score.clone());
+        let scores: Vec<_> = scores.collect();
+        let schema = |at: usize| &scores[at].schema;
+        let best = judge.pick(&scores, |_| true);
+        let is_other = |at: usize, of: usize| Judge::kind(schema(at)) != Judge::kind(schema(of));
+        let other = judge.pick(&scores, |at| is_other(at, best));
+        let mut chosen = IndexSet::from([best, other]);
+        let prunes = judge.pick(&scores, |at| Judge::prunes(schema(at)));
+        let short = judge.pick(&scores, |at| judge.is_short(schema(at)));
+        chosen.extend(Some(prunes).filter(|_| !chosen.iter().any(|&at| Judge::prunes(schema(at)))));
+        chosen.extend(Some(short).filter(|_| !judge.is_short(schema(best))));
 
-    /// The best order, the best that keeps series together, the best that begins otherwise (a
-    /// sample errs alike on orders that begin alike), then the rest by cost.
-    fn leaders(&mut self, count: usize) -> Vec<(SortSchema, f64)> {
-        let orders = self.by_cost();
-        let Some(best) = orders.first() else {
-            return Vec::new();
-        };
-        let is_series = has_series(&self.table.schema);
-        let complete = orders
-            .iter()
-            .find(|order| is_series && self.is_complete(order));
-        let other = orders.iter().find(|order| {
-            order.keys.first() != best.keys.first() && self.cost(order) < self.cost(best) + MARGIN
-        });
-        let chosen = [best]
-            .into_iter()
-            .chain(complete)
-            .chain(other)
-            .chain(&orders);
-        let chosen = chosen.collect::<IndexSet<_>>().into_iter().take(count);
-        chosen
-            .map(|order| (self.ranked[order].schema.clone(), self.cost(order)))
-            .collect()
-    }
-
-    /// The preset meant for this kind of table, and any other that might win.
-    fn rival_presets(&self) -> Result<Vec<(SortSchema, bool)>> {
-        let least = self
-            .by_cost()
-            .first()
-            .map_or(f64::INFINITY, |best| self.cost(best));
-        let mut rivals = Vec::new();
-        for preset in presets() {
-            let slots = self
-                .study
-                .spec(preset.clone())
-                .bind(&self.table.schema)
-                .map(|b| b.slots);
-            let slots = slots.unwrap_or_default();
-            let is_present = |slot: &Slot| matches!(slot, Slot::Column(_));
-            let is_possible = self.has_ids || !slots.contains(&Slot::ComputedId);
-            if !is_possible || !slots.iter().any(is_present) {
-                continue;
-            }
-            let is_meant = match preset.contains(names::METRIC_NAME) {
-                true => is_present(&slots[0]),
-                false => slots[..2].iter().all(is_present),
-            };
-            let tags = &slots[..slots.len() - 1];
-            if is_meant
-                || tags.iter().any(is_present)
-                    && self.costs(std::slice::from_ref(&preset))?[0] < least + MARGIN
-            {
-                rivals.push((preset, is_meant));
+        let mut count = (FINALS_WORK / self.sample.work.1).min(MAX_FINALISTS);
+        let mut next = vec![
+            0,
+            judge.pick(&scores, |at| is_other(at, best) && is_other(at, other)),
+        ];
+        if judge.weighs_reads {
+            count = count.max(QUERY_FINALISTS) * 3 / 2;
+            next.extend(
+                (0..orders.len())
+                    .filter(|&at| orders[at].keys.len() <= 2)
+                    .take(count / 2),
+            );
+        }
+        // Orders that tie on a sample mostly tie on all rows, so those that differ more go first.
+        let cost = |at: usize| judge.cost(&scores[at]);
+        let close = (0..orders.len()).filter(|&at| cost(at) < cost(0) + MARGIN);
+        let mut distinct: Vec<_> = close.clone().collect();
+        distinct.dedup_by(|a, b| !is_other(*a, *b) && (cost(*a) - cost(*b)).abs() < TIE / 4.0);
+        for at in next.into_iter().chain(distinct).chain(close) {
+            if chosen.len() < count {
+                chosen.insert(at);
             }
         }
-        Ok(rivals)
+        chosen.into_iter().map(|at| schema(at).clone()).collect()
     }
-}
-
-fn presets() -> impl Iterator<Item = SortSchema> {
-    let texts = [model::METRICS, model::LOGS, model::TRACES].into_iter();
-    texts.map(|text| SortSchema::parse(text).expect("the presets parse"))
 }

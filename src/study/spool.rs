@@ -1,94 +1,65 @@
-//! A copy on disk of input that memory cannot hold, to be written once for every candidate.
+//! A temporary file for the rows that memory cannot hold.
 
 use std::fs::File;
-use std::io::BufWriter;
-use std::path::PathBuf;
+use std::io::{Read, Seek, SeekFrom, Write};
+use std::ops::Range;
 
-use arrow::array::RecordBatch;
-use arrow::datatypes::Schema;
-use arrow::ipc::CompressionType;
-use arrow::ipc::reader::StreamReader;
-use arrow::ipc::writer::{IpcWriteOptions, StreamWriter};
-use tempfile::TempDir;
+use parking_lot::Mutex;
 
-use crate::model::SortSpec;
-use crate::split::read::ParquetFile;
-use crate::split::{Destination, SplitMetadata, WriteOptions};
-use crate::storage::Location;
-use crate::{Error, Job, Result};
+use crate::split::read::{ParquetFile, Query, ReadOptions, Strings};
+use crate::split::{self, Codec, WriteOptions};
+use crate::{Error, Job, Result, Table, sort};
 
-/// Rows in their order of arrival, in a temporary folder. Dropping it deletes the folder.
-pub(super) struct Spool {
-    writer: StreamWriter<BufWriter<File>>,
-    path: PathBuf,
-    folder: TempDir,
-}
+/// The file has no name, so it goes when it is dropped or the process dies.
+pub(super) struct Spool(Mutex<File>);
 
 impl Spool {
-    pub fn new(schema: &Schema) -> Result<Self> {
-        let open = || {
-            let folder = tempfile::Builder::new()
-                .prefix("sortsplit-study-")
-                .tempdir()?;
-            let path = folder.path().join("rows.arrows");
-            let file = BufWriter::new(File::create(&path)?);
-            let options =
-                IpcWriteOptions::default().try_with_compression(Some(CompressionType::ZSTD))?;
-            let writer = StreamWriter::try_new_with_options(file, schema, options)?;
-            Ok(Self {
-                writer,
-                path,
-                folder,
-            })
+    pub fn new() -> Result<Self> {
+        Ok(Self(Mutex::new(tempfile::tempfile().map_err(explain)?)))
+    }
+
+    /// Keeps `bytes`, and says where.
+    pub fn put(&self, bytes: &[u8]) -> Result<Range<u64>> {
+        let mut file = self.0.lock();
+        let start = file.seek(SeekFrom::End(0)).map_err(explain)?;
+        file.write_all(bytes).map_err(explain)?;
+        Ok(start..start + bytes.len() as u64)
+    }
+
+    pub fn get(&self, range: &Range<u64>) -> Result<Vec<u8>> {
+        let mut bytes = vec![0; (range.end - range.start) as usize];
+        let mut file = self.0.lock();
+        file.seek(SeekFrom::Start(range.start)).map_err(explain)?;
+        file.read_exact(&mut bytes).map_err(explain)?;
+        Ok(bytes)
+    }
+
+    /// Keeps rows in their order.
+    pub fn put_rows(&self, table: &Table, job: &Job) -> Result<Range<u64>> {
+        let options = WriteOptions {
+            compression: Codec::Lz4,
+            ..WriteOptions::default()
         };
-        open().map_err(explain)
+        let (rows, mut bytes) = (sort::arrival_order(table, job)?, Vec::new());
+        let id = split::new_split_id(&options, &table.schema);
+        split::encode(&rows, &mut bytes, id, &options, job)?;
+        self.put(&bytes)
     }
 
-    pub fn push(&mut self, batch: &RecordBatch) -> Result<()> {
-        self.writer
-            .write(batch)
-            .map_err(|error| explain(error.into()))
-    }
-
-    pub fn finish(&mut self) -> Result<()> {
-        let finished = self.writer.finish().and_then(|()| self.writer.flush());
-        finished.map_err(|error| explain(error.into()))
-    }
-
-    /// Writes every row as one split, as `write_split` does with a stream, and lends it to
-    /// `inspect`.
-    pub fn write<T>(
-        &self,
-        spec: &SortSpec,
-        options: &WriteOptions,
-        memory_limit: usize,
-        job: &Job,
-        inspect: impl FnOnce(&SplitMetadata, &ParquetFile) -> Result<T>,
-    ) -> Result<T> {
-        let location = Location::local(self.folder.path().join("trial.parquet"));
-        let destination = Destination {
-            location: &location,
-            overwrite: false,
-            spec,
-            options,
+    pub fn get_rows(&self, range: &Range<u64>, job: &Job) -> Result<Table> {
+        let options = ReadOptions {
+            strings: Strings::Stored,
+            ..ReadOptions::default()
         };
-        let rows = StreamReader::try_new_buffered(File::open(&self.path)?, None)?;
-        let written = destination
-            .write(rows, Some(memory_limit), job)
-            .map_err(explain)?;
-        let found = inspect(&written, &ParquetFile::open(&location, job)?)?;
-        location.delete(job)?;
-        Ok(found)
+        let file = ParquetFile::from_bytes(self.get(range)?.into(), "the study's rows".into())?;
+        Ok(file.read(&Query::default(), &options, job)?.0)
     }
 }
 
-fn explain(error: Error) -> Error {
-    match error {
-        Error::Storage(cause) | Error::NotFound(cause) => Error::Storage(format!(
-            "the study cannot keep its rows in {}: {cause}; set TMPDIR to a folder with room, or \
-             give max_rows to estimate from a sample",
-            std::env::temp_dir().display()
-        )),
-        other => other,
-    }
+fn explain(cause: std::io::Error) -> Error {
+    Error::Storage(format!(
+        "the study cannot keep its rows in {}: {cause}; set TMPDIR to a folder with room, or raise \
+         memory_limit",
+        std::env::temp_dir().display()
+    ))
 }

@@ -1,0 +1,319 @@
+//! The input's rows, conformed and cut into windows as an index does it, in order of arrival.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::sync::Arc;
+
+use arrow::array::{RecordBatch, UInt32Array};
+use arrow::compute::{max, min, take_record_batch};
+
+use super::spool::Spool;
+use crate::index::{HeldSplit, Rehearsal, TimeColumn};
+use crate::model::{SortSpec, names, time};
+use crate::{Job, MemoryCount, Result, Table, sort};
+
+/// Rows, and the node that each goes to. `nodes` is empty where there is one node.
+pub(super) struct Dealt {
+    pub table: Table,
+    nodes: Vec<u32>,
+}
+
+enum Rows {
+    Held(Dealt),
+    Spooled(Arc<Spool>, [Range<u64>; 2]),
+}
+
+/// Rows of one window that arrived together.
+struct Piece {
+    rows: Rows,
+    /// The memory that sorting them takes.
+    size_bytes: usize,
+    has_ids: bool,
+}
+
+/// The rows of one window.
+#[derive(Default)]
+pub(super) struct Window {
+    pieces: Vec<Piece>,
+    pub num_rows: u64,
+    /// The earliest and latest time, in nanoseconds since 1970.
+    pub times: Option<(i128, i128)>,
+}
+
+/// All the rows, in windows of one length.
+pub(super) struct Windows {
+    pub secs: Option<u64>,
+    /// By their start. Rows without a time come first.
+    pub by_start: BTreeMap<Option<i64>, Window>,
+    nodes: usize,
+    /// The most bytes of rows to sort at once.
+    pub run_bytes: usize,
+}
+
+impl Windows {
+    /// Reads `batches` once, into windows of each of the `lengths`. Once they take half of
+    /// `memory_limit`, all rows go to a temporary file.
+    pub fn collect(
+        batches: impl Iterator<Item = Result<RecordBatch>>,
+        index: &mut Rehearsal,
+        (lengths, nodes): (&[Option<u64>], usize),
+        memory_limit: usize,
+        job: &Job,
+    ) -> Result<Vec<Self>> {
+        let empty = |&secs: &Option<u64>| Self {
+            secs,
+            by_start: BTreeMap::new(),
+            nodes,
+            run_bytes: memory_limit / 2,
+        };
+        let mut all: Vec<_> = lengths.iter().map(empty).collect();
+        let (mut batches, mut spool) = (batches.peekable(), None);
+        let (mut rows_read, mut rows_dealt, mut held_bytes) = (0, 0, 0);
+        while let Some(first) = batches.next().transpose()? {
+            let (mut table, mut memory) = (Table::from(first), MemoryCount::default());
+            memory.add(&table.batches[0]);
+            let schema = table.schema.clone();
+            let is_alike = |next: &Result<RecordBatch>| {
+                (next.as_ref()).is_ok_and(|batch| *batch.schema_ref() == schema)
+            };
+            rows_read += table.num_rows() as u64;
+            while memory.sorting_bytes() < memory_limit / 4
+                && let Some(batch) = batches.next_if(is_alike).transpose()?
+            {
+                job.check()?;
+                memory.add(&batch);
+                rows_read += batch.num_rows() as u64;
+                job.progress("reading", "rows", rows_read, None);
+                table.batches.push(batch);
+            }
+            if table.num_rows() == 0 {
+                continue;
+            }
+            for table in index.conform(table, job)? {
+                for windows in &mut all {
+                    held_bytes +=
+                        windows.add(&table, index.columns.time.as_ref(), rows_dealt, job)?;
+                }
+                rows_dealt += table.num_rows();
+            }
+            if held_bytes > memory_limit / 2 {
+                let spool = match &spool {
+                    Some(spool) => spool,
+                    None => spool.insert(Arc::new(Spool::new()?)),
+                };
+                let windows = all.iter_mut().flat_map(|each| each.by_start.values_mut());
+                for window in windows {
+                    window.spill(spool, job)?;
+                }
+            }
+        }
+        Ok(all)
+    }
+
+    /// Adds rows that follow `rows_before` others, and returns the memory that they take.
+    fn add(
+        &mut self,
+        table: &Table,
+        time: Option<&TimeColumn>,
+        rows_before: usize,
+        job: &Job,
+    ) -> Result<usize> {
+        let mut memory = MemoryCount::default();
+        table.batches.iter().for_each(|b| _ = memory.add(b));
+        let row_bytes = memory.sorting_bytes().div_ceil(table.num_rows().max(1));
+        let time = time.and_then(|time| Some((time, table.schema.index_of(&time.name).ok()?)));
+        let mut parts = vec![(None, (0..table.num_rows() as u32).collect::<Vec<_>>())];
+        if let (Some(secs), Some((time, at))) = (self.secs, time) {
+            let times = project(table, &[at])?;
+            let spec = SortSpec {
+                time_column: Some(time.name.clone()),
+                time_unit: Some(time.unit),
+                ..sort::arrival_order(&Table::new(times.schema.clone(), Vec::new()), job)?
+                    .spec()
+                    .clone()
+            };
+            let windows = sort::sort(&times, &spec, job)?.windows(secs, job)?;
+            parts = Vec::from_iter(
+                windows
+                    .iter()
+                    .map(|(at, rows)| (*at, rows.order().to_vec())),
+            );
+        }
+        for (start, rows) in parts {
+            job.check()?;
+            let (window, table) = (self.by_start.entry(start).or_default(), pick(table, &rows)?);
+            window.num_rows += rows.len() as u64;
+            if let Some((time, at)) = time {
+                let own = time_range(&table, at)?;
+                let own = own.map(|(min, max)| (time.unit.to_nanos(min), time.unit.to_nanos(max)));
+                window.times = spanning([window.times, own]);
+            }
+            let node = |&row: &u32| ((rows_before + row as usize) % self.nodes) as u32;
+            let nodes = match self.nodes {
+                1 => Vec::new(),
+                _ => rows.iter().map(node).collect(),
+            };
+            window.pieces.push(Piece {
+                size_bytes: rows.len() * row_bytes,
+                has_ids: table.schema.index_of(names::TIMESERIES_ID).is_ok(),
+                rows: Rows::Held(Dealt { table, nodes }),
+            });
+        }
+        Ok(table.num_rows() * row_bytes)
+    }
+
+    /// The earliest and latest time of all.
+    pub fn times(&self) -> Option<(i128, i128)> {
+        spanning(self.by_start.values().map(|window| window.times))
+    }
+
+    /// How many windows memory lets be written at once.
+    pub fn at_once(&self) -> usize {
+        let largest = self.by_start.values().map(Window::size_bytes).max();
+        (self.run_bytes / largest.unwrap_or(0).max(1)).clamp(1, self.by_start.len().max(1))
+    }
+
+    /// A window's rows, in runs that can be sorted in memory.
+    pub fn runs<'a>(
+        &self,
+        window: &'a Window,
+        index: &'a Rehearsal,
+        job: &'a Job,
+    ) -> impl Iterator<Item = Result<(Dealt, usize)>> + 'a {
+        let (mut rest, limit) = (&window.pieces[..], self.run_bytes);
+        std::iter::from_fn(move || {
+            let (first, mut bytes) = (rest.first()?, 0);
+            let fitting = rest.iter().take_while(|piece| {
+                bytes += piece.size_bytes;
+                bytes <= limit && piece.has_ids == first.has_ids
+            });
+            let run;
+            (run, rest) = rest.split_at(fitting.count().max(1));
+            let bytes = run.iter().map(|piece| piece.size_bytes).sum();
+            Some(load(run, index, job).map(|rows| (rows, bytes)))
+        })
+    }
+
+    /// The splits of a window after compaction, and the sizes of those that the nodes wrote.
+    pub fn write(
+        &self,
+        window: &Window,
+        index: &Rehearsal,
+        job: &Job,
+    ) -> Result<(Vec<HeldSplit>, Vec<u64>)> {
+        let (mut splits, mut runs) = (Vec::new(), 0);
+        for run in self.runs(window, index, job) {
+            let (Dealt { table, nodes }, bytes) = run?;
+            let sorted = index.sort(&table, job)?;
+            let shares = match self.nodes {
+                1 => vec![sorted],
+                count => sorted.partition(count, &nodes),
+            };
+            for rows in shares.into_iter().filter(|rows| rows.num_rows() > 0) {
+                let raw_bytes = bytes as f64 * rows.num_rows() as f64 / table.num_rows() as f64;
+                splits.extend(index.write(rows, raw_bytes, job)?);
+                runs += 1;
+            }
+        }
+        let sizes = |splits: &[HeldSplit]| splits.iter().map(|s| s.metadata.size_bytes).collect();
+        let written = sizes(&splits);
+        if runs > 1 {
+            splits = index.compact(splits, self.run_bytes.saturating_mul(2), job)?;
+        }
+        // A backfill on one node merges its own runs before it publishes them.
+        let written = if self.nodes > 1 {
+            written
+        } else {
+            sizes(&splits)
+        };
+        Ok((splits, written))
+    }
+}
+
+impl Window {
+    /// The memory that sorting its rows takes.
+    fn size_bytes(&self) -> usize {
+        self.pieces.iter().map(|piece| piece.size_bytes).sum()
+    }
+
+    fn spill(&mut self, spool: &Arc<Spool>, job: &Job) -> Result<()> {
+        for piece in self.pieces.iter_mut().rev() {
+            let Rows::Held(Dealt { table, nodes }) = &piece.rows else {
+                break;
+            };
+            let nodes = spool.put(bytemuck::cast_slice(nodes))?;
+            piece.rows = Rows::Spooled(spool.clone(), [spool.put_rows(table, job)?, nodes]);
+        }
+        Ok(())
+    }
+}
+
+fn load(pieces: &[Piece], index: &Rehearsal, job: &Job) -> Result<Dealt> {
+    let (mut batches, mut all_nodes) = (Vec::new(), Vec::<u32>::new());
+    for piece in pieces {
+        match &piece.rows {
+            Rows::Held(Dealt { table, nodes }) => {
+                batches.extend_from_slice(&table.batches);
+                all_nodes.extend(nodes);
+            }
+            Rows::Spooled(spool, [rows, nodes]) => {
+                batches.extend(spool.get_rows(rows, job)?.batches);
+                let nodes = spool.get(nodes)?;
+                all_nodes.extend(nodes.as_chunks().0.iter().map(|n| u32::from_ne_bytes(*n)));
+            }
+        }
+    }
+    let table = match pieces {
+        [
+            Piece {
+                rows: Rows::Held(only),
+                ..
+            },
+        ] if !index.has_widened() => only.table.clone(),
+        _ => index.unite(batches)?.swap_remove(0),
+    };
+    Ok(Dealt {
+        table,
+        nodes: all_nodes,
+    })
+}
+
+fn spanning(ranges: impl IntoIterator<Item = Option<(i128, i128)>>) -> Option<(i128, i128)> {
+    (ranges.into_iter().flatten()).reduce(|a, b| (a.0.min(b.0), a.1.max(b.1)))
+}
+
+/// The least and greatest tick of the column at `position`.
+pub(super) fn time_range(table: &Table, position: usize) -> Result<Option<(i64, i64)>> {
+    let ticks = table.chunks(position).map(|chunk| time::ticks(chunk));
+    let ticks = ticks.collect::<Result<Vec<_>>>()?;
+    let least = ticks.iter().filter_map(min).min();
+    Ok(least.zip(ticks.iter().filter_map(max).max()))
+}
+
+pub(super) fn project(table: &Table, columns: &[usize]) -> Result<Table> {
+    let batches = table.batches.iter().map(|batch| batch.project(columns));
+    let batches = batches.collect::<Result<_, _>>()?;
+    Ok(Table::new(table.schema.project(columns)?.into(), batches))
+}
+
+/// The rows with these numbers, which ascend. Neighbours are not copied.
+pub(super) fn pick(table: &Table, mut rows: &[u32]) -> Result<Table> {
+    let (mut picked, mut start) = (Table::new(table.schema.clone(), Vec::new()), 0);
+    for batch in &table.batches {
+        let end = start + batch.num_rows() as u32;
+        let (own, rest) = rows.split_at(rows.partition_point(|&row| row < end));
+        if let (Some(first), Some(last)) = (own.first(), own.last()) {
+            picked
+                .batches
+                .push(match (last - first) as usize + 1 == own.len() {
+                    true => batch.slice((first - start) as usize, own.len()),
+                    false => {
+                        let own: UInt32Array = own.iter().map(|row| row - start).collect();
+                        take_record_batch(batch, &own)?
+                    }
+                });
+        }
+        (rows, start) = (rest, end);
+    }
+    Ok(picked)
+}
