@@ -7,6 +7,12 @@ from ._backfill_report import (
 )
 from ._core import __version__ as __version__, set_threads as set_threads
 from ._fanout import Fanout as Fanout, Retry as Retry
+from ._history import (
+    Commit as Commit,
+    IndexVerification as IndexVerification,
+    LostSplit as LostSplit,
+    Repair as Repair,
+)
 from ._index import Index as Index
 from ._index_reports import (
     Collected as Collected,

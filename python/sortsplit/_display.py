@@ -1,6 +1,7 @@
 """Sizes and tables as text and HTML."""
 
 from collections.abc import Iterable, Sequence
+from datetime import datetime
 from html import escape
 
 
@@ -11,6 +12,11 @@ def size_text(size_bytes: float) -> str:
             return f"{size_bytes:.{0 if unit == 'B' else 1}f} {unit}"
         size_bytes /= 1000
     return f"{size_bytes:.1f} TB"
+
+
+def time_text(time: datetime) -> str:
+    """``2024-05-01 12:00:00 UTC``."""
+    return f"{time:%Y-%m-%d %H:%M:%S %Z}"
 
 
 def _cell(value: object) -> str:

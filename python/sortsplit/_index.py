@@ -25,6 +25,7 @@ from sortsplit._arrow import Data
 from sortsplit._display import html_table
 from sortsplit._executor import pool_on
 from sortsplit._feedback import warn
+from sortsplit._history import Commit, IndexVerification, Repair
 from sortsplit._index_display import tables
 from sortsplit._index_options import AppendOptions, CompactOptions, IndexOptions
 from sortsplit._index_reports import Collected, Compaction, Explanation, SchemaChange
@@ -104,9 +105,15 @@ class Index:
         *,
         metastore: PathLike | None = None,
         storage_options: StorageOptions | None = None,
+        unchecked: bool = False,
     ) -> "Index":
-        """Open an index, with the ``metastore`` that it was created with."""
-        return Index._wrap(_core.Index.open(*_address(location, metastore, storage_options)))
+        """Open an index, with the ``metastore`` that it was created with.
+
+        ``unchecked`` also opens a damaged index, so that you can :meth:`verify` and :meth:`repair`
+        it.
+        """
+        opener = _core.Index.open_unchecked if unchecked else _core.Index.open
+        return Index._wrap(opener(*_address(location, metastore, storage_options)))
 
     @staticmethod
     def rebuild(
@@ -342,8 +349,39 @@ class Index:
         """Delete the files that were replaced, expired or abandoned at least ``grace`` ago.
 
         A read that takes longer than ``grace`` may fail. A living writer's files are never deleted.
+        The result says what was held back, and until when.
         """
         return self._inner.gc(grace)
+
+    def history(self, limit: int | None = None) -> list[Commit]:
+        """Every commit, or the last ``limit`` of them, oldest first."""
+        return _core.history(self._inner, limit)
+
+    def restore(self, number: int) -> Commit:
+        """Make the index as it was after a commit, and return the new commit that does so.
+
+        Rows, columns, settings, batch ids and a backfill's checkpoints all go back, so what is
+        undone can be loaded again. If :meth:`gc` has taken a file that it needs, it raises
+        :class:`NotFoundError` and changes nothing.
+        """
+        return _core.restore(self._inner, number)
+
+    def verify(self, *, executor: Executor | None = None) -> IndexVerification:
+        """Check the log, the metastore and every page of the live splits.
+
+        ``executor`` shares the splits among its workers.
+        """
+        with pool_on(executor, None, _core.run_verify_task) as pool:
+            return _core.verify_index(self._inner, pool)
+
+    def repair(self, *, executor: Executor | None = None) -> Repair:
+        """Mend what :meth:`verify` finds, and report what is gone.
+
+        The log is mended from the metastore or the reverse. Lost and damaged splits are taken out,
+        and the next backfill reloads their sources.
+        """
+        with pool_on(executor, None, _core.run_verify_task) as pool:
+            return _core.repair(self._inner, pool)
 
     def describe(self) -> dict[str, Any]:
         """The settings, columns, schema history and totals, in types that JSON holds."""

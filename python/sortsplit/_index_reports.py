@@ -2,8 +2,9 @@
 
 from dataclasses import asdict, dataclass
 from datetime import datetime
+from typing import Any
 
-from sortsplit._display import size_text
+from sortsplit._display import size_text, time_text
 from sortsplit._read import ReadStats
 from sortsplit._schema import SortSchema
 
@@ -65,14 +66,32 @@ class Compaction:
 
 @dataclass(frozen=True)
 class Collected:
-    """What :meth:`Index.gc` deleted."""
+    """What :meth:`Index.gc` deleted, and what it held back."""
 
     files_deleted: int
     bytes_deleted: int
+    files_held: int
+    """The files of replaced, deleted or expired splits that are still there, for any reason."""
+    bytes_held: int
+    held_until: datetime | None
+    """When the grace period ends for the last of them."""
+    files_owed: int
+    """How many of them stay until a fan-out has delivered them."""
+    files_awaiting_repair: int
+    """How many of them stay until :meth:`Index.repair`, as they may hold a lost split's rows."""
 
-    def to_dict(self) -> dict[str, int]:
-        """The counts by name."""
-        return asdict(self)
+    def to_dict(self) -> dict[str, Any]:
+        """The fields, in types that JSON holds."""
+        return asdict(self) | {"held_until": self.held_until and self.held_until.isoformat()}
 
     def __str__(self) -> str:
-        return f"deleted {self.files_deleted:,} files ({size_text(self.bytes_deleted)})"
+        text = f"deleted {self.files_deleted:,} files ({size_text(self.bytes_deleted)})"
+        if self.files_held:
+            text += f"; holds back {self.files_held:,} files ({size_text(self.bytes_held)})"
+        if self.held_until:
+            text += f" until {time_text(self.held_until)}, when the grace period ends"
+        if self.files_owed:
+            text += f"; {self.files_owed:,} stay until `sortsplit sync` has delivered them"
+        if self.files_awaiting_repair:
+            text += f"; {self.files_awaiting_repair:,} stay until `sortsplit index repair`"
+        return text

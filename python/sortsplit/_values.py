@@ -93,8 +93,9 @@ def _record(kind: Any, fields: dict[str, Any]) -> Any:
     fields = {name: None for name in hints if getattr(kind, name, ...) is None} | fields
     # The core counts the datetime ``x`` in milliseconds since 1970, and calls it ``x_ms``.
     for name, hint in hints.items():
-        if hint is datetime and f"{name}_ms" in fields:
-            fields[name] = EPOCH + timedelta(milliseconds=fields.pop(f"{name}_ms"))
+        if hint in (datetime, datetime | None) and f"{name}_ms" in fields:
+            ms = fields.pop(f"{name}_ms")
+            fields[name] = None if ms is None else EPOCH + timedelta(milliseconds=ms)
     if fields.keys() != hints.keys():
         differing = sorted(fields.keys() ^ hints.keys())
         raise InternalError(f"{kind.__name__} and its Rust type disagree on the fields {differing}")

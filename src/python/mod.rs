@@ -11,6 +11,7 @@ mod executor;
 mod fanout;
 mod fork;
 mod given;
+mod history;
 mod index;
 mod mending;
 mod metadata;
@@ -38,6 +39,7 @@ fn _core(m: &Bound<'_, PyModule>) -> PyResult<()> {
     study::register(m)?;
     source::register(m)?;
     index::register(m)?;
+    history::register(m)?;
     mending::register(m)?;
     backfill::register(m)?;
     remote::register(m)?;

@@ -146,8 +146,10 @@ def test_a_lost_log_is_written_again_from_the_metastore_beside_it(folder):
 def test_rebuild_refuses_to_lose_a_live_split_silently(index, folder, new_metastore):
     [split] = index.append(points([1]))
     Path(split.path).unlink()
+    with pytest.warns(ss.SortsplitWarning, match=split.split_id):
+        rebuilt = ss.Index.rebuild(folder, metastore=new_metastore())
     with pytest.raises(ss.NotFoundError, match=split.split_id):
-        ss.Index.rebuild(folder, metastore=new_metastore())
+        stored(rebuilt, "cpu")
 
 
 def test_tls_checks_the_server_when_it_is_required(postgres, folder):

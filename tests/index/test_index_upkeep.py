@@ -137,8 +137,8 @@ def test_gc_keeps_replaced_files_while_a_live_one_is_missing(index):
     index.append(points([2]))
     index.compact()
     Path(index.splits()[0].path).unlink()
-    with pytest.raises(ss.CorruptFileError, match="gc deleted nothing"):
-        index.gc(grace="0s")
+    with pytest.warns(ss.SortsplitWarning, match="missing or cut short"):
+        assert index.gc(grace="0s").files_awaiting_repair == 2
     assert len(files(index)) == 2
 
 

@@ -6,11 +6,12 @@ from typing import Any, get_args
 
 import click
 
-from sortsplit._display import size_text, text_table
+from sortsplit._display import size_text, text_table, time_text
 from sortsplit._fanout import Fanout
 from sortsplit._index import Index
 from sortsplit._index_display import summary
 from sortsplit._index_options import Duplicates
+from sortsplit._mending import undo_text
 from sortsplit._metadata import SplitMetadata
 from sortsplit._schema import SortSchema
 from sortsplit.cli.executor import executor_from, executor_options
@@ -258,6 +259,74 @@ def rewrite(
 def gc(opened: Index, grace: str, as_json: bool) -> None:
     """Delete replaced, expired and abandoned files."""
     echo_report(opened.gc(grace), as_json)
+
+
+@index.command()
+@_opened
+@click.option("--limit", type=click.IntRange(0), help="Only the last so many commits.")
+@json_option
+def history(opened: Index, limit: int | None, as_json: bool) -> None:
+    """List the commits, oldest first."""
+    commits = opened.history(limit)
+    if as_json:
+        echo_json([commit.to_dict() for commit in commits])
+        return
+    rows = [
+        (
+            c.number,
+            time_text(c.time),
+            c.operation if c.restored is None else f"{c.operation} of {c.restored}",
+            *("?" if count is None else f"{count:,}" for count in (c.rows_added, c.rows_removed)),
+            "yes" if c.restorable else "no",
+        )
+        for c in commits
+    ]
+    header = ("commit", "time", "operation", "rows added", "rows removed", "restorable")
+    click.echo(text_table(rows, header))
+
+
+@index.command()
+@_opened
+@click.argument("number", type=int)
+@json_option
+def restore(opened: Index, number: int, as_json: bool) -> None:
+    """Make the index as it was after commit NUMBER."""
+    made = opened.restore(number)
+    if as_json:
+        echo_json(made.to_dict())
+    else:
+        click.echo(f"restored commit {number} as commit {made.number}{undo_text(made.number)}")
+
+
+@index.command()
+@_place
+@executor_options
+@json_option
+def verify(
+    location: str, dask: str | None, processes: int | None, as_json: bool, **place: Any
+) -> None:
+    """Check the log, the metastore and every live split. Exit with 1 if there are problems."""
+    with (
+        Index.open(location, unchecked=True, **place) as opened,
+        executor_from(dask, processes) as executor,
+    ):
+        found = opened.verify(executor=executor)
+    echo_report(found, as_json, ok=found.ok)
+
+
+@index.command()
+@_place
+@executor_options
+@json_option
+def repair(
+    location: str, dask: str | None, processes: int | None, as_json: bool, **place: Any
+) -> None:
+    """Mend the log and the metastore, and take out lost or damaged splits."""
+    with (
+        Index.open(location, unchecked=True, **place) as opened,
+        executor_from(dask, processes) as executor,
+    ):
+        echo_report(opened.repair(executor=executor), as_json)
 
 
 @index.command()

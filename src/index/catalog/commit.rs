@@ -1,9 +1,12 @@
 //! A commit: one atomic change to an index, in the form that the metastore and the log hold.
 
+use std::collections::BTreeMap;
+
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use super::outline::SplitOutline;
 use crate::index::{Columns, Delivery, Settings};
 use crate::{Error, Result};
 
@@ -16,7 +19,7 @@ pub(in crate::index) fn to_json(value: &impl Serialize) -> Result<String> {
 
 pub(in crate::index) fn from_json<T: DeserializeOwned>(text: &str) -> Result<T> {
     serde_json::from_str(text)
-        .map_err(|error| Error::Corrupt(format!("a record of the index is damaged: {error}")))
+        .map_err(|error| Error::Corrupt(format!("a record of the index is damaged ({error})")))
 }
 
 pub(in crate::index) fn now_ms() -> i64 {
@@ -44,6 +47,8 @@ pub(in crate::index) enum Operation {
     Rewrite,
     Restore,
     Repair,
+    /// Fills the place of a commit of which no record was left.
+    Lost,
 }
 
 impl Operation {
@@ -62,6 +67,7 @@ impl Operation {
             "rewrite",
             "restore",
             "repair",
+            "lost",
         ][self as usize]
     }
 }
@@ -129,6 +135,12 @@ pub(in crate::index) struct Commit {
     pub added: Vec<String>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub removed: Vec<String>,
+    /// Those of the added splits, by id. Records of version 1 have none.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub outlines: BTreeMap<String, SplitOutline>,
+    /// For a restore, the commit that it went back to.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub restored: Option<u64>,
     /// The rows that are new to the index. Those that only move between splits do not count.
     /// Records of version 1 have neither count.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -163,6 +175,8 @@ impl Commit {
             operation,
             added: Vec::new(),
             removed: Vec::new(),
+            outlines: BTreeMap::new(),
+            restored: None,
             rows_added: None,
             rows_removed: None,
             removed_marks: Vec::new(),
@@ -200,7 +214,7 @@ impl Commit {
             )));
         }
         let commit: Self = from_json(record)?;
-        commit.added.iter().try_for_each(|id| check_split_id(id))?;
+        (commit.added.iter().chain(&commit.removed)).try_for_each(|id| check_split_id(id))?;
         Ok(commit)
     }
 }

@@ -12,20 +12,26 @@ use crate::index::Index;
 use crate::storage::Entry;
 use crate::{Job, Result};
 
-/// What gc deleted.
+/// How many splits are deleted in one request, or changed in one transaction.
+pub(in crate::index) const SPLITS_AT_ONCE: usize = 500;
+
+/// What gc deleted, and what it held back.
 #[derive(Clone, Copy, Debug, Default, Serialize)]
 pub struct Collected {
     /// How many files.
     pub files_deleted: u64,
     /// Their size.
     pub bytes_deleted: u64,
-}
-
-impl std::ops::AddAssign for Collected {
-    fn add_assign(&mut self, other: Self) {
-        self.files_deleted += other.files_deleted;
-        self.bytes_deleted += other.bytes_deleted;
-    }
+    /// How many files of removed splits are still there, for any reason.
+    pub files_held: u64,
+    /// Their size.
+    pub bytes_held: u64,
+    /// When the grace period ends for the last of them, in milliseconds since 1970.
+    pub held_until_ms: Option<i64>,
+    /// How many of them stay until a fan-out has delivered them.
+    pub files_owed: u64,
+    /// How many of them stay until a repair, as they may hold the rows of a lost split.
+    pub files_awaiting_repair: u64,
 }
 
 impl Collected {
@@ -139,18 +145,17 @@ impl Index {
             }
             Ok(abandoned)
         })?;
-        self.delete_splits(&abandoned, job).map(drop)
+        self.delete_split_files(&abandoned, &mut Collected::default(), job)?;
+        self.forget_splits(&abandoned, job)
     }
 
-    /// Deletes the files of abandoned or removed splits, and then their rows. It returns the
-    /// half-written files that it found among them.
-    pub(in crate::index) fn delete_splits(
+    /// Deletes the files of abandoned or condemned splits. It counts the half-written ones.
+    pub(in crate::index) fn delete_split_files(
         &self,
         split_ids: &[String],
+        collected: &mut Collected,
         job: &Job,
-    ) -> Result<Collected> {
-        const ROWS_PER_TRANSACTION: usize = 500;
-        let mut collected = Collected::default();
+    ) -> Result<()> {
         let wanted: HashSet<_> = split_ids.iter().map(String::as_str).collect();
         for (name, entry) in self.temporary_files(job)? {
             if name
@@ -160,15 +165,21 @@ impl Index {
                 collected.delete(&entry, job)?;
             }
         }
-        for (done, ids) in split_ids.chunks(ROWS_PER_TRANSACTION).enumerate() {
-            let done = (done * ROWS_PER_TRANSACTION) as u64;
+        for (done, ids) in split_ids.chunks(SPLITS_AT_ONCE).enumerate() {
+            let done = (done * SPLITS_AT_ONCE) as u64;
             job.progress("deleting", "splits", done, Some(split_ids.len() as u64));
             let names: Vec<_> = ids.iter().map(|id| file_name(id)).collect();
             self.data().delete_files(&names, job)?;
+        }
+        Ok(())
+    }
+
+    /// Drops the rows of splits whose files have been deleted.
+    pub(in crate::index) fn forget_splits(&self, split_ids: &[String], job: &Job) -> Result<()> {
+        split_ids.chunks(SPLITS_AT_ONCE).try_for_each(|ids| {
             self.write(job, |transaction| {
                 ids.iter().try_for_each(|id| transaction.forget_deleted(id))
-            })?;
-        }
-        Ok(collected)
+            })
+        })
     }
 }

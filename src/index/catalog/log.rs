@@ -4,19 +4,49 @@
 //! written in order, so the log is always a prefix of the history. Where it is ahead, the
 //! metastore has lost commits, and takes them back.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap};
 
 use rayon::prelude::*;
 
 use super::commit::{Commit, Operation, to_json};
 use super::metastore::Transaction;
-use crate::index::{DeliveryState, Index, State};
-use crate::split::{self, SplitMetadata};
+use super::outline::SplitOutline;
+use crate::index::{Index, State};
+use crate::split::SplitMetadata;
 use crate::storage::Location;
 use crate::{Error, Job, Result};
 
-/// How many records a replay fetches at once.
-const MAX_RECORDS_AT_ONCE: u64 = 256;
+/// Whoever makes a commit with a multiple of this number looks whether a log checkpoint is due.
+pub(super) const CHECKPOINT_INTERVAL: u64 = 50;
+/// How many files are fetched between two reports of progress.
+const MAX_FILES_AT_ONCE: usize = 256;
+/// How a user mends an index that does not open.
+pub(in crate::index) const REPAIR_ADVICE: &str =
+    "run `sortsplit index repair`, or Index.open(..., unchecked=True).repair()";
+
+/// Fetches something for each item, in parallel, and reports progress in this stage and unit.
+pub(in crate::index) fn fetch_all<T: Sync, U: Send>(
+    items: &[T],
+    (stage, unit): (&'static str, &'static str),
+    job: &Job,
+    fetch: impl Fn(&T) -> Result<U> + Sync,
+) -> Result<Vec<U>> {
+    let mut fetched = Vec::new();
+    for items_now in items.chunks(MAX_FILES_AT_ONCE) {
+        job.progress(stage, unit, fetched.len() as u64, Some(items.len() as u64));
+        let one = |item| job.check().and_then(|()| fetch(item));
+        fetched.extend(job.parallel(|| items_now.par_iter().map(one).collect::<Result<Vec<_>>>())?);
+    }
+    Ok(fetched)
+}
+
+/// Adds the way out to an error about a damaged log.
+pub(in crate::index) fn advising_repair(error: Error) -> Error {
+    match error {
+        Error::Corrupt(damage) => Error::Corrupt(format!("{damage}; {REPAIR_ADVICE}")),
+        other => other,
+    }
+}
 
 pub(in crate::index) fn record_location(index: &Location, number: u64) -> Location {
     index.join(&format!("log/{number:020}.json"))
@@ -75,8 +105,11 @@ impl Index {
                 return Ok(commit.number - 1);
             }
             let change = (&before, commit.columns.as_ref().unwrap_or(&before));
-            self.check_widening(transaction, change, splits, job)?;
-            count_rows(transaction, &mut commit, &by_id)?;
+            // A restore goes back to splits and columns that fitted each other.
+            if operation != Operation::Restore {
+                self.check_widening(transaction, change, splits, job)?;
+            }
+            describe_splits(transaction, &mut commit, &by_id)?;
             let record = to_json(&commit)?;
             transaction.apply(&commit, &record, &by_id)?;
             sent = Some((commit.number, record));
@@ -94,11 +127,16 @@ impl Index {
         };
         let logged = self.write_log(last - 1, &steady);
         let logged = logged.and_then(|()| self.write_record(last, record, &steady));
-        logged.map(|()| true).map_err(|error| {
+        logged.map_err(|error| {
             error.context(format!(
                 "commit {last} is stored, but its log record is left to the next writer"
             ))
-        })
+        })?;
+        if last.is_multiple_of(CHECKPOINT_INTERVAL) {
+            // The commit stands without it, and gc or a later commit tries again.
+            let _ = self.checkpoint_log_if_due(last, &steady);
+        }
+        Ok(true)
     }
 
     /// Writes the records up to `last` that the log lacks at its end.
@@ -110,7 +148,7 @@ impl Index {
         (logged + 1..=last).try_for_each(|number| self.copy_to_log(number, job))
     }
 
-    fn is_logged(&self, number: u64, job: &Job) -> Result<bool> {
+    pub(super) fn is_logged(&self, number: u64, job: &Job) -> Result<bool> {
         let location = record_location(self.location(), number);
         match location.read(job) {
             Err(Error::NotFound(_)) => Ok(false),
@@ -118,7 +156,7 @@ impl Index {
             Ok(logged) if logged == self.record(number, job)?.as_bytes() => Ok(true),
             Ok(_) => Err(Error::Conflict(format!(
                 "{location} differs from commit {number} in the metastore {}: the file was \
-                 changed, or two metastores wrote to this index; rebuild it into a new metastore",
+                 changed, or two metastores wrote to this index; {REPAIR_ADVICE}",
                 self.shared.metastore
             ))),
         }
@@ -126,7 +164,11 @@ impl Index {
 
     fn record(&self, number: u64, job: &Job) -> Result<String> {
         self.peek(job, |transaction| transaction.record(number))?
-            .ok_or_else(|| Error::Corrupt(format!("the metastore lacks commit {number}")))
+            .ok_or_else(|| {
+                advising_repair(Error::Corrupt(format!(
+                    "the metastore lacks commit {number}"
+                )))
+            })
     }
 
     pub(in crate::index) fn copy_to_log(&self, number: u64, job: &Job) -> Result<()> {
@@ -147,97 +189,68 @@ impl Index {
         }
     }
 
-    /// Replays the log's records that the metastore lacks, and returns the last commit's number.
-    pub(in crate::index) fn catch_up(&self, job: &Job) -> Result<u64> {
-        self.catch_up_from(self.last_commit(job)?, job)
-    }
-
-    /// The same, where the metastore's last commit has just been seen to be `known`.
-    pub(in crate::index) fn catch_up_from(&self, known: u64, job: &Job) -> Result<u64> {
-        if !record_location(self.location(), known + 1).exists(job)? {
-            return Ok(known);
-        }
-        match self.last_commit(job)? {
-            // Another writer has merely committed in between.
-            later if later > known => Ok(later),
-            _ => self.replay(known, job),
+    /// A record's text and content. It is damage if there is none, or one of another index.
+    pub(super) fn read_own_record(&self, number: u64, job: &Job) -> Result<(String, Commit)> {
+        let file = record_location(self.location(), number);
+        match read_record(self.location(), number, job)? {
+            Some(record) if record.1.index_uid == self.uid() => Ok(record),
+            Some(_) => Err(Error::Corrupt(format!("{file} belongs to another index"))),
+            None => Err(Error::Corrupt(format!("{file} is missing"))),
         }
     }
 
-    fn replay(&self, known: u64, job: &Job) -> Result<u64> {
-        if known > 0 {
-            self.is_logged(known, job)?;
-        }
-        let records = self.read_log_after(known, job)?;
-        self.shared.metastore.upgrade(job)?;
-        let needed = needed_splits(records.iter().map(|(_, commit)| commit));
-        let mut footers = Vec::new();
-        for ids in needed.chunks(MAX_RECORDS_AT_ONCE as usize) {
-            job.progress(
-                "reading footers",
-                "splits",
-                footers.len() as u64,
-                Some(needed.len() as u64),
-            );
-            let read = |id: &&str| split::read_metadata(&self.split_location(id), job);
-            let read: Result<Vec<_>> = job.parallel(|| ids.par_iter().map(read).collect());
-            footers.extend(
-                read.map_err(|error| error.context("the log lists a split that cannot be read"))?,
-            );
-        }
-        let splits: HashMap<_, _> = needed.iter().copied().zip(&footers).collect();
-        self.write(job, |transaction| {
-            let known = transaction.last_commit()?;
-            for (record, commit) in records.iter().filter(|(_, commit)| commit.number > known) {
-                transaction.apply(commit, record, &splits)?;
-            }
-            transaction.last_commit()
+    pub(super) fn read_records(&self, numbers: &[u64], job: &Job) -> Result<Vec<(String, Commit)>> {
+        fetch_all(numbers, ("reading the log", "commits"), job, |number| {
+            self.read_own_record(*number, job).map_err(advising_repair)
         })
     }
 
-    fn read_log_after(&self, known: u64, job: &Job) -> Result<Vec<(String, Commit)>> {
-        let last = self.logged_numbers(job)?.into_iter().max().unwrap_or(0);
-        let mut records = Vec::new();
-        for first in (known + 1..=last).step_by(MAX_RECORDS_AT_ONCE as usize) {
-            job.progress(
-                "reading the log",
-                "commits",
-                first - known,
-                Some(last - known),
-            );
-            let numbers = first..(last + 1).min(first + MAX_RECORDS_AT_ONCE);
-            let read = |number| match read_record(self.location(), number, job)? {
-                Some(record) if record.1.index_uid == self.uid() => Ok(record),
-                _ => Err(Error::Corrupt(format!(
-                    "{} is missing or belongs to another index, and the log cannot be replayed \
-                     without it; restore it from a backup",
-                    record_location(self.location(), number)
-                ))),
-            };
-            let read: Vec<_> = job.parallel(|| numbers.into_par_iter().map(read).collect())?;
-            records.extend(read);
+    /// The commits after commit `after` that the log has a record of. Unless that is 0, the log is
+    /// searched a hundred numbers at a time, up to the first hundred that it has none of.
+    pub(in crate::index) fn logged_after(&self, after: u64, job: &Job) -> Result<BTreeSet<u64>> {
+        let log = self.location().join("log");
+        let listed = |start: &str| -> Result<Vec<u64>> {
+            let files = log.list_starting(start, job)?;
+            Ok(files
+                .iter()
+                .filter_map(|f| record_number(&f.name))
+                .collect())
+        };
+        if after == 0 {
+            return Ok(listed("")?.into_iter().collect());
         }
-        Ok(records)
-    }
-
-    /// The commits that the log has a record of.
-    pub(in crate::index) fn logged_numbers(&self, job: &Job) -> Result<HashSet<u64>> {
-        let entries = self.location().join("log").list(job)?;
-        let numbers = entries
-            .iter()
-            .filter_map(|entry| record_number(&entry.name));
-        Ok(numbers.collect())
+        let mut found = BTreeSet::new();
+        for hundred in after / 100.. {
+            let first = hundred * 100;
+            if log.local_path().is_none() {
+                found.extend(listed(&format!("{hundred:018}"))?);
+            } else {
+                // A local folder can only be listed whole.
+                for number in first.max(after)..first + 100 {
+                    let exists = record_location(self.location(), number).exists(job)?;
+                    found.extend(exists.then_some(number));
+                }
+            }
+            if first > after && found.last().is_none_or(|last| *last < first) {
+                break;
+            }
+        }
+        Ok(found.split_off(&(after + 1)))
     }
 }
 
-/// Fills in a commit's counts of rows. It fails if a split that the commit removes is not live.
-fn count_rows(
+/// Fills in a commit's outlines and counts of rows. It fails if a split that the commit removes is
+/// not live.
+fn describe_splits(
     transaction: &mut Transaction,
     commit: &mut Commit,
     splits: &HashMap<&str, &SplitMetadata>,
 ) -> Result<()> {
     let added = commit.added.iter().filter_map(|id| splits.get(id.as_str()));
-    let (in_added, mut in_removed) = (added.map(|split| split.num_rows).sum(), 0);
+    let outlines = added.map(|split| (split.split_id.clone(), SplitOutline::of(split)));
+    commit.outlines = outlines.collect();
+    let in_added = commit.outlines.values().map(|outline| outline.rows).sum();
+    let mut in_removed = 0;
     for split_id in &commit.removed {
         in_removed += transaction.live_rows(split_id)?.ok_or_else(|| {
             Error::Conflict(format!(
@@ -255,23 +268,4 @@ pub(in crate::index) fn record_number(name: &str) -> Option<u64> {
         .filter(|digits| digits.len() == 20)?
         .parse()
         .ok()
-}
-
-/// The splits that these commits add and leave live or owed. The others' files may be gone.
-fn needed_splits<'a>(commits: impl Iterator<Item = &'a Commit>) -> Vec<&'a str> {
-    let (mut added, mut removed, mut owed) = (Vec::new(), HashSet::new(), HashSet::new());
-    for commit in commits {
-        added.extend(commit.added.iter().map(String::as_str));
-        removed.extend(commit.removed.iter().map(String::as_str));
-        for delivery in &commit.deliveries {
-            let key = (delivery.split_id.as_str(), &delivery.destination);
-            match delivery.state {
-                DeliveryState::Delivered => owed.remove(&key),
-                _ => owed.insert(key),
-            };
-        }
-    }
-    let owed: HashSet<_> = owed.into_iter().map(|(split_id, _)| split_id).collect();
-    added.retain(|split_id| !removed.contains(split_id) || owed.contains(split_id));
-    added
 }

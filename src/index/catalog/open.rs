@@ -75,17 +75,22 @@ impl Index {
     /// Fills a metastore from the index's log and its splits' footers.
     pub fn rebuild(location: &Location, metastore: Option<&str>, job: &Job) -> Result<Self> {
         let index = Self::find(location, metastore, job)?;
-        if let Some(file) = index.shared.metastore.file().filter(|file| !file.exists()) {
-            // They belong to the lost database, and processes may still have them open.
-            for suffix in ["-wal", "-shm"] {
-                let mut name = file.as_os_str().to_owned();
-                name.push(suffix);
-                Location::local(name).delete(job)?;
-            }
-        }
-        index.shared.metastore.prepare(true, job)?;
+        index.shared.metastore.create_anew(job)?;
         index.write_log(index.catch_up(job)?, job)?;
         Ok(index)
+    }
+
+    /// A handle on an index that may not open, for [`Index::verify`] and [`Index::repair`].
+    pub fn open_unchecked(location: &Location, address: Option<&str>, job: &Job) -> Result<Self> {
+        let metastore = Metastore::new(location, address)?;
+        let found = match uid_in_log(location, job)? {
+            None => uid_of_splits(location, &metastore, job)?,
+            found => found,
+        };
+        match found {
+            Some(uid) => Ok(Self::new(uid, location, metastore)),
+            None => Self::find(location, address, job),
+        }
     }
 
     fn find(location: &Location, address: Option<&str>, job: &Job) -> Result<Self> {
@@ -105,12 +110,37 @@ impl Index {
     }
 }
 
-/// The index at `location`: the one of its first log record or, should that be lost, the one in the
-/// metastore `beside` it.
+/// The index at `location`: the one of its first log record or, should that be lost, the one of its
+/// other records or in the metastore `beside` it.
 fn uid_at(location: &Location, beside: Option<&Metastore>, job: &Job) -> Result<Option<String>> {
-    match (log::read_record(location, 1, job)?, beside) {
-        (Some((_, first)), _) => Ok(Some(first.index_uid)),
-        (None, Some(metastore)) => metastore.only_index(job),
-        (None, None) => Ok(None),
+    if let Some((_, first)) = log::read_record(location, 1, job).map_err(log::advising_repair)? {
+        return Ok(Some(first.index_uid));
     }
+    match (uid_in_log(location, job)?, beside) {
+        (None, Some(metastore)) => metastore.only_index(job),
+        (found, _) => Ok(found),
+    }
+}
+
+/// The index that most of the first readable records name.
+fn uid_in_log(location: &Location, job: &Job) -> Result<Option<String>> {
+    let mut uids = Vec::new();
+    let files = location.join("log").list(job)?;
+    for number in files.iter().filter_map(|f| log::record_number(&f.name)) {
+        match log::read_record(location, number, job) {
+            Err(Error::Corrupt(_)) => {}
+            read => uids.extend(read?.map(|(_, commit)| commit.index_uid)),
+        }
+        if let [_, second, third] = &uids[..] {
+            return Ok(Some(uids.swap_remove(usize::from(second == third))));
+        }
+    }
+    Ok(uids.into_iter().next())
+}
+
+/// The index in the metastore whose splits are at `location`.
+fn uid_of_splits(location: &Location, metastore: &Metastore, job: &Job) -> Result<Option<String>> {
+    let files = location.join("data").list(job)?;
+    let split_ids = files.iter().filter_map(|f| f.name.strip_suffix(".parquet"));
+    metastore.index_with_any(split_ids, job)
 }

@@ -83,6 +83,12 @@ impl Index {
             let usable = cached.clone().filter(|cached| {
                 cached.commit <= state.last_commit && covers(cached.secs.as_ref(), wanted.as_ref())
             });
+            let usable = match usable {
+                Some(cached) if transaction.tells_all(cached.commit, state.last_commit)? => {
+                    Some(cached)
+                }
+                _ => None,
+            };
             let Some(CachedSplits {
                 commit,
                 secs,
@@ -99,7 +105,7 @@ impl Index {
                 return Ok((state, Arc::default(), secs, all, HashSet::new()));
             };
             let added = transaction.live_splits(commit)?;
-            let removed = transaction.removed_since(commit)?.into_iter().collect();
+            let removed = transaction.removed_since(commit)?;
             Ok((state, splits, secs, added, removed))
         })?;
         let mut splits = base;
@@ -164,9 +170,13 @@ impl Index {
     ) -> Result<ParquetFile> {
         let location = self.split_location(&split.split_id);
         match open(&location) {
+            Ok(_) if split.is_stand_in() => Err(Error::Corrupt(format!(
+                "the split {location} could not be read when the metastore was filled; call repair()"
+            ))),
             Err(Error::NotFound(_)) => Err(Error::NotFound(format!(
                 "the split {location} is gone: it was deleted by hand, or by gc after this read \
-                 began; read again, and give gc a grace period longer than any read"
+                 began; read again, and give gc a grace period longer than any read, or \
+                 call repair() if the split is lost"
             ))),
             file => file,
         }

@@ -59,8 +59,8 @@ impl Index {
             }
         }
         if let Some(first) = outdated.first() {
-            let former = self.peek(job, |transaction| transaction.removed_since(0))?;
-            let known: HashSet<_> = (former.iter())
+            let commits = self.commits(1..=snapshot.state.last_commit, job)?;
+            let known: HashSet<_> = (commits.iter().flat_map(|commit| &commit.removed))
                 .map(|id| file_name(id))
                 .chain(live.into_keys())
                 .collect();

@@ -1,66 +1,151 @@
 //! Garbage collection: deleting the files that no commit needs any more.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::time::{Duration, SystemTime};
 
 use crate::index::Index;
 use crate::index::catalog::commit::now_ms;
 use crate::index::catalog::handle::file_name;
-use crate::index::catalog::lease::Collected;
-use crate::index::catalog::log;
+use crate::index::catalog::lease::{Collected, SPLITS_AT_ONCE};
+use crate::index::catalog::log::record_number;
+use crate::index::catalog::log_checkpoint::checkpoint_number;
+use crate::index::catalog::metastore::Removed;
+use crate::index::catalog::outline::may_overlap;
+use crate::index::catalog::window::time_range_secs;
 use crate::split::SplitMetadata;
 use crate::split::read::Query;
 use crate::storage::Entry;
 use crate::{Error, Job, Result};
 
 impl Index {
-    /// Deletes the files that were replaced or expired at least `grace` ago, unless they are owed,
-    /// and those that a writer began that long ago and died over. It also mends gaps in the log.
+    /// Deletes the files that were removed from the index at least `grace` ago, and those that a
+    /// writer began that long ago and died over. It also mends gaps at the end of the log.
     pub fn gc(&self, grace: Duration, job: &Job) -> Result<Collected> {
         self.catch_up(job)?;
-        // The replaced files may be the only copy of those rows. A second look rules out a split
-        // that was merely replaced and collected between the snapshot and the listing.
-        let (missing, sizes) = self.inventory(job)?;
-        if !missing.is_empty()
-            && let Some(split) = self
-                .missing_files(job)?
-                .iter()
-                .find(|split| missing.contains(split))
-        {
-            return Err(Error::Corrupt(format!(
-                "the live split {} is missing or cut short, so gc deleted nothing; restore it \
-                 or, if a copy of this folder shares the metastore, rebuild each into its own",
-                split.path
-            )));
-        }
         let lease = self.lease(job)?;
-        let until_ms = now_ms().saturating_sub(grace.as_millis().try_into().unwrap_or(i64::MAX));
+        let grace_ms = grace.as_millis().try_into().unwrap_or(i64::MAX);
+        let until_ms = now_ms().saturating_sub(grace_ms);
         let (removed, last_commit) = self.read(job, |transaction| {
-            let removed = transaction.removed_splits(until_ms)?;
-            Ok((removed, transaction.last_commit()?))
+            Ok((transaction.removed_splits()?, transaction.last_commit()?))
         })?;
+        let (lost, sizes) = self.lost_splits(job)?;
+        let size_of = |split_id: &str| sizes.get(&file_name(split_id)).copied();
+        let (mut collected, mut due) = (Collected::default(), Vec::new());
+        for split in removed {
+            let may_stand_in = |lost| may_overlap(time_range_secs(lost), split.secs);
+            let awaits_repair = lost.iter().any(may_stand_in);
+            let is_young = split.since_ms > until_ms;
+            if split.is_condemned || !(split.is_owed || awaits_repair || is_young) {
+                due.push(split);
+            } else if let Some(size) = size_of(&split.split_id) {
+                collected.files_held += 1;
+                collected.bytes_held += size;
+                collected.files_owed += u64::from(split.is_owed);
+                collected.files_awaiting_repair += u64::from(awaits_repair);
+                let end_ms = split.since_ms.saturating_add(grace_ms);
+                let end_ms = is_young.then_some(end_ms.min(jiff::Timestamp::MAX.as_millisecond()));
+                collected.held_until_ms = collected.held_until_ms.max(end_ms);
+            }
+        }
         // Were the metastore lost now, the log must not list a deleted file as live.
-        let logged = self.logged_numbers(job)?;
-        for number in (1..=last_commit).filter(|number| !logged.contains(number)) {
+        let checkpointed = self.checkpoint_log_if_due(last_commit, job)?;
+        let logged = self.logged_after(checkpointed, job)?;
+        for number in (checkpointed + 1..=last_commit).filter(|number| !logged.contains(number)) {
             self.copy_to_log(number, job)?;
         }
-        // These files go first because deleting them needs no write, which a full disk would refuse.
-        let mut collected = self.delete_splits(&removed, job)?;
+        let deleted = self.delete_removed(&due, &mut collected, job)?;
         let abandoned = self.abandon_dead_writers(lease.id(), until_ms, job)?;
-        collected += self.delete_splits(&abandoned, job)?;
-        for id in removed.iter().chain(&abandoned) {
-            (sizes.get(&file_name(id)).into_iter()).for_each(|size| collected.count(*size));
-        }
+        self.delete_split_files(&abandoned, &mut collected, job)?;
+        self.forget_splits(&abandoned, job)?;
+        let all = deleted.iter().chain(&abandoned);
+        (all.filter_map(|split_id| size_of(split_id))).for_each(|size| collected.count(size));
         for (name, file) in self.temporary_files(job)? {
-            let is_old = SystemTime::now()
-                .duration_since(file.modified)
-                .unwrap_or_default()
-                >= grace;
-            if is_old && log::record_number(&name).is_some_and(|number| number <= last_commit) {
+            let age = SystemTime::now().duration_since(file.modified);
+            let number = record_number(&name).or(checkpoint_number(&name));
+            if age.unwrap_or_default() >= grace && number.is_some_and(|n| n <= last_commit) {
                 collected.delete(&file, job)?;
             }
         }
         Ok(collected)
+    }
+
+    /// Deletes those of the `due` splits that no restore has taken back, and returns their ids.
+    fn delete_removed(
+        &self,
+        due: &[Removed],
+        collected: &mut Collected,
+        job: &Job,
+    ) -> Result<Vec<String>> {
+        let Some(first_commit) = due.iter().map(|split| split.commit).min() else {
+            return Ok(Vec::new());
+        };
+        let condemned = match self.condemn(due, job) {
+            Err(Error::Storage(_)) => {
+                self.free_full_disk(due, job)?;
+                self.condemn(due, job)?
+            }
+            condemned => condemned?,
+        };
+        self.delete_split_files(&condemned, collected, job)?;
+        // The splits' metadata held values of their rows. Their rows outlast the scrubbing, so the
+        // next gc makes up for one that dies here.
+        if self.read(job, |t| t.may_have_erased_since(first_commit))? {
+            match self.shared.metastore.scrub_file(job) {
+                Err(Error::Storage(cause)) => {
+                    job.warn(format!(
+                        "the metastore may still hold deleted values: {cause}"
+                    ));
+                    return Ok(condemned);
+                }
+                scrubbed => scrubbed?,
+            }
+        }
+        self.forget_splits(&condemned, job).map(|()| condemned)
+    }
+
+    fn condemn(&self, due: &[Removed], job: &Job) -> Result<Vec<String>> {
+        let mut condemned = Vec::new();
+        for splits in due.chunks(SPLITS_AT_ONCE) {
+            condemned.extend(self.write(job, |transaction| {
+                let mut split_ids = Vec::new();
+                for split in splits {
+                    split_ids.extend(transaction.condemn(split)?.then(|| split.split_id.clone()));
+                }
+                Ok(split_ids)
+            })?);
+        }
+        Ok(condemned)
+    }
+
+    /// Deletes files without a write to the metastore. Holding its lock keeps restores out instead.
+    fn free_full_disk(&self, due: &[Removed], job: &Job) -> Result<()> {
+        let due: HashSet<_> = due.iter().map(|s| (&s.split_id, s.commit)).collect();
+        self.write(job, |transaction| {
+            let removed = transaction.removed_splits()?;
+            let still_due = (removed.iter()).filter(|s| due.contains(&(&s.split_id, s.commit)));
+            let names: Vec<_> = still_due.map(|split| file_name(&split.split_id)).collect();
+            self.data().delete_files(&names, job)
+        })
+    }
+
+    /// The live splits whose file is lost, of which it warns, and each file's size by its name.
+    fn lost_splits(&self, job: &Job) -> Result<(Vec<SplitMetadata>, HashMap<String, u64>)> {
+        let (mut lost, sizes) = self.inventory(job)?;
+        if !lost.is_empty() {
+            // A second look rules out splits that were merely replaced and collected meanwhile.
+            let again = self.missing_files(job)?;
+            lost.retain(|split| again.iter().any(|other| other.split_id == split.split_id));
+        }
+        if let [first, others @ ..] = &lost[..] {
+            job.warn(format!(
+                "the live split {} and {} more are missing or cut short, so gc keeps the replaced \
+                 files that may hold their rows; call repair() or, if a copy of this folder shares \
+                 the metastore, rebuild each into its own",
+                first.path,
+                others.len()
+            ));
+        }
+        Ok((lost, sizes))
     }
 
     /// Ends the claims and leases of writers that died. Returns the splits that they began up to

@@ -92,6 +92,15 @@ impl PyIndex {
     }
 
     #[staticmethod]
+    fn open_unchecked(
+        py: Python<'_>,
+        place: Given<Place>,
+        metastore: Option<String>,
+    ) -> PyResult<Self> {
+        Self::connect(py, place, metastore, Index::open_unchecked)
+    }
+
+    #[staticmethod]
     fn rebuild(py: Python<'_>, place: Given<Place>, metastore: Option<String>) -> PyResult<Self> {
         Self::connect(py, place, metastore, Index::rebuild)
     }

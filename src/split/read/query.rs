@@ -36,11 +36,22 @@ pub enum Skip {
     Regex,
 }
 
+impl SplitMetadata {
+    /// Whether an index made this up for a split whose footer it could not read. Only its time is
+    /// then known.
+    pub fn is_stand_in(&self) -> bool {
+        self.layout_fields.contains_key("stand_in")
+    }
+}
+
 impl Query {
     /// Why no row of the split can pass; `None` if one may. Does no I/O.
     pub fn skips(&self, split: &SplitMetadata) -> Option<Skip> {
         if self.misses_time(split) {
             return Some(Skip::Time);
+        }
+        if split.is_stand_in() {
+            return (split.time.is_none() && self.has_time_range()).then_some(Skip::Time);
         }
         self.skips_by_labels(split)
     }

@@ -1,6 +1,7 @@
 //! The metastore: an index's state in SQLite or PostgreSQL.
 
 mod connection;
+mod file;
 #[cfg(all(
     any(target_os = "linux", target_os = "macos"),
     any(target_arch = "x86_64", target_arch = "aarch64")
@@ -8,9 +9,11 @@ mod connection;
 mod file_locks;
 mod forks;
 mod lease_files;
+mod ledger;
 mod migrations;
 mod pool;
 mod postgres;
+mod removed;
 mod server;
 mod splits;
 mod sqlite;
@@ -23,10 +26,11 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 pub(in crate::index) use connection::Access;
-use connection::Connection;
+use connection::{Connection, Param};
 pub use forks::before_fork;
 use pool::Pool;
 pub use pool::after_fork;
+pub(in crate::index) use removed::Removed;
 use server::Server;
 pub(in crate::index) use transaction::Transaction;
 
@@ -143,13 +147,38 @@ impl Metastore {
             Err(Error::NotFound(_)) => return Ok(None),
             prepared => prepared?,
         }
+        let sql = "SELECT index_uid FROM sortsplit_indexes WHERE last_commit > 1";
+        let mut uids = self.uids(sql, &[], job)?;
+        Ok(uids.pop().filter(|_| uids.is_empty()))
+    }
+
+    /// The index that has one of these splits live, where no other has it too.
+    pub fn index_with_any<'a>(
+        &self,
+        split_ids: impl Iterator<Item = &'a str>,
+        job: &Job,
+    ) -> Result<Option<String>> {
+        match self.prepare(false, job) {
+            Err(Error::NotFound(_)) => return Ok(None),
+            prepared => prepared?,
+        }
+        let sql = "SELECT index_uid FROM sortsplit_splits WHERE split_id = $1 AND state = 'live'";
+        for split_id in split_ids {
+            let mut uids = self.uids(sql, &[split_id.into()], job)?;
+            if uids.len() == 1 {
+                return Ok(uids.pop());
+            }
+        }
+        Ok(None)
+    }
+
+    fn uids(&self, sql: &'static str, params: &[Param], job: &Job) -> Result<Vec<String>> {
         self.session(false, job, |connection| {
             let mut uids = Vec::new();
-            let sql = "SELECT index_uid FROM sortsplit_indexes WHERE last_commit > 1";
-            connection.query(sql, &[], &mut |row| {
+            connection.query(sql, params, &mut |row| {
                 row.text(0).map(|uid| uids.push(uid.to_owned()))
             })?;
-            Ok(uids.pop().filter(|_| uids.is_empty()))
+            Ok(uids)
         })
     }
 

@@ -2,12 +2,13 @@
 //! can never take a file that the index did not write.
 //!
 //! ```text
-//! staged -> live -> removed -> (no row)
-//!    \----> abandoned -------> (no row)
+//! staged -> live <-> removed -> condemned -> (no row)
+//!    \----> abandoned ---------------------> (no row)
 //! ```
 //!
 //! A staged row belongs to the lease of its writer, and an abandoned one to that of its deleter.
 
+use std::collections::HashMap;
 use std::ops::RangeInclusive;
 
 use super::connection::Param;
@@ -37,7 +38,7 @@ impl Transaction<'_> {
         Ok(changed == 1)
     }
 
-    fn is_in_state(&mut self, split_id: &str, state: &str) -> Result<bool> {
+    pub(super) fn is_in_state(&mut self, split_id: &str, state: &str) -> Result<bool> {
         let sql = "SELECT state FROM sortsplit_splits WHERE index_uid = $1 AND split_id = $2";
         Ok(self.texts(sql, &[split_id.into()])? == [state])
     }
@@ -71,13 +72,7 @@ impl Transaction<'_> {
         let split_id = &commit.added[position];
         let times = split.and_then(time_range_secs);
         let sort_schema = split.map(|split| split.sort_schema.to_string());
-        // The index may be moved, so its rows hold no paths.
-        let metadata = split.map(|split| {
-            to_json(&SplitMetadata {
-                path: String::new(),
-                ..split.clone()
-            })
-        });
+        let metadata = split.map(stored_metadata);
         self.execute(
             "INSERT INTO sortsplit_splits VALUES ($1, $2, 'live', $3, NULL, $4, $5, $6, $7, $8, $9)
              ON CONFLICT (index_uid, split_id) DO UPDATE
@@ -98,13 +93,37 @@ impl Transaction<'_> {
         Ok(())
     }
 
-    pub(super) fn remove_split(&mut self, split_id: &str, commit: &Commit) -> Result<()> {
+    /// Replaces the metadata of a live split with that of its footer.
+    pub fn describe_anew(&mut self, split: &SplitMetadata) -> Result<()> {
+        let times = time_range_secs(split);
         self.execute(
-            "UPDATE sortsplit_splits SET state = 'removed', state_since_ms = $3
-             WHERE index_uid = $1 AND split_id = $2",
-            &[split_id.into(), commit.time_ms.into()],
+            "UPDATE sortsplit_splits
+             SET min_time_secs = $3, max_time_secs = $4, sort_schema = $5, metadata = $6
+             WHERE index_uid = $1 AND split_id = $2 AND state = 'live'",
+            &[
+                (&split.split_id).into(),
+                Param::Int(times.map(|(min, _)| min)),
+                Param::Int(times.map(|(_, max)| max)),
+                (&split.sort_schema.to_string()).into(),
+                (&stored_metadata(split)?).into(),
+            ],
         )?;
         Ok(())
+    }
+
+    pub fn live_split_ids(&mut self) -> Result<Vec<String>> {
+        let sql = "SELECT split_id FROM sortsplit_splits WHERE index_uid = $1 AND state = 'live'";
+        self.texts(sql, &[])
+    }
+
+    /// The metadata of the live and removed splits, as JSON, by id.
+    pub fn described_splits(&mut self) -> Result<HashMap<String, String>> {
+        let sql = "SELECT split_id, metadata FROM sortsplit_splits
+                   WHERE index_uid = $1 AND metadata IS NOT NULL";
+        let found = self.rows(sql, &[], |row| {
+            Ok((row.text(0)?.to_owned(), row.text(1)?.to_owned()))
+        })?;
+        Ok(found.into_iter().collect())
     }
 
     /// The metadata of the live splits that were published after commit `after`, as JSON.
@@ -164,25 +183,12 @@ impl Transaction<'_> {
         )?;
         Ok(changed == 1)
     }
+}
 
-    /// Splits that were replaced or expired no later than `until_ms`, and are owed to nobody.
-    pub fn removed_splits(&mut self, until_ms: i64) -> Result<Vec<String>> {
-        self.texts(
-            "SELECT split_id FROM sortsplit_splits s
-             WHERE index_uid = $1 AND state = 'removed' AND state_since_ms <= $2 AND NOT EXISTS (
-                 SELECT 1 FROM sortsplit_deliveries d
-                 WHERE d.index_uid = $1 AND d.split_id = s.split_id AND d.state <> 'delivered')",
-            &[until_ms.into()],
-        )
-    }
-
-    /// Drops the row of a split whose file has been deleted.
-    pub fn forget_deleted(&mut self, split_id: &str) -> Result<()> {
-        self.execute(
-            "DELETE FROM sortsplit_splits
-             WHERE index_uid = $1 AND split_id = $2 AND state IN ('abandoned', 'removed')",
-            &[split_id.into()],
-        )?;
-        Ok(())
-    }
+/// The index may be moved, so its rows hold no paths.
+fn stored_metadata(split: &SplitMetadata) -> Result<String> {
+    to_json(&SplitMetadata {
+        path: String::new(),
+        ..split.clone()
+    })
 }

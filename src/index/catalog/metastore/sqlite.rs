@@ -86,7 +86,8 @@ fn classify(path: &Path, error: rusqlite::Error) -> Error {
     match error.sqlite_error_code() {
         Some(ErrorCode::DatabaseBusy | ErrorCode::DatabaseLocked) => locked(path),
         Some(ErrorCode::DatabaseCorrupt | ErrorCode::NotADatabase) => Error::Corrupt(format!(
-            "the metastore {path} is damaged ({error}); move it away and rebuild the index"
+            "the metastore {path} is damaged ({error}); run `sortsplit index repair`, or move it \
+             away and rebuild the index"
         )),
         _ if is_disk_full(&error) => Error::Storage(format!(
             "cannot write the metastore {path}: no space is left on its disk; free some space, and \

@@ -1,7 +1,8 @@
 //! Reading and changing one index's rows: its state, commits, marks, claims and deliveries.
 
 use serde::de::DeserializeOwned;
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap, HashSet};
+use std::ops::RangeInclusive;
 
 use super::connection::{Connection, Param, Row};
 use crate::index::catalog::commit::{Commit, FORMAT_VERSION, Mark, MarkKind, Operation};
@@ -41,7 +42,7 @@ impl Transaction<'_> {
         self.rows(sql, params, |row| Ok(row.text(0)?.to_owned()))
     }
 
-    fn documents<T: DeserializeOwned>(
+    pub(super) fn documents<T: DeserializeOwned>(
         &mut self,
         sql: &'static str,
         params: &[Param],
@@ -77,8 +78,35 @@ impl Transaction<'_> {
         Ok(self.texts(sql, &[number.into()])?.pop())
     }
 
+    /// The records that it has of these commits, by number.
+    pub fn records(&mut self, numbers: RangeInclusive<u64>) -> Result<BTreeMap<u64, String>> {
+        let sql = "SELECT commit_number, record FROM sortsplit_commits
+                   WHERE index_uid = $1 AND commit_number >= $2 AND commit_number <= $3";
+        self.numbered(sql, &[(*numbers.start()).into(), (*numbers.end()).into()])
+    }
+
+    /// The records of the commits that may have changed the settings, by number.
+    pub fn records_with_settings(&mut self) -> Result<BTreeMap<u64, String>> {
+        let sql = r#"SELECT commit_number, record FROM sortsplit_commits
+                     WHERE index_uid = $1 AND record LIKE '%"settings":%'"#;
+        self.numbered(sql, &[])
+    }
+
+    /// The same commits, oldest first.
+    pub fn commits_with_settings(&mut self) -> Result<Vec<Commit>> {
+        let records = self.records_with_settings()?;
+        records.values().map(|text| Commit::parse(text)).collect()
+    }
+
+    fn numbered(&mut self, sql: &'static str, params: &[Param]) -> Result<BTreeMap<u64, String>> {
+        let found = self.rows(sql, params, |row| {
+            Ok((row.count(0)?, row.text(1)?.to_owned()))
+        })?;
+        Ok(found.into_iter().collect())
+    }
+
     /// The splits that commits after commit `after` have removed. Some may be live again.
-    pub fn removed_since(&mut self, after: u64) -> Result<Vec<String>> {
+    pub fn removed_since(&mut self, after: u64) -> Result<HashSet<String>> {
         // The pattern only spares the parsing of records that cannot matter.
         let sql = r#"SELECT record FROM sortsplit_commits
                      WHERE index_uid = $1 AND commit_number > $2 AND record LIKE '%"removed":%'"#;
@@ -86,11 +114,12 @@ impl Transaction<'_> {
         Ok(commits.into_iter().flat_map(|c| c.removed).collect())
     }
 
-    /// The commits that may have changed the settings, oldest first.
-    pub fn commits_with_settings(&mut self) -> Result<Vec<Commit>> {
-        let sql = r#"SELECT record FROM sortsplit_commits
-                     WHERE index_uid = $1 AND record LIKE '%"settings":%' ORDER BY commit_number"#;
-        self.documents(sql, &[])
+    /// Whether its records tell all that happened between commit `after` and the `last`. They do not
+    /// if some are only in the log, or a repair came between.
+    pub fn tells_all(&mut self, after: u64, last: u64) -> Result<bool> {
+        let sql = "SELECT count(*) FROM sortsplit_commits
+                   WHERE index_uid = $1 AND commit_number > $2 AND operation <> 'repair'";
+        Ok(self.rows(sql, &[after.into()], |row| row.count(0))? == [last - after])
     }
 
     /// Carries out a commit. This is the only way in which published state changes, so replaying
@@ -101,6 +130,11 @@ impl Transaction<'_> {
         record: &str,
         splits: &HashMap<&str, &SplitMetadata>,
     ) -> Result<()> {
+        self.keep_record(commit, record)?;
+        self.carry_out(commit, splits)
+    }
+
+    pub(super) fn keep_record(&mut self, commit: &Commit, record: &str) -> Result<()> {
         self.execute(
             "INSERT INTO sortsplit_commits VALUES ($1, $2, $3, $4)",
             &[
@@ -109,6 +143,14 @@ impl Transaction<'_> {
                 record.into(),
             ],
         )?;
+        Ok(())
+    }
+
+    pub(super) fn carry_out(
+        &mut self,
+        commit: &Commit,
+        splits: &HashMap<&str, &SplitMetadata>,
+    ) -> Result<()> {
         let settings = (commit.settings.as_ref())
             .map(|settings| to_json(&(FORMAT_VERSION, settings)))
             .transpose()?;
@@ -168,7 +210,7 @@ impl Transaction<'_> {
         Ok(())
     }
 
-    /// Undoes the creation of an index that another process created first.
+    /// Drops the index's own row and its commits.
     pub fn forget_index(&mut self) -> Result<()> {
         self.execute("DELETE FROM sortsplit_indexes WHERE index_uid = $1", &[])?;
         self.execute("DELETE FROM sortsplit_commits WHERE index_uid = $1", &[])?;
