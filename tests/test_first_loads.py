@@ -241,6 +241,29 @@ def test_a_second_time_column_is_no_tag(cell):
     assert len(list(ss.Index.open("index").select("cpu"))) == 1
 
 
+def test_a_second_time_column_that_cannot_be_read_does_not_pass_unremarked():
+    text = f"timestamp,local,value\n{T},01/02/2024 12:00,1\n"
+    with pytest.raises(ss.SourceError, match=r"local.*date_order="):
+        read(text)
+    assert read(text, time_format="%s", date_order="dmy")["local"] == [NOON + timedelta(days=1)]
+    rows = "".join(f"{T + n},12h00m{n},1\n" for n in range(5))
+    assert 'drop=["Uptime"]' in str(ss.summarize(save("a", "timestamp,Uptime,value\n" + rows)))
+
+
+@pytest.mark.parametrize("zone", ["CET", "UTC+1", "Europe/Paris", "local"])
+def test_a_header_that_names_a_zone_is_not_read_as_utc(zone):
+    text = f"Date,Time ({zone}),value\n2024-01-31,13:00,1\n"
+    with pytest.raises(ss.SourceError, match="time_zone="):
+        read(text)
+    assert read(text, time_zone="Europe/Paris")["timestamp"] == [NOON]
+    assert read(text.replace("13:00", "13:00+01:00"))["timestamp"] == [NOON]
+
+
+def test_a_short_date_is_never_a_count_of_seconds():
+    with pytest.raises(ss.SourceError, match="time_format="):
+        read("Date,value\n081109,1\n", time_unit="s")
+
+
 def test_keys_that_differ_in_case_or_underscores_are_both_kept():
     both = {"time": T, "Host": "a", "host": "b", "traceId": "c", "trace_id": "d"}
     late = [{"time": T, "msg": "x" * 70_000}, both]

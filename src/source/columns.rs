@@ -58,6 +58,23 @@ pub fn is_time_name(name: &str) -> bool {
     TIME_NAMES.contains(&&*fold(name)) && fold(name) != "date"
 }
 
+/// Whether a header names a zone other than UTC, as `Time (CET)` and `Time (UTC+2)` do.
+fn names_zone(header: &str) -> bool {
+    let remark = header
+        .rsplit_once(['(', '['])
+        .map_or("", |(_, rest)| rest.trim_end_matches([')', ']']));
+    match remark.strip_prefix("UTC").or(remark.strip_prefix("GMT")) {
+        Some(offset) => offset.contains(|digit| matches!(digit, '1'..='9')),
+        None => {
+            remark.eq_ignore_ascii_case("local")
+                || ((2..=4).contains(&remark.len())
+                    && remark.ends_with('T')
+                    && remark.bytes().all(|byte| byte.is_ascii_uppercase()))
+                || (remark.contains('/') && TimeZone::get(remark).is_ok())
+        }
+    }
+}
+
 /// What becomes of a column.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Treatment {
@@ -426,6 +443,7 @@ impl ColumnRules {
             None => Allowed {
                 numbers: !self.has_samples && !names_things(name),
                 expects_numbers: false,
+                is_beside_samples: self.has_samples,
                 instants: self.has_time(),
                 any_times: self.has_time() && is_time && self.has_samples,
                 clocks: self.has_samples && folded.contains("time"),
@@ -587,8 +605,23 @@ impl ColumnRules {
     }
 
     /// Refuses a file that has no time where the destination needs one, and one of its columns may
-    /// well hold it.
+    /// well hold it, and a file whose header says that its times are local.
     pub fn ask_for_time(&self, columns: &[(&str, Vec<&str>)]) -> Result<()> {
+        let is_local = |(name, cells): &&(&str, Vec<&str>)| {
+            self.time_part(name).is_some()
+                && names_zone(name)
+                && cells.first().is_some_and(|cell| !Times::is_absolute(cell))
+        };
+        if let Some((name, _)) = columns
+            .iter()
+            .find(is_local)
+            .filter(|_| self.notation.times.zone.is_none())
+        {
+            return Err(Error::Source(format!(
+                "the times in {} are not in UTC; give their zone, as in time_zone=\"Europe/Paris\"",
+                shown(name)
+            )));
+        }
         let is_time = |cell: &&str| Times::is_date(cell) || Times::is_epoch(cell);
         let likely: Vec<_> = (columns.iter())
             .filter(|(name, cells)| {

@@ -229,6 +229,19 @@ impl Summary {
             let advice = "if each column of numbers is a metric, give unpivot=\"*\" to get series";
             summary.advice.push(advice.into());
         }
+        let is_time_tag =
+            |column: &&SourceColumn| column.role == "tag" && fold(&column.name).contains("time");
+        let rows = summary.num_rows;
+        if summary
+            .num_series
+            .is_some_and(|series| series * 2 > rows && rows > 1)
+            && let Some(column) = summary.columns.iter().find(is_time_tag)
+        {
+            summary.advice.push(format!(
+                "most rows are a series of their own; if the tag {name:?} is a time, give drop=[{name:?}]",
+                name = column.name
+            ));
+        }
         Ok(summary)
     }
 

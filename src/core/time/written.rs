@@ -56,6 +56,12 @@ fn named(names: &[&str], word: &str) -> Option<usize> {
         .filter(|_| word.len() >= 3)
 }
 
+/// Whether digits are a date such as 081109. A count has no leading zero, and would lie in 1970.
+#[inline]
+fn is_short_date(text: &str) -> bool {
+    matches!(text.as_bytes(), [b'0', b'0'..=b'9', _, _, _, _]) && !text.contains('.')
+}
+
 /// A written date and time, taken apart.
 struct DateParts<'a> {
     date: [&'a str; 3],
@@ -218,6 +224,12 @@ impl Times {
             .is_some_and(|parts| orders.iter().any(|&order| parts.date(order).is_some()))
     }
 
+    /// Whether a time, or a time of day, is the same instant in any zone.
+    pub fn is_absolute(text: &str) -> bool {
+        let after_clock = text.split_once(':').map_or("", |(_, rest)| rest);
+        Self::is_epoch(text) || after_clock.contains(['+', '-', 'Z', 'z']) || text.ends_with("UTC")
+    }
+
     /// Whether a text is an epoch number from 2001 to 2200.
     pub fn is_epoch(text: &str) -> bool {
         likely_nanos(text).is_some()
@@ -249,7 +261,7 @@ impl Times {
     pub fn nanos(&self, text: &str) -> Result<i64, Fault> {
         let nanos = match epoch_nanos(text, self.unit.unwrap_or(TimeUnit::Nanosecond)) {
             _ if let Some(format) = &self.format => self.formatted(text, format)?,
-            Some(nanos) if self.unit.is_some() => nanos,
+            Some(nanos) if self.unit.is_some() && !is_short_date(text) => nanos,
             Some(_) => self.unitless(text)?,
             None => self.written(text)?,
         };
@@ -268,8 +280,7 @@ impl Times {
             return Ok(nanos);
         }
         let local = compact_date(text).ok_or_else(|| {
-            // A count has no leading zero, and reading 081109 as one would give 1970.
-            let as_count = match text.starts_with('0') && text.len() == 6 {
+            let as_count = match is_short_date(text) {
                 true => "",
                 false => " If it counts from 1970, give time_unit= as s, ms, us or ns.",
             };

@@ -84,6 +84,8 @@ pub(crate) struct Allowed {
     pub numbers: bool,
     /// Whether the destination has numbers in this column.
     pub expects_numbers: bool,
+    /// Whether it would tell series apart if it were text.
+    pub is_beside_samples: bool,
     /// Dates with a time of day.
     pub instants: bool,
     /// Also epoch numbers, and dates alone.
@@ -150,10 +152,30 @@ impl Allowed {
     /// What a cell holds, and its value where that is an integer or a time.
     #[inline]
     fn cell(self, cell: &str, notation: &Notation) -> Result<(Holding, i64)> {
-        if (self.any_times || (self.instants && cell.contains(':')))
-            && let Ok(nanos) = notation.times.nanos(cell)
-        {
-            return Ok((Holding::Instants, nanos));
+        if self.any_times || (self.instants && cell.contains(':')) {
+            // The unit and the format that were given are the time column's, and may not be this one's.
+            let usual = Times {
+                unit: None,
+                format: None,
+                order: notation.times.order,
+                zone: notation.times.zone.clone(),
+            };
+            let read = usual
+                .nanos(cell)
+                .or_else(|fault| match notation.times.format {
+                    Some(_) => notation.times.nanos(cell).map_err(|_| fault),
+                    None => Err(fault),
+                });
+            match read {
+                Ok(nanos) => return Ok((Holding::Instants, nanos)),
+                // As a tag, the column would give each row a series of its own.
+                Err(fault)
+                    if !fault.skippable && self.is_beside_samples && Times::is_date(cell) =>
+                {
+                    return Err(Error::Source(fault.cause));
+                }
+                Err(_) => {}
+            }
         }
         if self.clocks
             && let Some(nanos) = Times::clock_nanos(cell)
