@@ -191,19 +191,22 @@ impl Fanout {
                 replica.open_or_create(&self.primary, job)
             });
             job.check()?;
-            secondaries.push(caught_up.map_err(|error| {
+            let secondary = caught_up.map_err(|error| {
                 Error::Delivery(format!(
                     "nothing was changed, since {name} is behind ({error}); sync() it first, or \
                      change the primary alone"
                 ))
-            })?);
+            })?;
+            secondaries.push((destination, secondary));
         }
         let done = in_primary()?;
-        for secondary in secondaries {
-            in_secondary(secondary).map_err(|error| {
+        for (destination, secondary) in secondaries {
+            // Others may have appended meanwhile.
+            let changed = (destination.deliver(None, job)).and_then(|()| in_secondary(secondary));
+            changed.map_err(|error| {
                 Error::Delivery(format!(
                     "the primary has changed, but {} has not ({error}); repeat the call",
-                    secondary.location()
+                    destination.name
                 ))
             })?;
         }

@@ -39,6 +39,27 @@ def test_the_life_of_an_index(cli, folder, metastore, new_metastore, tmp_path, m
     assert run("rebuild", "--metastore", new_metastore(), "--json")["num_rows"] == 1
 
 
+def test_the_commands_that_change_rows(cli, folder):
+    index = ss.Index.create(folder, ss.METRICS)
+    index.append(points([1, 2, DAY], host=["a", "b", "b"], pod="p", zone="z"))
+
+    def run(command, *words):
+        result = cli("index", command, folder, *words)
+        assert result.exit_code == 0, result.output
+        return result.stdout
+
+    assert cli("index", "delete", folder).exit_code == 2
+    assert "would delete 2 rows" in run("delete", '{host="b"}', "--dry-run")
+    assert "would expire 1 splits" in run("expire", "--before", "2023-12-10", "--dry-run")
+    assert "index restore INDEX 2" in run("delete", '{host="b"}', "--end", "2023-12-10")
+    changes = ["--rename", "host=node", "--drop", "pod", "--compression", "snappy"]
+    done = run("rewrite", "--schema", "node|timestamp/V2", *changes, "--processes", "2", "--json")
+    assert json.loads(done)["rows_rewritten"] == 2
+    assert index.label_names() == ["__name__", "node", "zone"]
+    assert (str(index.schema), index.options.compression) == ("node|timestamp/V2", "snappy")
+    assert "nothing to rewrite" in run("rewrite")
+
+
 def test_failures_have_a_message_and_an_exit_code(cli, folder):
     missing = cli("index", "show", folder)
     assert (missing.exit_code, "no index at" in missing.stderr) == (1, True)

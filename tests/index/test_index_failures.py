@@ -14,6 +14,7 @@ import sys
 import time
 from concurrent.futures import ProcessPoolExecutor
 
+import pyarrow as pa
 import pytest
 import workers
 from points import files, live_files, stored
@@ -63,6 +64,39 @@ def test_kills_lose_and_double_nothing(index, folder, new_metastore, processes):
         assert whole_batches(index) - {in_flight} == expected
         index.append(batch(in_flight), batch_id=in_flight)
         expected.add(in_flight)
+        assert whole_batches(index) == expected
+
+    collect_all(index)
+    assert all(ss.verify(path).ok for path in files(index))
+    assert whole_batches(ss.Index.rebuild(folder, metastore=new_metastore())) == expected
+
+
+def test_killed_deletes_and_rewrites_lose_and_revive_nothing(
+    index, folder, new_metastore, processes
+):
+    rng, kills = random.Random(0), int(os.environ.get("SORTSPLIT_TEST_KILLS", "15")) // 2
+    expected = set(range(40 * kills))
+    index.append(pa.concat_tables(batch(n).append_column("batch", [[n] * 3]) for n in expected))
+    for _ in range(kills):
+        ours, theirs = processes.Pipe(duplex=False)
+        process = processes.Process(target=workers.mend_until_killed, args=(index, theirs))
+        process.start()
+        theirs.close()
+        assert ours.recv() == "ready"
+        time.sleep(rng.uniform(0, 0.1))
+        assert process.is_alive()
+        process.kill()
+        process.join()
+        with contextlib.suppress(EOFError, BrokenPipeError):
+            while True:
+                expected.remove(ours.recv())
+
+        in_flight = min(expected)
+        expected.remove(in_flight)
+        assert whole_batches(index) - {in_flight} == expected
+        index.delete(f'{{batch="{in_flight}"}}')
+        index.rewrite()
+        assert {split.sort_schema for split in index.splits()} == {index.schema}
         assert whole_batches(index) == expected
 
     collect_all(index)

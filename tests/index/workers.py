@@ -45,6 +45,15 @@ def work_until_killed(index, operation, first, pipe):
         append()
 
 
+def mend_until_killed(index, pipe):
+    """Deletes batch after batch, and sends each. In between it gives all splits another order."""
+    pipe.send("ready")
+    for n in sorted(whole_batches(index)):
+        index.delete(f'{{batch="{n}"}}')
+        pipe.send(n)
+        index.rewrite(["host|timestamp/V2", "timestamp|host/V2"][n % 2])
+
+
 def append_all(index, numbers):
     return sum(bool(index.append(batch(n), batch_id=n)) for n in numbers)
 
