@@ -175,7 +175,9 @@ impl Index {
                 .any(|s| s.columns.iter().any(|c| c.name == name))
         });
         for split in &splits {
-            if (split.columns.iter()).any(|column| columns.get(&column.name).is_none()) {
+            let is_known =
+                |name| columns.get(name).is_some() || split.layout.derived_column() == Some(name);
+            if !(split.columns.iter()).all(|column| is_known(column.name.as_str())) {
                 columns.add_forgotten(&from.open_split(split, job)?)?;
             }
         }

@@ -79,6 +79,7 @@ def test_no_split_keeps_a_deleted_value_or_a_column_that_only_deleted_rows_had(t
         secs,
         host=["secret-host"] + ["a"] * filler,
         note=notes,
+        secret_list=[[1]] + [None] * filler,
         secret_column=["x"] + [None] * filler,
         attributes=pa.array([[("secret_key", "y")]] + [[]] * filler, MAP),
     )

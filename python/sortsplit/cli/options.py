@@ -125,10 +125,10 @@ def write_options(command: Command) -> Command:
         ),
     )
     @functools.wraps(command)
-    def collect(**given: Any) -> Any:
+    def collect(*positional: Any, **given: Any) -> Any:
         flags = {f.name: given.pop(f.name) for f in fields(WriteOptions) if f.name != "window"}
         chosen = {name: value for name, value in flags.items() if value not in (None, (), {})}
-        return command(options=WriteOptions(**chosen) if chosen else None, **given)
+        return command(*positional, options=WriteOptions(**chosen) if chosen else None, **given)
 
     return collect
 

@@ -1,10 +1,11 @@
 //! Dropping old windows.
 
 use crate::core::time::Time;
-use crate::index::Index;
 use crate::index::catalog::commit::{Operation, from_json};
+use crate::index::catalog::metastore::Transaction;
 use crate::index::catalog::publish::ids_of;
 use crate::index::catalog::window::{self, NANOS_PER_SEC};
+use crate::index::{Index, State};
 use crate::split::SplitMetadata;
 use crate::split::read::Query;
 use crate::{Job, Result};
@@ -19,11 +20,9 @@ impl Index {
         dry_run: bool,
         job: &Job,
     ) -> Result<(Vec<SplitMetadata>, Option<u64>)> {
-        let mut number = 0;
-        let (before, mut expired) = (before.certain_nanos("before")?, Vec::new());
-        let is_made = self.commit(Operation::Expire, &[], job, |transaction, state, commit| {
-            expired.clear();
-            number = commit.number;
+        let before = before.certain_nanos("before")?;
+        let find = |transaction: &mut Transaction, state: State| {
+            let mut expired = Vec::new();
             let query = Query {
                 end: Some(Time::Nanos(before)),
                 ..Query::default()
@@ -44,8 +43,17 @@ impl Index {
                     expired.push(self.with_path(split));
                 }
             }
+            Ok(expired)
+        };
+        if dry_run {
+            let expired = self.read(job, |t| t.state().and_then(|state| find(t, state)))?;
+            return Ok((expired, None));
+        }
+        let (mut expired, mut number) = (Vec::new(), 0);
+        let is_made = self.commit(Operation::Expire, &[], job, |transaction, state, commit| {
+            (expired, number) = (find(transaction, state)?, commit.number);
             commit.removed = ids_of(&expired);
-            Ok(!dry_run && !expired.is_empty())
+            Ok(!expired.is_empty())
         })?;
         Ok((expired, is_made.then_some(number)))
     }

@@ -9,6 +9,7 @@ pub(super) mod merges;
 mod relabel;
 pub(super) mod remove;
 pub(super) mod rewrite;
+mod rewrite_task;
 #[cfg(test)]
 mod tests;
 pub(super) mod unload;

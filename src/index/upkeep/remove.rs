@@ -17,7 +17,7 @@ use crate::index::{Columns, Index, State};
 use crate::model::{Origin, SourceId, names};
 use crate::sort::Duplicates;
 use crate::split::read::{ParquetFile, Query};
-use crate::split::{MergeInput, SplitMetadata};
+use crate::split::{ColumnSummary, MergeInput, SplitMetadata};
 use crate::{Error, Job, Result};
 
 /// The rows that are to go.
@@ -252,7 +252,7 @@ impl<'a> Removal<'a> {
 
         // A split may have a column of nulls for no other reason than that it was written with
         // rows that now go. Its name would give them away.
-        let emptied_columns = self.emptied_columns(&live, state);
+        let emptied_columns = self.emptied_columns(&live, state, job)?;
         let names_one = |split: &&SplitMetadata| {
             matches!(self.fate(split), Fate::Stays)
                 && emptied_columns.iter().any(|name| has_column(split, name))
@@ -301,7 +301,12 @@ impl<'a> Removal<'a> {
     }
 
     /// The columns of the splits that go, in which no row that stays has a value.
-    fn emptied_columns(&self, live: &[&SplitMetadata], state: &State) -> HashSet<String> {
+    fn emptied_columns(
+        &self,
+        live: &[&SplitMetadata],
+        state: &State,
+        job: &Job,
+    ) -> Result<HashSet<String>> {
         let going = (live.iter()).filter(|split| !matches!(self.fate(split), Fate::Stays));
         let names = going.flat_map(|split| &split.columns).map(|c| &c.name);
         let mut emptied: HashSet<_> = names.cloned().collect();
@@ -313,12 +318,29 @@ impl<'a> Removal<'a> {
                 _ => continue,
             };
             for column in &staying.columns {
-                if column.null_count != Some(staying.num_rows) {
+                if emptied.contains(&column.name) && self.may_have_values(staying, column, job)? {
                     emptied.remove(&column.name);
                 }
             }
         }
-        emptied
+        Ok(emptied)
+    }
+
+    /// Only the file tells this for a nested column.
+    fn may_have_values(
+        &self,
+        split: &SplitMetadata,
+        column: &ColumnSummary,
+        job: &Job,
+    ) -> Result<bool> {
+        if let Some(nulls) = column.null_count {
+            return Ok(nulls < split.num_rows);
+        }
+        let file = self.index.open_split(split, job);
+        match file.and_then(|file| MergeInput::from(file).has_values(&column.name, job)) {
+            Err(error) if is_damage(&error) => Ok(true),
+            found => found,
+        }
     }
 
     /// Reads splits to find what stays of them, and stages that.

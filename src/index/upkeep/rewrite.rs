@@ -1,39 +1,31 @@
 //! Writing old rows anew: in another order, window or encoding, or under other column names.
 //!
-//! The rows of some windows go through an appender, and so through the external sorter, and one
-//! commit swaps the new splits for the old. That commit marks the new splits with a digest of what
-//! was asked for, so a rewrite that is run again goes on where it stopped.
+//! This file works out what is asked for and which windows need it; `rewrite_task` does the work.
+//! Each commit marks its new splits with a digest of what was asked for, so a rewrite that is run
+//! again goes on where it stopped.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
-use std::sync::Arc;
 
-use arrow::array::RecordBatch;
-use arrow::datatypes::{DataType, Field, Schema};
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
 use serde_json::json;
 
-use super::merges::{Damage, MergeInputs, batches, check_rows, live_among, size_of};
+use super::merges::{Damage, MergeInputs};
 use super::relabel::Relabeling;
-use crate::core::executor::{Executor, Task, run_all};
+use super::rewrite_task::Target;
+pub use super::rewrite_task::{RewriteTask, Rewriting};
+use crate::core::executor::{Executor, run_all};
 use crate::core::given::Size;
 use crate::core::time::{Time, TimeUnit};
 use crate::index::append::appender::DEFAULT_MEMORY_LIMIT_BYTES;
 use crate::index::catalog::commit::{Mark, MarkKind, Operation, from_json};
-use crate::index::catalog::metastore::Transaction;
 use crate::index::catalog::options::Window;
-use crate::index::catalog::publish::{add_staged, ids_of};
 use crate::index::catalog::window::{self, NANOS_PER_SEC};
-use crate::index::{AppendOptions, Appender, Columns, Index, Settings, Staged, State};
-use crate::model::{LabelType, SortSchema, names, timeseries_ids};
-use crate::sort::Duplicates;
-use crate::split::read::{ParquetFile, Query, ReadOptions, Strings};
-use crate::split::{
-    self, ColumnSummary, LayoutName, OriginReader, SplitMetadata, WriteOptions, decoded_bytes,
-};
+use crate::index::{Columns, Index, Settings, State};
+use crate::model::{LabelType, SortSchema, names};
+use crate::split::read::Query;
+use crate::split::{self, ColumnSummary, LayoutName, SplitMetadata, WriteOptions};
 use crate::{Error, Job, Result, Table};
 
-/// Reading gets one part in this many of the memory limit.
-const READING_SHARE: u64 = 8;
 const LEAST_MEMORY_BYTES: u64 = 16 << 20;
 
 /// What to change. What is left out stays as the index has it.
@@ -67,69 +59,6 @@ impl RewriteOptions {
             ..self.clone()
         }
     }
-}
-
-/// What a rewrite did.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Rewriting {
-    /// The rows of the new splits.
-    pub rows_rewritten: u64,
-    /// Splits that were replaced.
-    pub splits_read: u64,
-    /// Splits that replaced them.
-    pub splits_written: u64,
-    /// The size of the former.
-    pub bytes_read: u64,
-    /// The size of the latter.
-    pub bytes_written: u64,
-    /// Exact repeats that were removed.
-    pub duplicates_dropped: u64,
-}
-
-impl std::ops::AddAssign for Rewriting {
-    fn add_assign(&mut self, other: Self) {
-        *self = Self {
-            rows_rewritten: self.rows_rewritten + other.rows_rewritten,
-            splits_read: self.splits_read + other.splits_read,
-            splits_written: self.splits_written + other.splits_written,
-            bytes_read: self.bytes_read + other.bytes_read,
-            bytes_written: self.bytes_written + other.bytes_written,
-            duplicates_dropped: self.duplicates_dropped + other.duplicates_dropped,
-        };
-    }
-}
-
-/// How the new splits are to be.
-#[derive(Clone, Serialize, Deserialize)]
-struct Target {
-    settings: Settings,
-    relabeling: Relabeling,
-    /// Whether something was asked for that a split's metadata does not show.
-    is_forced: bool,
-    /// Marks the splits that were written for it.
-    digest: String,
-    memory_limit_bytes: u64,
-}
-
-/// Some windows of a rewrite. The worker commits them itself.
-#[derive(Serialize, Deserialize)]
-pub struct RewriteTask {
-    target: Target,
-    windows: Vec<MergeInputs>,
-}
-
-/// What a [`RewriteTask`] did.
-#[derive(Default, Serialize, Deserialize)]
-pub struct RewriteOutcome {
-    done: Rewriting,
-    damage: Damage,
-    /// Whether another writer replaced some of its splits first.
-    was_overtaken: bool,
-    warnings: Vec<String>,
-}
-
-impl Task for RewriteTask {
-    type Outcome = RewriteOutcome;
 }
 
 impl Index {
@@ -406,191 +335,4 @@ impl Target {
             || window::crosses(split, self.settings.window_secs)
             || split.columns.iter().any(may_change)
     }
-}
-
-impl RewriteTask {
-    /// Rewrites and commits its windows, several small ones at once.
-    pub fn run(&self, index: &Index, job: &Job) -> Result<RewriteOutcome> {
-        let job = &job.within(self.target.memory_limit_bytes);
-        let mut outcome = RewriteOutcome::default();
-        let total = self.windows.iter().map(|splits| size_of(splits)).sum();
-        for batch in batches(&self.windows) {
-            job.progress("rewriting", "B", outcome.done.bytes_read, Some(total));
-            outcome.damage.sparing(batch, |windows| {
-                match self.replace(index, &windows.concat(), job)? {
-                    Some(done) => outcome.done += done,
-                    None => outcome.was_overtaken = true,
-                }
-                Ok(())
-            })?;
-        }
-        outcome.warnings = job.take_warnings();
-        Ok(outcome)
-    }
-
-    /// Commits new splits for `old`. It does nothing if another writer removes one of them first.
-    fn replace(
-        &self,
-        index: &Index,
-        old: &[SplitMetadata],
-        job: &Job,
-    ) -> Result<Option<Rewriting>> {
-        let lease = index.lease(job)?;
-        let all_live = |t: &mut Transaction| Ok(live_among(old, t)?.len() == old.len());
-        let staged = match self.stage(index, old, lease.id(), job) {
-            // Its file or one of its columns may have left the index since.
-            Err(_) if job.check().is_ok() && !index.read(job, all_live)? => return Ok(None),
-            staged => staged?,
-        };
-        let rows: u64 = old.iter().map(|split| split.num_rows).sum();
-        let written = staged.num_rows() + staged.duplicates_dropped;
-        if written != rows {
-            return Err(Error::Internal(format!(
-                "{rows} rows were to be rewritten but {written} were, so none was replaced"
-            )));
-        }
-        let is_swapped = index.commit(
-            Operation::Rewrite,
-            &staged.splits,
-            job,
-            |t, state, commit| {
-                if !all_live(t)? {
-                    return Ok(false);
-                }
-                commit.removed = ids_of(old);
-                add_staged(t, &state, commit, &staged)?;
-                let mark = |id: &String| Mark::new(MarkKind::Rewritten, id, &*self.target.digest);
-                commit.marks = commit.added.iter().map(mark).collect();
-                Ok(true)
-            },
-        )?;
-        Ok(is_swapped.then(|| Rewriting {
-            rows_rewritten: staged.num_rows(),
-            splits_read: old.len() as u64,
-            splits_written: staged.splits.len() as u64,
-            bytes_read: size_of(old),
-            bytes_written: staged.size_bytes(),
-            duplicates_dropped: staged.duplicates_dropped,
-        }))
-    }
-
-    fn stage(
-        &self,
-        index: &Index,
-        old: &[SplitMetadata],
-        lease_id: &str,
-        job: &Job,
-    ) -> Result<Staged> {
-        let Target {
-            relabeling,
-            memory_limit_bytes: limit,
-            ..
-        } = &self.target;
-        let mut columns = index.state(job)?.columns;
-        let new_columns = relabeling.new_columns(&columns)?;
-        columns.absorb(&new_columns)?;
-        let joins_series = relabeling.0.keys().any(|name| columns.holds_labels(name));
-        let settings = Settings {
-            time_column: columns.time.as_ref().map(|time| time.name.clone()),
-            max_age_secs: None,
-            // Commits were never checked against each other, but a rewrite must add no conflicts.
-            duplicates: match self.target.settings.duplicates {
-                Duplicates::Error if !joins_series => Duplicates::Keep,
-                policy => policy,
-            },
-            ..self.target.settings.clone()
-        };
-        let options = AppendOptions {
-            lease: Some(lease_id.to_owned()),
-            memory_limit_bytes: Some(limit - limit / READING_SHARE),
-            time_unit: columns.time.as_ref().map(|time| time.unit),
-            ..AppendOptions::default()
-        };
-        let mut appender = index.appender(options, job)?;
-        appender.write_as(settings.clone(), &new_columns)?;
-        for split in old {
-            let file = index.open_split(split, job)?;
-            check_rows(split, &file)?;
-            self.copy(&file, &columns, &mut appender, job)?;
-        }
-        let target_bytes = Some(settings.target_split_bytes);
-        index.merge_staged(appender.stage(job)?, target_bytes, &settings, job)
-    }
-
-    /// Appends a file's rows with their origins: a row group at once if that fits, since its
-    /// columns are then decoded in parallel.
-    fn copy(
-        &self,
-        file: &ParquetFile,
-        columns: &Columns,
-        appender: &mut Appender,
-        job: &Job,
-    ) -> Result<()> {
-        let (relabeling, schema) = (&self.target.relabeling, file.schema());
-        let (layout, ids) = (
-            file.split_metadata()?.layout,
-            schema.field_with_name(names::TIMESERIES_ID),
-        );
-        // The sorter's own ids are never null. It adds them again if the new schema has them.
-        let has_given_ids = ids.is_ok_and(|ids| ids.is_nullable() || layout != LayoutName::DEFAULT);
-        let keeps_ids = has_given_ids && !relabeling.changes_series(&schema, columns);
-        let mut wanted: Vec<_> = schema.fields().iter().map(|f| f.name().clone()).collect();
-        wanted.retain(|name| {
-            Some(name.as_str()) != layout.derived_column()
-                && (keeps_ids || name != names::TIMESERIES_ID)
-        });
-        let needs_ids = has_given_ids
-            && !keeps_ids
-            && !self.target.settings.schema.contains(names::TIMESERIES_ID)
-            && !relabeling.0.contains_key(names::TIMESERIES_ID);
-        let mut reader = OriginReader::new(file)?;
-        let mut append = |table: Table| {
-            let origins = reader.read(&table)?;
-            let change = |batch| match relabeling.apply(batch, columns)? {
-                batch if needs_ids => with_ids(batch, columns, &self.target.settings.schema, job),
-                batch => Ok(batch),
-            };
-            let batches = columns.widened(table)?.batches.into_iter().map(change);
-            let batches: Vec<_> = batches.collect::<Result<_>>()?;
-            let Some(first) = batches.first() else {
-                return Ok(());
-            };
-            appender.append_from(Table::new(first.schema(), batches), &origins, job)
-        };
-        let room = self.target.memory_limit_bytes / READING_SHARE;
-        for (number, group) in file.parquet().row_groups().iter().enumerate() {
-            let parts = decoded_bytes(group, |_| true).div_ceil(room).max(1);
-            let options = ReadOptions {
-                columns: Some(wanted.clone()),
-                strings: Strings::Stored,
-                row_groups: Some(number..number + 1),
-                batch_rows: (parts > 1)
-                    .then(|| (group.num_rows().cast_unsigned() / parts) as usize),
-                ..ReadOptions::default()
-            };
-            match parts {
-                1 => append(file.read(&Query::default(), &options, job)?.0)?,
-                _ => (file.scan(&Query::default(), &options, job)?)
-                    .try_for_each(|batch| append(batch?.into()))?,
-            }
-        }
-        Ok(())
-    }
-}
-
-/// The rows, with their `timeseries_id` as the last column.
-fn with_ids(
-    batch: RecordBatch,
-    columns: &Columns,
-    schema: &SortSchema,
-    job: &Job,
-) -> Result<RecordBatch> {
-    let spec = columns.spec(schema, batch.schema_ref());
-    let (time, tags) = (spec.time_column.as_deref(), spec.tags.as_deref());
-    let ids = timeseries_ids(&batch.clone().into(), time, tags, job)?;
-    let (schema, mut arrays, _) = batch.into_parts();
-    let mut fields = schema.fields().to_vec();
-    fields.push(Field::new(names::TIMESERIES_ID, DataType::Int64, false).into());
-    arrays.push(Arc::new(ids));
-    Ok(RecordBatch::try_new(Arc::new(Schema::new(fields)), arrays)?)
 }
