@@ -10,7 +10,7 @@ from typing import Any, TypedDict
 from sortsplit._display import size_text
 from sortsplit._options import WriteOptions
 from sortsplit._schema import SortSchema
-from sortsplit._summary import ColumnSummary, SourceSummary
+from sortsplit._summary import SourceColumn, SourceSummary
 
 UNSORTED = "unsorted"
 STANDARD = "unsorted, standard encodings"
@@ -260,7 +260,7 @@ class Figures:
     covered: timedelta | None
     """The length of that range, less the windows without rows. Figures per day go by it."""
     signal: str
-    columns: tuple[ColumnSummary, ...]
+    columns: tuple[SourceColumn, ...]
     """What was understood of each column, as an index stores it."""
     nodes: int
     orders_tried: int

@@ -1,8 +1,9 @@
 //! What an index would store, worked out in memory by the code that an index runs.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use arrow::array::RecordBatch;
+use arrow::datatypes::Schema;
 use bytes::Bytes;
 
 use super::append::appender::cut;
@@ -14,7 +15,7 @@ use super::{Columns, Index, Settings};
 use crate::model::{SortSchema, names};
 use crate::sort::{Duplicates, Sorted};
 use crate::split::read::{ParquetFile, Query, ReadOptions, ReadStats, Strings};
-use crate::split::{self, Merge, MergeInput, SplitMetadata, merge_in_rounds};
+use crate::split::{self, Merge, MergeInput, SplitMetadata, WriteOptions, merge_in_rounds};
 use crate::{Job, Result, Table};
 
 /// An index that has settings and columns, but no folder and no metastore.
@@ -92,9 +93,23 @@ impl Rehearsal {
         }
     }
 
+    /// The options, less the encodings of those columns of the index that these rows lack.
+    fn options_for(&self, rows: &Schema) -> WriteOptions {
+        let mut options = self.settings.options.clone();
+        let own: HashSet<_> = rows.fields().iter().map(|f| f.name().as_str()).collect();
+        for column in (self.columns.columns.iter()).filter(|c| !own.contains(c.name())) {
+            options.encodings.remove(column.name());
+        }
+        options
+    }
+
     /// Writes rows of one window, which take `raw_bytes` in memory, as splits of the target size.
     pub fn write(&self, rows: Sorted, raw_bytes: f64, job: &Job) -> Result<Vec<HeldSplit>> {
-        let (settings, options) = (&self.settings, &self.settings.options);
+        let settings = &Settings {
+            options: self.options_for(&rows.schema()),
+            ..self.settings.clone()
+        };
+        let options = &settings.options;
         let write = |piece: Sorted| {
             let (mut bytes, id) = (Vec::new(), split::new_split_id(options, &piece.schema()));
             let metadata = split::encode(&piece, &mut bytes, id, options, job)?;
@@ -132,7 +147,8 @@ impl Rehearsal {
                 .iter()
                 .map(|input| Ok(MergeInput::from(input.open()?)));
             let files = files.collect::<Result<Vec<_>>>()?;
-            let (options, schema) = (&self.settings.options, files[0].file.schema());
+            let schema = files[0].file.schema();
+            let options = &self.options_for(&schema);
             let merge = Merge {
                 spec: &self.columns.spec(&self.settings.schema, &schema),
                 duplicates: self.duplicates(),

@@ -1,7 +1,6 @@
 //! Writing the drawn windows under one schema, running the queries on them, and adding up.
 
 use std::collections::BTreeSet;
-use std::time::Instant;
 
 use foldhash::HashMap;
 use indexmap::IndexMap;
@@ -10,8 +9,7 @@ use parking_lot::Mutex;
 use super::estimate::{self, Drawn};
 use super::report::{ColumnSize, Layout, QueryCost};
 use super::request::StudyQuery;
-use super::windows::{Window, Windows};
-use crate::core::job::{in_turn, threads};
+use super::windows::{Stored, Window, Windows};
 use crate::core::time::{Time, TimeUnit};
 use crate::index::{HeldSplit, Rehearsal};
 use crate::model::SortSchema;
@@ -42,7 +40,6 @@ pub(super) struct Bench<'a> {
 }
 
 /// The figures of one window.
-#[derive(Clone, Default)]
 struct Written {
     size_bytes: u64,
     num_splits: u64,
@@ -128,28 +125,26 @@ impl<'a> Bench<'a> {
     fn measure(&self, index: &Rehearsal) -> Result<Layout> {
         let job = self.job;
         let columns = Mutex::new(IndexMap::<String, (f64, BTreeSet<String>)>::new());
-        let write = |((drawn, window), written): (&(Drawn, &Window), &mut Written)| {
-            let started = Instant::now();
-            let (splits, uncompacted) = self.windows.write(window, index, job)?;
-            *written = Written {
-                secs: started.elapsed().as_secs_f64(),
+        let inspect = |stored: Stored| {
+            let (splits, weight) = (stored.splits, self.drawn[stored.number].0.weight);
+            let written = Written {
+                secs: stored.secs,
                 size_bytes: splits.iter().map(|split| split.metadata.size_bytes).sum(),
                 num_splits: splits.len() as u64,
-                uncompacted_bytes: uncompacted.iter().sum(),
-                uncompacted_splits: uncompacted.len() as u64,
+                uncompacted_bytes: stored.uncompacted.iter().sum(),
+                uncompacted_splits: stored.uncompacted.len() as u64,
                 reads: read(index, &splits, self.queries, job)?,
             };
             let mut columns = columns.lock();
             for column in splits.into_iter().flat_map(|split| split.metadata.columns) {
                 let (bytes, encodings) = columns.entry(column.name).or_default();
-                *bytes += column.size_bytes as f64 * drawn.weight;
+                *bytes += column.size_bytes as f64 * weight;
                 encodings.extend(column.encoding.split('+').map(str::to_owned));
             }
-            Ok(())
+            Ok(written)
         };
-        let mut written = vec![Written::default(); self.drawn.len()];
-        let at_once = self.windows.at_once().min(threads());
-        job.parallel(|| in_turn(self.drawn.iter().zip(&mut written), at_once, write))?;
+        let windows: Vec<_> = self.drawn.iter().map(|(_, window)| *window).collect();
+        let written = self.windows.write(&windows, index, job, inspect)?;
 
         let drawn: Vec<_> = self.drawn.iter().map(|(drawn, _)| *drawn).collect();
         let weights: Vec<_> = drawn.iter().map(|drawn| drawn.weight).collect();
@@ -183,7 +178,7 @@ impl<'a> Bench<'a> {
             uncompacted_bytes: total(&weights, &|one| one.uncompacted_bytes),
             uncompacted_splits: total(&weights, &|one| one.uncompacted_splits),
             halves: (self.earlier.map(earlier)).map(|bytes| [bytes, size_bytes - bytes]),
-            write_secs: secs.sum::<f64>() / at_once as f64,
+            write_secs: secs.sum(),
             columns: columns.into_inner().into_iter().map(column).collect(),
             bytes_read: mean_read(self.queries, queries.iter().map(|cost| cost.bytes_read)),
             queries,

@@ -10,8 +10,7 @@ use super::report::{IdEffect, Layout, Present, Report, Setup};
 use super::request::{Study, StudyQuery, check_layout, queried_columns};
 use super::sample::label_columns;
 use super::search::search;
-use super::windows::{Window, Windows, pick};
-use crate::core::job::in_turn;
+use super::windows::{Stored, Windows, pick};
 use crate::core::time::time_text;
 use crate::index::{Columns, Costs, Index, Rehearsal, Settings};
 use crate::model::selector::{METRIC_LABEL, Matcher, Op, Selector};
@@ -49,11 +48,10 @@ impl BestLayout {
     pub fn costs(&self, by: &str, job: &Job) -> Result<RecordBatch> {
         let (index, windows) = (&self.index, &self.windows);
         let costs = Costs::new(by, &index.columns, &index.settings.options)?;
-        let add = |window: &Window| {
-            let (splits, _) = windows.write(window, index, job)?;
-            (splits.iter()).try_for_each(|split| costs.add(&split.open()?, job))
+        let add = |stored: Stored| {
+            (stored.splits.iter()).try_for_each(|split| costs.add(&split.open()?, job))
         };
-        job.parallel(|| in_turn(windows.by_start.values(), windows.at_once(), add))?;
+        windows.write(&Vec::from_iter(windows.by_start.values()), index, job, add)?;
         costs.finish(self.size_bytes)
     }
 }
@@ -337,7 +335,7 @@ fn usual_queries(
     job: &Job,
 ) -> Result<Vec<(String, StudyQuery)>> {
     let largest = windows.by_start.values().max_by_key(|w| w.num_rows);
-    let Some(run) = largest.and_then(|window| windows.runs(window, index, job).next()) else {
+    let Some(run) = largest.and_then(|window| windows.runs(&[window], index, job).next()) else {
         return Ok(Vec::new());
     };
     let table = run?.0.table;

@@ -61,7 +61,7 @@ impl Sample {
             ends_later.unwrap_or(0)
         };
         let load = |at: usize| -> Result<Table> {
-            let first_run = bench.windows.runs(earlier[at].1, index, job).next();
+            let first_run = bench.windows.runs(&[earlier[at].1], index, job).next();
             Ok(first_run.expect("a window has rows")?.0.table)
         };
         let typical = load(window_at(0.5))?;

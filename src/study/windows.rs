@@ -3,14 +3,17 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
+use std::time::Instant;
 
 use arrow::array::{RecordBatch, UInt32Array};
 use arrow::compute::{max, min, take_record_batch};
 
 use super::spool::Spool;
+use crate::core::job::in_turn;
 use crate::index::{HeldSplit, Rehearsal, TimeColumn};
 use crate::model::{SortSpec, names, time};
-use crate::{Job, MemoryCount, Result, Table, sort};
+use crate::sort::{self, Sorted};
+use crate::{Job, MemoryCount, Result, Table};
 
 /// Rows, and the node that each goes to. `nodes` is empty where there is one node.
 pub(super) struct Dealt {
@@ -34,10 +37,24 @@ struct Piece {
 /// The rows of one window.
 #[derive(Default)]
 pub(super) struct Window {
+    /// In seconds since 1970.
+    start: Option<i64>,
     pieces: Vec<Piece>,
     pub num_rows: u64,
     /// The earliest and latest time, in nanoseconds since 1970.
     pub times: Option<(i128, i128)>,
+}
+
+/// One window as an index would hold it.
+pub(super) struct Stored {
+    /// Its position among the windows that were written.
+    pub number: usize,
+    /// After compaction.
+    pub splits: Vec<HeldSplit>,
+    /// The sizes of the splits that the nodes wrote.
+    pub uncompacted: Vec<u64>,
+    /// Its part of the time to sort, encode and merge.
+    pub secs: f64,
 }
 
 /// All the rows, in windows of one length.
@@ -142,6 +159,7 @@ impl Windows {
         for (start, rows) in parts {
             job.check()?;
             let (window, table) = (self.by_start.entry(start).or_default(), pick(table, &rows)?);
+            window.start = start;
             window.num_rows += rows.len() as u64;
             if let Some((time, at)) = time {
                 let own = time_range(&table, at)?;
@@ -167,67 +185,132 @@ impl Windows {
         spanning(self.by_start.values().map(|window| window.times))
     }
 
-    /// How many windows memory lets be written at once.
-    pub fn at_once(&self) -> usize {
-        let largest = self.by_start.values().map(Window::size_bytes).max();
-        (self.run_bytes / largest.unwrap_or(0).max(1)).clamp(1, self.by_start.len().max(1))
-    }
-
-    /// A window's rows, in runs that can be sorted in memory.
+    /// The rows of `windows`, in runs that can be sorted in memory, each with its size there.
     pub fn runs<'a>(
         &self,
-        window: &'a Window,
+        windows: &[&'a Window],
         index: &'a Rehearsal,
         job: &'a Job,
-    ) -> impl Iterator<Item = Result<(Dealt, usize)>> + 'a {
-        let (mut rest, limit) = (&window.pieces[..], self.run_bytes);
+    ) -> impl Iterator<Item = Result<(Dealt, usize)>> + use<'a> {
+        let pieces: Vec<_> = windows.iter().flat_map(|window| &window.pieces).collect();
+        let (mut start, limit) = (0, self.run_bytes);
         std::iter::from_fn(move || {
-            let (first, mut bytes) = (rest.first()?, 0);
-            let fitting = rest.iter().take_while(|piece| {
+            let (first, mut bytes) = (pieces.get(start)?, 0);
+            let fitting = pieces[start..].iter().take_while(|piece| {
                 bytes += piece.size_bytes;
                 bytes <= limit && piece.has_ids == first.has_ids
             });
-            let run;
-            (run, rest) = rest.split_at(fitting.count().max(1));
+            let run = &pieces[start..start + fitting.count().max(1)];
+            start += run.len();
             let bytes = run.iter().map(|piece| piece.size_bytes).sum();
             Some(load(run, index, job).map(|rows| (rows, bytes)))
         })
     }
 
-    /// The splits of a window after compaction, and the sizes of those that the nodes wrote.
-    pub fn write(
+    /// Stores `windows`, which are in order of time, and returns what `inspect` makes of each.
+    ///
+    /// As many as fit in memory are sorted together, as in an append. The sorter then sees series
+    /// as long as it would there, which decides how their tags are encoded.
+    pub fn write<T: Send>(
         &self,
-        window: &Window,
+        mut windows: &[&Window],
         index: &Rehearsal,
         job: &Job,
-    ) -> Result<(Vec<HeldSplit>, Vec<u64>)> {
-        let (mut splits, mut runs) = (Vec::new(), 0);
-        for run in self.runs(window, index, job) {
+        inspect: impl Fn(Stored) -> Result<T> + Sync,
+    ) -> Result<Vec<T>> {
+        let mut results = Vec::new();
+        while !windows.is_empty() {
+            let mut bytes = 0;
+            let fitting = windows.iter().take_while(|window| {
+                bytes += window.size_bytes();
+                bytes <= self.run_bytes
+            });
+            let (group, started) = (&windows[..fitting.count().max(1)], Instant::now());
+            let written = self.append(group, index, job)?;
+            let compact = |(mut splits, appends): (Vec<HeldSplit>, usize)| {
+                let sizes = |all: &[HeldSplit]| all.iter().map(|s| s.metadata.size_bytes).collect();
+                let written = sizes(&splits);
+                if appends > 1 {
+                    splits = index.compact(splits, self.run_bytes.saturating_mul(2), job)?;
+                }
+                // A backfill on one node merges its own runs before it publishes them.
+                Ok((
+                    if self.nodes > 1 {
+                        written
+                    } else {
+                        sizes(&splits)
+                    },
+                    splits,
+                ))
+            };
+            let compacted = map_in_turn(written, job, compact)?;
+            let secs = started.elapsed().as_secs_f64() / group.len() as f64;
+            let numbered = (results.len()..).zip(compacted).collect();
+            results.extend(map_in_turn(
+                numbered,
+                job,
+                |(number, (uncompacted, splits))| {
+                    inspect(Stored {
+                        number,
+                        splits,
+                        uncompacted,
+                        secs,
+                    })
+                },
+            )?);
+            windows = &windows[group.len()..];
+        }
+        Ok(results)
+    }
+
+    /// For each window, the splits that the nodes write and the number of appends that wrote some.
+    fn append(
+        &self,
+        windows: &[&Window],
+        index: &Rehearsal,
+        job: &Job,
+    ) -> Result<Vec<(Vec<HeldSplit>, usize)>> {
+        let mut written: Vec<_> = windows.iter().map(|_| (Vec::new(), 0)).collect();
+        for run in self.runs(windows, index, job) {
             let (Dealt { table, nodes }, bytes) = run?;
             let sorted = index.sort(&table, job)?;
-            let shares = match self.nodes {
-                1 => vec![sorted],
-                count => sorted.partition(count, &nodes),
+            let parts = match self.secs {
+                Some(secs) if windows.len() > 1 => sorted.windows(secs, job)?,
+                _ => vec![(windows[0].start, sorted)],
             };
-            for rows in shares.into_iter().filter(|rows| rows.num_rows() > 0) {
-                let raw_bytes = bytes as f64 * rows.num_rows() as f64 / table.num_rows() as f64;
-                splits.extend(index.write(rows, raw_bytes, job)?);
-                runs += 1;
+            let write = |(start, rows): (Option<i64>, Sorted)| {
+                let shares = match self.nodes {
+                    1 => vec![rows],
+                    count => rows.partition(count, &nodes),
+                };
+                let shares = shares.into_iter().filter(|rows| rows.num_rows() > 0);
+                let splits = shares.map(|rows| {
+                    let share = rows.num_rows() as f64 / table.num_rows() as f64;
+                    index.write(rows, bytes as f64 * share, job)
+                });
+                Ok((start, splits.collect::<Result<Vec<_>>>()?))
+            };
+            for (start, appends) in map_in_turn(parts, job, write)? {
+                let (splits, count) = &mut written[windows.partition_point(|w| w.start < start)];
+                *count += appends.len();
+                splits.extend(appends.into_iter().flatten());
             }
         }
-        let sizes = |splits: &[HeldSplit]| splits.iter().map(|s| s.metadata.size_bytes).collect();
-        let written = sizes(&splits);
-        if runs > 1 {
-            splits = index.compact(splits, self.run_bytes.saturating_mul(2), job)?;
-        }
-        // A backfill on one node merges its own runs before it publishes them.
-        let written = if self.nodes > 1 {
-            written
-        } else {
-            sizes(&splits)
-        };
-        Ok((splits, written))
+        Ok(written)
     }
+}
+
+/// Maps `items` in parallel, with few in hand at once.
+fn map_in_turn<T: Send, U: Send>(
+    items: Vec<T>,
+    job: &Job,
+    map: impl Fn(T) -> Result<U> + Sync,
+) -> Result<Vec<U>> {
+    let (count, mut results) = (items.len(), Vec::new());
+    results.resize_with(count, || None);
+    let work = |(item, result): (T, &mut Option<U>)| map(item).map(|done| *result = Some(done));
+    job.parallel(|| in_turn(items.into_iter().zip(&mut results), count, work))?;
+    Ok(results.into_iter().flatten().collect())
 }
 
 impl Window {
@@ -248,7 +331,7 @@ impl Window {
     }
 }
 
-fn load(pieces: &[Piece], index: &Rehearsal, job: &Job) -> Result<Dealt> {
+fn load(pieces: &[&Piece], index: &Rehearsal, job: &Job) -> Result<Dealt> {
     let (mut batches, mut all_nodes) = (Vec::new(), Vec::<u32>::new());
     for piece in pieces {
         match &piece.rows {
