@@ -127,6 +127,9 @@ def test_an_export_of_influxdb_1_holds_one_database(read):
 def test_each_table_of_annotated_csv_has_its_own_columns(read):
     assert read(TABLES) == ROWS
     assert read(TABLES.replace("\n", "\r\n"), encoding="utf-16") == ROWS
+    assert read("sep=,\nLab report\n\n" + TABLES) == ROWS
+    with pytest.raises(ss.SourceError, match='"dubbel" is unknown'):
+        read(TABLES.replace("double", "dubbel"))
     bare = "".join(line for line in TABLES.splitlines(True) if not line.startswith("#"))
     assert read(bare.replace("used,,", "used,mem,")) == ROWS
 

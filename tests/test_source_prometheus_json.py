@@ -36,6 +36,8 @@ def read(tmp_path):
         [answer("vector", [{"metric": LABELS, "value": pair}]) for pair in PAIRS],
         [answer("matrix", []), SERIES],
         [[SERIES]],
+        [{"values": PAIRS, "metric": LABELS}],
+        [{"data": {"result": [{"values": PAIRS, "metric": LABELS}], "resultType": "matrix"}}],
         [{"metric": LABELS, "values": [1, "Infinity", None], "timestamps": MILLIS}],
     ],
 )
@@ -49,10 +51,11 @@ def test_a_row_per_sample(read, records, layout):
     ("record", "cause"),
     [
         ({"status": "error", "errorType": "timeout", "error": "too slow"}, "failed.*too slow"),
+        ({"metric": LABELS, "values": [1], "timestamps": [60]}, "time_unit="),
         (answer("streams", []), 'resultType is "streams"'),
         (answer("matrix", [{"metric": LABELS, "histograms": []}]), "native histograms"),
         ({"metric": LABELS, "values": [1], "timestamps": []}, "1 values for 0 timestamps"),
-        (answer("matrix", [{"metric": LABELS, "values": [[1, "x"]]}]), '"x" is not a number'),
+        (answer("matrix", [{"metric": LABELS, "values": [[SECONDS, "x"]]}]), '"x" is not a number'),
     ],
 )
 def test_what_holds_no_samples_is_refused(read, record, cause):

@@ -103,7 +103,13 @@ impl FluxColumn {
             "long" | "unsignedLong" => FieldValue::integer(text),
             "boolean" => boolean(),
             "" | "field" => number().or_else(boolean).or(Some(FieldValue::Text)),
-            _ => Some(FieldValue::Text),
+            "string" | "duration" | "dateTime" | "base64Binary" => Some(FieldValue::Text),
+            other => {
+                return Err(Fault::fatal(format!(
+                    "the #datatype {} is unknown",
+                    shown(other)
+                )));
+            }
         };
         let fault = || Fault::from(format!("{} is no {}", shown(text), self.datatype));
         value.ok_or_else(|| fault().in_column(&self.name))
@@ -294,6 +300,11 @@ impl FluxTables {
             Ok(())
         } else if starts_table() || is_error() || !self.annotations.is_empty() {
             self.header(cells)
+        } else if self.columns.is_empty()
+            && cells.iter().skip(2).all(|cell| cell.trimmed().is_empty())
+        {
+            // A title, or a spreadsheet's "sep=" line.
+            Ok(())
         } else if self.columns.is_empty() {
             Err("expected an annotation or the header of a table".into())
         } else {

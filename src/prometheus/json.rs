@@ -13,9 +13,8 @@ use regex::bytes::Regex;
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
-use crate::core::time::TimeUnit;
 use crate::model::{LabelName, names};
-use crate::source::cells::{CellType, Fault, epoch_nanos, shown};
+use crate::source::cells::{CellType, Fault, Times, shown};
 use crate::source::format::{Evidence, Format, FormatDecoder};
 use crate::source::json::records::{Members, Text, cause, each, first};
 use crate::source::text::rows::ParsedRows;
@@ -29,8 +28,9 @@ const VALUE: usize = 1;
 static START: LazyLock<Regex> = LazyLock::new(|| {
     let pattern = r#"(?x-u) ^ [\s\[]* \{ \s* <members> (?:
           "errorType" <is> <string> \s*,\s* "error" \s*:
-        | "data" <is> \{ \s* (?: "resultType" | "result" <is> \[ \s* (?: \{ \s* "metric" | \] \s*,\s* "resultType" ) )
+        | "data" <is> \{ \s* (?: "resultType" | "result" <is> \[ \s* (?: \{ \s* "(?: metric | values? )" <is> [\[{] | \] \s*,\s* "resultType" ) )
         | "timestamps" <is> <flat> \s*,\s* <members> "metric" <is> \{
+        | "values" <is> \[ (?: \s* <flat> \s* ,? )+ \s* \] \s*,\s* "metric" <is> \{
         | "metric" <is> \{ (?: <string> | [^"{}] )* \} \s*,\s* <members> (?:
             "(?: timestamps | histograms? )" <is> \[
           | "values" <is> \[ \s* \[
@@ -50,10 +50,10 @@ inventory::submit!(Format {
     names: &["prometheus_json", "victoriametrics"],
     decoder: FormatDecoder::Text(
         |head, _| (START.is_match(head.text.as_bytes())).then_some(Evidence::Signature),
-        |_, options, plan, job| {
+        |_, _, plan, job| {
             plan.choose_typed_time(&[names::TIMESTAMP], Some(names::TIMESTAMP));
-            let (unit, job) = (options.time_unit, job.clone());
-            Ok(Box::new(JsonSeries { unit, job }))
+            let (times, job) = (plan.notation.times.clone(), job.clone());
+            Ok(Box::new(JsonSeries { times, job }))
         }
     ),
 });
@@ -88,8 +88,7 @@ fn parsed<'a, T: Deserialize<'a>>(json: &'a str, what: &str) -> Result<T, Fault>
 }
 
 struct JsonSeries {
-    /// The unit of times, if it is not the format's own.
-    unit: Option<TimeUnit>,
+    times: Times,
     job: Job,
 }
 
@@ -113,12 +112,7 @@ impl JsonSeries {
                 .try_for_each(|series| self.series(&parsed(series.get(), "a series")?, rows)),
             "scalar" => {
                 let set = self.labels(&Members(Vec::new()), rows)?;
-                self.sample(
-                    set,
-                    parsed(result.get(), "its result")?,
-                    TimeUnit::Second,
-                    rows,
-                )
+                self.sample(set, parsed(result.get(), "its result")?, rows)
             }
             other => Err(format!(
                 "its resultType is {}, which holds no samples; save a matrix or a vector",
@@ -168,34 +162,20 @@ impl JsonSeries {
                     return Err(format!("it has {values} values for {times} timestamps").into());
                 }
                 let mut samples = times.iter().zip(values).map(|(time, value)| [*time, value]);
-                samples.try_for_each(|pair| self.sample(set, pair, TimeUnit::Millisecond, rows))
+                samples.try_for_each(|pair| self.sample(set, pair, rows))
             }
             (Some(pairs), None, _) => parsed::<Vec<_>>(pairs.get(), "its values")?
                 .into_iter()
-                .try_for_each(|pair| self.sample(set, pair, TimeUnit::Second, rows)),
-            (None, _, Some(pair)) => self.sample(set, pair, TimeUnit::Second, rows),
+                .try_for_each(|pair| self.sample(set, pair, rows)),
+            (None, _, Some(pair)) => self.sample(set, pair, rows),
             (None, _, None) => Err("a series has neither \"values\" nor a \"value\"".into()),
         }
     }
 
     #[inline]
-    fn sample(
-        &self,
-        set: u32,
-        pair: [&RawValue; 2],
-        unit: TimeUnit,
-        rows: &mut ParsedRows,
-    ) -> Result<(), Fault> {
+    fn sample(&self, set: u32, pair: [&RawValue; 2], rows: &mut ParsedRows) -> Result<(), Fault> {
         let [time, value] = pair.map(|raw| raw.get().trim_matches('"'));
-        let unit = self.unit.unwrap_or(unit);
-        let nanos = epoch_nanos(time, unit).and_then(|nanos| i64::try_from(nanos).ok());
-        let nanos = nanos.ok_or_else(|| {
-            format!(
-                "{} is no time from 1678 to 2261 in the unit {}; if it has another, give time_unit=",
-                shown(time),
-                unit.name()
-            )
-        })?;
+        let nanos = self.times.nanos(time)?;
         let value = match value {
             // VictoriaMetrics writes NaN so.
             "null" => f64::NAN,
@@ -213,7 +193,9 @@ impl JsonSeries {
 
     /// Both servers keep milliseconds.
     fn time_kind(&self) -> CellType {
-        self.unit.map_or(CellType::Millis, |_| CellType::Nanos)
+        self.times
+            .unit
+            .map_or(CellType::Millis, |_| CellType::Nanos)
     }
 }
 
