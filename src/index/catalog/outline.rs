@@ -3,12 +3,11 @@
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::commit::from_json;
 use super::settings::Settings;
 use super::window;
-use crate::Result;
 use crate::core::time::TimeUnit;
 use crate::split::SplitMetadata;
+use crate::{Error, Result};
 
 /// A split without its bounds and regexes, which hold values of its rows.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -65,7 +64,7 @@ impl SplitOutline {
             "max_values": unknown, "regexes": unknown, "null_counts": vec![0; slots],
             "first_key": [], "last_key": [], "time": time, "sources": self.sources,
         });
-        from_json(&fields.to_string())
+        serde_json::from_value(fields).map_err(|error| Error::Internal(error.to_string()))
     }
 }
 
