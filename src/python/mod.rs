@@ -16,6 +16,7 @@ mod index;
 mod mending;
 mod metadata;
 mod print;
+mod profiles;
 mod read;
 mod remote;
 mod returned;
@@ -45,6 +46,7 @@ fn _core(m: &Bound<'_, PyModule>) -> PyResult<()> {
     remote::register(m)?;
     fanout::register(m)?;
     fork::register(m)?;
+    profiles::register(m.py())?;
     // The module is private, so it lists no public names.
     m.delattr("__all__")
 }

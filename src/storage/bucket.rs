@@ -21,6 +21,7 @@ use object_store::multipart::MultipartStore;
 use object_store::{ClientOptions, ObjectStore, RetryConfig};
 use parking_lot::Mutex;
 
+use super::profile::{self, Credentials, Profile};
 use super::retry::Retrier;
 use super::runtime::install_tls;
 use super::secrets::{self, StorageOptions};
@@ -30,6 +31,9 @@ use crate::{Error, Result};
 
 /// Clients are kept for their connections and retry budgets; rotating keys must not pile them up.
 const MAX_CLIENTS: usize = 64;
+
+/// The one setting that is not object_store's.
+const PROFILE: &str = "aws_profile";
 
 static CLIENTS: PerProcess<Mutex<HashMap<Bucket, Client>>> = PerProcess::new();
 
@@ -107,6 +111,7 @@ impl Provider {
                 "secret" => "secret_access_key",
                 "anon" => "skip_signature",
                 "region_name" => "region",
+                "profile" | "profile_name" | "aws_profile" => return Some(PROFILE.into()),
                 name => name,
             }),
             Self::Gcs => canonical::<GoogleConfigKey>(&name),
@@ -124,6 +129,56 @@ pub(super) struct Bucket {
     pub options: StorageOptions,
     /// The environment as it was when the location was parsed, overridden by `options`.
     settings: BTreeMap<String, String>,
+    sign_in: SignIn,
+}
+
+/// Where a bucket's credentials come from.
+#[derive(Clone, PartialEq, Eq, Hash)]
+enum SignIn {
+    /// object_store finds them by the settings, or asks the machine's metadata service.
+    Settings,
+    Profile(Profile),
+    /// There are none, and the metadata service is not to be asked.
+    Nowhere,
+}
+
+/// Chooses how to sign in to S3, and adds the settings of the profile if that is the way. `named`
+/// is the profile in `storage_options`, which outranks all but the credentials there.
+fn sign_in_to_s3(
+    named: Option<&str>,
+    given: &BTreeMap<String, String>,
+    settings: &mut BTreeMap<String, String>,
+) -> Result<SignIn> {
+    let has_credentials = |settings: &BTreeMap<String, String>| {
+        let is_unsigned = (settings.get("aws_skip_signature"))
+            .is_some_and(|value| ["true", "1", "on", "yes", "y"].contains(&&*value.to_lowercase()));
+        let rivals = Provider::S3.rival_credentials().iter();
+        is_unsigned
+            || (rivals.chain(&["aws_secret_access_key"])).any(|name| settings.contains_key(*name))
+    };
+    if has_credentials(given) || (named.is_none() && has_credentials(settings)) {
+        return Ok(SignIn::Settings);
+    }
+    let profile = Profile::new(named);
+    let found = profile.settings()?;
+    let has_region = [given, settings]
+        .iter()
+        .any(|s| s.contains_key("aws_default_region"));
+    for (name, value) in found.settings {
+        if name != "aws_region" || !has_region {
+            settings.entry(name).or_insert(value);
+        }
+    }
+    let names_a_service =
+        |name: &String| name.contains("_container_") || name.contains("metadata_");
+    let may_ask_machine = settings.keys().chain(given.keys()).any(names_a_service)
+        || !std::env::var("AWS_EC2_METADATA_DISABLED")
+            .is_ok_and(|v| v.eq_ignore_ascii_case("true"));
+    Ok(match found.signs_in {
+        true => SignIn::Profile(profile),
+        false if may_ask_machine || has_credentials(settings) => SignIn::Settings,
+        false => SignIn::Nowhere,
+    })
 }
 
 impl Bucket {
@@ -185,12 +240,19 @@ impl Bucket {
         if rivals.iter().any(|name| given.contains_key(*name)) {
             settings.retain(|name, _| !rivals.contains(&name.as_str()));
         }
+        settings.remove(PROFILE);
+        let named = given.remove(PROFILE).filter(|name| !name.is_empty());
+        let sign_in = match provider {
+            Provider::S3 => sign_in_to_s3(named.as_deref(), &given, &mut settings)?,
+            _ => SignIn::Settings,
+        };
         settings.extend(given);
         let mut bucket = Self {
             provider,
             url: format!("{scheme}://{name}"),
             options: options.clone(),
             settings,
+            sign_in,
         };
         if bucket.endpoint().is_some_and(|e| e.starts_with("http://")) {
             let allow_http = bucket.settings.entry("allow_http".into());
@@ -210,22 +272,23 @@ impl Bucket {
         values.next().map(String::as_str)
     }
 
-    /// The bucket and the server that it is on.
+    /// The bucket, the server that it is on, and the account where one is named. A server with
+    /// tenants gives each its own bucket of one name.
     pub fn identity(&self) -> String {
         let server = match self.endpoint().map(url::Url::parse) {
             Some(Ok(endpoint)) => super::http::identity(&endpoint),
             _ => String::new(),
         };
-        let account = self.settings.get("azure_storage_account_name");
-        format!(
-            "{server}{}|{}",
-            account.map_or("", String::as_str),
-            self.url
-        )
+        let account = match &self.sign_in {
+            SignIn::Profile(profile) => profile.own_name(),
+            _ => (self.settings.get("azure_storage_account_name")).map(String::as_str),
+        };
+        format!("{server}{}|{}", account.unwrap_or_default(), self.url)
     }
 
     /// `text` without this bucket's credentials.
     pub fn quote(&self, text: &str) -> String {
+        let issued = profile::secrets();
         let secret = |name: &str| {
             ["key", "secret", "token", "sas", "proxy_url"]
                 .iter()
@@ -238,7 +301,7 @@ impl Bucket {
         let in_endpoint = endpoint
             .iter()
             .flat_map(|url| [url.password(), url.query()]);
-        let values = values.map(|(_, value)| value.as_str());
+        let values = (values.map(|(_, value)| value).chain(&issued)).map(String::as_str);
         secrets::quote(text, values.chain(in_endpoint.flatten()))
     }
 
@@ -278,9 +341,10 @@ impl Bucket {
         let timeouts = ClientOptions::new()
             .with_timeout(Duration::from_secs(300))
             .with_read_timeout(Duration::from_secs(60));
+        let with_credentials = |of| AmazonS3Builder::new().with_credentials(Credentials::of(of));
         macro_rules! build {
-            ($builder:ty) => {{
-                let mut builder = <$builder>::new()
+            ($builder:expr) => {{
+                let mut builder = $builder
                     .with_url(&self.url)
                     .with_retry(no_retries)
                     .with_client_options(timeouts)
@@ -292,9 +356,13 @@ impl Bucket {
             }};
         }
         Ok(match self.provider {
-            Provider::S3 => build!(AmazonS3Builder),
-            Provider::Gcs => build!(GoogleCloudStorageBuilder),
-            Provider::Azure => build!(MicrosoftAzureBuilder),
+            Provider::S3 => build!(match &self.sign_in {
+                SignIn::Settings => AmazonS3Builder::new(),
+                SignIn::Profile(profile) => with_credentials(Some(profile.clone())),
+                SignIn::Nowhere => with_credentials(None),
+            }),
+            Provider::Gcs => build!(GoogleCloudStorageBuilder::new()),
+            Provider::Azure => build!(MicrosoftAzureBuilder::new()),
         })
     }
 }

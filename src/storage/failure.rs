@@ -7,6 +7,7 @@ use object_store::RetryError;
 use object_store::client::{HttpError, HttpErrorKind};
 
 use super::bucket::{Bucket, TransientAnswer};
+use super::profile::{NO_CREDENTIALS, failed_sign_in};
 use super::transient::{self, causes};
 use crate::Error;
 
@@ -79,14 +80,14 @@ pub(super) fn classify(
     use object_store::Error as E;
     let failed = |cause: &str| format!("cannot {verb} {key}: {}", bucket.quote(cause));
     let text = error.to_string();
+    if let Some(signing_in) = causes(error).find_map(|cause| cause.downcast_ref::<Error>()) {
+        return failed_sign_in(failed(&signing_in.to_string()), signing_in.is_transient());
+    }
     if let Some(http) = causes(error).find_map(|cause| cause.downcast_ref::<HttpError>()) {
         let message = failed(&transient::root_cause(error));
         let busy = causes(error).find_map(|cause| cause.downcast_ref::<TransientAnswer>());
         if busy.is_none() && METADATA_PATHS.iter().any(|path| text.contains(path)) {
-            return Error::Storage(format!(
-                "{message}; no credentials were found, so set them in storage_options or the \
-                 environment (~/.aws is not read)"
-            ));
+            return Error::Storage(format!("{message}; {NO_CREDENTIALS}"));
         }
         if http.kind() == HttpErrorKind::InvalidRequest || transient::is_tls_failure(error) {
             return Error::Storage(message + "; check the endpoint");
