@@ -27,6 +27,8 @@ use crate::{Error, Job, MemoryCount, Result, Table};
 /// However short the pieces are, a batch is worth its overhead only with this many rows.
 const MIN_BATCH_ROWS: usize = 256;
 const MAX_BATCH_ROWS: usize = 1 << 16;
+/// Where rows are left out more often than this, a copy of the rest is cheaper than its slices.
+const MIN_STRETCH_ROWS: usize = 1 << 12;
 
 /// A piece ends once it has this many rows, or takes this much memory.
 #[derive(Clone, Copy)]
@@ -83,6 +85,8 @@ struct Input {
     scan: Option<Scan>,
     /// Which of the rows that are yet to be loaded count, if not all do.
     kept: Option<BooleanBuffer>,
+    /// The rows that count of the last batch that was read, as far as they are not loaded yet.
+    stretches: VecDeque<RecordBatch>,
     origins: OriginReader,
     /// The origins of the rows that are loaded and in no piece yet, as runs of the reader's codes.
     origin_runs: VecDeque<(u32, u32)>,
@@ -137,27 +141,32 @@ impl Input {
         }
     }
 
-    /// The next batch that has rows which count, less its other rows.
+    /// The next batch of rows that count.
     fn next_batch(&mut self) -> Result<Option<RecordBatch>> {
-        for batch in self.scan.iter_mut().flatten() {
-            let (mut batch, mut start) = (batch?, 0);
+        while self.stretches.is_empty()
+            && let Some(batch) = self.scan.as_mut().and_then(Iterator::next).transpose()?
+        {
+            let (rows, mut start) = (batch.num_rows(), 0);
             self.origins.read_runs(&batch, |code, length| {
                 let count = |kept: &BooleanBuffer| kept.slice(start, length).count_set_bits();
                 let rows = self.kept.as_ref().map_or(length, count);
-                self.origin_runs
-                    .extend((rows > 0).then_some((code, rows as u32)));
+                (self.origin_runs).extend((rows > 0).then_some((code, rows as u32)));
                 start += length;
             })?;
-            if let Some(kept) = &mut self.kept {
-                let rows = batch.num_rows();
-                batch = filter_record_batch(&batch, &kept.slice(0, rows).into())?;
-                *kept = kept.slice(rows, kept.len() - rows);
-            }
-            if batch.num_rows() > 0 {
+            let Some(kept) = &mut self.kept else {
                 return Ok(Some(batch));
+            };
+            let own = kept.slice(0, rows);
+            *kept = kept.slice(rows, kept.len() - rows);
+            // Whole series mostly go together, and the few stretches between them need no copy.
+            if own.set_slices().nth(1 + rows / MIN_STRETCH_ROWS).is_none() {
+                let stretch = |(start, end)| batch.slice(start, end - start);
+                self.stretches.extend(own.set_slices().map(stretch));
+            } else {
+                (self.stretches).push_back(filter_record_batch(&batch, &own.into())?);
             }
         }
-        Ok(None)
+        Ok(self.stretches.pop_front())
     }
 
     /// Moves the origins of the next `rows` rows to those of a piece.
@@ -281,6 +290,7 @@ impl Pieces {
                 kept: input.kept.clone(),
                 origins: input.origins()?,
                 origin_runs: VecDeque::new(),
+                stretches: VecDeque::new(),
                 batch_rows: batch_rows(&input.file),
                 loaded: VecDeque::new(),
                 dictionaries: None,
