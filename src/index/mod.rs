@@ -3,6 +3,7 @@
 //! ```text
 //! data/<split id>.parquet   finished splits, and nothing else
 //! log/<commit>.json         every commit, from which the metastore can be rebuilt
+//! _delta_log/               the same commits as a Delta table, for other engines
 //! tmp/                      local files that are being written
 //! metastore.sqlite          the metastore, unless it is elsewhere
 //! ```
@@ -10,6 +11,7 @@
 mod append;
 mod catalog;
 mod costs;
+mod delta;
 mod outbox;
 mod rehearsal;
 mod scan;

@@ -77,3 +77,22 @@ pub fn ticks(array: &dyn Array) -> Result<Int64Array> {
         .as_primitive()
         .clone())
 }
+
+/// The coarsest unit that holds each of a column's timestamps. Parquet has none above milliseconds.
+pub fn coarsest_unit(array: &dyn Array) -> Result<TimeUnit> {
+    let DataType::Timestamp(own, _) = value_type(array.data_type()) else {
+        return Ok(TimeUnit::Millisecond);
+    };
+    let (ticks, own) = (ticks(array)?, TimeUnit::from(*own));
+    // Constant divisors compile to multiplications.
+    let (by_million, by_thousand) = (
+        |tick: i64| tick % 1_000_000 == 0,
+        |tick: i64| tick % 1000 == 0,
+    );
+    Ok(match own {
+        TimeUnit::Nanosecond if ticks.iter().flatten().all(by_million) => TimeUnit::Millisecond,
+        TimeUnit::Nanosecond if ticks.iter().flatten().all(by_thousand) => TimeUnit::Microsecond,
+        TimeUnit::Microsecond if ticks.iter().flatten().all(by_thousand) => TimeUnit::Millisecond,
+        _ => own.max(TimeUnit::Millisecond),
+    })
+}

@@ -1,4 +1,5 @@
 import pytest
+from services.delta import delta_reader, duckdb_delta  # noqa: F401
 
 import sortsplit as ss
 

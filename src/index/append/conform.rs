@@ -15,7 +15,7 @@ use crate::index::catalog::columns::{Column, Columns, type_conflict};
 use crate::index::catalog::settings::Settings;
 use crate::model::{
     LabelMaps, LabelName, MAX_LABEL_COLUMNS, Role, Roles, SortSpec, StoredNames, cast_exactly,
-    is_label_map, likely_name, names, type_holding,
+    is_label_map, likely_name, names, time, type_holding,
 };
 use crate::{Error, Job, Result, Table};
 
@@ -95,16 +95,37 @@ impl Incoming {
                 *name = names.take(LabelName::new(names::VALUE).column().as_str())?;
                 role = Role::Label;
             }
-            let column = match (&placement.times, pinned.get(name.as_str())) {
+            let mut column = match (&placement.times, pinned.get(name.as_str())) {
                 _ if is_label_map(field) => continue,
                 (Some(times), _) if position == times.position => times.column.clone(),
                 (_, Some(column)) => self.widened((*column).clone(), position, &roles)?,
                 (_, None) => self.first_sight(name, position, role, &roles, known)?,
             };
+            let had_nanos = pinned
+                .get(name.as_str())
+                .is_some_and(|c| c.may_have_nanos());
+            column.whole_micros = column.counts_nanos()
+                && !had_nanos
+                && self.has_whole_micros(position, &placement)?;
             placement.columns.columns.push(column);
         }
         self.place_keys(&mut placement, &mut names, &roles, known, settings)?;
         Ok(placement)
+    }
+
+    /// Whether the table's times at `position` have no digits past the microsecond.
+    fn has_whole_micros(&self, position: usize, placement: &Placement) -> Result<bool> {
+        let times = placement
+            .times
+            .as_ref()
+            .filter(|times| times.position == position);
+        for chunk in self.table().chunks(position) {
+            let chunk = times.map_or_else(|| Ok(chunk.clone()), |times| times.convert(chunk))?;
+            if time::coarsest_unit(&chunk)? == TimeUnit::Nanosecond {
+                return Ok(false);
+            }
+        }
+        Ok(true)
     }
 
     /// A metric's value is a number, but in a log `value` may be a field like any other.

@@ -34,6 +34,9 @@ pub struct Column {
     /// Its type at first sight, as Arrow prints it, if splits hold it in several types.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub first_type: Option<String>,
+    /// Whether it counts nanoseconds, and yet has only held whole microseconds.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub whole_micros: bool,
 }
 
 impl Column {
@@ -45,12 +48,23 @@ impl Column {
             common_key: false,
             also_in_maps: false,
             first_type: None,
+            whole_micros: false,
         }
     }
 
     /// The column's name.
     pub fn name(&self) -> &str {
         self.field.name()
+    }
+
+    /// Whether it may hold a timestamp with digits past the microsecond.
+    pub(in crate::index) fn may_have_nanos(&self) -> bool {
+        self.counts_nanos() && !self.whole_micros
+    }
+
+    pub(in crate::index) fn counts_nanos(&self) -> bool {
+        let nanos = TimeUnit::Nanosecond.into();
+        matches!(self.field.data_type(), DataType::Timestamp(unit, _) if *unit == nanos)
     }
 
     /// Makes it hold values of the type `other` too. A sample's value is always a double.
@@ -150,7 +164,9 @@ impl Columns {
                 }
                 Some(ours) => {
                     ours.first_type = ours.first_type.take().or(theirs.first_type.clone());
+                    let has_nanos = ours.may_have_nanos() || theirs.may_have_nanos();
                     ours.widen_for(theirs.field.data_type())?;
+                    ours.whole_micros = ours.counts_nanos() && !has_nanos;
                 }
             }
         }

@@ -123,7 +123,8 @@ impl Index {
         })?;
         let Some((_, record)) = sent else {
             // The answer rests on earlier commits, which must be as durable as a new one.
-            return self.write_log(last, &steady).map(|()| false);
+            self.write_log(last, &steady)?;
+            return self.catch_view_up(last, &steady).map(|()| false);
         };
         let logged = self.write_log(last - 1, &steady);
         let logged = logged.and_then(|()| self.write_record(last, record, &steady));
@@ -136,6 +137,7 @@ impl Index {
             // The commit stands without it, and gc or a later commit tries again.
             let _ = self.checkpoint_log_if_due(last, &steady);
         }
+        self.update_view(last, job);
         Ok(true)
     }
 
@@ -190,7 +192,11 @@ impl Index {
     }
 
     /// A record's text and content. It is damage if there is none, or one of another index.
-    pub(super) fn read_own_record(&self, number: u64, job: &Job) -> Result<(String, Commit)> {
+    pub(in crate::index) fn read_own_record(
+        &self,
+        number: u64,
+        job: &Job,
+    ) -> Result<(String, Commit)> {
         let file = record_location(self.location(), number);
         match read_record(self.location(), number, job)? {
             Some(record) if record.1.index_uid == self.uid() => Ok(record),

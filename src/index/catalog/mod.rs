@@ -16,6 +16,7 @@ pub(super) mod open;
 pub(super) mod options;
 pub(super) mod outline;
 pub(super) mod publish;
+pub(super) mod ranges;
 pub(super) mod repair;
 pub(super) mod replay;
 pub(super) mod restore;

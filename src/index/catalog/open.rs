@@ -65,7 +65,8 @@ impl Index {
                 index.shared.metastore
             )));
         }
-        match index.write_log(index.catch_up_from(known, job)?, job) {
+        let last = index.catch_up_from(known, job)?;
+        match (index.write_log(last, job)).and_then(|()| index.catch_view_up(last, job)) {
             // A reader need not be allowed to write.
             Ok(()) | Err(Error::Storage(_)) => Ok(index),
             Err(error) => Err(error),
@@ -76,7 +77,9 @@ impl Index {
     pub fn rebuild(location: &Location, metastore: Option<&str>, job: &Job) -> Result<Self> {
         let index = Self::find(location, metastore, job)?;
         index.shared.metastore.create_anew(job)?;
-        index.write_log(index.catch_up(job)?, job)?;
+        let last = index.catch_up(job)?;
+        index.write_log(last, job)?;
+        index.catch_view_up(last, job)?;
         Ok(index)
     }
 

@@ -96,6 +96,7 @@ impl Index {
             }
         }
         let inputs: Vec<_> = unmerges.iter().flat_map(|u| u.inputs.clone()).collect();
+        report.mended.extend(self.view_problem(job)?);
         let before = report.clone();
         self.commit(Operation::Repair, &inputs, job, |transaction, _, commit| {
             report = before.clone();
@@ -120,6 +121,7 @@ impl Index {
             // The commit also tells other handles that the splits which they hold are outdated.
             Ok(was_refilled || !misdescribed.is_empty() || !commit.removed.is_empty())
         })?;
+        self.rebuild_view_or_warn(job)?;
         Ok(report)
     }
 

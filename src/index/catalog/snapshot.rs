@@ -128,12 +128,14 @@ impl Index {
 
     /// The earliest time of any row, in nanoseconds since 1970.
     pub fn start_time(&self, job: &Job) -> Result<Option<i128>> {
+        Ok(self.time_range(job)?.map(|(earliest, _)| earliest))
+    }
+
+    /// The earliest and the latest time of any row, in nanoseconds since 1970.
+    pub fn time_range(&self, job: &Job) -> Result<Option<(i128, i128)>> {
         let (_, live) = self.live_splits(&Query::default(), job)?;
-        Ok(live
-            .iter()
-            .filter_map(|split| split.time_range_nanos())
-            .map(|(min, _)| min)
-            .min())
+        let ranges = live.iter().filter_map(|split| split.time_range_nanos());
+        Ok(ranges.reduce(|a, b| (a.0.min(b.0), a.1.max(b.1))))
     }
 
     pub(in crate::index) fn with_path(&self, mut split: SplitMetadata) -> SplitMetadata {

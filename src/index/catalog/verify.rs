@@ -133,6 +133,7 @@ impl Index {
             known.extend(audit.unpublished.iter().map(|split_id| file_name(split_id)));
         }
         report.problems.extend(lost.into_iter().map(|(_, how)| how));
+        report.problems.extend(self.view_problem(job)?);
         for file in files.iter().filter(|file| !known.contains(&file.name)) {
             if file.location.exists(job)? {
                 report.unknown_files.push(file.location.to_string());

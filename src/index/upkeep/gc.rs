@@ -53,6 +53,7 @@ impl Index {
         for number in (checkpointed + 1..=last_commit).filter(|number| !logged.contains(number)) {
             self.copy_to_log(number, job)?;
         }
+        self.trim_view(last_commit, grace, job)?;
         let deleted = self.delete_removed(&due, &mut collected, job)?;
         let abandoned = self.abandon_dead_writers(lease.id(), until_ms, job)?;
         self.delete_split_files(&abandoned, &mut collected, job)?;
@@ -90,6 +91,9 @@ impl Index {
         // The splits' metadata held values of their rows. Their rows outlast the scrubbing, so the
         // next gc makes up for one that dies here.
         if self.read(job, |t| t.may_have_erased_since(first_commit))? {
+            if !self.rebuild_view_or_warn(job)? {
+                return Ok(condemned);
+            }
             match self.shared.metastore.scrub_file(job) {
                 Err(Error::Storage(cause)) => {
                     job.warn(format!(

@@ -1,0 +1,132 @@
+//! The files of `_delta_log/`.
+
+use std::io::Write;
+
+use serde_json::{Value, json};
+
+use super::actions::ENGINE;
+use super::checkpoint;
+use crate::index::Index;
+use crate::storage::{Entry, Location};
+use crate::{Error, Job, Result};
+
+const VERSION: &str = ".json";
+const CHECKPOINT: &str = ".checkpoint.parquet";
+const DIGITS: usize = 20;
+
+/// The Delta log of one index.
+pub(super) struct ViewFiles<'a> {
+    pub folder: Location,
+    scratch: Location,
+    job: &'a Job,
+}
+
+/// A version's or a checkpoint's file.
+pub(super) struct ViewFile {
+    pub version: u64,
+    pub is_checkpoint: bool,
+    pub entry: Entry,
+}
+
+impl ViewFile {
+    pub fn of(name: &str, entry: Entry) -> Option<Self> {
+        let (digits, ending) = name.split_at_checked(DIGITS)?;
+        Some(Self {
+            version: digits
+                .parse()
+                .ok()
+                .filter(|_| [VERSION, CHECKPOINT].contains(&ending))?,
+            is_checkpoint: ending == CHECKPOINT,
+            entry,
+        })
+    }
+}
+
+impl<'a> ViewFiles<'a> {
+    pub fn of(index: &Index, job: &'a Job) -> Self {
+        Self {
+            folder: index.location().join("_delta_log"),
+            scratch: index.scratch(),
+            job,
+        }
+    }
+
+    pub fn version(&self, number: u64) -> Location {
+        self.folder.join(&format!("{number:0DIGITS$}{VERSION}"))
+    }
+
+    /// The file that names a recent checkpoint. Every view has it from the start.
+    pub fn hint(&self) -> Location {
+        self.folder.join("_last_checkpoint")
+    }
+
+    /// The versions and checkpoints, oldest first.
+    pub fn list(&self) -> Result<Vec<ViewFile>> {
+        let entries = self.folder.list(self.job)?.into_iter();
+        Ok(entries
+            .filter_map(|entry| ViewFile::of(&entry.name.clone(), entry))
+            .collect())
+    }
+
+    /// A version's `commitInfo`: none if the version is missing, and null if it has none.
+    pub fn commit_info(&self, number: u64) -> Result<Option<Value>> {
+        let bytes = match self.version(number).read(self.job) {
+            Err(Error::NotFound(_)) => return Ok(None),
+            bytes => bytes?,
+        };
+        let first = serde_json::Deserializer::from_slice(&bytes)
+            .into_iter::<Value>()
+            .next();
+        // A damaged file counts as our own, so that it can be replaced.
+        Ok(Some(match first {
+            Some(Ok(action)) => action["commitInfo"].clone(),
+            _ => json!({"engineInfo": ENGINE}),
+        }))
+    }
+
+    /// Fails if the folder holds the log of a table that another program wrote.
+    pub fn check_is_ours(&self, listed: &[ViewFile]) -> Result<()> {
+        if let Some(newest) = listed.iter().rfind(|file| !file.is_checkpoint)
+            && let Some(info) = self.commit_info(newest.version)?
+            && info["engineInfo"] != ENGINE
+        {
+            return Err(Error::AlreadyExists(format!(
+                "{} is the log of another Delta table; move it away, and repair the index",
+                self.folder
+            )));
+        }
+        Ok(())
+    }
+
+    /// Without `overwrite`, it fails with [`Error::AlreadyExists`] if another writer was first.
+    pub fn write_version(
+        &self,
+        number: u64,
+        actions: impl Iterator<Item = Value>,
+        overwrite: bool,
+    ) -> Result<()> {
+        let lines: String = actions.map(|action| action.to_string() + "\n").collect();
+        self.write(&self.version(number), lines.as_bytes(), overwrite)
+    }
+
+    pub fn write_checkpoint(&self, number: u64, actions: &[Value]) -> Result<()> {
+        let file = self.folder.join(&format!("{number:0DIGITS$}{CHECKPOINT}"));
+        self.write(&file, &checkpoint::encode(actions)?, true)?;
+        let hint = json!({"version": number, "size": actions.len()});
+        self.write(&self.hint(), hint.to_string().as_bytes(), true)
+    }
+
+    /// The folder is not synced: a file that a power cut takes is written again, like any that is
+    /// missing. The file is, because a reader would take an empty one for a commit of nothing.
+    fn write(&self, file: &Location, bytes: &[u8], overwrite: bool) -> Result<()> {
+        let mut upload = file.create_via(Some(&self.scratch), overwrite, self.job)?;
+        upload.defer_folder_sync();
+        upload.write_all(bytes)?;
+        upload.commit()
+    }
+
+    pub fn delete(&self, files: impl Iterator<Item = ViewFile>) -> Result<()> {
+        let names: Vec<_> = files.map(|file| file.entry.name).collect();
+        self.folder.delete_files(&names, self.job)
+    }
+}
