@@ -10,18 +10,25 @@ import pyarrow.fs as fs
 
 from sortsplit import _core
 from sortsplit._arguments import Rows
+from sortsplit._expressions import guarantees, row_filter
 
 
 def dataset_of(index: _core.Index, rows: Rows) -> ds.Dataset:
-    """The splits that ``rows`` cannot rule out, under the index's schema."""
-    schema, files = index.files(rows)
-    sizes = dict(files)
+    """The matching rows, in the splits that ``rows`` cannot rule out, under the index's schema."""
+    schema, plan = index.plan_dataset(rows)
+    sizes = {path: size for path, size, _ in plan["files"]}
     # pyarrow's own stores would need the credentials again, in other words.
     handler: Any = None if index.is_local else _Splits(index, sizes)
     store = fs.PyFileSystem(handler) if handler else fs.LocalFileSystem()
-    parquet = ds.ParquetFileFormat()
-    paths = [path if index.is_local else PurePosixPath(path).name for path in sizes]
-    return ds.FileSystemDataset.from_paths(paths, schema=schema, format=parquet, filesystem=store)
+    dataset = ds.FileSystemDataset.from_paths(
+        [path if index.is_local else PurePosixPath(path).name for path in sizes],
+        schema=schema,
+        format=ds.ParquetFileFormat(),
+        filesystem=store,
+        partitions=guarantees(schema, [ranges for _, _, ranges in plan["files"]]),
+    )
+    wanted = row_filter(schema, plan)
+    return dataset if wanted is None else dataset.filter(wanted)
 
 
 class _Splits:

@@ -247,18 +247,23 @@ class Index:
 
     def start_time(self) -> datetime | None:
         """The earliest time of any row, rounded down to microseconds. None if there is none."""
-        nanos = self._inner.start_time_nanos()
-        try:
-            return None if nanos is None else EPOCH + timedelta(microseconds=nanos // 1000)
-        except OverflowError:
-            return (datetime.min if nanos and nanos < 0 else datetime.max).replace(tzinfo=UTC)
+        nanos = self._inner.time_range_nanos()
+        return None if nanos is None else _time(nanos[0])
+
+    def end_time(self) -> datetime | None:
+        """The latest time of any row, rounded down to microseconds. None if there is none.
+
+        The ``end`` of a query is exclusive, so a query that ends here leaves that row out.
+        """
+        nanos = self._inner.time_range_nanos()
+        return None if nanos is None else _time(nanos[1])
 
     def to_pyarrow_dataset(
         self, selector: str | None = None, *, start: Time | None = None, end: Time | None = None
     ) -> "pyarrow.dataset.Dataset":
-        """The live files under one schema, for DuckDB, Polars and pyarrow.
+        """The rows that :meth:`scan` would return, for DuckDB, Polars and pyarrow.
 
-        The arguments leave out whole files, as :meth:`splits` does. They filter no rows.
+        Each file carries its bounds, so an engine's own filter skips files without opening them.
         """
         # Importing pyarrow.dataset takes longer than most queries.
         from sortsplit._dataset import dataset_of
@@ -384,9 +389,12 @@ class Index:
             return _core.repair(self._inner, pool)
 
     def describe(self) -> dict[str, Any]:
-        """The settings, columns, schema history and totals, in types that JSON holds."""
+        """The settings, columns, schema history, times and totals, in types that JSON holds."""
+        start, end = self.start_time(), self.end_time()
         return {
             **self._inner.describe(),
+            "start_time": start and start.isoformat(),
+            "end_time": end and end.isoformat(),
             "schema_history": [
                 {"schema": str(c.schema), "commit": c.commit, "time": c.time.isoformat()}
                 for c in self.schema_history()
@@ -411,6 +419,13 @@ class Index:
 
     def _repr_html_(self) -> str:
         return "".join(html_table(lines, header) for header, lines in tables(self.describe()))
+
+
+def _time(nanos: int) -> datetime:
+    try:
+        return EPOCH + timedelta(microseconds=nanos // 1000)
+    except OverflowError:
+        return (datetime.min if nanos < 0 else datetime.max).replace(tzinfo=UTC)
 
 
 def _address(

@@ -22,6 +22,8 @@ def tables(about: Mapping[str, Any]) -> list[tuple[tuple[str, ...], list[tuple[o
         ("duplicates", about["duplicates"]),
         ("splits", f"{about['num_splits']:,}"),
         ("rows", f"{about['num_rows']:,}"),
+        ("earliest time", about["start_time"] or "none"),
+        ("latest time", about["end_time"] or "none"),
         ("size", size_text(about["size_bytes"])),
     ]
     time = about["time"] and about["time"]["name"]

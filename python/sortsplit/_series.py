@@ -2,13 +2,17 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import overload
+from typing import TYPE_CHECKING, overload
 
 import numpy as np
+import pyarrow as pa
 from numpy.typing import NDArray
 
 from sortsplit import _core
 from sortsplit._display import html_table
+
+if TYPE_CHECKING:
+    import pandas
 
 _SHOWN = 20
 
@@ -55,6 +59,14 @@ class SeriesSet(Sequence[Series]):
             return [self[at] for at in range(len(self))[position]]
         labels, ticks, values = self._inner.series(range(len(self))[position])
         return Series(labels, ticks.view(self._time_type), values)
+
+    def to_table(self) -> pa.Table:
+        """A row for each sample: ``metric_name``, the other labels, ``timestamp`` and ``value``."""
+        return self._inner.to_table()
+
+    def to_pandas(self) -> "pandas.DataFrame":
+        """The rows of :meth:`to_table` as a pandas frame."""
+        return self.to_table().to_pandas()
 
     def __repr__(self) -> str:
         return f"<SeriesSet: {len(self):,} series, {len(self.warnings)} warnings>"

@@ -25,6 +25,7 @@ mod origin;
 mod roles;
 pub mod selector;
 mod series_set;
+mod series_table;
 mod sort_schema;
 pub mod time;
 mod widen;

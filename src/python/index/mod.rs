@@ -1,6 +1,7 @@
 //! Bindings for indexes.
 
 mod appender;
+mod dataset;
 mod series;
 
 use std::sync::Arc;
@@ -207,21 +208,22 @@ impl PyIndex {
         Ok(PySplit::list(snapshot.splits))
     }
 
-    /// The index's schema, and the path and size of the splits that may match.
-    #[expect(clippy::type_complexity, reason = "a tuple is what Python unpacks")]
-    fn files<'py>(
+    /// The index's schema, and what a dataset of these rows needs to know.
+    fn plan_dataset<'py>(
         &self,
         py: Python<'py>,
         rows: Given<Rows>,
-    ) -> PyResult<(Bound<'py, PyAny>, Vec<(String, u64)>)> {
-        let snapshot = run(py, |job| self.inner.snapshot(&rows.0.query()?, job))?;
-        let files = snapshot
-            .splits
-            .iter()
-            .map(|split| (split.path.clone(), split.size_bytes));
+    ) -> PyResult<(Bound<'py, PyAny>, Bound<'py, PyAny>)> {
+        let (schema, plan) = run(py, |job| {
+            let snapshot = self.inner.snapshot(&rows.0.query()?, job)?;
+            Ok((
+                snapshot.state.columns.schema(),
+                dataset::plan(&self.inner, &snapshot, job)?,
+            ))
+        })?;
         Ok((
-            PySchema::new(snapshot.state.columns.schema()).into_pyarrow(py)?,
-            files.collect(),
+            PySchema::new(schema).into_pyarrow(py)?,
+            pythonize::pythonize(py, &plan)?,
         ))
     }
 
@@ -304,8 +306,8 @@ impl PyIndex {
         })
     }
 
-    fn start_time_nanos(&self, py: Python<'_>) -> PyResult<Option<i128>> {
-        run(py, |job| self.inner.start_time(job))
+    fn time_range_nanos(&self, py: Python<'_>) -> PyResult<Option<(i128, i128)>> {
+        run(py, |job| self.inner.time_range(job))
     }
 
     fn export(

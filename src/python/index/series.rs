@@ -6,6 +6,8 @@ use pyo3::prelude::*;
 use pyo3::types::{IntoPyDict, PyDict};
 
 use crate::model::{ExemplarSeries, Labels, SeriesSet};
+use crate::python::batches::to_table;
+use crate::python::call::run;
 
 type Dict<'py> = Bound<'py, PyDict>;
 type SeriesParts<'py> = (
@@ -54,6 +56,10 @@ impl PySeriesSet {
 
     fn __len__(&self) -> usize {
         self.0.series.len()
+    }
+
+    fn to_table<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
+        to_table(py, run(py, |_| self.0.to_table())?)
     }
 
     fn series<'py>(&self, py: Python<'py>, position: usize) -> PyResult<SeriesParts<'py>> {
