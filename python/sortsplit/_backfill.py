@@ -17,7 +17,7 @@ from sortsplit._source import ReadingOptions, listed, places, spelled_out
 from sortsplit._summary import SourceSummary
 
 Source: TypeAlias = PathLike | Index | RemoteRead
-Changed: TypeAlias = Literal["report", "load"]
+Changed: TypeAlias = Literal["report", "load", "replace"]
 
 
 class BackfillOptions(TypedDict):
@@ -41,6 +41,7 @@ def backfill(
 ) -> BackfillReport:
     """Load the sources that the destination does not have yet, each row exactly once.
 
+    A file is known by what it holds, so one that has grown loads its new records only.
     A source that fails stores nothing and does not stop the others: look at the report's
     ``failures``, or call its ``check()``. After a failure or a kill, call this again.
 
@@ -49,7 +50,8 @@ def backfill(
         destination: An ``Index``, the location of one, or a ``Fanout``.
         executor: Runs the tasks. Its workers must reach the sources, the index and its metastore.
         memory_limit: For each running task.
-        changed: ``"load"`` loads all of a file whose path was loaded with other content.
+        changed: For a source that was loaded with other content or reading options.
+            ``"replace"`` swaps its old rows for its new ones, and ``"load"`` keeps both.
         dry_run: Read and count, but write nothing.
         storage_options: Settings of the object store that the sources are in.
         reading: See :class:`ReadingOptions`.

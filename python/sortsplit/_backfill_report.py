@@ -12,6 +12,7 @@ from sortsplit.errors import DeliveryError, SourceError
 Status: TypeAlias = Literal["loaded", "already_loaded", "moved", "copy", "changed", "failed"]
 
 _SHOWN = 20
+_FAILURES = ("failed", "changed")
 
 
 @dataclass(frozen=True)
@@ -42,6 +43,8 @@ class BackfillReport:
     rows_stored: int
     duplicates_dropped: int
     """Exact repeats that an index with ``duplicates="drop"`` left out."""
+    rows_replaced: int
+    """Rows that were taken out for those of a changed source, or of a line that is now whole."""
     bytes_out: int
     num_splits: int
     seconds: float
@@ -77,7 +80,7 @@ class BackfillReport:
     @property
     def failures(self) -> list[SourceReport]:
         """The sources whose rows are not in the index: those that failed or changed."""
-        return [source for source in self.sources if source.status in ("failed", "changed")]
+        return [source for source in self.sources if source.status in _FAILURES]
 
     @property
     def ok(self) -> bool:
@@ -95,6 +98,7 @@ class BackfillReport:
     def to_dict(self) -> dict[str, Any]:
         """Plain values, as ``--json`` prints them."""
         names = ["ok", "dry_run", "rows_read", "rows_stored", "rows_skipped", "rows_refused"]
+        names += ["rows_replaced"]
         names += ["duplicates_dropped", "values_rounded", "bytes_in", "bytes_out"]
         names += ["num_splits", "seconds"]
         return {
@@ -124,14 +128,16 @@ class BackfillReport:
             rows.append(("  repeats", f"{self.duplicates_dropped:,}"))
         if self.values_rounded:
             rows.append(("  rounded", f"{self.values_rounded:,} integer(s) past 2^53"))
+        if self.rows_replaced:
+            rows.append(("rows replaced", f"{self.rows_replaced:,}"))
         rows.append(("bytes", f"{size_text(self.bytes_in)} in, {size_text(self.bytes_out)} out"))
         rows.append(("time", f"{self.seconds:.2f} s"))
         return rows
 
     def _notes(self) -> list[tuple[str, str]]:
-        others = [s for s in self.sources if s.status in ("moved", "copy")]
+        others = [s for s in self.sources if s.message and s.status not in _FAILURES]
         notes: list[tuple[str, str]] = [
-            (source.status, str(source)) for source in self.failures + others
+            (source.status.replace("_", " "), str(source)) for source in self.failures + others
         ]
         saved = "would be saved" if self.dry_run else "saved"
         notes += [("skipped", f"{saved} in {s.rejects}") for s in self.sources if s.rejects]

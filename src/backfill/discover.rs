@@ -1,115 +1,174 @@
-//! Finding the files and slices that an index does not have yet.
+//! Finding and loading the files that an index does not have yet.
 
-use std::collections::HashMap;
+use std::time::Duration;
 
-use super::driver::Driver;
-use super::schedule::grouped;
-use super::task::{Unit, Work};
+use foldhash::{HashMap, HashSet};
+
+use super::change::row_options;
+use super::driver::{Driver, MAX_PASSES};
+use super::identify::Candidate;
+use super::judge::{Evidence, Judge};
+use super::loaded_files::{LoadedFiles, place_of};
+use super::rotation::LogName;
+use super::splits::without_loaded_rows;
+use super::task::Unit;
+use super::turn::Turns;
+use super::{Changed, SourceReport, Status};
 use crate::Result;
-use crate::index::{Checkpoint, Index};
-use crate::prometheus::read::RemoteRead;
-use crate::source::SourceFile;
+use crate::index::Index;
+use crate::source::fingerprint::Fingerprint;
+use crate::source::{self, OnError, PathColumns, Reading, SourceFile};
 
-/// The most bytes that one task hashes.
-const DIGEST_TASK_BYTES: u64 = 4 << 30;
+/// How often a file is tried that fails while it is being written.
+const MAX_TRIES: usize = 4;
+/// How long a rotation or a compression gets to end, times the number of the try.
+const PAUSE: Duration = Duration::from_millis(50);
 
 impl Driver<'_> {
-    /// The files to load. The others are reported.
-    pub(super) fn new_files(&mut self, files: Vec<SourceFile>) -> Result<Vec<Unit>> {
-        let (digests, mut units) = (self.digests(&files)?, Vec::new());
-        for (file, digest) in files.into_iter().zip(digests) {
-            match digest {
-                Err(cause) => self.fail(file.path, &cause),
-                Ok(digest) => {
-                    let changed = self.options.changed;
-                    match self.loaded_files.judge(&file, &digest, changed, self.job)? {
-                        Some(report) => self.report.sources.push(report),
-                        None => units.push(Unit::File { file, digest }),
+    /// Loads the files. It lists them again if one was written while it failed, as when a log is
+    /// rotated meanwhile, or if another run stored some of the same content first.
+    pub(super) fn load_files(&mut self, index: Option<&Index>) -> Result<()> {
+        let (options, mut earlier) = (self.options, Vec::new());
+        let storage = &options.reading.storage;
+        // The files that have failed for good, with their versions.
+        let mut failed = HashMap::default();
+        for pass in 1..=MAX_PASSES {
+            self.turns = Turns::read(index, self.job)?;
+            let files = source::list(
+                &options.paths,
+                storage,
+                index.map(Index::location),
+                self.job,
+            )?;
+            if pass == 1 {
+                Reading::new(&options.reading, &[])?.refuse_unused_options(&files, self.job)?;
+            }
+            let has_failed = |file: &SourceFile| failed.get(&file.path) == Some(&file.version);
+            let (given_up, open): (Vec<_>, Vec<_>) = files.into_iter().partition(has_failed);
+            let given_up: HashSet<_> = given_up.into_iter().map(|file| file.path).collect();
+            let units = self.new_files(&open)?;
+            self.load_all(units)?;
+
+            let mut reports = std::mem::take(&mut self.report.sources);
+            let overtaken = std::mem::take(&mut self.overtaken);
+            let mut is_unsettled = !overtaken.is_empty();
+            let failures: HashMap<_, _> = (reports.iter())
+                .filter(|own| matches!(own.status, Status::Failed | Status::Changed))
+                .map(|own| (&own.source, own.status))
+                .collect();
+            for file in open.iter().filter(|file| !overtaken.contains(&file.path)) {
+                match failures.get(&file.path) {
+                    Some(_)
+                        if pass < MAX_TRIES && file.check_unchanged(storage, self.job).is_err() =>
+                    {
+                        is_unsettled = true;
                     }
+                    Some(Status::Failed) => {
+                        drop(failed.insert(file.path.clone(), file.version.clone()))
+                    }
+                    _ => {}
                 }
             }
+            // What an earlier pass loaded or gave up stands. This pass has the last word on the rest.
+            earlier.retain(|own: &SourceReport| match own.status {
+                Status::Loaded => own.bytes_in > 0,
+                Status::Failed => given_up.contains(&own.source),
+                _ => false,
+            });
+            let done: HashSet<_> = earlier.iter().map(|own| own.source.clone()).collect();
+            reports
+                .retain(|own| own.status != Status::AlreadyLoaded || !done.contains(&own.source));
+            earlier.extend(reports);
+            if !is_unsettled || self.index.is_none() {
+                break;
+            }
+            std::thread::sleep(PAUSE * pass.min(MAX_TRIES) as u32);
         }
-        let notes = &self.loaded_files.notes;
-        if let Some(index) = self.index.filter(|_| !notes.is_empty()) {
-            index.publish(&[], notes, self.job)?;
-        }
-        Ok(units)
+        self.report.sources = earlier;
+        Ok(())
     }
 
-    /// Each file's digest, or why it has none. Workers hash the files that were written since the
-    /// index last saw them.
-    fn digests(&mut self, files: &[SourceFile]) -> Result<Vec<Result<String, String>>> {
-        let mut digests = files
-            .iter()
-            .map(|file| Ok(self.loaded_files.known_digest(file)?.map(Ok)))
-            .collect::<Result<Vec<_>>>()?;
-        let unknown: Vec<_> = (0..files.len())
-            .filter(|&position| digests[position].is_none())
-            .collect();
-        let bytes = |group: &[usize]| {
-            group
-                .iter()
-                .map(|&position| files[position].size_bytes)
-                .sum::<u64>()
+    /// The files to load. The others are reported.
+    fn new_files(&mut self, files: &[SourceFile]) -> Result<Vec<Unit>> {
+        let mut loaded = LoadedFiles::new(&self.turns.checkpoints)?;
+        let options = row_options(&self.options.reading);
+        let needs_reading = |source: usize| {
+            let stored = &loaded.files[source];
+            let reads_otherwise = stored.options.as_ref().is_some_and(|then| *then != options);
+            (loaded.losses.contains_key(&source) && stored.options.is_some())
+                || (reads_otherwise && self.options.changed == Changed::Replace)
+                || (stored.waiting_line.is_some() && self.reading.on_error == OnError::Skip)
         };
-        let (mut done, total) = (0, bytes(&unknown));
-        let mut groups = HashMap::new();
-        for group in grouped(
-            unknown,
-            |&position| files[position].size_bytes,
-            DIGEST_TASK_BYTES,
-            self.executor.workers(),
-        ) {
-            let members = group
-                .iter()
-                .map(|&position| files[position].clone())
-                .collect();
-            groups.insert(
-                self.submit(Work::Digest(members, self.reading.storage.clone()))?,
-                group,
-            );
-        }
-        while !groups.is_empty() {
-            let (id, outcome) = self.wait("identifying", "B", done, total)?;
-            let group = groups.remove(&id).unwrap_or_default();
-            done += bytes(&group);
-            let found = outcome.map_or_else(
-                |cause| vec![Err(cause); group.len()],
-                |outcome| outcome.digests,
-            );
-            group
-                .into_iter()
-                .zip(found)
-                .for_each(|(position, digest)| digests[position] = Some(digest));
-        }
-        let answer = |digest: Option<_>| digest.expect("a task answers for each of its files");
-        Ok(digests.into_iter().map(answer).collect())
-    }
-
-    /// The slices to load from a server. The checkpoints are read anew, since an earlier source of
-    /// this run may have stored some of the same series.
-    pub(super) fn new_slices(
-        &self,
-        mut remote: RemoteRead,
-        index: Option<&Index>,
-    ) -> Result<Vec<Unit>> {
-        let checkpoints = index.map(|index| index.checkpoints(self.job)).transpose()?;
-        let record = |key, value| {
-            let replace = true;
-            let notes = [Checkpoint {
-                key,
-                value,
-                replace,
-            }];
-            (self.index).map_or(Ok(()), |index| {
-                index.publish(&[], &notes, self.job).map(drop)
+        let is_unchanged = |(file, place): &(SourceFile, String)| {
+            loaded.at(place).is_some_and(|(seen, source)| {
+                seen.version == file.version && (seen.is_partial || !needs_reading(source))
             })
         };
-        let slices = remote.resume(&checkpoints.unwrap_or_default(), record, self.job)?;
-        let unit = |slice| Unit::Slice {
-            remote: Box::new(remote.clone()),
-            slice,
+        let with_place = |file: SourceFile| {
+            let place = place_of(&file.path, &self.reading.storage);
+            (file, place)
         };
-        Ok(slices.into_iter().map(unit).collect())
+        // A split that was loaded as it is gets judged like any other file.
+        let is_known = |file: &SourceFile| {
+            file.lineage.is_some()
+                && loaded
+                    .at(&place_of(&file.path, &self.reading.storage))
+                    .is_some()
+        };
+        let (known, rest): (Vec<_>, Vec<_>) = files.iter().cloned().partition(is_known);
+        let paths = loaded.files.values().map(|stored| &*stored.path);
+        let rest = without_loaded_rows(rest, paths, &mut self.report.sources);
+        let (mut unchanged, mut others): (Vec<_>, Vec<_>) = known
+            .into_iter()
+            .chain(rest)
+            .map(with_place)
+            .partition(is_unchanged);
+
+        // Release 0.2.0 did not look inside a compressed file, whose twin may be among the others.
+        if !loaded.older_paths.is_empty() {
+            let bases = others
+                .iter()
+                .map(|(file, _)| LogName::of(&file.path).base.to_owned());
+            let bases: HashSet<_> = bases.collect();
+            others.extend(unchanged.extract_if(.., |(file, place)| {
+                let name = LogName::of(&file.path);
+                let is_unread = |source: usize| loaded.files[source].content.is_none();
+                name.is_compressed
+                    && bases.contains(name.base)
+                    && loaded.source_at(place).is_some_and(is_unread)
+            }));
+        }
+
+        let (path_columns, mut candidates) = (PathColumns::new(&self.reading)?, Vec::new());
+        for (file, place) in others {
+            match path_columns.of(&file) {
+                Ok(mut values) => {
+                    values.sort();
+                    let content = Fingerprint::default();
+                    candidates.push(Candidate {
+                        file,
+                        place,
+                        values,
+                        content,
+                    });
+                }
+                Err(error) => self.fail(file.path, &error.to_string()),
+            }
+        }
+        let mut notes = self.identify(&mut candidates, &mut loaded)?;
+        let evidence = Evidence {
+            options: &self.reading,
+            job: self.job,
+        };
+        let judge = Judge::new(&loaded, &options, self.options.changed, evidence);
+        let judgement = judge.judge(&unchanged, &candidates);
+        self.job.check()?;
+        notes.extend(judgement.notes);
+        self.report.sources.extend(judgement.reports);
+        let units = judgement
+            .loads
+            .into_iter()
+            .map(|load| Unit::File(Box::new(load)));
+        self.after_notes(notes, units.collect())
     }
 }

@@ -1,14 +1,14 @@
-//! One run of a backfill. Its steps are in `discover`, `schedule` and `publish`.
+//! One run of a backfill. Its steps are in `discover`, `slices`, `schedule` and `publish`.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::{HashMap, HashSet, VecDeque};
 
-use super::loaded_files::LoadedFiles;
 use super::task::{Unit, Work};
+use super::turn::Turns;
 use super::{BackfillOptions, BackfillReport, SourceReport, Status, Task, TaskOutcome};
 use crate::core::executor::Executor;
 use crate::index::{Index, Lease};
 use crate::prometheus::read::RemoteRead;
-use crate::source::{self, ReadingOptions};
+use crate::source::ReadingOptions;
 use crate::storage::Location;
 use crate::{Job, Result};
 
@@ -16,6 +16,9 @@ use crate::{Job, Result};
 const SPLITS_PER_COMMIT: u64 = 4;
 /// What a split of a dry run is taken to weigh.
 const DRY_SPLIT_BYTES: u64 = 256 << 20;
+
+/// How often a run looks at its sources, if other runs keep getting ahead of it.
+pub(super) const MAX_PASSES: usize = 20;
 
 /// A task that waits or is under way. One that runs `alone` is published by itself, to find
 /// whose rows the index refuses.
@@ -40,7 +43,9 @@ pub(super) struct Driver<'a> {
     /// Sources that the index refused while tasks ran side by side. They get a turn of their own.
     pub refused: Vec<Unit>,
     pub waiting: VecDeque<PendingTask>,
-    pub loaded_files: LoadedFiles<'a>,
+    pub turns: Turns,
+    /// The sources of this pass that another run may have stored first.
+    pub overtaken: HashSet<String>,
     pub executor: &'a mut dyn Executor<Task>,
     pub running: HashMap<usize, PendingTask>,
     pub submitted: usize,
@@ -60,7 +65,6 @@ pub fn backfill(
     if options.paths.is_empty() {
         options.reading.refuse_file_options()?;
     }
-    let checkpoints = index.map(|index| index.checkpoints(job)).transpose()?;
     let mut driver = Driver {
         options,
         reading: options.reading.clone(),
@@ -72,7 +76,8 @@ pub fn backfill(
         is_parallel: false,
         refused: Vec::new(),
         waiting: VecDeque::new(),
-        loaded_files: LoadedFiles::new(checkpoints.unwrap_or_default(), &options.reading.storage)?,
+        turns: Turns::default(),
+        overtaken: HashSet::new(),
         executor,
         running: HashMap::new(),
         submitted: 0,
@@ -87,18 +92,11 @@ pub fn backfill(
         .map(|folder| Location::parse(folder, &options.reading.storage));
     driver.reading.rejects = rejects.transpose()?.map(|folder| folder.to_string());
     index.map_or(Ok(()), |index| driver.adapt_to(index))?;
-    let files = source::list(
-        &options.paths,
-        &options.reading.storage,
-        index.map(Index::location),
-        job,
-    )?;
-    source::Reading::new(&options.reading, &[])?.refuse_unused_options(&files, job)?;
-    let units = driver.new_files(files)?;
-    driver.load_all(units)?;
+    if !options.paths.is_empty() {
+        driver.load_files(index)?;
+    }
     for remote in &options.remotes {
-        let units = driver.new_slices(remote.clone(), index)?;
-        driver.load_all(units)?;
+        driver.load_slices(remote, index)?;
     }
     driver
         .report

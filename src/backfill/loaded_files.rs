@@ -1,227 +1,199 @@
 //! Which files an index has, by its checkpoints.
 //!
 //! ```text
-//! file/1/<identity>  {path, rows}       a content with its Hive values was stored; never twice
-//! path/1/<path>      {digest, version}  what was last seen at a path; null once it was moved away
+//! file/2/<id>       a source: one content, however it has grown, moved or been compressed
+//! path/2/<path>     the version of the file that was last seen at a path, and its source
+//! lost/1/<source>   a repair took rows of this source out
+//! file/1/, path/1/  what release 0.2.0 wrote; see `older`
 //! ```
 
 use std::collections::{BTreeMap, HashMap};
 
+use indexmap::IndexMap;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::task::Unit;
-use super::{SourceReport, Status};
-use crate::index::Checkpoint;
-use crate::source::SourceFile;
+use super::change::RowOptions;
+use super::older::{self, OlderPath};
+use super::times::Times;
+use crate::index::{Checkpoint, SourceId};
+use crate::source::fingerprint::{Fingerprint, Prefixes};
+use crate::source::follow::TextPosition;
 use crate::storage::{Location, StorageOptions};
-use crate::{Error, Job, Result};
+use crate::{Error, Result};
 
-const FILE: &str = "file/1/";
-const PATH: &str = "path/1/";
+pub(super) const FILE: &str = "file/2/";
+pub(super) const PATH: &str = "path/2/";
+const LOST: &str = "lost/1/";
 
-/// What to do with a file whose path was loaded with other content.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Changed {
-    /// Leave it out, since some of its rows may be stored already.
-    #[default]
-    Report,
-    /// Load all of it, as is right where a name is reused for new rows.
-    Load,
+/// The columns that a file's path gives, sorted.
+pub(super) type PathValues = Vec<(String, Option<String>)>;
+
+fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
 }
 
-#[derive(Deserialize)]
-struct StoredFile {
-    path: String,
-    rows: u64,
+/// A source that is a file.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub(super) struct StoredFile {
+    /// Where it was last seen.
+    pub path: String,
+    /// The rows that were read from it, its tail's included.
+    pub rows: u64,
+    #[serde(skip_serializing_if = "is_default")]
+    pub values: PathValues,
+    /// None where release 0.2.0 loaded it.
+    pub options: Option<RowOptions>,
+    /// What was read. Its other prefixes are those at which the file, or a copy of it, has lately
+    /// ended. None where release 0.2.0 loaded it, until the file has been read again.
+    pub content: Option<Fingerprint>,
+    /// Where reading goes on, if it is text.
+    pub text: Option<TextPosition>,
+    /// The rows of its last line, if no line break ended that. They have a source id of their own.
+    #[serde(skip_serializing_if = "is_default")]
+    pub tail_rows: u64,
+    /// Whether its last rows may be of a half-written line, though they are no tail.
+    #[serde(skip_serializing_if = "is_default")]
+    pub may_have_cut_rows: bool,
+    /// The first line that could not be read yet.
+    #[serde(skip_serializing_if = "is_default")]
+    pub waiting_line: Option<u64>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub has_grown: bool,
+    pub times: Option<Times>,
+    /// The head and the end of each content that it took the place of.
+    #[serde(skip_serializing_if = "is_default")]
+    pub replaced: Prefixes,
 }
 
-#[derive(Deserialize)]
-struct SeenAtPath {
-    digest: String,
-    version: String,
+#[derive(Clone, Serialize, Deserialize)]
+pub(super) struct SeenAtPath {
+    pub version: String,
+    /// The key of its source.
+    pub source: String,
+    /// Whether it held only the start of the source, or a version that the source replaced.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub is_partial: bool,
 }
 
-/// An index's checkpoints as they were when the run began.
-pub(super) struct LoadedFiles<'a> {
-    checkpoints: BTreeMap<String, Value>,
-    storage: &'a StorageOptions,
-    /// The path of each identity that this run is to load.
-    claimed: HashMap<String, String>,
-    /// What is to be recorded about files that are not loaded.
-    pub notes: Vec<Checkpoint>,
+/// Records that the file of this `version` at `place` belongs to `source`.
+pub(super) fn seen_at(place: &str, version: &str, source: &str, is_partial: bool) -> Checkpoint {
+    let seen = SeenAtPath {
+        version: version.to_owned(),
+        source: source.to_owned(),
+        is_partial,
+    };
+    set(format!("{PATH}{place}"), seen)
 }
 
-fn file_key(file: &SourceFile, digest: &str) -> String {
-    let mut hive = file.hive();
-    hive.sort();
-    format!(
-        "{FILE}{}",
-        &blake3::hash(json!([digest, hive]).to_string().as_bytes()).to_hex()[..32]
-    )
+pub(super) fn forget_path(place: &str) -> [Checkpoint; 2] {
+    [PATH, older::PATH].map(|kind| forget(format!("{kind}{place}")))
 }
 
-impl<'a> LoadedFiles<'a> {
-    pub fn new(checkpoints: BTreeMap<String, Value>, storage: &'a StorageOptions) -> Result<Self> {
-        let is_newer = |key: &&String| {
-            (key.starts_with("file/") && !key.starts_with(FILE))
-                || (key.starts_with("path/") && !key.starts_with(PATH))
-        };
-        if let Some(key) = checkpoints.keys().find(is_newer) {
-            return Err(Error::Version(format!(
-                "the checkpoint {key} is from a later release of sortsplit; upgrade"
-            )));
-        }
-        Ok(Self {
-            checkpoints,
-            storage,
-            claimed: HashMap::new(),
-            notes: Vec::new(),
-        })
-    }
+/// The source of the rows of a file's last line.
+pub(super) fn tail_id(key: &str) -> SourceId {
+    SourceId::of(&format!("{key}@tail"))
+}
 
-    fn get<T: DeserializeOwned>(&self, key: &str) -> Result<Option<T>> {
-        let value = self.checkpoints.get(key).unwrap_or(&Value::Null);
-        Option::deserialize(value)
-            .map_err(|error| Error::Corrupt(format!("the checkpoint {key} is damaged: {error}")))
-    }
+/// The sources of all rows that were stored with the checkpoint `key`.
+pub(super) fn ids_of(key: &str) -> [SourceId; 2] {
+    [SourceId::of(key), tail_id(key)]
+}
 
-    fn path_key(&self, path: &str) -> Result<String> {
-        // A path in a store that these options do not reach can only be compared as it is written.
-        let place = Location::parse(path, self.storage)
-            .map_or(path.to_owned(), |location| location.identity());
-        Ok(format!("{PATH}{place}"))
+/// The checkpoints by which a repair asks for what was stored with `key` to be loaded again.
+pub(super) fn losses(key: &str, checkpoints: &BTreeMap<String, Value>) -> Vec<String> {
+    let first = checkpoints.range(LOST.to_owned()..).next();
+    if first.is_none_or(|(first, _)| !first.starts_with(LOST)) {
+        return Vec::new();
     }
+    let keys = ids_of(key).map(|id| format!("{LOST}{id}")).into_iter();
+    keys.filter(|key| checkpoints.contains_key(key)).collect()
+}
 
-    fn seen(&self, file: &SourceFile, digest: &str) -> Result<Checkpoint> {
-        Ok(Checkpoint {
-            key: self.path_key(&file.path)?,
-            value: json!({"digest": digest, "version": file.version}),
-            replace: true,
-        })
+pub(super) fn set(key: String, value: impl Serialize) -> Checkpoint {
+    Checkpoint {
+        key,
+        value: json!(value),
+        replace: true,
     }
+}
 
-    /// A file's digest, if it has not been written since that was taken.
-    pub fn known_digest(&self, file: &SourceFile) -> Result<Option<String>> {
-        let seen = self.get::<SeenAtPath>(&self.path_key(&file.path)?)?;
-        Ok(seen
-            .filter(|seen| seen.version == file.version)
-            .map(|seen| seen.digest))
-    }
+pub(super) fn forget(key: String) -> Checkpoint {
+    set(key, Value::Null)
+}
 
-    /// Why a file is not to be loaded, if it is not.
-    pub fn judge(
-        &mut self,
-        file: &SourceFile,
-        digest: &str,
-        changed: Changed,
-        job: &Job,
-    ) -> Result<Option<SourceReport>> {
-        let verdict =
-            |status, message| Ok(Some(SourceReport::new(file.path.clone(), status, message)));
-        let (key, place) = (file_key(file, digest), self.path_key(&file.path)?);
-        let seen = self.get::<SeenAtPath>(&place)?;
-        if let Some(stored) = self.get::<StoredFile>(&key)? {
-            if seen.is_none_or(|seen| seen.version != file.version) {
-                self.notes.push(self.seen(file, digest)?);
+pub(super) fn parse<T: DeserializeOwned>(key: &str, value: &Value) -> Result<T> {
+    T::deserialize(value)
+        .map_err(|error| Error::Corrupt(format!("the checkpoint {key} is damaged: {error}")))
+}
+
+pub(super) fn is_file_key(key: &str) -> bool {
+    key.starts_with(FILE) || key.starts_with(older::FILE)
+}
+
+/// Text that is equal for two spellings of a path.
+pub(super) fn place_of(path: &str, storage: &StorageOptions) -> String {
+    // A path in a store that these options do not reach can only be compared as it is written.
+    Location::parse(path, storage).map_or(path.to_owned(), |location| location.identity())
+}
+
+/// An index's checkpoints about files. A source goes by its position in `files`.
+#[derive(Default)]
+pub(super) struct LoadedFiles {
+    /// By key.
+    pub files: IndexMap<String, StoredFile>,
+    /// By place.
+    pub paths: HashMap<String, SeenAtPath>,
+    pub older_paths: HashMap<String, OlderPath>,
+    /// The [`losses`] of the sources that have any.
+    pub losses: HashMap<usize, Vec<String>>,
+}
+
+impl LoadedFiles {
+    pub fn new(checkpoints: &BTreeMap<String, Value>) -> Result<Self> {
+        let mut loaded = Self::default();
+        for (key, value) in checkpoints {
+            if is_file_key(key) {
+                let (source, _) = loaded.files.insert_full(key.clone(), parse(key, value)?);
+                let lost = Some(losses(key, checkpoints)).filter(|keys| !keys.is_empty());
+                loaded.losses.extend(lost.map(|keys| (source, keys)));
+            } else if let Some(place) = key.strip_prefix(PATH) {
+                loaded.paths.insert(place.to_owned(), parse(key, value)?);
+            } else if let Some(place) = key.strip_prefix(older::PATH) {
+                let seen: Option<_> = parse(key, value)?;
+                (loaded.older_paths).extend(seen.map(|seen| (place.to_owned(), seen)));
+            } else if key.starts_with("file/") || key.starts_with("path/") {
+                return Err(Error::Version(format!(
+                    "the checkpoint {key} is from a later release of sortsplit; upgrade"
+                )));
             }
-            let old_place = self.path_key(&stored.path)?;
-            if old_place == place {
-                return verdict(Status::AlreadyLoaded, None);
-            }
-            if !self.is_gone(&stored.path, file, job) {
-                return verdict(
-                    Status::Copy,
-                    Some(format!(
-                        "{} has the content of {}, which is loaded",
-                        file.path, stored.path
-                    )),
-                );
-            }
-            self.notes.push(Checkpoint {
-                key,
-                value: json!({"path": file.path, "rows": stored.rows}),
-                replace: true,
-            });
-            if self
-                .get::<SeenAtPath>(&old_place)?
-                .is_some_and(|seen| seen.digest == digest)
-            {
-                self.notes.push(Checkpoint {
-                    key: old_place,
-                    value: Value::Null,
-                    replace: true,
-                });
-            }
-            return verdict(
-                Status::Moved,
-                Some(format!("{} was loaded as {}", file.path, stored.path)),
-            );
         }
-        // A link can show one file under other Hive values.
-        if seen.as_ref().is_some_and(|seen| seen.digest == digest) {
-            return verdict(Status::AlreadyLoaded, None);
+        for (place, older) in &loaded.older_paths {
+            let seen = || SeenAtPath {
+                version: older.version.clone(),
+                source: older::file_key(&older.digest, &older::values_at(place)),
+                is_partial: false,
+            };
+            loaded.paths.entry(place.clone()).or_insert_with(seen);
         }
-        if let Some(seen) = seen.filter(|_| changed == Changed::Report)
-            && self
-                .get::<StoredFile>(&file_key(file, &seen.digest))?
-                .is_none_or(|stored| stored.rows > 0)
-        {
-            let message = format!(
-                "{} changed after it was loaded, and loading it again could double rows; put the \
-                 new rows in a file of their own or, if all its rows are new, give \
-                 changed=\"load\" (--changed load)",
-                file.path
-            );
-            return verdict(Status::Changed, Some(message));
-        }
-        if let Some(first) = self.claimed.get(&key) {
-            return verdict(
-                Status::Copy,
-                Some(format!("{} has the content of {first}", file.path)),
-            );
-        }
-        self.claimed.insert(key, file.path.clone());
-        Ok(None)
+        Ok(loaded)
     }
 
-    /// Whether there is surely no file at `path`. Only stores that this run reads are asked.
-    fn is_gone(&self, path: &str, beside: &SourceFile, job: &Job) -> bool {
-        let store = |path: &str| {
-            path.split_once("://")
-                .map(|(scheme, rest)| format!("{scheme} {:?}", rest.split('/').next()))
-        };
-        let in_reach = store(path).is_none() || store(path) == store(&beside.path);
-        in_reach
-            && Location::parse(path, self.storage)
-                .and_then(|old| old.exists(job))
-                .is_ok_and(|exists| !exists)
+    /// What was last seen at a place, and its source, unless that was unloaded.
+    pub fn at(&self, place: &str) -> Option<(&SeenAtPath, usize)> {
+        let seen = self.paths.get(place)?;
+        Some((seen, self.files.get_index_of(&seen.source)?))
     }
 
-    /// The checkpoints that record `unit` as stored with this many rows.
-    pub fn stored(&self, unit: &Unit, rows: u64) -> Result<Vec<Checkpoint>> {
-        let once = |key, value| Checkpoint {
-            key,
-            value,
-            replace: false,
-        };
-        Ok(match unit {
-            Unit::File { file, digest } => vec![
-                once(
-                    file_key(file, digest),
-                    json!({"path": file.path, "rows": rows}),
-                ),
-                // Should another run record this path first, the file has changed between the two.
-                Checkpoint {
-                    replace: self.checkpoints.contains_key(&self.path_key(&file.path)?),
-                    ..self.seen(file, digest)?
-                },
-            ],
-            Unit::Slice { remote, slice } => {
-                vec![once(remote.slice_key(slice), json!({"rows": rows}))]
-            }
-        })
+    /// The source that was last seen whole at a place.
+    pub fn source_at(&self, place: &str) -> Option<usize> {
+        let (seen, source) = self.at(place)?;
+        (!seen.is_partial).then_some(source)
+    }
+
+    pub fn key(&self, source: usize) -> &str {
+        self.files.get_index(source).map_or("", |(key, _)| key)
     }
 }

@@ -4,11 +4,13 @@ use std::collections::VecDeque;
 
 use arrow::array::RecordBatch;
 
-use super::task::Unit;
+use super::open_file::OpenFile;
+use super::slices::SliceRecord;
+use super::task::{SliceLoad, Unit};
 use super::{SourceReport, Status, blames_rows};
-use crate::index::Appender;
+use crate::index::{Appender, SourceId};
 use crate::prometheus::read::Fetched;
-use crate::source::{FileReader, Reading, ReadingOptions, SourceFile};
+use crate::source::{Reading, ReadingOptions};
 use crate::{Error, Job, MemoryCount, Result};
 
 /// How much of a source went into an appender.
@@ -20,26 +22,25 @@ pub(super) enum Appended {
     Part(Error),
 }
 
-enum Stream {
-    File(Box<FileReader>, SourceFile),
-    Slice(Box<Fetched>),
+enum Stream<'a> {
+    File(Box<OpenFile<'a>>),
+    Slice(Box<Fetched>, &'a SliceLoad),
     Ended,
 }
 
 /// A source that is being read.
 pub(super) struct OpenSource<'a> {
-    stream: Stream,
+    stream: Stream<'a>,
     /// The batches that were read ahead, or else the one error that reading them met.
-    ahead: VecDeque<Result<RecordBatch>>,
+    ahead: VecDeque<Result<(RecordBatch, SourceId)>>,
     pub report: SourceReport,
-    options: &'a ReadingOptions,
     job: &'a Job,
 }
 
 impl<'a> OpenSource<'a> {
     /// Opens a source and reads up to `ahead_bytes` of its rows.
     pub fn new(
-        unit: &Unit,
+        unit: &'a Unit,
         reading: &Reading,
         ahead_bytes: usize,
         options: &'a ReadingOptions,
@@ -50,24 +51,23 @@ impl<'a> OpenSource<'a> {
             stream: Stream::Ended,
             ahead: VecDeque::new(),
             report,
-            options,
             job,
         };
         let mut read_ahead = || {
             open.stream = match unit {
-                Unit::File { file, .. } => Stream::File(
-                    Box::new(FileReader::open(file, reading, job)?),
-                    file.clone(),
-                ),
-                Unit::Slice { remote, slice } => {
-                    Stream::Slice(Box::new(remote.read(&[*slice], options, job)?))
+                Unit::File(load) => {
+                    Stream::File(Box::new(OpenFile::new(load, reading, options, job)?))
                 }
+                Unit::Slice(load) => Stream::Slice(
+                    Box::new(load.remote.read(&[load.slice], options, job)?),
+                    load,
+                ),
             };
             let (mut bytes, mut held) = (0, MemoryCount::default());
             while bytes < ahead_bytes
                 && let Some(batch) = open.read()?
             {
-                bytes = held.add(&batch);
+                bytes = held.add(&batch.0);
                 open.ahead.push_back(Ok(batch));
             }
             Ok(())
@@ -78,14 +78,16 @@ impl<'a> OpenSource<'a> {
         open
     }
 
-    fn read(&mut self) -> Result<Option<RecordBatch>> {
+    fn read(&mut self) -> Result<Option<(RecordBatch, SourceId)>> {
         let batch = match &mut self.stream {
-            Stream::File(reader, _) => reader.next().transpose()?,
-            Stream::Slice(fetched) => fetched.next().transpose()?,
+            Stream::File(file) => file.next()?,
+            Stream::Slice(fetched, load) => {
+                (fetched.next().transpose()?).map(|batch| (batch, SourceId::of(&load.key)))
+            }
             Stream::Ended => None,
         };
         match &batch {
-            Some(batch) => self.report.rows_read += batch.num_rows() as u64,
+            Some((batch, _)) => self.report.rows_read += batch.num_rows() as u64,
             None => self.close()?,
         }
         Ok(batch)
@@ -93,18 +95,20 @@ impl<'a> OpenSource<'a> {
 
     fn close(&mut self) -> Result<()> {
         match std::mem::replace(&mut self.stream, Stream::Ended) {
-            Stream::File(reader, file) => {
-                // The checkpoint must describe the very bytes that were read.
-                file.check_unchanged(&self.options.storage, self.job)?;
-                self.report.bytes_in = file.size_bytes;
-                self.report.values_rounded = reader.values_rounded();
-                if let Some((count, saved)) = reader.skipped() {
-                    self.report.rows_read += count;
-                    (self.report.rows_skipped, self.report.rejects) =
-                        (count, Some(saved.to_string()));
-                }
+            Stream::File(file) => file.close(&mut self.report)?,
+            Stream::Slice(_, load) if self.report.rows_read == 0 && load.record.rows > 0 => {
+                return Err(Error::Source(
+                    "the server no longer has its samples, so the stored ones stay".into(),
+                ));
             }
-            Stream::Slice(fetched) => self.report.bytes_in = fetched.size_bytes(),
+            Stream::Slice(fetched, load) => {
+                self.report.bytes_in = fetched.size_bytes();
+                self.report.record = Some(serde_json::json!(SliceRecord {
+                    rows: self.report.rows_read,
+                    samples: Some(fetched.digest()),
+                    ..load.record.clone()
+                }));
+            }
             Stream::Ended => {}
         }
         Ok(())
@@ -119,18 +123,19 @@ impl<'a> OpenSource<'a> {
     ) -> Result<Appended> {
         let mut has_begun = false;
         loop {
-            let batch = match self.ahead.pop_front().or_else(|| self.read().transpose()) {
+            let (batch, source) = match self.ahead.pop_front().or_else(|| self.read().transpose()) {
                 None => return Ok(Appended::Whole),
                 Some(Err(Error::Interrupted)) => return Err(Error::Interrupted),
                 Some(Err(error)) if has_begun => return Ok(Appended::Part(error)),
                 Some(Err(error)) => return Ok(Appended::Nothing(error)),
                 Some(Ok(batch)) => batch,
             };
-            if let Stream::File(reader, _) = &self.stream {
-                progress(reader.bytes_read());
+            if let Stream::File(file) = &self.stream {
+                progress(file.reader.bytes_read());
             }
             if let Some(appender) = &mut appender {
                 has_begun = true;
+                appender.set_source(Some(source));
                 match appender.append(batch.into(), self.job) {
                     Err(error) if blames_rows(&error) => return Ok(Appended::Part(error)),
                     other => other?,

@@ -1,9 +1,11 @@
 //! Committing what the workers staged, together with the checkpoints of its sources.
 
 use super::driver::Driver;
+use super::loaded_files::{seen_at, set};
 use super::task::Unit;
-use super::{SourceReport, Status, blames_rows};
-use crate::index::{Index, Staged};
+use super::turn::OthersWork;
+use super::{SourceReport, blames_rows};
+use crate::index::{Checkpoint, Index, Staged};
 use crate::{Error, Result};
 
 /// Staged splits, and the sources whose rows they hold.
@@ -13,29 +15,97 @@ pub(super) struct StagedSources {
     pub sources: Vec<(Unit, SourceReport)>,
 }
 
+impl Unit {
+    /// The checkpoints that record it as stored.
+    fn checkpoints(&self, report: &SourceReport) -> Vec<Checkpoint> {
+        let mut checkpoints = self.swap().notes.clone();
+        checkpoints.push(set(self.key().to_owned(), &report.record));
+        if let Self::File(load) = self {
+            checkpoints.push(seen_at(&load.place, &load.file.version, &load.key, false));
+        }
+        checkpoints
+    }
+
+    /// Whether other runs may have stored some of its rows since it was planned.
+    fn is_overtaken(&self, others: &OthersWork) -> bool {
+        let keys = &others.keys;
+        let is_touched = |own: &Checkpoint| keys.contains(&own.key);
+        keys.contains(self.key())
+            || self.swap().notes.iter().any(is_touched)
+            || match self {
+                Self::File(load) => {
+                    is_touched(&seen_at(&load.place, "", "", false))
+                        || others.has_content_like(&load.seen)
+                }
+                Self::Slice(load) => keys
+                    .iter()
+                    .any(|key| load.remote.may_overlap(&load.slice, key)),
+            }
+    }
+}
+
 impl Driver<'_> {
+    /// Records `notes`, and gives the `units` that may then be loaded. If another run has changed
+    /// what the notes are about, all are left to the next pass.
+    pub(super) fn after_notes(
+        &mut self,
+        notes: Vec<Checkpoint>,
+        units: Vec<Unit>,
+    ) -> Result<Vec<Unit>> {
+        if let Some(index) = self.index.filter(|_| !notes.is_empty())
+            && (self
+                .turns
+                .commit(index, (&[], &[]), notes, |_| false, self.job)?)
+            .is_none()
+        {
+            self.overtake(units);
+            return Ok(Vec::new());
+        }
+        Ok(units)
+    }
+
+    /// Leaves units to the next pass. They have failed if there is none.
+    fn overtake(&mut self, units: Vec<Unit>) {
+        for unit in units {
+            self.fail(
+                unit.name(),
+                "other runs kept loading it at the same time; run again",
+            );
+            self.overtaken.insert(unit.name());
+        }
+    }
+
     /// Commits finished work and reports its sources. What the index refuses is tried again in
     /// halves, until the source at fault is alone.
     pub(super) fn publish(&mut self, finished: StagedSources) -> Result<()> {
         let StagedSources { staged, sources } = finished;
         let committed = match self.index.filter(|_| !sources.is_empty()) {
             Some(index) => self.commit(index, staged, &sources),
-            None => Ok(()),
+            None => Ok(true),
         };
-        self.has_stale_claims |= committed.is_err();
+        self.has_stale_claims |= !matches!(committed, Ok(true));
         let (units, reports): (Vec<_>, Vec<_>) = sources.into_iter().unzip();
-        match (committed, self.index) {
-            (Ok(()), _) => self.report.sources.extend(reports),
-            (Err(Error::CheckpointKnown(_)), Some(index)) => {
-                let was_alone = units.len() == 1;
-                match &self.not_stored_meanwhile(index, units)?[..] {
-                    [unit] if was_alone => self.report_changed(unit),
-                    left => self.retry_in_halves(left),
-                }
+        match committed {
+            Ok(true) => {
+                let without_record = |own| SourceReport {
+                    record: None,
+                    ..own
+                };
+                (self.report.sources).extend(reports.into_iter().map(without_record));
             }
-            (Err(error), _) if !blames_rows(&error) => return Err(error),
-            (Err(_), _) if units.len() > 1 => self.retry_in_halves(&units),
-            (Err(error), _) => {
+            Ok(false) => {
+                let is_overtaken = |unit: &Unit| unit.is_overtaken(&self.turns.others);
+                let (overtaken, left) = units.into_iter().partition(is_overtaken);
+                self.overtake(overtaken);
+                self.enqueue(left, false);
+            }
+            Err(error) if !blames_rows(&error) => return Err(error),
+            Err(_) if units.len() > 1 => {
+                let (first, second) = units.split_at(units.len() / 2);
+                self.enqueue(first.to_vec(), true);
+                self.enqueue(second.to_vec(), true);
+            }
+            Err(error) => {
                 let failed = reports.into_iter().map(|report| report.failed(&error));
                 self.report.sources.extend(failed);
             }
@@ -43,44 +113,13 @@ impl Driver<'_> {
         Ok(())
     }
 
-    fn retry_in_halves(&mut self, units: &[Unit]) {
-        let (first, second) = units.split_at(units.len() / 2);
-        self.enqueue(first.to_vec(), true);
-        self.enqueue(second.to_vec(), true);
-    }
-
-    fn report_changed(&mut self, unit: &Unit) {
-        let name = unit.name();
-        let message = format!(
-            "another run has just loaded {name} with other content, and loading it again could \
-             double rows"
-        );
-        let report = SourceReport::new(name, Status::Changed, Some(message));
-        self.report.sources.push(report);
-    }
-
-    /// Reports the sources that another run has stored by now, and returns the others.
-    fn not_stored_meanwhile(&mut self, index: &Index, units: Vec<Unit>) -> Result<Vec<Unit>> {
-        let (stored, mut left) = (index.checkpoints(self.job)?, Vec::new());
-        for unit in units {
-            match stored.contains_key(&self.loaded_files.stored(&unit, 0)?[0].key) {
-                true => self.report.sources.push(SourceReport::new(
-                    unit.name(),
-                    Status::AlreadyLoaded,
-                    None,
-                )),
-                false => left.push(unit),
-            }
-        }
-        Ok(left)
-    }
-
+    /// False if another run has overtaken some of the sources, so that nothing was committed.
     fn commit(
         &mut self,
         index: &Index,
         mut staged: Vec<Staged>,
         sources: &[(Unit, SourceReport)],
-    ) -> Result<()> {
+    ) -> Result<bool> {
         let rows = |report: &SourceReport| report.rows_read - report.rows_skipped;
         if staged.len() > 1 {
             staged = vec![index.consolidate(&staged, self.job)?];
@@ -95,22 +134,29 @@ impl Driver<'_> {
                 "{read} rows were read but {written} were written, so none was published"
             )));
         }
-        // A source whose every record was skipped, as a wrong option does, may be tried again.
+        let units = || sources.iter().map(|(unit, _)| unit);
         let checkpoints = sources
             .iter()
-            .filter(|(_, report)| rows(report) > 0 || report.rows_skipped == 0)
-            .map(|(unit, report)| self.loaded_files.stored(unit, rows(report)));
-        let committed = index.publish(
-            &staged,
-            &checkpoints.collect::<Result<Vec<_>>>()?.concat(),
-            self.job,
-        )?;
+            .flat_map(|(unit, report)| unit.checkpoints(report));
+        let dropped: Vec<_> = units()
+            .flat_map(|unit| unit.swap().dropped.clone())
+            .collect();
+        let clashes = |others: &OthersWork| {
+            !others.keys.is_empty() && units().any(|unit| unit.is_overtaken(others))
+        };
+        let rows = (&staged[..], &dropped[..]);
+        let Some(committed) =
+            (self.turns).commit(index, rows, checkpoints.collect(), clashes, self.job)?
+        else {
+            return Ok(false);
+        };
         for split in &committed.splits {
             self.report.rows_stored += split.num_rows;
             self.report.bytes_out += split.size_bytes;
         }
         self.report.num_splits += committed.splits.len() as u64;
         self.report.duplicates_dropped += committed.duplicates_dropped;
-        Ok(())
+        self.report.rows_replaced += committed.rows_removed;
+        Ok(true)
     }
 }

@@ -6,15 +6,15 @@ use serde::{Deserialize, Serialize};
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Status {
-    /// Its rows were stored by this run; in a dry run, they would be.
+    /// Its new rows were stored by this run; in a dry run, they would be.
     Loaded,
     /// An earlier run stored it.
     AlreadyLoaded,
-    /// It was stored under a path that is gone.
+    /// It was stored under a path that it has left.
     Moved,
-    /// Another file has its content and Hive values.
+    /// Another file has all its rows.
     Copy,
-    /// Its path was loaded with other content, so it was left out.
+    /// Loading it could double rows, so it was left out.
     Changed,
     /// Nothing of it was stored.
     Failed,
@@ -39,6 +39,9 @@ pub struct SourceReport {
     pub values_rounded: u64,
     /// Its size, if it was loaded.
     pub bytes_in: u64,
+    /// The value of its checkpoint, from when it has been read until it is committed.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(super) record: Option<serde_json::Value>,
 }
 
 impl SourceReport {
@@ -52,6 +55,7 @@ impl SourceReport {
             rejects: None,
             values_rounded: 0,
             bytes_in: 0,
+            record: None,
         }
     }
 
@@ -69,6 +73,14 @@ impl SourceReport {
     }
 }
 
+/// What to tell the user of a last line that could not be read.
+pub(super) fn waiting(path: &str, line: u64) -> String {
+    format!(
+        "{path}: line {line} seems half written, and loads once it is whole; if the file is \
+         finished, mend the line or give on_error=\"skip\""
+    )
+}
+
 /// The sources as the readers counted them, and the splits as the index did.
 #[derive(Debug, Default, Serialize)]
 pub struct BackfillReport {
@@ -78,6 +90,8 @@ pub struct BackfillReport {
     pub rows_stored: u64,
     /// The exact repeats that the index left out.
     pub duplicates_dropped: u64,
+    /// The rows that were taken out for those of a changed source, or of a line that is now whole.
+    pub rows_replaced: u64,
     /// The size of the published splits.
     pub bytes_out: u64,
     /// How many there are.

@@ -18,9 +18,10 @@ const MAX_TASK_FILES: usize = 2_000;
 
 /// A guess at what a unit's splits weigh. Plain text shrinks far more than compressed files do.
 fn expected_bytes(unit: &Unit) -> u64 {
-    let Unit::File { file, .. } = unit else {
+    let Unit::File(load) = unit else {
         return u64::MAX;
     };
+    let file = &load.file;
     let name = file.path.to_ascii_lowercase();
     let is_packed = [".parquet", ".pq", ".gz", ".zst", ".zstd"]
         .iter()
@@ -102,7 +103,7 @@ impl Driver<'_> {
     fn load(&mut self, units: Vec<Unit>) -> Result<()> {
         let size = |units: &[Unit]| units.iter().map(Unit::size).sum::<u64>();
         let total = size(&units);
-        let unit = if matches!(units.first(), Some(Unit::Slice { .. })) {
+        let unit = if matches!(units.first(), Some(Unit::Slice(_))) {
             "slices"
         } else {
             "B"

@@ -3,45 +3,92 @@
 use serde::{Deserialize, Serialize};
 
 use super::SourceReport;
-use crate::index::Staged;
+use super::loaded_files::StoredFile;
+use super::measure::{Answer, Measure};
+use super::slices::SliceRecord;
+use crate::index::{Checkpoint, SourceId, Staged};
 use crate::prometheus::read::{RemoteRead, Slice};
+use crate::source::fingerprint::Fingerprint;
+use crate::source::follow::Patience;
 use crate::source::{ReadingOptions, SourceFile};
-use crate::storage::StorageOptions;
+
+/// What else the commit of a unit's rows does.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub(super) struct Swap {
+    /// The sources whose earlier rows it takes out.
+    pub dropped: Vec<SourceId>,
+    /// The checkpoints that it sets or removes beside the unit's own.
+    pub notes: Vec<Checkpoint>,
+}
+
+/// A file, or what is new in it.
+#[derive(Clone, Serialize, Deserialize)]
+pub(super) struct FileLoad {
+    pub file: SourceFile,
+    pub place: String,
+    /// The key of its source, and that source as it is before the load.
+    pub key: String,
+    pub record: StoredFile,
+    /// The content that it was judged by, which it must still start with.
+    pub seen: Fingerprint,
+    pub patience: Patience,
+    /// The lengths of the listed files that are earlier copies of it.
+    pub copies: Vec<u64>,
+    pub swap: Swap,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub(super) struct SliceLoad {
+    pub remote: RemoteRead,
+    pub slice: Slice,
+    /// The key of its checkpoint, and what is known of its value. The rows are those it replaces.
+    pub key: String,
+    pub record: SliceRecord,
+    pub swap: Swap,
+}
 
 /// What is stored whole or not at all.
 #[derive(Clone, Serialize, Deserialize)]
 pub(super) enum Unit {
-    File {
-        file: SourceFile,
-        digest: String,
-    },
-    Slice {
-        remote: Box<RemoteRead>,
-        slice: Slice,
-    },
+    File(Box<FileLoad>),
+    Slice(Box<SliceLoad>),
+}
+
+pub(super) fn slice_name(server: &impl std::fmt::Display, slice: &Slice) -> String {
+    let [start, end] = [slice.start_ms, slice.end_ms].map(|millis| {
+        jiff::Timestamp::from_millisecond(millis)
+            .map_or(millis.to_string(), |instant| instant.to_string())
+    });
+    format!("{server} from {start} to {end}")
 }
 
 impl Unit {
     pub fn name(&self) -> String {
-        let instant = |millis| {
-            jiff::Timestamp::from_millisecond(millis)
-                .map_or(millis.to_string(), |instant| instant.to_string())
-        };
         match self {
-            Self::File { file, .. } => file.path.clone(),
-            Self::Slice { remote, slice } => format!(
-                "{remote} from {} to {}",
-                instant(slice.start_ms),
-                instant(slice.end_ms)
-            ),
+            Self::File(load) => load.file.path.clone(),
+            Self::Slice(load) => slice_name(&load.remote, &load.slice),
+        }
+    }
+
+    pub fn key(&self) -> &str {
+        match self {
+            Self::File(load) => &load.key,
+            Self::Slice(load) => &load.key,
+        }
+    }
+
+    pub fn swap(&self) -> &Swap {
+        match self {
+            Self::File(load) => &load.swap,
+            Self::Slice(load) => &load.swap,
         }
     }
 
     /// What it counts for in the progress bar. A slice's size is unknown beforehand.
     pub fn size(&self) -> u64 {
         match self {
-            Self::File { file, .. } => file.size_bytes,
-            Self::Slice { .. } => 1,
+            Self::File(load) => load.file.size_bytes,
+            Self::Slice(_) => 1,
         }
     }
 }
@@ -60,7 +107,7 @@ pub(super) struct Load {
 
 #[derive(Serialize, Deserialize)]
 pub(super) enum Work {
-    Digest(Vec<SourceFile>, StorageOptions),
+    Measure(Measure),
     Load(Box<Load>),
 }
 
@@ -71,8 +118,8 @@ pub struct Task(pub(super) Work);
 /// What a [`Task`] gave. Sources go by their position in the task.
 #[derive(Default, Serialize, Deserialize)]
 pub struct TaskOutcome {
-    /// Each file's digest, or why it has none.
-    pub(super) digests: Vec<Result<String, String>>,
+    /// Each file's answer, or why it has none.
+    pub(super) answers: Vec<Result<Answer, String>>,
     /// The sources that are in `staged`, and those that failed.
     pub(super) reports: Vec<(usize, SourceReport)>,
     pub(super) staged: Staged,

@@ -6,7 +6,6 @@
 
 use rayon::prelude::*;
 
-use super::digest::digests;
 use super::open_source::{Appended, OpenSource};
 use super::task::{Load, Unit, Work};
 use super::{SourceReport, Task, TaskOutcome, blames_rows};
@@ -31,8 +30,8 @@ pub fn run_task(
     job: &Job,
 ) -> Result<TaskOutcome> {
     let mut outcome = match &task.0 {
-        Work::Digest(files, storage) => TaskOutcome {
-            digests: digests(files, storage, progress, job)?,
+        Work::Measure(measure) => TaskOutcome {
+            answers: measure.run(progress, job)?,
             ..TaskOutcome::default()
         },
         Work::Load(load) => load.run(index, progress, &job.within(load.memory_limit_bytes))?,
@@ -133,12 +132,12 @@ impl Load {
     /// Opens the next sources: a run of small files at once, or one other source.
     fn open<'a>(
         &'a self,
-        units: &[Unit],
+        units: &'a [Unit],
         reading: &Reading,
         job: &'a Job,
     ) -> Result<Vec<OpenSource<'a>>> {
         let is_small =
-            |unit: &&Unit| matches!(unit, Unit::File { .. }) && unit.size() <= SMALL_FILE_BYTES;
+            |unit: &&Unit| matches!(unit, Unit::File(_)) && unit.size() <= SMALL_FILE_BYTES;
         let width = (reading.buffer_bytes / READER_BYTES).clamp(1, 4 * threads());
         let count = units.iter().take(width).take_while(is_small).count();
         if count == 0 {

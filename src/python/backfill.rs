@@ -12,7 +12,9 @@ use super::index::PyIndex;
 use super::remote::PyRemoteRead;
 use super::returned::{Packed, Returned};
 use super::source::{SUMMARY, read_options};
-use crate::backfill::{self, BackfillOptions, BackfillReport, Task, TaskOutcome};
+use crate::backfill::{
+    self, BackfillOptions, BackfillReport, LoadedSource, Task, TaskOutcome, Unloaded, Wanted,
+};
 use crate::core::executor::{BytesRead, Executor};
 use crate::index::IndexOptions;
 use crate::model::{METRICS, SortSchema};
@@ -120,6 +122,35 @@ fn run_backfill_task(
 }
 
 #[pyfunction]
+fn loaded_sources(
+    py: Python<'_>,
+    index: PyRef<'_, PyIndex>,
+) -> PyResult<Returned<Vec<LoadedSource>>> {
+    let index = &index.inner;
+    Ok(Returned(
+        "_sources.LoadedSource",
+        run(py, |job| index.sources(job))?,
+    ))
+}
+
+#[pyfunction]
+fn unload(
+    py: Python<'_>,
+    index: PyRef<'_, PyIndex>,
+    source: Bound<'_, PyAny>,
+) -> PyResult<Returned<Unloaded>> {
+    let wanted = match source.extract::<PyRef<'_, PyRemoteRead>>() {
+        Ok(remote) => Wanted::Remote(Box::new(remote.0.clone())),
+        Err(_) => Wanted::Named(source.extract()?),
+    };
+    let index = &index.inner;
+    Ok(Returned(
+        "_sources.Unloaded",
+        run(py, |job| index.unload(&wanted, job))?,
+    ))
+}
+
+#[pyfunction]
 fn unsettle(py: Python<'_>, index: PyRef<'_, PyIndex>) -> PyResult<()> {
     let index = &index.inner;
     run(py, |job| index.unsettle(job))
@@ -144,6 +175,8 @@ fn resettle(
 
 pub fn register(m: &Bound<'_, PyModule>) -> PyResult<()> {
     m.add_class::<PyBackfill>()?;
+    m.add_function(wrap_pyfunction!(loaded_sources, m)?)?;
+    m.add_function(wrap_pyfunction!(unload, m)?)?;
     m.add_function(wrap_pyfunction!(unsettle, m)?)?;
     m.add_function(wrap_pyfunction!(is_unsettled, m)?)?;
     m.add_function(wrap_pyfunction!(resettle, m)?)?;

@@ -13,6 +13,7 @@ use super::columns::ColumnRules;
 use super::content::{Content, extension};
 use super::csv::given_delimiter;
 use super::files::SourceFile;
+use super::follow::Follow;
 use super::format::{Format, FormatDecoder};
 use super::lookalikes::{refuse_binary, refuse_text};
 use super::options::{OnError, ReadingOptions};
@@ -43,6 +44,8 @@ pub struct Reading {
     pub buffer_bytes: usize,
     /// Whether skipped records are saved, or only counted.
     pub saves_rejects: bool,
+    /// For the reading of one file that may grow.
+    pub follow: Option<Follow>,
 }
 
 impl Reading {
@@ -90,6 +93,7 @@ impl Reading {
             rejects,
             buffer_bytes: 256 << 20,
             saves_rejects: true,
+            follow: None,
         })
     }
 
@@ -216,7 +220,10 @@ impl FileReader {
         let options = &*reading.options;
         let location = file.location(&options.storage)?;
         let object = location.open(job)?;
-        let content = Content::open(&object, position)?;
+        let mut content = Content::open(&object, position)?;
+        if let Some(follow) = &reading.follow {
+            content = follow.watch(&object, content);
+        }
         let extension = extension(location.file_name());
         let named = Location::parse(&file.path, &options.storage)?;
         let rejects = (reading.rejects.as_ref())
@@ -268,7 +275,8 @@ impl FileReader {
             .bom_override(true)
             .utf8_passthru(true)
             .strip_bom(true);
-        let blocks = Blocks::new(Box::new(decoder.build(content.bytes)));
+        let blocks =
+            Blocks::new(Box::new(decoder.build(content.bytes))).following(reading.follow.clone());
         Self::text(blocks, extension, rejects, reading, plan, job)
     }
 
@@ -316,6 +324,7 @@ impl FileReader {
                 )))
             }
             Some(FormatDecoder::Sequence(_, open)) => {
+                blocks.stop_following(&mut head);
                 open(head, blocks, Outlets { homes, rejects }, plan, job)
             }
             _ => Err(Error::Source("it is text, which its format is not".into())),

@@ -11,6 +11,8 @@ pub(crate) mod csv;
 pub(crate) mod dictionary;
 mod file;
 mod files;
+pub(crate) mod fingerprint;
+pub(crate) mod follow;
 pub(crate) mod format;
 mod ipc;
 pub(crate) mod json;
@@ -30,7 +32,7 @@ mod union;
 
 pub use columns::is_time_name;
 pub use file::{FileReader, Reading, count_rows};
-pub use files::{Lineage, SourceFile, SplitPlan, list, split_id};
+pub use files::{Lineage, SourceFile, SplitPlan, hive_values, list, split_id};
 pub use options::{ColumnType, DateOrder, OnError, ReadingOptions};
 pub use path_columns::PathColumns;
 pub use pipes::PipeCopies;

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, HashMap};
 use std::fmt;
 use std::io::{self, Read};
+use std::num::NonZeroU32;
 use std::time::Duration;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
@@ -11,6 +12,7 @@ use http::header::{AUTHORIZATION, CONTENT_TYPE};
 use http::{HeaderMap, HeaderName, HeaderValue};
 use parking_lot::Mutex;
 use percent_encoding::percent_decode_str;
+use ring::pbkdf2;
 use serde::{Deserialize, Serialize};
 use url::Url;
 
@@ -21,6 +23,9 @@ use crate::{Error, Job, Result};
 
 /// Enough of a refusal to name its cause.
 const MAX_REFUSAL_BYTES: u64 = 4096;
+
+/// Makes each guess at a token from its mark cost about a tenth of a second.
+const MARK_ROUNDS: NonZeroU32 = NonZeroU32::new(600_000).expect("it is not zero");
 
 /// A header whose name has one of the first words, and none of the second, says whose data is meant.
 const TENANT_WORDS: [&str; 5] = ["tenant", "org", "account", "project", "user"];
@@ -183,6 +188,29 @@ impl Endpoint {
     pub fn is_mistaken_for(&self, other: &Self) -> bool {
         (self.identity(), self.account()) == (other.identity(), other.account())
             && self.headers != other.headers
+    }
+
+    /// Tells apart the tokens and other headers that are no part of the account, and is empty if
+    /// there are none. It is a slow, salted hash, so that it may be stored.
+    pub fn token_mark(&self, salt: &str) -> String {
+        let account = self.account_parts();
+        let mut headers = self.headers.clone();
+        headers.retain(|name, value| {
+            !value.starts_with("Basic ") && account.iter().all(|(part, _)| part != name)
+        });
+        if headers.is_empty() {
+            return String::new();
+        }
+        let (secret, mut mark) = (serde_json::json!(headers).to_string(), [0; 8]);
+        let (salt, secret) = (salt.as_bytes(), secret.as_bytes());
+        pbkdf2::derive(
+            pbkdf2::PBKDF2_HMAC_SHA256,
+            MARK_ROUNDS,
+            salt,
+            secret,
+            &mut mark,
+        );
+        hex::encode(mark)
     }
 
     /// Whether requests say whose data they mean.

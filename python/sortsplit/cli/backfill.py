@@ -58,7 +58,7 @@ def _create(at: Place, metastore: str | None, schema: SortSchema, settings: Any)
     type=click.Choice(get_args(Changed)),
     default="report",
     show_default=True,
-    help="What to do with a file whose path was loaded with other content.",
+    help="For a source that was loaded with other content or reading options.",
 )
 @also_option
 @click.option("--dry-run", is_flag=True, help="Read and count, but write nothing.")

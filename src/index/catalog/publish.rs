@@ -162,7 +162,7 @@ impl Index {
         Ok(committed)
     }
 
-    fn publish_if(
+    pub(in crate::index) fn publish_if(
         &self,
         staged: Staged,
         job: &Job,

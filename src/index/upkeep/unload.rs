@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use super::remove::{Removal, Unwanted};
 use crate::index::catalog::commit::{MarkKind, Operation};
+use crate::index::catalog::metastore::Transaction;
 use crate::index::catalog::publish::{add_checkpoints, add_staged};
 use crate::index::{Checkpoint, Committed, Index, Staged};
 use crate::model::SourceId;
@@ -18,6 +19,21 @@ pub struct Unload {
     pub sources: Vec<SourceId>,
     /// The keys of the checkpoints that are forgotten.
     pub checkpoints: Vec<String>,
+    /// The values that these checkpoints must still have, where null is none.
+    pub only_if: Vec<(String, serde_json::Value)>,
+}
+
+impl Unload {
+    fn check_conditions(&self, transaction: &mut Transaction) -> Result<()> {
+        for (key, value) in &self.only_if {
+            let mark = transaction.mark(MarkKind::Checkpoint, key)?;
+            if mark.map(|mark| mark.value).unwrap_or_default() != *value {
+                let message = format!("another run has just changed the checkpoint {key}");
+                return Err(Error::CheckpointKnown(message));
+            }
+        }
+        Ok(())
+    }
 }
 
 /// The rows of each source in `splits`. None stands for rows with no recorded source. A row that
@@ -44,7 +60,7 @@ impl Index {
     }
 
     /// As [`Index::publish`], and the same commit first takes out what is `old`. The staged rows
-    /// may have the same sources. If a checkpoint to forget is gone already, it fails with
+    /// may have the same sources. If a checkpoint to forget is gone, or `only_if` is not met, it fails with
     /// [`Error::CheckpointKnown`] and changes nothing.
     pub fn publish_replacing(
         &self,
@@ -53,11 +69,16 @@ impl Index {
         old: &Unload,
         job: &Job,
     ) -> Result<Committed> {
-        if old.sources.is_empty() && old.checkpoints.is_empty() {
-            return self.publish(staged, checkpoints, job);
-        }
         let staged = Staged::join(staged)?;
-        let operation = match staged.splits.is_empty() && checkpoints.is_empty() {
+        if old.sources.is_empty() && old.checkpoints.is_empty() {
+            return self.publish_if(staged, job, |transaction, commit| {
+                old.check_conditions(transaction)?;
+                add_checkpoints(transaction, commit, checkpoints).map(|()| true)
+            });
+        }
+        let is_guard = |own: &Checkpoint| old.only_if.iter().any(|(key, _)| *key == own.key);
+        let stores_nothing = (checkpoints.iter()).all(|own| own.value.is_null() || is_guard(own));
+        let operation = match staged.splits.is_empty() && stores_nothing {
             true => Operation::Unload,
             false => Operation::Replace,
         };
@@ -70,6 +91,7 @@ impl Index {
         let unwanted = Unwanted::Sources(old.sources.iter().copied().collect());
         let removal = Removal::new(self, &unwanted, &[]);
         let removed = removal.commit(operation, &staged.splits, job, |t, state, commit| {
+            old.check_conditions(t)?;
             for key in &old.checkpoints {
                 if t.mark(MarkKind::Checkpoint, key)?.is_none() {
                     return Err(Error::CheckpointKnown(format!(

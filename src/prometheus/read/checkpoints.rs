@@ -21,6 +21,8 @@ use crate::storage::Endpoint;
 
 /// The slices that were stored under one list of selectors.
 pub(super) struct Recorded {
+    /// What their keys start with.
+    pub source: String,
     pub selectors: Vec<Selector>,
     pub slices: Vec<Slice>,
     /// The time for which every sample of these selectors is known to be stored.
@@ -43,11 +45,22 @@ pub(super) fn slice_key(source: &str, slice: &Slice) -> String {
     format!("{source}@{}..{}", slice.start_ms, slice.end_ms)
 }
 
-fn parse_key(key: &str) -> Option<(&str, Slice)> {
+pub(super) fn parse_key(key: &str) -> Option<(&str, Slice)> {
     let (source, range) = key.rsplit_once('@')?;
     let (start, end) = range.split_once("..")?;
     let (start_ms, end_ms) = (start.parse().ok()?, end.parse().ok()?);
     Some((source, Slice { start_ms, end_ms }))
+}
+
+/// The server and selectors, and the time, of the slice with this key, if it is a slice's.
+pub fn describe_slice(key: &str) -> Option<(String, Slice)> {
+    let (source, slice) = parse_key(key.strip_prefix("remote-read:")?)?;
+    let (server, selectors) = source.split_at(source.find('{')?);
+    let server = server.split(" as ").next()?;
+    Some((
+        format!("{server} {}", selectors.replace('\n', " or ")),
+        slice,
+    ))
 }
 
 /// What was stored from this server under this account, or under one that is not known.
@@ -88,6 +101,7 @@ pub(super) fn recorded(
             matchers.collect::<Result<_>>().map(Selector::new)
         };
         found.push(Recorded {
+            source: source.to_owned(),
             selectors: selectors.lines().map(parse).collect::<Result<_>>()?,
             covered: slices::joined(covered.map(|(slice, _)| *slice).collect()),
             slices: stored.into_iter().map(|(slice, _)| slice).collect(),

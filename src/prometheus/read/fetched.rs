@@ -104,6 +104,11 @@ impl Fetched {
         self.spool.size_bytes()
     }
 
+    /// A digest of the samples that the server sent, once all batches are read.
+    pub fn digest(&self) -> u64 {
+        self.spool.digest
+    }
+
     fn next_batch(&mut self) -> Result<Option<RecordBatch>> {
         let mut tags = TagSets::default();
         let (mut sets, mut times, mut values) = (Vec::new(), Vec::new(), Vec::new());

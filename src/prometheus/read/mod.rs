@@ -8,6 +8,7 @@ mod slices;
 mod spool;
 mod xor;
 
+pub use checkpoints::describe_slice;
 pub use fetched::Fetched;
-pub use reader::RemoteRead;
+pub use reader::{RemoteRead, StoredSlice};
 pub use slices::Slice;

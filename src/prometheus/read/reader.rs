@@ -14,7 +14,7 @@ use super::selection::{self, Selection};
 use super::slices::{self, Slice};
 use super::spool::AnswerSpool;
 use crate::core::time::{Time, TimeUnit};
-use crate::model::selector::Selector;
+use crate::model::selector::{Matcher, Op, Selector};
 use crate::prometheus::proto::{self, LabelMatcher, ReadQuery, ReadRequest};
 use crate::source::ReadingOptions;
 use crate::split::read::Query;
@@ -42,6 +42,27 @@ pub struct RemoteRead {
     skip_histograms: bool,
     #[serde(skip)]
     retrier: Retrier,
+}
+
+/// A slice that an index has from a server.
+pub struct StoredSlice {
+    /// The key of its checkpoint.
+    pub key: String,
+    /// Its time.
+    pub slice: Slice,
+    /// Whether it was fetched with the selectors of the source that asks.
+    pub has_same_selectors: bool,
+    selectors: Vec<String>,
+}
+
+/// What a server now has for a [`StoredSlice`].
+pub struct Refetched {
+    /// As [`Fetched::digest`].
+    pub digest: u64,
+    /// How many samples there are.
+    pub count: u64,
+    /// A query for the last of them, and the bits of its value.
+    pub last: Option<(Query, u64)>,
 }
 
 /// The first whole millisecond at or after `time`, which suits both ends of a half-open range.
@@ -95,6 +116,88 @@ impl RemoteRead {
     /// The name under which a backfill records that `slice` is stored.
     pub fn slice_key(&self, slice: &Slice) -> String {
         checkpoints::slice_key(&self.identity(), slice)
+    }
+
+    /// What all sources of this server and account have in common. It holds no secret.
+    pub fn account_name(&self) -> String {
+        checkpoints::source_name(&self.endpoint, &[])
+    }
+
+    /// See [`Endpoint::token_mark`].
+    pub fn token_mark(&self, salt: &str) -> String {
+        self.endpoint.token_mark(salt)
+    }
+
+    /// Whether the checkpoint `key` is of a slice of this account that shares time with `slice`.
+    pub fn may_overlap(&self, slice: &Slice, key: &str) -> bool {
+        checkpoints::parse_key(key).is_some_and(|(source, other)| {
+            let shares_time = other.start_ms < slice.end_ms && slice.start_ms < other.end_ms;
+            shares_time && source.starts_with(&self.account_name())
+        })
+    }
+
+    /// The slices in this source's time that were stored from its server and account.
+    pub fn stored_slices(&self, checkpoints: &BTreeMap<String, Value>) -> Result<Vec<StoredSlice>> {
+        let (own, mut found) = (self.selection(&Selector::default())?.selectors, Vec::new());
+        let is_in_time = |slice: &&Slice| {
+            self.start_ms.is_none_or(|start| start < slice.end_ms)
+                && self.end_ms.is_none_or(|end| slice.start_ms < end)
+        };
+        for recorded in checkpoints::recorded(&self.endpoint, checkpoints)? {
+            let has_same_selectors = recorded.selectors == own;
+            if recorded.unclaimed.is_some()
+                && self.endpoint.has_account()
+                && !own.contains(&recorded.selectors[0])
+            {
+                continue;
+            }
+            found.extend(
+                recorded
+                    .slices
+                    .iter()
+                    .filter(is_in_time)
+                    .map(|slice| StoredSlice {
+                        key: checkpoints::slice_key(&recorded.source, slice),
+                        slice: *slice,
+                        has_same_selectors,
+                        selectors: recorded.selectors.iter().map(Selector::to_string).collect(),
+                    }),
+            );
+        }
+        Ok(found)
+    }
+
+    /// Asks for a stored slice again, with this source's credentials.
+    pub fn fetch_again(&self, stored: &StoredSlice, job: &Job) -> Result<Refetched> {
+        let mut source = self.clone();
+        (source.selectors, source.stored) = (stored.selectors.clone(), Vec::new());
+        let mut spool = source.fetch(&[stored.slice], &Selector::default(), job)?;
+        let (mut count, mut last) = (0, None);
+        while let Some(mut piece) = spool.next(true, job)? {
+            count += piece.samples.len() as u64;
+            last = piece
+                .samples
+                .pop()
+                .map(|sample| (piece.labels, sample))
+                .or(last);
+        }
+        let query = |(labels, sample): (Vec<proto::WireLabel>, proto::WireSample)| {
+            let matchers = labels
+                .iter()
+                .map(|own| Matcher::new(&own.name, Op::Equal, &own.value));
+            let at = |millis| Some(Time::Nanos(TimeUnit::Millisecond.to_nanos(millis)));
+            let query = Query {
+                selector: Selector::new(matchers.collect::<Result<_>>()?),
+                start: at(sample.timestamp_ms),
+                end: at(sample.timestamp_ms + 1),
+            };
+            Ok::<_, Error>((query, sample.value_bits))
+        };
+        Ok(Refetched {
+            digest: spool.digest,
+            count,
+            last: last.map(query).transpose()?,
+        })
     }
 
     /// Refuses sources that may see different series, but whose checkpoints would be the same.

@@ -10,6 +10,7 @@ use std::ops::Range;
 use bytes::Bytes;
 use prost::Message;
 use tempfile::SpooledTempFile;
+use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::selection::{Selection, value_of};
 use super::slices::Slice;
@@ -47,6 +48,8 @@ pub(super) struct AnswerSpool {
     part: usize,
     offset: u64,
     encoded: VecDeque<Bytes>,
+    /// The sum of the hashes of the samples decoded so far, stored or not, with their labels.
+    pub digest: u64,
 }
 
 /// Some samples of one series. A long series comes in several pieces.
@@ -63,6 +66,7 @@ impl AnswerSpool {
             skip_histograms,
             file: SpooledTempFile::new(IN_MEMORY_BYTES),
             parts: Vec::new(),
+            digest: 0,
             part: 0,
             offset: 0,
             encoded: VecDeque::new(),
@@ -210,7 +214,12 @@ impl AnswerSpool {
     }
 
     /// Gives nothing for a series that is not wanted from this answer.
-    fn decode(&self, series: Bytes, with_samples: bool, job: &Job) -> Result<Option<SeriesPiece>> {
+    fn decode(
+        &mut self,
+        series: Bytes,
+        with_samples: bool,
+        job: &Job,
+    ) -> Result<Option<SeriesPiece>> {
         let part = &self.parts[self.part];
         let is_wanted = |labels: &[_]| self.selection.first_match(labels) == Some(part.selector);
         let (labels, mut samples) = if part.is_streamed {
@@ -243,11 +252,26 @@ impl AnswerSpool {
         };
         // Chunks may reach past the range, and overlap.
         samples.retain(|sample| with_samples && part.slice.contains(sample.timestamp_ms));
-        self.selection.drop_stored(&labels, &mut samples);
         if !samples.is_sorted_by(|a, b| a.timestamp_ms < b.timestamp_ms) {
             samples.sort_by_key(|sample| (sample.timestamp_ms, sample.value_bits));
             samples.dedup();
         }
+        let hash_label = |seed, label: &WireLabel| {
+            xxh3_64_with_seed(
+                label.value.as_bytes(),
+                xxh3_64_with_seed(label.name.as_bytes(), seed),
+            )
+        };
+        let series = labels.iter().fold(0, hash_label);
+        for sample in &samples {
+            let bytes = [
+                sample.timestamp_ms.to_le_bytes(),
+                sample.value_bits.to_le_bytes(),
+            ];
+            self.digest =
+                (self.digest).wrapping_add(xxh3_64_with_seed(bytes.as_flattened(), series));
+        }
+        self.selection.drop_stored(&labels, &mut samples);
         Ok(Some(SeriesPiece { labels, samples }))
     }
 

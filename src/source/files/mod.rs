@@ -131,28 +131,31 @@ impl SourceFile {
 
     /// The values of the `key=value` folders above the file; the innermost wins.
     pub fn hive(&self) -> Vec<(String, Option<String>)> {
-        let decode = |text: &str| percent_decode_str(text).decode_utf8_lossy().into_owned();
-        let mut values: Vec<(String, Option<String>)> = Vec::new();
-        for (key, value) in self
-            .path
-            .rsplit(std::path::is_separator)
-            .skip(1)
-            .filter(|_| !self.is_split)
-            .filter_map(|folder| folder.split_once('='))
-        {
-            let key = decode(key);
-            if !key.is_empty() && values.iter().all(|(inner, _)| *inner != key) {
-                values.insert(
-                    0,
-                    (
-                        key,
-                        (!matches!(value, "" | HIVE_NULL)).then(|| decode(value)),
-                    ),
-                );
-            }
-        }
-        values
+        hive_values(if self.is_split { "" } else { &self.path })
     }
+}
+
+/// The values of the `key=value` folders in a path.
+pub fn hive_values(path: &str) -> Vec<(String, Option<String>)> {
+    let decode = |text: &str| percent_decode_str(text).decode_utf8_lossy().into_owned();
+    let mut values: Vec<(String, Option<String>)> = Vec::new();
+    for (key, value) in path
+        .rsplit(std::path::is_separator)
+        .skip(1)
+        .filter_map(|folder| folder.split_once('='))
+    {
+        let key = decode(key);
+        if !key.is_empty() && values.iter().all(|(inner, _)| *inner != key) {
+            values.insert(
+                0,
+                (
+                    key,
+                    (!matches!(value, "" | HIVE_NULL)).then(|| decode(value)),
+                ),
+            );
+        }
+    }
+    values
 }
 
 fn is_hidden(part: &str) -> bool {

@@ -4,6 +4,7 @@ use std::io::{ErrorKind, Read};
 
 use memchr::{memchr, memchr_iter, memrchr};
 
+use crate::source::follow::Follow;
 use crate::{Error, Result};
 
 /// Small, since files are opened just to see their columns.
@@ -31,6 +32,8 @@ pub struct Block {
     pub text: String,
     /// The number of its first line, from 1.
     pub line: u64,
+    /// How many bytes of the file's text lie before its end.
+    pub end: u64,
     pub is_last: bool,
     /// Lines that are not UTF-8, with their numbers. In `text` they are blank.
     pub undecodable: Vec<(u64, Vec<u8>)>,
@@ -43,7 +46,26 @@ impl Block {
         self.text.drain(..bytes);
     }
 
-    fn decode(bytes: Vec<u8>, line: u64, is_last: bool) -> Self {
+    /// How many bytes of the file's text lie before it.
+    pub fn start(&self) -> u64 {
+        self.end - self.text.len() as u64
+    }
+
+    /// Takes what follows the last line break off the last block.
+    pub fn split_off_last_line(&mut self) -> Self {
+        let start = self.text.rfind('\n').map_or(0, |at| at + 1);
+        let last = Self {
+            text: self.text.split_off(start),
+            line: self.line + count_lines(self.text.as_bytes()),
+            end: self.end,
+            is_last: true,
+            undecodable: Vec::new(),
+        };
+        (self.end, self.is_last) = (last.start(), false);
+        last
+    }
+
+    fn decode(bytes: Vec<u8>, line: u64, start: u64, is_last: bool) -> Self {
         let mut undecodable = Vec::new();
         let text = String::from_utf8(bytes).unwrap_or_else(|error| {
             let lines = error
@@ -53,12 +75,13 @@ impl Block {
             let decoded = lines.map(|(bytes, line)| {
                 str::from_utf8(bytes).unwrap_or_else(|_| {
                     undecodable.push((line, bytes.trim_ascii_end().to_vec()));
-                    "\n"
+                    if bytes.ends_with(b"\n") { "\n" } else { "" }
                 })
             });
             decoded.collect()
         });
         Self {
+            end: start + text.len() as u64,
             text,
             line,
             is_last,
@@ -73,8 +96,14 @@ pub struct Blocks {
     rest: Vec<u8>,
     spare: Vec<Vec<u8>>,
     line: u64,
+    /// The bytes of text in the blocks so far.
+    offset: u64,
     size: usize,
     ended: bool,
+    pub(super) follow: Option<Follow>,
+    /// The last line of a text that is followed, if it has no line break and is not UTF-8. It may
+    /// have been read in the middle of a character, so its block does not count it as undecodable.
+    pub(super) cut_character: Option<(u64, Vec<u8>)>,
 }
 
 impl Blocks {
@@ -84,8 +113,24 @@ impl Blocks {
             rest: Vec::new(),
             spare: Vec::new(),
             line: 1,
+            offset: 0,
             size: HEAD_BYTES,
             ended: false,
+            follow: None,
+            cut_character: None,
+        }
+    }
+
+    /// The same, for a reading that follows its file.
+    pub fn following(self, follow: Option<Follow>) -> Self {
+        Self { follow, ..self }
+    }
+
+    /// Makes the blocks plain ones again, for a format that cannot be read from the middle.
+    pub fn stop_following(&mut self, head: &mut Block) {
+        head.undecodable.extend(self.cut_character.take());
+        if let Some(follow) = self.follow.take() {
+            follow.note_lines();
         }
     }
 
@@ -150,6 +195,11 @@ impl Blocks {
         self.size = BLOCK_BYTES;
         let line = self.line;
         self.line += count_lines(&bytes);
-        Ok(Some(Block::decode(bytes, line, self.ended)))
+        let mut block = Block::decode(bytes, line, self.offset, self.ended);
+        self.offset = block.end;
+        if self.follow.is_some() && self.line > 1 {
+            self.cut_character = block.undecodable.pop_if(|(line, _)| *line == self.line);
+        }
+        Ok(Some(block))
     }
 }

@@ -6,6 +6,7 @@
 pub(crate) mod blocks;
 pub(crate) mod rows;
 pub(crate) mod search;
+mod tail;
 
 use std::ops::Range;
 
@@ -15,6 +16,7 @@ use rayon::prelude::*;
 
 use self::blocks::{BLOCK_BYTES, Block, Blocks, MAX_RECORD_BYTES, count_lines, too_long};
 pub(crate) use self::rows::Parsed;
+use self::tail::TextEnds;
 use super::cells::Fault;
 use super::columns::ColumnRules;
 use super::rejects::Rejects;
@@ -103,6 +105,8 @@ pub(crate) struct TextReader {
     homes: KeyColumns,
     rows_read: u64,
     values_rounded: u64,
+    /// None unless the file is followed.
+    ends: Option<TextEnds>,
 }
 
 impl Source for TextReader {
@@ -113,15 +117,20 @@ impl Source for TextReader {
         job: &Job,
     ) -> Result<Option<Vec<(Resolved, usize)>>> {
         let width = (budget_bytes / BLOCK_BYTES / BLOCK_FOOTPRINT).clamp(1, 3 * threads());
-        let blocks = job.parallel(|| self.parse_blocks(width, job))?;
-        let resolve = |(columns, rows): (NamedArrays, usize)| {
-            let resolved = self.resolve(columns, plan)?;
-            self.rows_read += rows as u64;
-            Ok((resolved, rows))
+        let Some(tail) = self.take_tail() else {
+            return self.read_round(width, plan, job);
         };
-        blocks
-            .map(|blocks| blocks.into_iter().map(resolve).collect())
-            .transpose()
+        let (line, ends) = (tail.line, self.ends.as_ref());
+        let patient = ends.filter(|ends| ends.may_be_half_written(&tail, self.rows_read));
+        let follow = patient.map(|ends| ends.follow.clone());
+        self.ahead = vec![tail];
+        match (self.read_round(width, plan, job), follow) {
+            (Err(Error::Source(_) | Error::Data(_)), Some(follow)) => {
+                follow.text_mut().waiting_line = Some(line);
+                self.read_round(width, plan, job)
+            }
+            (read, _) => read,
+        }
     }
 
     fn fixed_columns(&self, plan: &ColumnRules) -> Result<Option<Resolved>> {
@@ -154,6 +163,7 @@ impl TextReader {
         rejects: Option<Rejects>,
     ) -> Self {
         Self {
+            ends: blocks.follow.clone().map(TextEnds::new),
             blocks,
             parser,
             ahead: vec![head],
@@ -163,6 +173,51 @@ impl TextReader {
             rows_read: 0,
             values_rounded: 0,
         }
+    }
+
+    /// What may be half written of a text that is followed, once all before it is parsed.
+    fn take_tail(&mut self) -> Option<Block> {
+        let ends = self.ends.as_mut()?;
+        let mut tail = ends.last_line.take()?;
+        ends.follow.text_mut().ends_inside_line = !tail.text.is_empty();
+        ends.skip_old(&mut tail);
+        tail.undecodable.extend(self.blocks.cut_character.take());
+        if let Some(start) = self.carried.take() {
+            (tail.text, tail.line) = (start.text + &tail.text, start.line);
+        }
+        ends.reach(&tail);
+        (!tail.text.is_empty() || !tail.undecodable.is_empty()).then_some(tail)
+    }
+
+    fn read_round(
+        &mut self,
+        width: usize,
+        plan: &ColumnRules,
+        job: &Job,
+    ) -> Result<Option<Vec<(Resolved, usize)>>> {
+        let blocks = job.parallel(|| self.parse_blocks(width, job))?;
+        let resolve = |(columns, rows): (NamedArrays, usize)| {
+            let resolved = self.resolve(columns, plan)?;
+            self.rows_read += rows as u64;
+            Ok((resolved, rows))
+        };
+        blocks
+            .map(|blocks| blocks.into_iter().map(resolve).collect())
+            .transpose()
+    }
+
+    /// Shows a block to the parser, and leaves in it what is to be parsed in this round.
+    fn survey(&mut self, block: &mut Block) -> Result<()> {
+        let is_before_tail = |ends: &&mut TextEnds| !ends.follow.text_mut().is_in_tail;
+        let Some(ends) = self.ends.as_mut().filter(is_before_tail) else {
+            return self.parser.survey(block);
+        };
+        if block.is_last {
+            ends.last_line = Some(block.split_off_last_line());
+        }
+        self.parser.survey(block)?;
+        ends.skip_old(block);
+        Ok(())
     }
 
     fn resolve(&self, columns: NamedArrays, plan: &ColumnRules) -> Result<Resolved> {
@@ -176,7 +231,7 @@ impl TextReader {
         width: usize,
         job: &Job,
     ) -> Result<Option<Vec<(NamedArrays, usize)>>> {
-        let round = std::mem::take(&mut self.ahead);
+        let mut round = std::mem::take(&mut self.ahead);
         if round.is_empty() {
             self.parser.finish()?;
             return self
@@ -185,9 +240,7 @@ impl TextReader {
                 .map_or(Ok(()), Rejects::commit)
                 .map(|()| None);
         }
-        round
-            .iter()
-            .try_for_each(|block| self.parser.survey(block))?;
+        round.iter_mut().try_for_each(|block| self.survey(block))?;
         let (parser, blocks, skipping) = (&*self.parser, &mut self.blocks, self.rejects.is_some());
         let parse = |block: &Block| {
             job.check()?;
