@@ -158,7 +158,11 @@ def test_ids_are_hexadecimal_and_events_are_otlp_json(read, encode):
 
 def test_one_file_may_hold_every_signal_and_records_of_one_field(read):
     requests = [gauge(as_int=1), logs({"body": {"string_value": "alone"}}), traces()]
-    table = read(b"".join(framed(as_protobuf(request)) for request in requests))
+    content = b"".join(framed(as_protobuf(request)) for request in requests)
+    with pytest.raises(ss.SourceError, match=r"request 2.*default_time="):
+        read(content)
+    table = read(content, default_time="2024-01-31T12:00Z")
+    assert table["timestamp"].cast(pa.int64()).to_pylist() == [NANOS] * 3
     assert table["metric_name"].to_pylist() == ["m", None, None]
     assert table["message"].to_pylist() == [None, "alone", None]
     assert table["operation_name"].to_pylist() == [None, None, "GET"]
@@ -211,6 +215,6 @@ def test_limits(read):
     for _ in range(33):
         body = {"array_value": {"values": [body]}}
     with pytest.raises(ss.SourceError, match="limit of 32 levels"):
-        read(as_protobuf(logs({"body": body})))
+        read(as_protobuf(logs({"body": body, "time_unix_nano": NANOS})))
     with pytest.raises(ss.LimitError, match="limit of 3 times"):
         read(zstd(gzip.compress(zstd(gzip.compress(good)))))

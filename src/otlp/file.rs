@@ -24,16 +24,19 @@ inventory::submit!(Format {
         |head, _| START.is_match(&head.text).then_some(Evidence::Signature),
         |_, _, plan, _| {
             plan.choose_typed_time(&[names::TIMESTAMP], Some(names::TIMESTAMP));
-            Ok(Box::new(JsonRequests))
+            let has_default_time = plan.default_nanos.is_some();
+            Ok(Box::new(JsonRequests { has_default_time }))
         }
     ),
 });
 
-struct JsonRequests;
+struct JsonRequests {
+    has_default_time: bool,
+}
 
 impl Parser for JsonRequests {
     fn parse(&self, text: &str, is_last: bool, faults: &mut Faults) -> Result<Parsed> {
-        let mut records = Records::default();
+        let mut records = Records::new(self.has_default_time);
         let unfinished = each(text, is_last, faults, |text| records.add_json(text));
         records.rows.finish(unfinished)
     }

@@ -38,6 +38,7 @@ inventory::submit!(Format {
             is_bare: content.magic.first() == Some(&RESOURCE_KEY),
             input: BufReader::new(content.bytes),
             count: 0,
+            has_default_time: plan.default_nanos.is_some(),
         }))
     }),
 });
@@ -60,6 +61,7 @@ struct Requests {
     is_bare: bool,
     /// How many have been begun.
     count: u64,
+    has_default_time: bool,
 }
 
 impl Requests {
@@ -149,8 +151,8 @@ fn add(records: &mut Records, request: &[u8]) -> Result<(), Fault> {
     outcome
 }
 
-fn part(requests: Vec<(u64, Vec<u8>)>, skips: bool) -> Result<Part> {
-    let (mut records, mut bad) = (Records::default(), Vec::new());
+fn part(mut records: Records, requests: Vec<(u64, Vec<u8>)>, skips: bool) -> Result<Part> {
+    let mut bad = Vec::new();
     for (number, bytes) in requests {
         if let Err(fault) = add(&mut records, &bytes) {
             bad.push(BadRecord {
@@ -172,6 +174,7 @@ impl Parts for Requests {
 
     fn next(&mut self, budget_bytes: usize, skips: bool, job: &Job) -> Result<Option<Vec<Part>>> {
         let width = (budget_bytes / BLOCK_BYTES / PART_FOOTPRINT).clamp(1, 4 * threads());
+        let has_default_time = self.has_default_time;
         // One thread reads a block while the others decode theirs. Reading ends at its first error.
         let mut is_sound = true;
         let blocks = (0..width).map_while(|position| {
@@ -180,7 +183,10 @@ impl Parts for Requests {
             Some((position, block.transpose()?))
         });
         let decode = |(position, block): (_, Result<_>)| {
-            (position, block.and_then(|block| part(block, skips)))
+            (
+                position,
+                block.and_then(|block| part(Records::new(has_default_time), block, skips)),
+            )
         };
         let mut parts: Vec<_> = blocks.par_bridge().map(decode).collect();
         parts.sort_by_key(|(position, _)| *position);

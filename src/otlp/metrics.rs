@@ -1,7 +1,7 @@
 //! Data points as samples. Histograms and summaries become the series that Prometheus gives them.
 
 use super::model::{self, Metric, MetricKind, Point};
-use super::records::{Attribute, Fallback, RECORD, Records, START, TEMPORALITY, instant};
+use super::records::{Attribute, Fallback, Records, START, TEMPORALITY, instant};
 use super::value::Number;
 use crate::model::{float_text, names};
 use crate::source::cells::{CellType, Fault, shown};
@@ -242,7 +242,7 @@ impl Records {
         let (declared, mut series_names) = (tags.len(), Vec::new());
         for point in &points.data_points {
             tags.truncate(declared);
-            self.add_attributes(&point.attributes, RECORD, &mut tags);
+            self.add_point_attributes(&point.attributes, &mut tags)?;
             let exemplars = point.exemplars.iter().map(exemplar);
             let mut samples = PointSamples {
                 records: self,

@@ -83,7 +83,7 @@ messages! {
         aggregation_temporality = "aggregationTemporality": EnumValue<'a>,
     }
     Point {
-        attributes: Attributes<'a>,
+        attributes: PointAttributes<'a>,
         start_time_unix_nano = "startTimeUnixNano": Nanos,
         time_unix_nano = "timeUnixNano": Nanos,
         as_double = "asDouble": Option<Number<f64>>,
@@ -177,6 +177,35 @@ impl<'a> Request<'a> {
             (Signal::Traces, &self.resource_spans),
         ]
         .into_iter()
+    }
+}
+
+/// The attributes of a data point. The same ones come again and again, so protobuf's stay encoded,
+/// and are decoded only where their bytes are new.
+#[derive(Deserialize)]
+#[serde(from = "Attributes<'a>", bound(deserialize = "'de: 'a"))]
+pub enum PointAttributes<'a> {
+    Listed(Attributes<'a>),
+    Encoded(EncodedAttributes<'a>),
+}
+
+/// Whole fields of a point, from its first attribute to its last.
+#[derive(Clone, Copy)]
+pub struct EncodedAttributes<'a> {
+    pub fields: &'a [u8],
+    /// The number of the field that holds an attribute.
+    pub number: u64,
+}
+
+impl Default for PointAttributes<'_> {
+    fn default() -> Self {
+        Self::Listed(Vec::new())
+    }
+}
+
+impl<'a> From<Attributes<'a>> for PointAttributes<'a> {
+    fn from(listed: Attributes<'a>) -> Self {
+        Self::Listed(listed)
     }
 }
 

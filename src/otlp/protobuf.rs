@@ -9,8 +9,9 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use prost::encoding::decode_varint;
 
 use super::model::{
-    AnyValue, Event, Exemplar, ExponentialBuckets, KeyValue, Link, Log, Metric, MetricKind, Origin,
-    Point, Quantile, Request, Resource, Scope, Signal, Span, Status, Text,
+    AnyValue, EncodedAttributes, Event, Exemplar, ExponentialBuckets, KeyValue, Link, Log, Metric,
+    MetricKind, Origin, Point, PointAttributes, Quantile, Request, Resource, Scope, Signal, Span,
+    Status, Text,
 };
 use super::value::{EnumValue, Id, Number};
 use crate::source::cells::Fault;
@@ -75,24 +76,31 @@ fn fixed<const N: usize>(bytes: &mut &[u8]) -> Decoded<[u8; N]> {
 }
 
 impl<'a> Wire<'a> {
+    /// Takes the first field off a message, and returns its number and its value.
+    #[inline(always)]
+    fn next(bytes: &mut &'a [u8]) -> Decoded<(u64, Self)> {
+        let key = varint(bytes)?;
+        let value = match key & 7 {
+            _ if key < 8 => return Err(Flaw::Malformed),
+            0 => Self::Varint(varint(bytes)?),
+            1 => Self::Fixed(fixed64(bytes)?),
+            5 => Self::Fixed(u32::from_le_bytes(fixed(bytes)?).into()),
+            2 => {
+                let length = usize::try_from(varint(bytes)?).unwrap_or(usize::MAX);
+                Self::Bytes(bytes.split_off(..length).ok_or(Flaw::Malformed)?)
+            }
+            _ => return Err(Flaw::Malformed),
+        };
+        Ok((key >> 3, value))
+    }
+
     /// Calls `read` with the number and the value of each field of this message.
     #[inline(always)]
     fn fields(self, mut read: impl FnMut(u64, Self) -> Decoded) -> Decoded {
         let bytes = &mut self.bytes()?;
         while !bytes.is_empty() {
-            let key = varint(bytes)?;
-            let value = match key & 7 {
-                _ if key < 8 => return Err(Flaw::Malformed),
-                0 => Self::Varint(varint(bytes)?),
-                1 => Self::Fixed(u64::from_le_bytes(fixed(bytes)?)),
-                5 => Self::Fixed(u32::from_le_bytes(fixed(bytes)?).into()),
-                2 => {
-                    let length = usize::try_from(varint(bytes)?).unwrap_or(usize::MAX);
-                    Self::Bytes(bytes.split_off(..length).ok_or(Flaw::Malformed)?)
-                }
-                _ => return Err(Flaw::Malformed),
-            };
-            read(key >> 3, value)?;
+            let (number, value) = Self::next(bytes)?;
+            read(number, value)?;
         }
         Ok(())
     }
@@ -124,6 +132,15 @@ impl<'a> Wire<'a> {
 struct Room {
     bytes: usize,
     depth: usize,
+}
+
+impl Default for Room {
+    fn default() -> Self {
+        Self {
+            bytes: MAX_DECODED_BYTES,
+            depth: MAX_DEPTH,
+        }
+    }
 }
 
 impl Room {
@@ -288,24 +305,53 @@ impl<'a> Field<'a> for ExponentialBuckets {
     }
 }
 
+fn encoded_attributes(point: &[u8], number: u64) -> Decoded<EncodedAttributes<'_>> {
+    let (mut rest, mut start, mut end) = (point, None, 0);
+    while !rest.is_empty() {
+        let at = point.len() - rest.len();
+        if Wire::next(&mut rest)?.0 == number {
+            (start, end) = (start.or(Some(at)), point.len() - rest.len());
+        }
+    }
+    let fields = &point[start.unwrap_or(0)..end];
+    Ok(EncodedAttributes { fields, number })
+}
+
+impl<'a> EncodedAttributes<'a> {
+    pub fn decode(self) -> Result<Vec<KeyValue<'a>>, Fault> {
+        let (mut attributes, room) = (Vec::new(), &mut Room::default());
+        Wire::Bytes(self.fields).fields(|number, value| match number == self.number {
+            true => attributes.merge(value, room),
+            false => Ok(()),
+        })?;
+        Ok(attributes)
+    }
+}
+
 /// Each kind of metric numbers the fields of its points in its own way.
 fn point<'a>(point: &mut Point<'a>, kind: MetricKind, value: Wire<'a>, room: &mut Room) -> Decoded {
+    let number = match kind {
+        MetricKind::Histogram => 9,
+        MetricKind::ExponentialHistogram => 1,
+        _ => 7,
+    };
+    point.attributes = PointAttributes::Encoded(encoded_attributes(value.bytes()?, number)?);
     match kind {
         MetricKind::Histogram => read_fields!(value, point, room:
             2 => start_time_unix_nano, 3 => time_unix_nano, 4 => count, 5 => sum, 8 => exemplars,
-            9 => attributes, 10 => flags, 11 => min, 12 => max;
+            10 => flags, 11 => min, 12 => max;
             6 => room.numbers(&mut point.bucket_counts, value, fixed64),
             7 => room.numbers(&mut point.explicit_bounds, value, fixed64)),
         MetricKind::ExponentialHistogram => read_fields!(value, point, room:
-            1 => attributes, 2 => start_time_unix_nano, 3 => time_unix_nano, 4 => count, 5 => sum,
+            2 => start_time_unix_nano, 3 => time_unix_nano, 4 => count, 5 => sum,
             6 => scale, 7 => zero_count, 8 => positive, 9 => negative, 10 => flags,
             11 => exemplars, 12 => min, 13 => max, 14 => zero_threshold),
         MetricKind::Summary => read_fields!(value, point, room:
             2 => start_time_unix_nano, 3 => time_unix_nano, 4 => count, 5 => sum,
-            6 => quantile_values, 7 => attributes, 8 => flags),
+            6 => quantile_values, 8 => flags),
         _ => read_fields!(value, point, room:
             2 => start_time_unix_nano, 3 => time_unix_nano, 4 => as_double, 5 => exemplars,
-            6 => as_int, 7 => attributes, 8 => flags),
+            6 => as_int, 8 => flags),
     }
 }
 
@@ -411,10 +457,7 @@ fn resource<'a>(signal: Signal, value: Wire<'a>, room: &mut Room) -> Decoded<Res
 /// Decodes an export request. Without a `signal`, each resource's first record tells it.
 pub fn request(bytes: &[u8], signal: Option<Signal>) -> Result<Request<'_>, Fault> {
     let mut request = Request::default();
-    let room = &mut Room {
-        bytes: MAX_DECODED_BYTES,
-        depth: MAX_DEPTH,
-    };
+    let room = &mut Room::default();
     Wire::Bytes(bytes).fields(|number, value| {
         let signal = match (number, signal) {
             (1, Some(given)) => given,

@@ -1,9 +1,9 @@
 //! The rows of one block, and how attributes become their tags.
 
-use super::model::{KeyValue, Origin, Signal};
+use super::model::{KeyValue, Origin, PointAttributes, Signal};
 use super::value::Number;
 use crate::model::{LabelName, names};
-use crate::source::cells::{CellType, Fault, shown};
+use crate::source::cells::{CellType, Fault, NO_TIME, shown};
 use crate::source::dictionary::TextDictionary;
 use crate::source::tags::Tag;
 use crate::source::text::rows::ParsedRows;
@@ -68,11 +68,18 @@ pub struct Records {
     inherited: Vec<Attribute>,
     /// The names of this signal's attributes, and the tag key of each.
     keys: (TextDictionary, Vec<u32>),
+    /// The attributes of points, by their protobuf encoding. That begins with the number of their
+    /// field, so equal bytes have one meaning.
+    encoded: foldhash::HashMap<Box<[u8]>, Vec<Attribute>>,
+    /// Whether a record may lack its time, since a later step fills that in.
+    has_default_time: bool,
 }
 
-impl Default for Records {
-    fn default() -> Self {
+impl Records {
+    pub fn new(has_default_time: bool) -> Self {
         Self {
+            has_default_time,
+            encoded: Default::default(),
             rows: ParsedRows::with_columns(&[(names::TIMESTAMP, CellType::Nanos)]),
             signal: Signal::Metrics,
             inherited: Vec::new(),
@@ -125,7 +132,7 @@ impl Records {
     }
 
     /// Appends [`Records::attributes`] to `all`.
-    pub fn add_attributes(
+    fn add_attributes(
         &mut self,
         attributes: &[KeyValue],
         prefix: &'static str,
@@ -143,6 +150,26 @@ impl Records {
             let (tag, fallback) = (tags.tag(keys[known], &text), Fallback::Prefix(prefix));
             all.push(Attribute { tag, fallback });
         }
+    }
+
+    /// Appends the attributes of a data point to `all`.
+    pub fn add_point_attributes(
+        &mut self,
+        attributes: &PointAttributes,
+        all: &mut Vec<Attribute>,
+    ) -> Result<(), Fault> {
+        match attributes {
+            PointAttributes::Listed(listed) => self.add_attributes(listed, RECORD, all),
+            PointAttributes::Encoded(encoded) => match self.encoded.get(encoded.fields) {
+                Some(known) => all.extend(known),
+                None => {
+                    let new = self.attributes(&encoded.decode()?, RECORD);
+                    all.extend(&new);
+                    self.encoded.insert(encoded.fields.into(), new);
+                }
+            },
+        }
+        Ok(())
     }
 
     /// Opens a set with the inherited tags and the record's `own`. Of two with one name, the more
@@ -175,6 +202,8 @@ impl Records {
         if let Some(nanos) = instant(nanos)? {
             let column = self.rows.column(column, CellType::Nanos);
             self.rows.set(column, nanos);
+        } else if column == names::TIMESTAMP && !self.has_default_time {
+            return Err(NO_TIME.into());
         }
         Ok(())
     }
