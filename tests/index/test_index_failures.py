@@ -13,6 +13,7 @@ import subprocess
 import sys
 import time
 from concurrent.futures import ProcessPoolExecutor
+from datetime import timedelta
 
 import pyarrow as pa
 import pytest
@@ -102,6 +103,43 @@ def test_killed_deletes_and_rewrites_lose_and_revive_nothing(
     collect_all(index)
     assert all(ss.verify(path).ok for path in files(index))
     assert whole_batches(ss.Index.rebuild(folder, metastore=new_metastore())) == expected
+
+
+def test_killed_restores_repairs_and_gcs_leave_a_sound_index(
+    index, folder, new_metastore, processes
+):
+    rng = random.Random(0)
+    index.append(batch(0))
+    for kill in range(1, 1 + int(os.environ.get("SORTSPLIT_TEST_KILLS", "15"))):
+        before = whole_batches(index)
+        index.append(batch(kill), batch_id=kill)
+        operation = ["restore", "repair", "gc"][kill % 3]
+        ours, theirs = processes.Pipe(duplex=False)
+        arguments = (index, operation, theirs)
+        process = processes.Process(target=workers.recover_until_killed, args=arguments)
+        process.start()
+        theirs.close()
+        assert ours.recv() == "ready"
+        time.sleep(rng.uniform(0, 0.2))
+        assert process.is_alive()
+        process.kill()
+        process.join()
+
+        if operation == "repair":
+            # The worker damages only a record and batches of its own, which have high numbers.
+            index.repair()
+            found = index.scan(columns=["value", "timestamp"]).read_all().to_pylist()
+            for row in (row for row in found if row["value"] >= 10**6):
+                index.delete(start=row["timestamp"], end=row["timestamp"] + timedelta(seconds=1))
+        # A restore takes the batch and its id together.
+        is_undone = whole_batches(index) == before
+        assert operation == "restore" or not is_undone
+        assert bool(index.append(batch(kill), batch_id=kill)) == is_undone
+        assert whole_batches(index) == before | {kill}
+        assert index.verify().problems == []
+
+    collect_all(index)
+    assert stored(ss.Index.rebuild(folder, metastore=new_metastore())) == stored(index)
 
 
 def test_appenders_compactors_and_a_reader_at_once(index, tmp_path, processes):

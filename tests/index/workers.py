@@ -54,6 +54,22 @@ def mend_until_killed(index, pipe):
         index.rewrite(["host|timestamp/V2", "timestamp|host/V2"][n % 2])
 
 
+def recover_until_killed(index, operation, pipe):
+    """Goes back and forth between two commits, or repairs a log record and a split, or collects."""
+    last = index.history(1)[0].number
+    pipe.send("ready")
+    for turn in itertools.count():
+        if operation == "restore":
+            index.restore(last - turn % 2)
+            continue
+        index.rewrite(["host|timestamp/V2", "timestamp|host/V2"][turn % 2])
+        if operation == "repair":
+            os.remove(index.append(batch(100 * DAY + 10_000 + turn))[0].path)
+            os.remove(os.path.join(index.location, "log", f"{last:020}.json"))
+            index.repair()
+        index.gc(0)
+
+
 def append_all(index, numbers):
     return sum(bool(index.append(batch(n), batch_id=n)) for n in numbers)
 
