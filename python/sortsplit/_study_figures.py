@@ -15,6 +15,7 @@ from sortsplit._summary import SourceColumn, SourceSummary
 UNSORTED = "unsorted"
 STANDARD = "unsorted, standard encodings"
 DAY_SECS = 86_400
+_SIDE_BY_SIDE = 8
 
 
 @dataclass(frozen=True)
@@ -26,6 +27,8 @@ class Present:
     options: WriteOptions
     size_bytes: int
     num_splits: int
+    has_other_schemas: bool
+    """Whether some splits are still in the order of an earlier schema."""
 
 
 class _Column(TypedDict):
@@ -359,10 +362,10 @@ class Figures:
 
     @property
     def layouts(self) -> dict[str, Layout]:
-        """The baselines and candidates by their labels: S, U, 1, 2, or Sa, Ua, 1a, Sb and so on."""
+        """The baselines and candidates by their labels: S, U, 1, 2, or a.S, a.U, a.1 and so on."""
         letters = _letters() if len(self.setups) > 1 else iter([""])
         return {
-            f"{label}{letter}": layout
+            f"{letter}{label}": layout
             for letter, setup in zip(letters, self.setups, strict=False)
             for label, layout in [
                 ("S", setup.standard),
@@ -371,10 +374,11 @@ class Figures:
             ]
         }
 
-    def layouts_of(self, setup: Setup) -> dict[str, Layout]:
-        """Those of :attr:`layouts` that belong to one setup."""
+    def few_layouts(self) -> dict[str, Layout]:
+        """:attr:`layouts` or, if they are too many to stand side by side, those of the best setup."""
+        layouts, setup = self.layouts, self.setup
         own = set(map(id, [setup.standard, setup.baseline, *setup.candidates]))
-        return {label: layout for label, layout in self.layouts.items() if id(layout) in own}
+        return {k: v for k, v in layouts.items() if len(layouts) <= _SIDE_BY_SIDE or id(v) in own}
 
     def largest_columns(self) -> list[str]:
         """Every column, by the most bytes that it takes in any layout."""
@@ -387,4 +391,5 @@ class Figures:
 
 def _letters() -> Iterator[str]:
     for length in itertools.count(1):
-        yield from map("".join, itertools.product(ascii_lowercase, repeat=length))
+        for letters in itertools.product(ascii_lowercase, repeat=length):
+            yield "".join(letters) + "."

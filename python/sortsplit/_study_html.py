@@ -26,8 +26,6 @@ _STYLE = """
 .ss-study summary{cursor:pointer;margin:1.2em 0 .4em;font-weight:bold}
 """
 _OPEN_COLUMNS = 15
-# A table with more layouts than this is too wide, and shows those of the best setup.
-_WIDEST = 8
 
 
 def page(study: Figures) -> str:
@@ -44,8 +42,8 @@ def page(study: Figures) -> str:
 def fragment(study: Figures) -> str:
     """The decision, the source, the tables, the findings, the charts and the columns."""
     best, *rest = _study_text.decision(study)
-    shown = study.layouts if len(study.layouts) <= _WIDEST else study.layouts_of(study.setup)
-    reads = _table(*_study_text.reads(study, shown))
+    shown = study.few_layouts()
+    reads = _table(*_study_text.reads(study))
     findings = "".join(f"<li>{_text(note)}</li>" for note in _study_text.findings(study))
     return "".join(
         [

@@ -40,9 +40,10 @@ def _stacks(study: Figures) -> list[tuple[str, list[int]]]:
 
 def _points(study: Figures) -> list[tuple[str, int, int, str]]:
     """Label, size, bytes read and colour. Layouts that would hide each other share a point."""
-    layouts = study.layouts
+    several = len(study.setups) > 1
+    layouts = {k: v for k, v in study.layouts.items() if isinstance(v, Candidate) or not several}
     reads = [math.log(each.bytes_read or 1) for each in layouts.values()]
-    near_size = max(each.size_bytes for each in layouts.values()) * 0.04
+    near_size = max(each.size_bytes for each in layouts.values()) * 0.06
     near_read = max(max(reads) - min(reads), 1) * 0.06
     found: list[tuple[str, int, int, str]] = []
     for label, each in sorted(layouts.items(), key=lambda pair: pair[1] is not study.best):
@@ -142,7 +143,7 @@ def _scatter(axes: "Axes", study: Figures) -> None:
     axes.minorticks_off()
     axes.set_xlim(0, max(size for _, size, _, _ in found) * 1.15)
     axes.set(xlabel="size", ylabel=f"bytes read per {'usual ' * study.assumed_queries}query")
-    _frame(axes, "Size against bytes read: lower left is better", study)
+    _frame(axes, "Lower left is better", study)
 
 
 def _read_ticks(low: float, high: float) -> list[int]:
@@ -154,7 +155,7 @@ def _read_ticks(low: float, high: float) -> list[int]:
 
 def _frame(axes: "Axes", title: str, study: Figures) -> None:
     title += f"; {setup_text(study.best)}" * (len(study.setups) == 1)
-    title = textwrap.fill(title + " (estimates)" * study.estimated, 70)
+    title = textwrap.fill(title + " (estimates)" * study.estimated, 80)
     axes.set_title(title, loc="left", fontsize=11, parse_math=False)
     axes.xaxis.set_major_formatter(lambda size, _: size_text(size))
     axes.locator_params(axis="x", nbins=6)

@@ -85,13 +85,16 @@ def commands(study: Figures) -> list[str]:
     if index is None:
         return []
     place, schema = [study.source, *study.place_flags], str(best.schema)
-    changes = ["--schema", schema] * (best.schema != index.schema)
-    lines = [["set-schema", *place, schema]] if changes else []
+    lines = [["set-schema", *place, schema]] * (best.schema != index.schema)
+    changes = ["--schema", schema] if lines or index.has_other_schemas else []
     if (best.window and best.window.total_seconds()) != index.window_secs:
         changes += ["--window", window_text(best.window)]
     if best.options != index.options:
         changes += _flags(best.options)
-    lines += [["rewrite", *place, *changes]] if changes else []
+    if changes:
+        lines.append(["rewrite", *place, *changes])
+    elif index.num_splits > best.num_splits and index.size_bytes > 1.02 * best.size_bytes:
+        lines.append(["compact", *place, "--full"])
     return [shlex.join(["sortsplit", "index", *words]) for words in lines]
 
 
@@ -166,8 +169,9 @@ def sizes(study: Figures) -> Grid:
     return [[each[name] or "" for name in header] for each in rows], header
 
 
-def reads(study: Figures, layouts: dict[str, Layout]) -> Grid:
+def reads(study: Figures) -> Grid:
     """One row for each query, with the bytes that it reads of each layout. Its text comes last."""
+    layouts = study.few_layouts()
     rows = [
         [
             str(at + 1),
@@ -228,8 +232,8 @@ def findings(study: Figures) -> Iterator[str]:
     yield from _query_findings(study)
     if study.covered and best.window and study.covered < best.window / 2:
         yield (
-            f"The rows fill only {_span_text(study.covered)} of a window. A full one pays for its "
-            "tags only once, so the figures per day are too high."
+            f"The rows fill only {_span_text(study.covered)} of a window. A full one spreads its "
+            "tags over more rows, so the figures per day are too high."
         )
     if study.orders_tried:
         yield f"The search ranked {study.orders_tried} orders and measured the leaders."
@@ -266,7 +270,7 @@ def terminal(study: Figures) -> str:
         "\n".join(map(printable, commands(study))),
         _fitted([list(fact) for fact in facts(study)], []),
         _fitted(*sizes(study)),
-        _fitted(*reads(study, study.layouts)) if study.queries else "",
+        _fitted(*reads(study)) if study.queries else "",
         "\n".join(map(_wrapped, findings(study))),
     ]
     return "\n\n".join(filter(None, parts))
@@ -299,4 +303,6 @@ def _fitted(rows: list[list[str]], header: list[str]) -> str:
             tables.append([0])
         tables[-1].append(at)
     figures = [text_table([[row[at] for at in table] for row in grid]) for table in tables]
-    return "\n\n".join([_fitted([[row[0], row[-1]] for row in grid], []), *figures])
+    # The setups of a study have the same orders, under labels that differ only before a dot.
+    texts = {row[0].rpartition(".")[2].rstrip("*"): row[-1] for row in grid}
+    return "\n\n".join([*figures, _fitted(list(map(list, texts.items())), [])])

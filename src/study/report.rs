@@ -37,6 +37,8 @@ pub struct Present {
     pub options: WriteOptions,
     pub size_bytes: u64,
     pub num_splits: usize,
+    /// Whether some splits are still in the order of an earlier schema.
+    pub has_other_schemas: bool,
 }
 
 /// The candidates under one window and one way of writing.

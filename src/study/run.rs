@@ -182,6 +182,8 @@ impl Study {
                     options: state.settings.options.clone(),
                     size_bytes: splits.iter().map(|split| split.size_bytes).sum(),
                     num_splits: splits.len(),
+                    has_other_schemas: (splits.iter())
+                        .any(|split| split.sort_schema != state.settings.schema),
                 };
                 let (columns, schema) = (state.columns.clone(), state.columns.schema());
                 let batches = splits.into_iter().flat_map(move |split| -> Batches {
