@@ -180,3 +180,14 @@ def test_an_index_with_the_best_schema_is_told_what_it_still_needs():
     assert [line.split()[2] for line in ss.study(index, BY_SERIES).commands] == ["compact"]
     index.set_schema("host|metric_name|timestamp/V2")
     assert [line.split()[2] for line in ss.study(index, index.schema).commands] == ["rewrite"]
+
+
+def test_a_window_of_an_index_does_not_pay_for_the_columns_of_others():
+    index = ss.Index.create("index", BY_SERIES, window="15m")
+    for number in range(6):
+        rows = METRICS.slice(number * 3600, 3600)
+        for tag in range(5):
+            rows = rows.append_column(f"tag{number}_{tag}", rows["host"])
+        index.append(rows)
+    present = ss.study(index, BY_SERIES).present
+    assert (present.size_bytes, present.num_splits) == stored(index)

@@ -1,12 +1,13 @@
 //! The input's rows, conformed and cut into windows as an index does it, in order of arrival.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 use std::sync::Arc;
 use std::time::Instant;
 
 use arrow::array::{RecordBatch, UInt32Array};
 use arrow::compute::{max, min, take_record_batch};
+use xxhash_rust::xxh3::xxh3_64;
 
 use super::spool::Spool;
 use crate::core::job::in_turn;
@@ -40,6 +41,8 @@ pub(super) struct Window {
     /// In seconds since 1970.
     start: Option<i64>,
     pieces: Vec<Piece>,
+    /// A hash of the column names of each different schema among the pieces.
+    shapes: BTreeSet<u64>,
     pub num_rows: u64,
     /// The earliest and latest time, in nanoseconds since 1970.
     pub times: Option<(i128, i128)>,
@@ -156,10 +159,13 @@ impl Windows {
                     .map(|(at, rows)| (*at, rows.order().to_vec())),
             );
         }
+        let names = table.schema.fields().iter().map(|field| field.name());
+        let shape = names.fold(0, |shape, name| shape ^ xxh3_64(name.as_bytes()));
         for (start, rows) in parts {
             job.check()?;
             let (window, table) = (self.by_start.entry(start).or_default(), pick(table, &rows)?);
             window.start = start;
+            window.shapes.insert(shape);
             window.num_rows += rows.len() as u64;
             if let Some((time, at)) = time {
                 let own = time_range(&table, at)?;
@@ -210,7 +216,8 @@ impl Windows {
     /// Stores `windows`, which are in order of time, and returns what `inspect` makes of each.
     ///
     /// As many as fit in memory are sorted together, as in an append. The sorter then sees series
-    /// as long as it would there, which decides how their tags are encoded.
+    /// as long as it would there, which decides how their tags are encoded. Windows with other
+    /// columns stay apart, or each would pay for the other's.
     pub fn write<T: Send>(
         &self,
         mut windows: &[&Window],
@@ -223,7 +230,7 @@ impl Windows {
             let mut bytes = 0;
             let fitting = windows.iter().take_while(|window| {
                 bytes += window.size_bytes();
-                bytes <= self.run_bytes
+                bytes <= self.run_bytes && window.shapes == windows[0].shapes
             });
             let (group, started) = (&windows[..fitting.count().max(1)], Instant::now());
             let written = self.append(group, index, job)?;
