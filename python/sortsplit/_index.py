@@ -245,6 +245,14 @@ class Index:
         """The values that matching rows have for a label, sorted."""
         return self._inner.label_values(name, rows(selector, start, end))
 
+    def costs(self, by: str = "metric_name") -> pa.Table:
+        """The ``rows``, ``series`` and ``size_bytes`` of each value of a label, largest first.
+
+        The bytes add up to the size of the live splits, all of which are read. Rows without the
+        label have a null value.
+        """
+        return pa.Table.from_batches([_core.index_costs(self._inner, by)])
+
     def start_time(self) -> datetime | None:
         """The earliest time of any row, rounded down to microseconds. None if there is none."""
         nanos = self._inner.time_range_nanos()

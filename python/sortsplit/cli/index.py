@@ -16,6 +16,7 @@ from sortsplit._metadata import SplitMetadata
 from sortsplit._schema import SortSchema
 from sortsplit.cli.executor import executor_from, executor_options
 from sortsplit.cli.fanout import also_option
+from sortsplit.cli.costs import SHOWN, costs_text
 from sortsplit.cli.options import (
     SCHEMA,
     Command,
@@ -104,6 +105,22 @@ def create(location: str, schema: SortSchema, as_json: bool, **settings: Any) ->
 def show(opened: Index, as_json: bool) -> None:
     """Print an index's settings, totals, columns and schema history."""
     _show(opened, as_json)
+
+
+@index.command()
+@_opened
+@click.option("--by", default="metric_name", show_default=True, help="A label.")
+@click.option(
+    "--limit", type=click.IntRange(0), default=SHOWN, help="How many values to print; 0 for all."
+)
+@json_option
+def costs(opened: Index, by: str, limit: int, as_json: bool) -> None:
+    """Print the rows, series and bytes of each value of a label, largest first."""
+    found = opened.costs(by)
+    if as_json:
+        echo_json(found.to_pylist())
+    else:
+        click.echo(costs_text(found, limit))
 
 
 @index.command("set-schema")
