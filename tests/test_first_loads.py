@@ -86,6 +86,15 @@ def test_digits_that_measure_nothing_stay_text(name, cells):
     assert read(column(name, cells))[name] == cells
 
 
+def test_json_ids_that_repeat_sort_and_select_as_one_value():
+    records = [{"time": T + n, "user_id": 1000 + n % 3, "msg": "a"} for n in range(9)]
+    index = ss.Index.create("index", "user_id|timestamp+/V2")
+    ss.backfill(save("a", records), index).check()
+    assert stored("user_id") == sorted(str(record["user_id"]) for record in records)
+    assert [time.second for time in stored("timestamp")] == [0, 3, 6, 1, 4, 7, 2, 5, 8]
+    assert index.scan('{user_id="1001"}').read_all().num_rows == 3
+
+
 def test_the_tags_of_a_long_table_stay_text():
     assert read(f"timestamp,cpu,value\n{T},1,2\n")["cpu"] == ["1"]
     assert read([{"time": T, "cpu": 1, "value": 2}])["cpu"] == ["1"]

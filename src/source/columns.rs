@@ -47,6 +47,11 @@ const STANDARD: [&str; 19] = [
 
 /// A name without its letter case, spaces, hyphens and underscores.
 pub(crate) fn fold(name: &str) -> String {
+    if name.is_ascii() {
+        let mut folded = name.to_ascii_lowercase();
+        folded.retain(|c| !c.is_whitespace() && !matches!(c, '_' | '-'));
+        return folded;
+    }
     name.chars()
         .filter(|c| !c.is_whitespace() && !matches!(c, '_' | '-'))
         .flat_map(char::to_lowercase)
@@ -127,7 +132,7 @@ pub(crate) struct ColumnRules {
     /// The folded names of this file's time column, or of the columns that are joined into it.
     time: Vec<String>,
     /// Whether each row of this file is a sample, so that its other columns are tags.
-    has_samples: bool,
+    pub has_samples: bool,
     /// Whether this file is a log, in which `value` may be a field like any other.
     pub is_log: bool,
     /// The columns that this file gets from its folders.
@@ -430,7 +435,12 @@ impl ColumnRules {
             expects_numbers: true,
             ..Allowed::default()
         };
-        let is_standard = STANDARD.iter().any(|standard| fold(standard) == folded);
+        let is_standard = STANDARD.iter().any(|standard| {
+            standard
+                .bytes()
+                .filter(|byte| *byte != b'_')
+                .eq(folded.bytes())
+        });
         let is_time = TIME_NAMES.contains(&&*folded);
         match self.options.stored_types.get(name) {
             Some(ColumnType::Int64 | ColumnType::Float64) => numbers,

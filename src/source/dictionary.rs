@@ -90,6 +90,15 @@ impl TextDictionary {
         self.last
     }
 
+    /// A new code for `text`, which [`Self::find`] will not know. It spares hashing texts that
+    /// seldom repeat.
+    #[inline]
+    pub fn append(&mut self, text: &str) -> i32 {
+        self.bytes.extend_from_slice(text.as_bytes());
+        self.offsets.push(self.bytes.len() as i32);
+        self.len() as i32 - 1
+    }
+
     #[inline(never)]
     fn insert(&mut self, text: &str) -> i32 {
         let code = self.len() as i32;

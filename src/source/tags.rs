@@ -161,6 +161,13 @@ impl TagSets {
         self.put(tag)
     }
 
+    /// As [`TagSets::push`], for a value that is unlikely to repeat.
+    #[inline]
+    pub fn push_rare(&mut self, key: u32, value: &str) -> bool {
+        let value = self.keys[key as usize].values.append(value);
+        self.put(Tag { key, value })
+    }
+
     /// Closes the open set and returns its number.
     pub fn end_set(&mut self) -> u32 {
         self.ends.push(self.entries.len());

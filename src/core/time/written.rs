@@ -250,11 +250,12 @@ impl Times {
     }
 
     /// Learns the order of day and month from the first of these dates that proves it.
-    pub fn settle<'a>(&mut self, sample: impl Iterator<Item = &'a str>) {
-        let habitual = sample.map_while(|text| DateParts::of(text).filter(DateParts::needs_order));
-        self.order = self
-            .order
-            .or_else(|| { habitual }.find_map(|parts| parts.evident_order()));
+    pub fn settle(&mut self, sample: impl Iterator<Item = impl AsRef<str>>) {
+        let mut orders = sample.map_while(|text| {
+            let parts = DateParts::of(text.as_ref()).filter(DateParts::needs_order)?;
+            Some(parts.evident_order())
+        });
+        self.order = self.order.or_else(|| orders.find_map(|order| order));
     }
 
     /// Nanoseconds since 1970 UTC.

@@ -13,6 +13,7 @@ use arrow::compute::take;
 use arrow::datatypes::Int32Type;
 use parking_lot::Mutex;
 
+use super::number::{Number, is_quantity};
 use super::{CellType, Notation, Times, TypedCells, is_missing, shown};
 use crate::{Error, Job, Result};
 
@@ -149,7 +150,7 @@ impl Allowed {
                     .all(|byte| byte.is_ascii_digit() || byte == b'.'))
     }
 
-    /// What a cell holds, and its value where that is an integer or a time.
+    /// What a cell holds, and its value as 64 bits.
     #[inline]
     fn cell(self, cell: &str, notation: &Notation) -> Result<(Holding, i64)> {
         if self.any_times || (self.instants && cell.contains(':')) {
@@ -182,14 +183,16 @@ impl Allowed {
         {
             return Ok((Holding::Clocks, nanos));
         }
-        let number = match self.numbers && super::number::is_quantity(cell) {
+        let number = match self.numbers && is_quantity(cell) {
             true => notation.numbers.number(cell),
             false => Err("".into()),
         };
         Ok(match number {
-            Ok(Some(integer)) if integer.unsigned_abs() <= 1 << 53 => (Holding::Integers, integer),
-            Ok(Some(integer)) => (Holding::LargeIntegers, integer),
-            Ok(None) => (Holding::Floats, 0),
+            Ok(Number::Integer(integer)) if integer.unsigned_abs() <= 1 << 53 => {
+                (Holding::Integers, integer)
+            }
+            Ok(Number::Integer(integer)) => (Holding::LargeIntegers, integer),
+            Ok(Number::Float(float)) => (Holding::Floats, float.to_bits().cast_signed()),
             Err(fault) if !fault.skippable => return Err(Error::Source(fault.cause)),
             Err(_) if is_missing(cell) => (Holding::Unknown, 0),
             Err(_) => (Holding::Text, 0),
@@ -302,12 +305,12 @@ impl Guesses {
                     .then(|| (*cell).to_owned());
                 break;
             }
-            values.push((own != Holding::Unknown).then_some(value));
+            values.push((own, value));
         }
         let filled = cells
             .iter()
             .zip(&values)
-            .filter(|(_, value)| value.is_some());
+            .filter(|(_, (own, _))| *own != Holding::Unknown);
         if holding == Holding::Floats && are_versions(filled.map(|(cell, _)| *cell)) {
             holding = Holding::Text;
         }
@@ -324,22 +327,22 @@ impl Guesses {
         });
         let distinct: ArrayRef = match holding {
             Holding::Text | Holding::Unknown => return Ok(array),
-            Holding::Clocks => Arc::new(Time64MicrosecondArray::from_iter(
-                values.iter().map(|nanos| Some((*nanos)? / 1000)),
-            )),
+            Holding::Clocks => {
+                Arc::new(Time64MicrosecondArray::from_iter(values.iter().map(
+                    |(own, nanos)| (*own == Holding::Clocks).then_some(nanos / 1000),
+                )))
+            }
             _ => {
                 let mut typed = TypedCells::new(match holding {
                     Holding::Floats => CellType::Float,
                     Holding::Instants => CellType::Nanos,
                     _ => CellType::Integer,
                 });
-                for (row, value) in values.iter().enumerate() {
-                    match value {
-                        Some(_) if holding == Holding::Floats => typed
-                            .read(row, cells[row], notation)
-                            .map_err(|fault| Error::Source(fault.in_column(name).cause))?,
-                        Some(value) => typed.set(row, *value),
-                        None => {}
+                for (row, &(own, bits)) in values.iter().enumerate() {
+                    match (own, holding) {
+                        (Holding::Unknown, _) => {}
+                        (Holding::Integers, Holding::Floats) => typed.set_float(row, bits as f64),
+                        _ => typed.set(row, bits),
                     }
                 }
                 typed.finish(values.len())

@@ -18,6 +18,12 @@ pub fn exact_float(integer: i128) -> Result<f64, Fault> {
     .into())
 }
 
+/// A number as a cell spells it.
+pub enum Number {
+    Integer(i64),
+    Float(f64),
+}
+
 /// How a file writes numbers.
 #[derive(Clone, Copy, Default)]
 pub struct NumberNotation {
@@ -74,9 +80,10 @@ impl NumberNotation {
     /// Learns the decimal mark from some of the file's numbers, if they agree on one.
     pub fn settle<'a>(&mut self, sample: impl Iterator<Item = &'a str>) {
         let is_number = |text: &&str| {
-            Self::default()
-                .plain(text)
-                .is_ok_and(|plain| plain.parse::<f64>().is_ok())
+            text.parse::<f64>().is_ok()
+                || Self::default()
+                    .plain(text)
+                    .is_ok_and(|plain| plain.parse::<f64>().is_ok())
         };
         let mut marks = sample.filter(is_number).filter_map(evident_mark);
         if self.mark.is_none()
@@ -160,11 +167,11 @@ impl NumberNotation {
         }
     }
 
-    /// The value of an integer, or None for a number with a fraction or an exponent.
+    /// A number, which is an integer unless it has a fraction or an exponent.
     #[inline]
-    pub fn number(&self, text: &str) -> Result<Option<i64>, Fault> {
+    pub fn number(&self, text: &str) -> Result<Number, Fault> {
         if let Ok(integer) = text.parse() {
-            return Ok(Some(integer));
+            return Ok(Number::Integer(integer));
         }
         let is_digit = |byte: u8| byte.is_ascii_digit() || matches!(byte, b'.' | b',' | b'-');
         let value = self.float(text, false).map_err(|fault| Fault {
@@ -172,11 +179,10 @@ impl NumberNotation {
             skippable: fault.skippable || !text.bytes().all(is_digit),
             ..fault
         })?;
-        let has_fraction =
-            text.contains([self.mark.unwrap_or('.'), 'e', 'E']) || !value.is_finite();
-        match has_fraction || value.fract() != 0.0 {
-            true => Ok(None),
-            false => self.integer(text).map(Some),
+        // Infinities and NaN have no fraction that is zero either.
+        match value.fract() != 0.0 || text.contains([self.mark.unwrap_or('.'), 'e', 'E']) {
+            true => Ok(Number::Float(value)),
+            false => self.integer(text).map(Number::Integer),
         }
     }
 

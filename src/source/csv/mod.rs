@@ -106,6 +106,57 @@ fn have_units(cells: &[&str]) -> bool {
         && (filled().any(|cell| cell.contains('.')) || filled().collect::<HashSet<_>>().len() > 4)
 }
 
+/// Learns the order of day and month from the time columns at `parts`. A log may take many rows to
+/// pass the twelfth of a month, so all of the first block counts.
+fn settle_date_order(times: &mut Times, splitter: Splitter, parts: &[usize]) {
+    let time_of = |record: Record| {
+        let mut text = String::new();
+        joined(&record.cells, parts, &mut text);
+        Some(text).filter(|text| !text.is_empty())
+    };
+    if !parts.is_empty() {
+        times.settle(records(splitter, 0).filter_map(time_of));
+    }
+}
+
+/// The rules for the columns whose cells decide their type, and whether there are any. A column
+/// whose first cells are mostly words is text from the start.
+fn rules_for_guessing(
+    plan: &ColumnRules,
+    notation: &Notation,
+    columns: &[Option<ColumnRule>],
+    first_cells: &[(&str, Vec<&str>)],
+) -> (ColumnRules, bool) {
+    let mut guessing = plan.clone();
+    guessing.notation = notation.clone();
+    let may_be_typed = |(column, (_, cells)): (&Option<ColumnRule>, &(&str, Vec<&'_ str>))| {
+        let column = column
+            .as_ref()
+            .filter(|column| column.role == Treatment::Plain)?;
+        let allowed = plan.allowed(&column.name);
+        let cells = &cells[..cells.len().min(LOOKED_AT)];
+        let fitting = cells.iter().filter(|cell| {
+            allowed.fits(cell, notation) || (allowed.instants && Times::is_date(cell))
+        });
+        let is_open = (allowed.numbers || allowed.instants) && fitting.count() * 2 >= cells.len();
+        if !is_open && !cells.is_empty() {
+            plan.guesses.keep_text(&column.name);
+        }
+        is_open.then_some(allowed)
+    };
+    let open: Vec<_> = columns.iter().zip(first_cells).map(may_be_typed).collect();
+    let open_cells =
+        || (open.iter().zip(first_cells)).filter_map(|(open, (_, cells))| Some(((*open)?, cells)));
+    let numbers = open_cells()
+        .filter(|(allowed, _)| allowed.numbers)
+        .flat_map(|(_, cells)| cells);
+    (guessing.notation.numbers).settle(numbers.copied().filter(|cell| is_quantity(cell)));
+    for (_, cells) in open_cells() {
+        guessing.notation.times.settle(cells.iter().copied());
+    }
+    (guessing, open.iter().any(Option::is_some))
+}
+
 impl Csv {
     /// Learns the file's shape from `head`, and takes the header off it.
     pub fn new(
@@ -192,63 +243,12 @@ impl Csv {
                 Treatment::Typed(CellType::Value | CellType::Float | CellType::Integer)
             )
         };
-        let numeric =
-            (0..columns.len()).filter(|&index| columns[index].as_ref().is_some_and(is_number));
+        let numeric = (columns.iter().zip(&first_cells))
+            .filter(|(column, _)| column.as_ref().is_some_and(is_number));
         notation.numbers.wary = found.delimiter == b';';
-        notation
-            .numbers
-            .settle(numeric.flat_map(|index| texts(&sample, index)));
-        let time_of = |record: &Record| {
-            let mut text = String::new();
-            joined(&record.cells, &time, &mut text);
-            Some(text).filter(|text| !text.is_empty())
-        };
-        let times: Vec<_> = sample.iter().filter_map(time_of).collect();
-        notation.times.settle(times.iter().map(String::as_str));
-        // A log may take many rows to pass the twelfth of a month.
-        if notation.times.order.is_none()
-            && (times.iter()).any(|text| {
-                notation
-                    .times
-                    .nanos(text)
-                    .is_err_and(|fault| !fault.skippable)
-            })
-        {
-            let times: Vec<_> = records(splitter, 0)
-                .filter_map(|record| time_of(&record))
-                .collect();
-            notation.times.settle(times.iter().map(String::as_str));
-        }
-
-        let mut guessing = plan.clone();
-        guessing.notation = notation.clone();
-        let may_be_typed = |(column, (_, cells)): (&Option<ColumnRule>, &(&str, Vec<&'_ str>))| {
-            let column = column
-                .as_ref()
-                .filter(|column| column.role == Treatment::Plain)?;
-            let allowed = plan.allowed(&column.name);
-            let cells = &cells[..cells.len().min(LOOKED_AT)];
-            let fitting = cells.iter().filter(|cell| {
-                allowed.fits(cell, &notation) || (allowed.instants && Times::is_date(cell))
-            });
-            let is_open =
-                (allowed.numbers || allowed.instants) && fitting.count() * 2 >= cells.len();
-            if !is_open && !cells.is_empty() {
-                plan.guesses.keep_text(&column.name);
-            }
-            is_open.then_some(allowed)
-        };
-        let open: Vec<_> = columns.iter().zip(&first_cells).map(may_be_typed).collect();
-        let open_cells = || {
-            (open.iter().zip(&first_cells)).filter_map(|(open, (_, cells))| Some(((*open)?, cells)))
-        };
-        let numbers = open_cells()
-            .filter(|(allowed, _)| allowed.numbers)
-            .flat_map(|(_, cells)| cells);
-        (guessing.notation.numbers).settle(numbers.copied().filter(|cell| is_quantity(cell)));
-        for (_, cells) in open_cells() {
-            guessing.notation.times.settle(cells.iter().copied());
-        }
+        (notation.numbers).settle(numeric.flat_map(|(_, (_, cells))| cells).copied());
+        settle_date_order(&mut notation.times, splitter, &time);
+        let (guessing, has_guesses) = rules_for_guessing(plan, &notation, &columns, &first_cells);
         if let [only] = &raw[..]
             && !plan.knows(only)
             && options.format.is_none()
@@ -262,7 +262,7 @@ impl Csv {
         }
         Ok(Self {
             delimiter: found.delimiter,
-            has_guesses: open_cells().next().is_some() && !(sample.is_empty() && head.is_last),
+            has_guesses: has_guesses && !(sample.is_empty() && head.is_last),
             plan: guessing,
             header: found.names,
             columns,

@@ -251,6 +251,15 @@ impl Objects<'_> {
                     shown(path)
                 )));
             }
+            // A number of several digits is most likely a measurement.
+            KeyTarget::Tag(key)
+                if raw.len() > 3
+                    && raw.as_bytes()[0].is_ascii_digit()
+                    && !is_tag
+                    && !self.plan.has_samples =>
+            {
+                self.rows.tags.push_rare(key, text);
+            }
             KeyTarget::Tag(key) => {
                 self.rows.tags.push(key, text);
                 if (is_tag || raw.starts_with('"'))
