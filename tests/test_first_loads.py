@@ -345,6 +345,17 @@ def test_a_run_that_stores_nothing_settles_nothing():
 def test_a_file_of_bad_records_alone_is_a_failure():
     with pytest.raises(ss.SourceError, match="all of its 2"):
         read(f"timestamp,value\n{T},a\n{T},b\n", on_error="skip")
+    run("backfill", "data", "--to", "index", "--on-error", "skip", code=1)
+
+
+@pytest.mark.parametrize("as_json", [False, True])
+def test_the_new_lines_of_a_file_are_read_as_its_first_ones_were(as_json):
+    line = '{{"date":"{}","time":"12:00","ms":{}}}\n' if as_json else "{},12:00,{}\n"
+    text = ("" if as_json else "Date,Time,ms\n") + line.format("31/01/2024", 1)
+    index = ss.Index.create("index", "timestamp+/V2")
+    ss.backfill(save("a", text), index).check()
+    ss.backfill(save("a", text + line.format("01/02/2024", 2.5)), index).check()
+    assert (stored("timestamp"), stored("ms")) == ([NOON, NOON + timedelta(days=1)], [1, 2.5])
 
 
 @pytest.mark.parametrize("dry_run", [[], ["--dry-run"]])
@@ -359,7 +370,7 @@ def test_sparse_rows_are_advised_a_longer_window(dry_run):
 
 def test_columns_from_the_path_and_constants():
     names = ("eu-web.1.csv", "us-db.csv")
-    files = [save(name, f"timestamp,value\n{T},{n}\n") for n, name in enumerate(names)]
+    files = [save(name, f"timestamp,value\n{T},1\n") for name in names]
     flags = ["--path-columns", "{region}-{host}.csv", "--constant", "env=prod"]
     run("backfill", *files, "--to", "index", *flags)
     assert [stored(name) for name in ("region", "host", "env")] == [

@@ -74,7 +74,7 @@ class Index:
         Args:
             location: A folder, or an object-store URL.
             schema: The order of new splits. Unlike the other settings, it can be changed.
-            window: No split crosses a window. Any duration that divides a day, or None. By default
+            window: No split crosses a window. A part of a day, whole days, or None. By default
                 ``"1d"``, and ``"15m"`` in the Quickwit layout.
             metastore: A ``postgresql://`` URL or a SQLite file. By default a SQLite file in
                 ``location``, which must then be local.

@@ -84,7 +84,7 @@ def index() -> None:
 @index.command()
 @_place
 @click.option("--schema", type=SCHEMA, required=True, help="A sort schema, or a preset's name.")
-@click.option("--window", help="A duration that divides a day, or none. [default: 1d]")
+@click.option("--window", help="A part of a day, whole days, or none. [default: 1d]")
 @click.option("--duplicates", type=click.Choice(get_args(Duplicates)), help="[default: keep]")
 @click.option("--max-age", help="Refuse rows older than this, such as 30d.")
 @_target_option
@@ -240,7 +240,7 @@ def delete(opened: Index, also: tuple[str, ...], as_json: bool, **given: Any) ->
 @index.command()
 @_opened
 @click.option("--schema", type=SCHEMA, help="The order. [default: the index's]")
-@click.option("--window", help="A duration that divides a day, or none.")
+@click.option("--window", help="A part of a day, whole days, or none.")
 @click.option(
     "--rename", multiple=True, metavar="OLD=NEW", callback=pairs, help="A column. Repeatable."
 )

@@ -22,8 +22,9 @@ use crate::model::{LabelName, likely_name, names};
 use crate::series::cells::same_bytes;
 
 use crate::source::format::{Evidence, Format, FormatDecoder};
-use crate::source::reshape::{Resolved, field_of};
-use arrow::array::{ArrayRef, AsArray};
+use crate::source::reshape::Resolved;
+use crate::source::tags::NamedArrays;
+use arrow::array::ArrayRef;
 use arrow::datatypes::Field;
 
 /// How deep objects may nest.
@@ -436,13 +437,16 @@ impl Parser for JsonLines {
     ) -> Result<Resolved> {
         let resolved = |(field, array): (Field, ArrayRef)| {
             let is_metric = field.data_type().is_numeric() && plan.is_metric_named(field.name());
-            let array = match array.as_any_dictionary_opt() {
-                Some(_) => self.plan.guessed(field.name(), array)?,
-                None => array,
-            };
-            Ok((field_of(field.name(), &array), array, is_metric))
+            (field, array, is_metric)
         };
-        columns.into_iter().map(resolved).collect()
+        Ok(columns.into_iter().map(resolved).collect())
+    }
+
+    fn type_tags(&self, columns: &mut NamedArrays) -> Result<()> {
+        for (name, array) in columns {
+            *array = self.plan.guessed(name, array.clone())?;
+        }
+        Ok(())
     }
 
     fn parse(&self, text: &str, is_last: bool, faults: &mut Faults) -> Result<Parsed> {

@@ -73,6 +73,11 @@ pub(crate) trait Parser: Send + Sync {
         false
     }
 
+    /// Gives a block's sparse text columns another type, where their cells call for one.
+    fn type_tags(&self, _columns: &mut NamedArrays) -> Result<()> {
+        Ok(())
+    }
+
     /// Applies the options to parsed columns, unless parsing has done so.
     fn resolve(
         &self,
@@ -286,6 +291,7 @@ impl TextReader {
         self.ahead = ahead?;
         let expanded = accepted.into_par_iter().map(|(has_column, parsed)| {
             let mut columns = parsed.tags.0.into_columns(&parsed.tags.1, &has_column)?;
+            parser.type_tags(&mut columns)?;
             columns.extend(parsed.columns);
             Ok((columns, parsed.rows))
         });
@@ -295,7 +301,7 @@ impl TextReader {
 
 /// The error for a line that is not UTF-8.
 pub(crate) const UNDECODABLE: &str =
-    "this is not UTF-8 text; give the file's encoding= (--encoding), such as \"windows-1252\"";
+    "this is not UTF-8 text; give the file's encoding=, such as \"windows-1252\"";
 
 /// Saves a block's bad records aside, or fails with the first that cannot be skipped.
 fn report(block: &Block, faults: Faults, rejects: &mut Option<Rejects>, job: &Job) -> Result<()> {
