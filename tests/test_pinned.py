@@ -1,7 +1,7 @@
 """Files that earlier releases wrote, which every later one must open.
 
 Never change what is under tests/pinned/. When a format gets a new version, add a folder for it:
-``python tests/test_pinned.py tests/pinned/v2``.
+``python tests/test_pinned.py tests/pinned/v3``.
 """
 
 import shutil
@@ -48,6 +48,11 @@ def write(folder):
         index.append(batch(2), batch_id="batch-2")
         index.gc(grace=0)
         index.expire(T0 + 86_400)
+        # Since version 2: restores, enough of them for a checkpoint of the log.
+        expired = index.history()[-1].number
+        for _ in range(22):
+            index.restore(expired - 1)
+            index.restore(expired)
 
 
 @pinned

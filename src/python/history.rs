@@ -1,6 +1,5 @@
 //! Bindings for an index's history, and for checking and repairing it.
 
-use pyo3::IntoPyObjectExt;
 use pyo3::prelude::*;
 use pyo3::types::PyBytes;
 
@@ -9,52 +8,63 @@ use super::executor::run_on;
 use super::given::argument;
 use super::index::PyIndex;
 use super::returned::{Packed, Returned};
-use crate::index::Index;
+use crate::index::{CommitSummary, IndexVerification, Repair, VerifyTask};
 
 #[pyfunction]
-fn history(py: Python<'_>, index: &PyIndex, limit: &Bound<'_, PyAny>) -> PyResult<Py<PyAny>> {
+fn history(
+    py: Python<'_>,
+    index: &PyIndex,
+    limit: &Bound<'_, PyAny>,
+) -> PyResult<Returned<Vec<CommitSummary>>> {
     let limit = argument("limit", limit)?;
     let commits = run(py, |job| index.inner.history(limit, job))?;
-    Returned("_history.Commit", commits).into_py_any(py)
+    Ok(Returned("_history.Commit", commits))
 }
 
 #[pyfunction]
-fn restore(py: Python<'_>, index: &PyIndex, number: &Bound<'_, PyAny>) -> PyResult<Py<PyAny>> {
+fn restore(
+    py: Python<'_>,
+    index: &PyIndex,
+    number: &Bound<'_, PyAny>,
+) -> PyResult<Returned<CommitSummary>> {
     let number = argument("number", number)?;
     let commit = run(py, |job| index.inner.restore(number, job))?;
-    Returned("_history.Commit", commit).into_py_any(py)
+    Ok(Returned("_history.Commit", commit))
 }
 
 #[pyfunction]
-fn verify_index(py: Python<'_>, index: &PyIndex, pool: Option<Py<PyAny>>) -> PyResult<Py<PyAny>> {
+fn verify_index(
+    py: Python<'_>,
+    index: &PyIndex,
+    pool: Option<Py<PyAny>>,
+) -> PyResult<Returned<IndexVerification>> {
     let found = run_on(
         py,
         pool,
-        |task, _, job| Index::check_splits(task, job),
+        |task: &VerifyTask, _, job| task.run(job),
         |executor, job| index.inner.verify(executor, job),
     )?;
-    Returned("_history.IndexVerification", found).into_py_any(py)
+    Ok(Returned("_history.IndexVerification", found))
 }
 
 #[pyfunction]
-fn repair(py: Python<'_>, index: &PyIndex, pool: Option<Py<PyAny>>) -> PyResult<Py<PyAny>> {
+fn repair(py: Python<'_>, index: &PyIndex, pool: Option<Py<PyAny>>) -> PyResult<Returned<Repair>> {
     let done = run_on(
         py,
         pool,
-        |task, _, job| Index::check_splits(task, job),
+        |task: &VerifyTask, _, job| task.run(job),
         |executor, job| index.inner.repair(executor, job),
     )?;
-    Returned("_history.Repair", done).into_py_any(py)
+    Ok(Returned("_history.Repair", done))
 }
 
 #[pyfunction]
 fn run_verify_task<'py>(
     py: Python<'py>,
-    task: &Bound<'py, PyAny>,
+    task: Packed<VerifyTask>,
     _index: Option<&PyIndex>,
 ) -> PyResult<Bound<'py, PyBytes>> {
-    let Packed(task) = task.extract()?;
-    Packed(run(py, |job| Index::check_splits(&task, job))?).into_pyobject(py)
+    Packed(run(py, |job| task.0.run(job))?).into_pyobject(py)
 }
 
 pub fn register(m: &Bound<'_, PyModule>) -> PyResult<()> {

@@ -39,11 +39,11 @@ def test_requests_do_not_grow_with_the_number_of_commits(proxied, tmp_path):  # 
             proxy.requests = []
             call()
             counts.append(len(proxy.requests))
-            assert not [r for r in proxy.requests if r.path.endswith(("log%2F", "log/"))]
+            assert not [r for r in proxy.requests if r.path.endswith(("%2Flog%2F", "/log/"))]
         return counts
 
-    young = costs(53)
-    assert costs(153) == young
+    young = costs(103)
+    assert costs(203) == young
     assert max(young) < 20
 
 

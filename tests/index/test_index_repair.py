@@ -1,6 +1,7 @@
 """Verifying and repairing whole indexes."""
 
 import json
+import re
 import shutil
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -19,6 +20,12 @@ def flip_a_bit(path):
     start = chunk.dictionary_page_offset or chunk.data_page_offset
     content[start + chunk.total_compressed_size - 1] ^= 4
     Path(path).write_bytes(content)
+
+
+def raise_its_version(path):
+    content, count = re.subn(rb'(format_version":)\d', rb"\g<1>9", path.read_bytes())
+    assert count
+    path.write_bytes(content)
 
 
 def cut_short(path):
@@ -111,7 +118,7 @@ def test_a_commit_that_is_nowhere_is_not_guessed(filled, folder, new_metastore):
     assert len(log(folder)) == 3
 
 
-@pytest.mark.parametrize("damage", [Path.unlink, cut_short, flip_a_bit])
+@pytest.mark.parametrize("damage", [Path.unlink, cut_short, flip_a_bit, raise_its_version])
 def test_a_lost_split_is_taken_out(index, damage):
     index.append(points([DAY]))
     [split] = index.append(points([1, 2]), batch_id="b")

@@ -34,6 +34,8 @@ pub enum Condition {
     Sound(Box<SplitMetadata>),
     /// The sentence says that it is missing, or how it is damaged.
     Lost(String),
+    /// The sentence says that its footer names a later format, which may be damage too.
+    Newer(String),
 }
 
 /// Splits to read and check. It needs no metastore, so it also serves an index that does not open.
@@ -48,11 +50,11 @@ impl Task for VerifyTask {
     type Outcome = Vec<Condition>;
 }
 
-impl Index {
-    /// The condition of each split of a task.
-    pub fn check_splits(task: &VerifyTask, job: &Job) -> Result<Vec<Condition>> {
-        let folder = Location::parse(&task.folder, &task.storage)?;
-        fetch_all(&task.split_ids, ("verifying", "splits"), job, |split_id| {
+impl VerifyTask {
+    /// The condition of each of its splits.
+    pub fn run(&self, job: &Job) -> Result<Vec<Condition>> {
+        let folder = Location::parse(&self.folder, &self.storage)?;
+        fetch_all(&self.split_ids, ("verifying", "splits"), job, |split_id| {
             condition_of(&folder.join(&file_name(split_id)), split_id, job)
         })
     }
@@ -68,6 +70,7 @@ pub(super) fn condition_of(file: &Location, split_id: &str, job: &Job) -> Result
         Ok(footer) => format!("the file {file} holds another split, {}", footer.split_id),
         Err(Error::NotFound(_)) => format!("the split {file} is missing"),
         Err(Error::Corrupt(damage)) => format!("the split {file} is damaged: {damage}"),
+        Err(Error::Version(refusal)) => return Ok(Condition::Newer(refusal)),
         Err(error) => return Err(error),
     }))
 }
@@ -156,9 +159,19 @@ impl Index {
         };
         let live = ledger.live();
         let conditions = run_all(executor, &live, task, "verifying", job)?;
-        Ok(live
-            .into_iter()
-            .zip(conditions.into_iter().flatten())
-            .collect())
+        let decide = |(split_id, condition): (String, Condition)| {
+            let Condition::Newer(refusal) = condition else {
+                return Ok((split_id, condition));
+            };
+            match self.split(&split_id, job) {
+                Ok(stored) if (1..=split::FORMAT_VERSION).contains(&stored.format_version) => {
+                    let how = format!("the split {} is damaged: its version changed", stored.path);
+                    Ok((split_id, Condition::Lost(how)))
+                }
+                _ => Err(Error::Version(refusal)),
+            }
+        };
+        let conditions = conditions.into_iter().flatten();
+        live.into_iter().zip(conditions).map(decide).collect()
     }
 }
