@@ -8,12 +8,14 @@ import shutil
 import subprocess
 import tempfile
 import time
+import timeit
 from collections.abc import Callable
 from pathlib import Path
 
 import inputs
 import polars as pl
 import pyarrow as pa
+import pyarrow.fs as pafs
 import pyarrow.parquet as pq
 from peers import THREADS, Keys, connect_duckdb, keys_of, order_by
 
@@ -128,13 +130,36 @@ def compare(case: str, table: pa.Table, schema: ss.SortSchema, files: int, repea
             print(f"  {name:10}{best[name]:7.2f} s{ratio:6.1f}x{size:8.1f} MB", flush=True)
 
 
+def rerun(files: int, repeats: int) -> None:
+    """A run that finds one of many files grown, against listing them with their sizes and times."""
+    with tempfile.TemporaryDirectory() as scratch:
+        source, index = Path(scratch, "in"), ss.Index.create(Path(scratch, "out"), ss.METRICS)
+        source.mkdir()
+        for number in range(files):
+            rows = "".join(f"{1706702400 + n},cpu,h{number},{n}\n" for n in range(20))
+            (source / f"{number}.csv").write_text(f"timestamp,metric_name,host,value\n{rows}")
+        ss.backfill(source, index).check()
+
+        def load_one_line() -> None:
+            with (source / "0.csv").open("a") as file:
+                file.write("1706702500,cpu,h0,1\n")
+            assert ss.backfill(source, index).check().rows_stored == 1
+
+        def listing() -> None:
+            pafs.LocalFileSystem().get_file_info(pafs.FileSelector(str(source)))
+
+        print(f"rerun: {files:,} files, of which one has grown")
+        for name, work in [("sortsplit", load_one_line), ("listing", listing)]:
+            print(f"  {name:10}{min(timeit.repeat(work, number=1, repeat=repeats)):7.3f} s")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument(
         "cases",
         nargs="*",
-        default=["parquet", "csv", "openmetrics"],
-        help="[INPUT:]FORMAT, where INPUT is logs, small-files or the name of a real file",
+        default=["parquet", "csv", "openmetrics", "rerun"],
+        help="rerun, or [INPUT:]FORMAT, where INPUT is logs, small-files or a real file's name",
     )
     parser.add_argument("--rows", type=int, default=5_000_000)
     parser.add_argument("--repeats", type=int, default=3)
@@ -147,6 +172,9 @@ def main() -> None:
         **inputs.real(),
     }
     for case in given.cases:
+        if case == "rerun":
+            rerun(10_000, given.repeats)
+            continue
         name = case.rpartition(":")[0]
         compare(case, *made[name](), 1000 if name == "small-files" else FILES, given.repeats)
 

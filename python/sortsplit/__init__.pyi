@@ -49,6 +49,7 @@ from ._source import (
     read_source as read_source,
     summarize as summarize,
 )
+from ._sources import LoadedSource as LoadedSource, Unloaded as Unloaded
 from ._split import (
     Verification as Verification,
     read_metadata as read_metadata,

@@ -16,6 +16,7 @@ from sortsplit._feedback import warn
 from sortsplit._index import Index
 from sortsplit._remote import RemoteRead, RemoteWrite
 from sortsplit._remote_url import receiver_from_url
+from sortsplit._sources import LoadedSource, Unloaded
 from sortsplit.errors import ArgumentError
 
 Delivery: TypeAlias = Literal["independent", "joined"]
@@ -100,6 +101,12 @@ class Fanout(Index):
         A destination that fails does not raise: look at the report, or call its ``check()``.
         """
         return DeliveryReport(tuple(self._fanout.sync(bool(resend))))
+
+    def unload(self, source: PathLike | RemoteRead | LoadedSource) -> Unloaded:
+        """As :meth:`Index.unload`, and then :meth:`sync`, so that secondaries follow."""
+        unloaded = super().unload(source)
+        self.sync()
+        return unloaded
 
     def reconcile(self) -> DeliveryReport:
         """As :meth:`status`, checked against what each secondary index really holds."""

@@ -32,8 +32,10 @@ from sortsplit._index_reports import Collected, Compaction, Explanation, SchemaC
 from sortsplit._mending import Deletion, Expiry, RewriteOptions, Rewriting
 from sortsplit._metadata import SplitMetadata
 from sortsplit._options import WriteOptions
+from sortsplit._remote import RemoteRead
 from sortsplit._schema import SortSchema
 from sortsplit._series import Exemplar, ExemplarSeries, SeriesSet
+from sortsplit._sources import LoadedSource, Unloaded
 from sortsplit._values import EPOCH
 from sortsplit.errors import ArgumentError
 
@@ -320,6 +322,21 @@ class Index:
         :meth:`restore` can undo it. ``dry_run`` only counts.
         """
         return _core.delete(self._inner, rows(selector, start, end), bool(dry_run))
+
+    def sources(self) -> list[LoadedSource]:
+        """The files, and the slices of remote reads, that backfills have loaded."""
+        return _core.loaded_sources(self._inner)
+
+    def unload(self, source: PathLike | RemoteRead | LoadedSource) -> Unloaded:
+        """Remove a source's rows and forget it, in one commit, so that it can load again.
+
+        ``source`` is an entry of :meth:`sources`, its path or its id, or else a ``RemoteRead``,
+        which stands for every slice that reaches into its time.
+        """
+        if isinstance(source, RemoteRead):
+            return _core.unload(self._inner, source._inner)
+        name = source.id if isinstance(source, LoadedSource) else path_text(source)
+        return _core.unload(self._inner, name)
 
     def expire(self, before: Time, *, dry_run: bool = False) -> Expiry:
         """Drop the windows that end at or before this time, and return the list of their splits.

@@ -110,7 +110,10 @@ impl Driver<'_> {
                 _ => again.push((own, record.rows, lost)),
             }
         }
-        let note = |key, value| Ok(notes.push(set(key, value)));
+        let note = |key, value| {
+            notes.push(set(key, value));
+            Ok(())
+        };
         let slices = remote.resume(&checkpoints, note, self.job)?;
         let load = |slice| SliceLoad {
             key: remote.slice_key(&slice),

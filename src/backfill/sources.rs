@@ -6,7 +6,7 @@ use serde::Serialize;
 use serde_json::Value;
 
 use super::change::RowOptions;
-use super::loaded_files::{LoadedFiles, forget_path, ids_of, losses, parse, place_of};
+use super::loaded_files::{LoadedFiles, forget, forget_path, ids_of, losses, parse, place_of};
 use super::older;
 use super::slices::SliceRecord;
 use super::task::slice_name;
@@ -108,7 +108,9 @@ impl Index {
                 ..
             } in &sources
             {
-                if options.is_none() && *rows_read > 0 {
+                // Its rows are surely gone only if the index has none without a recorded source.
+                if options.is_none() && *rows_read > 0 && self.source_rows(job)?.contains_key(&None)
+                {
                     let advice = older::unrecorded(source);
                     return Err(Error::Argument(format!("nothing was unloaded: {advice}")));
                 }
@@ -121,7 +123,7 @@ impl Index {
                 let places = loaded.paths.iter().filter(|(_, seen)| seen.source == *key);
                 notes.extend(places.flat_map(|(place, _)| forget_path(place)));
             }
-            notes.extend(keys.into_iter().map(super::loaded_files::forget));
+            notes.extend(keys.into_iter().map(forget));
             if let Some(committed) = turns.commit(self, (&[], &dropped), notes, |_| false, job)? {
                 return Ok(Unloaded {
                     sources: sources.into_iter().map(|own| own.source).collect(),

@@ -14,9 +14,9 @@ from sortsplit._index_options import Duplicates
 from sortsplit._mending import undo_text
 from sortsplit._metadata import SplitMetadata
 from sortsplit._schema import SortSchema
+from sortsplit.cli.costs import SHOWN, costs_text
 from sortsplit.cli.executor import executor_from, executor_options
 from sortsplit.cli.fanout import also_option
-from sortsplit.cli.costs import SHOWN, costs_text
 from sortsplit.cli.options import (
     SCHEMA,
     Command,
@@ -32,6 +32,7 @@ from sortsplit.cli.options import (
     write_options,
 )
 from sortsplit.cli.read import answer, query_options, range_options
+from sortsplit.cli.remote import prometheus_options, sources_from
 from sortsplit.errors import ArgumentError
 
 _place = together(click.argument("location"), metastore_option, storage_option)
@@ -235,6 +236,33 @@ def delete(opened: Index, also: tuple[str, ...], as_json: bool, **given: Any) ->
     sortsplit index delete metrics/ '{host="web-3"}' --end 2024-05-01 --dry-run
     """
     echo_report(with_secondaries(opened, also).delete(**given), as_json)
+
+
+@index.command()
+@_opened
+@json_option
+def sources(opened: Index, as_json: bool) -> None:
+    """List the files and slices that backfills have loaded."""
+    loaded = opened.sources()
+    if as_json:
+        echo_json([source.to_dict() for source in loaded])
+        return
+    click.echo(text_table((source.cells() for source in loaded), ["id", "rows", "source", ""]))
+
+
+@index.command()
+@_opened
+@click.argument("source")
+@prometheus_options
+@also_option
+@json_option
+def unload(opened: Index, source: str, also: tuple[str, ...], as_json: bool, **read: Any) -> None:
+    """Remove the rows of SOURCE and forget it, so that it can load again.
+
+    SOURCE is a path or an id that `index sources` lists, or a server as prometheus+http://HOST.
+    """
+    [found] = sources_from([source], **read)
+    echo_report(with_secondaries(opened, also).unload(found), as_json)
 
 
 @index.command()
