@@ -3,6 +3,7 @@
 import gzip
 import json
 import os
+import random
 import subprocess
 import sys
 import threading
@@ -116,6 +117,47 @@ def test_an_index_needs_no_metastore_to_be_read(tmp_path):
     assert values(ss.read_source(index.location)) == [1]
 
 
+def test_a_rerun_from_an_index_loads_only_its_new_rows(source, tmp_path):
+    copy = ss.Index.create(tmp_path / "copy", ss.METRICS)
+    assert ss.backfill(source, copy).check().rows_stored == 2
+    source.compact()
+    source.gc(0)
+    assert ss.backfill(source.location, copy).check().rows_stored == 0
+    source.append(samples(3))
+    source.compact()
+    assert [ss.backfill(source, copy).check().rows_stored for _ in range(2)] == [1, 0]
+    source.append(samples(4))
+    source.compact()
+    source.gc(0)
+    [failure] = ss.backfill(source, copy).failures
+    assert failure.status == "changed"
+    assert values(copy.scan()) == [1, 2, 3]
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_no_history_of_a_source_index_doubles_or_revives_rows(source, tmp_path, seed):
+    chance, copy = random.Random(seed), ss.Index.create(tmp_path / "copy", ss.METRICS)
+    for step in range(3, 23):
+        match chance.choice(["append", "append", "compact", "compact", "delete", "restore"]):
+            case "append":
+                source.append(samples(step))
+            case "compact":
+                source.compact()
+            case "delete":
+                start = SECONDS + chance.randrange(2, step)
+                source.delete(start=start, end=start + 1)
+            case "restore":
+                commits = [commit.number for commit in source.history() if commit.restorable]
+                source.restore(chance.choice(commits[1:]))
+        if chance.random() < 0.4:
+            before, live = set(values(copy.scan()) if copy.splits() else []), values(source.scan())
+            report = ss.backfill(source, copy)
+            after = values(copy.scan())
+            assert len(after) == len(set(after))
+            assert set(after) <= before | set(live)
+            assert set(after) >= set(live) or not report.ok
+
+
 def delta_table(folder):
     for rows in [samples(1), samples(2)]:
         write_deltalake(folder, rows, mode="overwrite", partition_by=["host"])
@@ -151,3 +193,15 @@ def test_a_delta_tables_files_are_read_by_name_only_if_all_are_live(tmp_path):
     assert values(ss.read_source(DeltaTable(tmp_path).file_uris())) == [2, 3]
     with pytest.raises(ss.SourceError, match="Delta table"):
         ss.read_source(list(tmp_path.glob("*/*.parquet")))
+
+
+def test_indexes_and_tables_in_a_bucket(moto, tmp_path):
+    options = {"storage_options": moto.options}
+    index = ss.Index.create(f"{moto.url}/i", ss.METRICS, metastore=tmp_path / "db", **options)
+    index.append(samples(1))
+    assert values(ss.read_source(index)) == [1]
+    moto.put("t/_delta_log/00000000000000000000.json", b"{}")
+    moto.put("t/host=a/0.parquet", b"PAR1")
+    for inside in ["t", "t/host=a/", "t/host=*/*.parquet"]:
+        with pytest.raises(ss.SourceError, match="Delta table"):
+            ss.read_source(f"{moto.url}/{inside}", **options)

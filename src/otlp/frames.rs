@@ -56,6 +56,9 @@ fn evidence(content: &Content, _ending: &str) -> Option<Evidence> {
     (is_framed || starts_request(&content.magic)).then_some(Evidence::Signature)
 }
 
+/// A request's bytes, after its number in the file.
+type Numbered = (u64, Vec<u8>);
+
 struct Requests {
     input: BufReader<Box<dyn Read + Send>>,
     is_bare: bool,
@@ -120,8 +123,8 @@ impl Requests {
         }
     }
 
-    /// The next requests, of about a block's size together, with their numbers.
-    fn block(&mut self) -> Result<Option<Vec<(u64, Vec<u8>)>>> {
+    /// The next requests, of about a block's size together.
+    fn block(&mut self) -> Result<Option<Vec<Numbered>>> {
         let (mut requests, mut bytes) = (Vec::new(), 0);
         while bytes < BLOCK_BYTES && !self.input.fill_buf()?.is_empty() {
             self.count += 1;
@@ -129,7 +132,7 @@ impl Requests {
                 true => self.bare()?,
                 false => self.framed()?,
             };
-            bytes += request.len() + size_of::<(u64, Vec<u8>)>();
+            bytes += request.len() + size_of::<Numbered>();
             requests.push((self.count, request));
         }
         Ok((!requests.is_empty()).then_some(requests))
@@ -151,7 +154,7 @@ fn add(records: &mut Records, request: &[u8]) -> Result<(), Fault> {
     outcome
 }
 
-fn part(mut records: Records, requests: Vec<(u64, Vec<u8>)>, skips: bool) -> Result<Part> {
+fn part(mut records: Records, requests: Vec<Numbered>, skips: bool) -> Result<Part> {
     let mut bad = Vec::new();
     for (number, bytes) in requests {
         if let Err(fault) = add(&mut records, &bytes) {

@@ -65,8 +65,9 @@ pub fn split_id(path: &str) -> Option<&str> {
 impl Lineage {
     pub(super) fn read(index: &Location, job: &Job) -> Result<Self> {
         // Opening checks the format's version, and completes the log after a crash.
+        // It fails where the metastore is elsewhere, and then the log serves as it is.
         match Index::open(index, None, job) {
-            Ok(_) | Err(Error::Metastore(_)) => {}
+            Ok(_) | Err(Error::Metastore(_) | Error::Argument(_)) => {}
             Err(error) => return Err(error),
         }
         let damaged = |what: String| {

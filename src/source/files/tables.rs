@@ -1,6 +1,8 @@
 //! Folders of Delta, Iceberg and Hudi tables. Beside their live files lie others, with rows that
 //! were replaced or deleted, and only the table's own metadata tells the two apart.
 
+use std::collections::hash_map;
+
 use foldhash::{HashMap, HashSet};
 use serde::Deserialize;
 
@@ -126,11 +128,11 @@ impl TableFolders {
             job.warn(format.refusal(&folder));
             return Ok(());
         }
-        if !self.removed.contains_key(&key(&folder)) {
-            self.removed
-                .insert(key(&folder), removed_files(&folder, job)?);
-        }
-        match self.removed[&key(&folder)].contains(file.location.file_name()) {
+        let removed = match self.removed.entry(key(&folder)) {
+            hash_map::Entry::Occupied(known) => known.into_mut(),
+            hash_map::Entry::Vacant(new) => new.insert(removed_files(&folder, job)?),
+        };
+        match removed.contains(file.location.file_name()) {
             true => Err(Error::Source(format.refusal(&folder))),
             false => Ok(()),
         }
