@@ -2,6 +2,7 @@
 
 import shutil
 
+import pyarrow.parquet as pq
 import pytest
 from test_fanout import batch, values
 
@@ -53,7 +54,7 @@ def test_new_labels_and_windows_reach_secondary_indexes(primary, secondary):
 
 
 def test_an_owed_split_keeps_a_column_that_the_primary_has_dropped(primary, secondary):
-    owing = ss.Index._wrap(ss.Fanout(primary, secondary)._inner.owing([secondary.location], False))
+    owing = ss.Index._wrap(primary._inner.owing([secondary.location], False))
     owing.append(batch(0, pod=["p"] * 6))
     primary.rewrite(drop=["pod"])
     assert ss.Fanout(primary, secondary).sync().ok
@@ -66,3 +67,30 @@ def test_the_commands_take_secondaries(cli, primary, secondary):
     assert cli("index", "delete", primary.location, '{host="h0"}', *also).exit_code == 0
     assert cli("index", "rewrite", primary.location, "--drop", "host", *also).exit_code == 0
     assert (values(secondary), secondary.label_names()) == ([1, 2, 4, 5], ["__name__"])
+
+
+def test_a_secondary_that_was_away_replaces_and_unloads_in_the_primarys_order(
+    primary, secondary, tmp_path
+):
+    first, second = tmp_path / "first.parquet", tmp_path / "second.parquet"
+    # This handle records what is owed, and delivers nothing.
+    owing = ss.Index._wrap(primary._inner.owing([secondary.location], False))
+    pq.write_table(batch(0), first)
+    pq.write_table(batch(1), second)
+    ss.backfill([first, second], owing).check()
+    pq.write_table(batch(2), first)
+    ss.backfill(first, owing, changed="replace").check()
+    owing.unload(second)
+    ss.backfill(second, owing).check()
+    rebuilt = ss.Index.rebuild(primary.location, metastore=tmp_path / "new.sqlite")
+    assert rebuilt.verify().ok
+
+    fanout = ss.Fanout(primary, secondary)
+    assert fanout.sync().ok
+    assert values(secondary) == values(primary) == list(range(6, 18))
+    fanout.unload(first)
+    assert fanout.sync().ok
+    assert values(secondary) == list(range(6, 12))
+    report = fanout.reconcile()
+    assert report.ok
+    assert (report[0].rows_delivered, report[0].rows_stored) == (24, 6)

@@ -82,7 +82,7 @@ fn run_history(seed: u64, duplicates: Duplicates, job: &Job) -> Result<()> {
                 let mut appender = index.appender(AppendOptions::default(), job)?;
                 for _ in 0..4 {
                     let number = random.random_range(0..7);
-                    let rows = rows_of(number, seed % 2 == 0, &mut random);
+                    let rows = rows_of(number, seed.is_multiple_of(2), &mut random);
                     appender.set_source(source(number));
                     appender.append(batch(&rows)?.into(), job)?;
                     expected.extend(rows.into_iter().map(|row| (row, source(number))));
