@@ -5,8 +5,7 @@ use std::collections::VecDeque;
 use arrow::array::RecordBatch;
 
 use super::open_file::OpenFile;
-use super::slices::SliceRecord;
-use super::task::{SliceLoad, Unit};
+use super::task::{SliceLoad, SliceRecord, Unit};
 use super::{SourceReport, Status, blames_rows};
 use crate::index::{Appender, SourceId};
 use crate::prometheus::read::Fetched;

@@ -13,12 +13,11 @@ use std::collections::BTreeMap;
 
 use arrow::array::AsArray;
 use arrow::datatypes::Float64Type;
-use serde::{Deserialize, Serialize};
 
-use super::change::{RowOptions, options_change, row_options};
+use super::change::{options_change, row_options};
 use super::driver::{Driver, MAX_PASSES};
 use super::loaded_files::{forget, losses, parse, set};
-use super::task::{SliceLoad, Swap, Unit, slice_name};
+use super::task::{SliceLoad, SliceRecord, Swap, Unit, slice_name};
 use super::turn::Turns;
 use super::{Changed, SourceReport, Status, older};
 use crate::Result;
@@ -27,18 +26,6 @@ use crate::model::names;
 use crate::prometheus::read::{RemoteRead, StoredSlice};
 
 const SALT: &str = "remote-salt";
-
-/// The value of a slice's checkpoint. Release 0.2.0 wrote only the rows.
-#[derive(Clone, Default, Serialize, Deserialize)]
-#[serde(default)]
-pub(super) struct SliceRecord {
-    pub rows: u64,
-    pub options: Option<RowOptions>,
-    /// The digest of the samples that the server gave.
-    pub samples: Option<u64>,
-    /// The mark of the token that fetched it. It is empty without one.
-    pub token: String,
-}
 
 type Stored = (StoredSlice, SliceRecord);
 

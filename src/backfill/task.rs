@@ -3,9 +3,9 @@
 use serde::{Deserialize, Serialize};
 
 use super::SourceReport;
+use super::change::RowOptions;
 use super::loaded_files::StoredFile;
 use super::measure::{Answer, Measure};
-use super::slices::SliceRecord;
 use crate::index::{Checkpoint, SourceId, Staged};
 use crate::prometheus::read::{RemoteRead, Slice};
 use crate::source::fingerprint::Fingerprint;
@@ -35,6 +35,18 @@ pub(super) struct FileLoad {
     /// The lengths of the listed files that are earlier copies of it.
     pub copies: Vec<u64>,
     pub swap: Swap,
+}
+
+/// The value of a slice's checkpoint. Release 0.2.0 wrote only the rows.
+#[derive(Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub(super) struct SliceRecord {
+    pub rows: u64,
+    pub options: Option<RowOptions>,
+    /// The digest of the samples that the server gave.
+    pub samples: Option<u64>,
+    /// The mark of the token that fetched it. It is empty without one.
+    pub token: String,
 }
 
 #[derive(Clone, Serialize, Deserialize)]

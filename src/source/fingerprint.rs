@@ -12,7 +12,6 @@ use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::Xxh3Default;
 
 use super::content::Content;
-use super::text::blocks::count_lines;
 use crate::storage::Object;
 use crate::{Job, Result};
 
@@ -187,6 +186,7 @@ impl FingerprintTaker {
     }
 
     pub fn take(&mut self, mut bytes: &[u8]) {
+        let count_lines = |piece| memchr_iter(b'\n', piece).count() as u64;
         while !bytes.is_empty() {
             let to_wanted = (self.wanted.last()).map_or(u64::MAX, |next| next - self.length);
             let mut piece = &bytes[..to_wanted.min(bytes.len() as u64) as usize];
@@ -254,7 +254,7 @@ mod tests {
             expected.sort_unstable();
             expected.dedup();
             prop_assert_eq!(&found.milestones.0, &expected);
-            prop_assert_eq!(found.lines, count_lines(&bytes));
+            prop_assert_eq!(found.lines as usize, memchr_iter(b'\n', &bytes).count());
             prop_assert!(wanted.into_iter().filter_map(prefix).all(|own| found.starts_with(own)));
             let text = String::from(found.milestones.clone());
             prop_assert_eq!(Prefixes::try_from(text), Ok(found.milestones));

@@ -3,6 +3,7 @@
 //! `verdict` has the rules, which docs/growing.md states for users.
 
 mod evidence;
+mod knowledge;
 mod verdict;
 
 use std::cmp::Reverse;
@@ -10,6 +11,8 @@ use std::cmp::Reverse;
 use foldhash::{HashMap, HashSet};
 
 pub(super) use self::evidence::Evidence;
+pub(super) use self::knowledge::Judge;
+use self::knowledge::{Holder, Judgement, Lookups};
 use self::verdict::Verdict;
 use super::change::{Changed, RowOptions, options_change};
 use super::identify::Candidate;
@@ -20,65 +23,9 @@ use super::report::waiting;
 use super::rotation::is_finished;
 use super::task::{FileLoad, Swap};
 use super::{SourceReport, Status};
-use crate::index::Checkpoint;
 use crate::source::SourceFile;
 use crate::source::fingerprint::Prefix;
 use crate::source::follow::Patience;
-
-/// Sources, or loads, by the prefixes that they have.
-#[derive(Default)]
-struct ByPrefix(HashMap<Prefix, Vec<usize>>);
-
-impl ByPrefix {
-    fn add(&mut self, prefixes: impl IntoIterator<Item = Prefix>, position: usize) {
-        for prefix in prefixes.into_iter().filter(|prefix| prefix.length > 0) {
-            self.0.entry(prefix).or_default().push(position);
-        }
-    }
-
-    fn get(&self, prefix: Prefix) -> impl Iterator<Item = usize> {
-        self.0.get(&prefix).into_iter().flatten().copied()
-    }
-}
-
-/// A listed file that has all of a source.
-struct Holder<'a> {
-    path: &'a str,
-    /// All of the file, if it has more.
-    grown: Option<Prefix>,
-}
-
-/// What a run does about its files.
-#[derive(Default)]
-pub(super) struct Judgement {
-    pub loads: Vec<FileLoad>,
-    /// The files that are not loaded, and what is to be recorded about them.
-    pub reports: Vec<SourceReport>,
-    pub notes: Vec<Checkpoint>,
-}
-
-/// What the judge looks things up in.
-#[derive(Default)]
-struct Lookups<'a> {
-    by_end: ByPrefix,
-    by_prefix: ByPrefix,
-    by_replaced: ByPrefix,
-    loads_by_prefix: ByPrefix,
-    holders: HashMap<usize, Vec<Holder<'a>>>,
-    /// The sources that a load of this run changes.
-    taken: HashSet<usize>,
-    /// Where this run has found the sources that left their paths.
-    moved: HashMap<usize, String>,
-}
-
-pub(super) struct Judge<'a> {
-    loaded: &'a LoadedFiles,
-    options: &'a RowOptions,
-    changed: Changed,
-    evidence: Evidence<'a>,
-    known: Lookups<'a>,
-    judgement: Judgement,
-}
 
 impl<'a> Judge<'a> {
     pub fn new(

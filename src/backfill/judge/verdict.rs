@@ -1,6 +1,6 @@
 //! The rules that say whose content a file has.
 
-use super::{Holder, Judge};
+use super::knowledge::{Holder, Judge};
 use crate::backfill::identify::Candidate;
 use crate::backfill::loaded_files::PathValues;
 use crate::backfill::report::waiting;
