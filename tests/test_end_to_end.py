@@ -62,7 +62,7 @@ def test_real_files_reach_spark_and_datafusion(
     monkeypatch.setattr(multiprocessing, "get_context", lambda method=None: fork)
     location, exported = f"{minio.url}/index", tmp_path / "export"
 
-    # Spark has no nanoseconds.
+    # These files have true nanoseconds, which Spark cannot hold.
     backfill = ["backfill", f"{minio.url}/in/", "--to", location, "--time-resolution", "us"]
     stored = []
     for pieces in ([0, 2], [1, 3], []):

@@ -37,7 +37,9 @@ def read(tmp_path):
         (tmp_path / "export.txt").write_bytes(text.encode(encoding))
         table = ss.read_source(tmp_path / "export.txt", **options).read_all()
         at = table.column_names.index("timestamp")
-        rows = table.set_column(at, "timestamp", table[at].cast(pa.int64())).to_pylist()
+        rows = table.set_column(
+            at, "timestamp", table[at].cast("timestamp[ns]").cast(pa.int64())
+        ).to_pylist()
         return [{name: cell for name, cell in row.items() if cell is not None} for row in rows]
 
     return read

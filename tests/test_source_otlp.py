@@ -121,7 +121,10 @@ def read(tmp_path):
 
 def shown(table):
     """The rows as text, in which NaN equals NaN and times keep their nanoseconds."""
-    columns = [c.cast(pa.int64()) if pa.types.is_timestamp(c.type) else c for c in table.columns]
+    columns = [
+        c.cast(pa.timestamp("ns", "UTC")).cast(pa.int64()) if pa.types.is_timestamp(c.type) else c
+        for c in table.columns
+    ]
     return repr(pa.table(columns, table.column_names).to_pylist())
 
 
@@ -162,7 +165,7 @@ def test_one_file_may_hold_every_signal_and_records_of_one_field(read):
     with pytest.raises(ss.SourceError, match=r"request 2.*default_time="):
         read(content)
     table = read(content, default_time="2024-01-31T12:00Z")
-    assert table["timestamp"].cast(pa.int64()).to_pylist() == [NANOS] * 3
+    assert table["timestamp"].cast("timestamp[ns]").cast(pa.int64()).to_pylist() == [NANOS] * 3
     assert table["metric_name"].to_pylist() == ["m", None, None]
     assert table["message"].to_pylist() == [None, "alone", None]
     assert table["operation_name"].to_pylist() == [None, None, "GET"]

@@ -66,7 +66,7 @@ class ReadingOptions(TypedDict, total=False):
     time_unit: TimeUnit | None
     """The unit of times that are given as numbers."""
     time_resolution: TimeUnit | None
-    """The unit to give the time column. Finer digits are cut."""
+    """The unit to give every column of timestamps. Finer digits are cut."""
     time_zone: str | tzinfo | None
     """The zone of times that name none. UTC by default."""
     date_order: DateOrder | None

@@ -12,6 +12,7 @@ use super::format::{self, Evidence, Format};
 use super::ipc::IpcReader;
 use super::reshape::{self, Resolved};
 use super::rows::Source;
+use super::time_units::is_in_nanos;
 use crate::model::{names, time};
 use crate::split::read::{ParquetFile, Query, ReadOptions, Scan, Strings};
 use crate::storage::{Location, Object};
@@ -235,6 +236,10 @@ impl Source for Columnar {
     fn fixed_columns(&self, plan: &ColumnRules) -> Result<Option<Resolved>> {
         self.resolve(RecordBatch::new_empty(self.schema.clone()), plan)
             .map(Some)
+    }
+
+    fn stores_nanos(&self) -> bool {
+        self.schema.fields().iter().any(|field| is_in_nanos(field))
     }
 
     fn share_read(&self) -> Option<f64> {

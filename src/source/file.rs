@@ -24,6 +24,7 @@ use super::rows::Source;
 use super::tags::KeyColumns;
 use super::text::blocks::Blocks;
 use super::text::{TextReader, UNDECODABLE, at_line};
+use super::time_units::{is_in_nanos, with_units};
 use crate::storage::{Location, Object};
 use crate::{Error, Job, Result};
 
@@ -338,8 +339,24 @@ impl FileReader {
                 return Ok(None);
             };
             let batches = reshape::batches(columns, 0, &self.hive, &self.plan)?;
-            Ok(batches.first().map(RecordBatch::schema))
+            let Some(empty) = batches.into_iter().next() else {
+                return Ok(None);
+            };
+            // Only its values tell the unit of a time that is parsed.
+            let is_open = self.plan.resolution.is_none()
+                && !self.source.stores_nanos()
+                && empty.schema_ref().fields().iter().any(|f| is_in_nanos(f));
+            (!is_open)
+                .then(|| Ok(self.with_units(empty)?.schema()))
+                .transpose()
         })
+    }
+
+    fn with_units(&self, batch: RecordBatch) -> Result<RecordBatch> {
+        match self.plan.resolution {
+            None if self.source.stores_nanos() => Ok(batch),
+            resolution => with_units(batch, resolution),
+        }
     }
 
     fn refill(&mut self) -> Result<()> {
@@ -349,8 +366,9 @@ impl FileReader {
         self.ended = stretches.is_none();
         self.plan.guesses.warn_of_odd_cells(&self.job);
         for (columns, rows) in stretches.unwrap_or_default() {
-            self.ready
-                .extend(reshape::batches(columns, rows, &self.hive, &self.plan)?);
+            for batch in reshape::batches(columns, rows, &self.hive, &self.plan)? {
+                self.ready.push_back(self.with_units(batch)?);
+            }
         }
         self.ready.retain(|batch| batch.num_rows() > 0);
         self.has_given_rows |= !self.ready.is_empty();

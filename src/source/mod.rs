@@ -28,6 +28,7 @@ mod summary;
 pub(crate) mod tags;
 pub(crate) mod text;
 mod time_column;
+mod time_units;
 mod union;
 
 pub use columns::is_time_name;

@@ -77,7 +77,7 @@ pub struct ReadingOptions {
     pub time_format: Option<String>,
     /// The unit of times that are given as numbers.
     pub time_unit: Option<TimeUnit>,
-    /// The unit to give the time column. Finer digits are cut.
+    /// The unit to give every column of timestamps. Finer digits are cut.
     pub time_resolution: Option<TimeUnit>,
     /// The zone of times that name none; UTC by default.
     pub time_zone: Option<String>,

@@ -19,6 +19,11 @@ pub(crate) trait Source: Send {
     /// The columns without any rows, where a header or a footer settles them.
     fn fixed_columns(&self, plan: &ColumnRules) -> Result<Option<Resolved>>;
 
+    /// Whether the file stores timestamps in nanoseconds itself. They then keep that unit.
+    fn stores_nanos(&self) -> bool {
+        false
+    }
+
     /// How much has been read, from 0 to 1, where the position in the file does not tell.
     fn share_read(&self) -> Option<f64> {
         None

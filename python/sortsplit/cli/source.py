@@ -35,7 +35,7 @@ def reading_options(command: Command) -> Command:
         click.option(
             "--time-resolution",
             type=click.Choice(get_args(TimeUnit)),
-            help="The unit to give the time column. Finer digits are cut.",
+            help="The unit to give every column of timestamps. Finer digits are cut.",
         ),
         click.option("--time-zone", help="The zone of times that name none. [default: UTC]"),
         click.option(
