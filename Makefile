@@ -13,8 +13,10 @@ demo: build
 # The oldest readers have no wheels for newer Pythons; their test is then skipped.
 test: .venv/dev build
 	-$(MAKE) .venv/old-readers/ready
+	-$(MAKE) .venv/duckdb-delta/ready
 	cargo test --release --locked --lib
 	SORTSPLIT_OLD_READERS=$$(test -e .venv/old-readers/ready && echo $(VIRTUAL_ENV)/old-readers/bin/python) \
+	SORTSPLIT_DUCKDB_DELTA=$$(test -e .venv/duckdb-delta/ready && echo $(VIRTUAL_ENV)/duckdb-delta) \
 		$(BIN)/pytest
 
 lint: .venv/dev build
@@ -46,4 +48,10 @@ build: .venv/ready
 	$(@D)/bin/python -m pip install --quiet --only-binary :all: -r tests/old-readers.txt
 	$(@D)/bin/python -m pip install --quiet --only-binary :all: --upgrade \
 		--target $(@D)/polars-1.20 polars==1.20.0
+	touch $@
+
+# PyPI has DuckDB's extensions only for an older DuckDB than the other tests use.
+.venv/duckdb-delta/ready: .venv/ready
+	$(BIN)/python -m pip install --quiet --only-binary :all: --upgrade --target $(@D) \
+		duckdb==1.5.5 duckdb-extension-delta==1.5.5 duckdb-extension-httpfs==1.5.5
 	touch $@

@@ -1,7 +1,9 @@
 """Bounds, selectors and times as the expressions of a pyarrow dataset."""
 
+from collections import Counter
 from collections.abc import Iterator
 from functools import cache, reduce
+from itertools import chain
 from operator import and_
 from typing import Any, TypedDict
 
@@ -45,8 +47,10 @@ def guarantees(schema: pa.Schema, files: list[list[Range]]) -> list[pc.Expressio
             return (above | column.is_null()) & (below | column.is_null())
         return above & below
 
-    always = pc.scalar(True)
-    return [reduce(and_, [within(*one) for one in ranges] or [always]) for ranges in files]
+    # pyarrow spends time on each range of each file, and one that all share tells none apart.
+    counts, always = Counter(map(tuple, chain.from_iterable(files))), pc.scalar(True)
+    telling = ([one for one in ranges if counts[tuple(one)] < len(files)] for ranges in files)
+    return [reduce(and_, [within(*one) for one in ranges] or [always]) for ranges in telling]
 
 
 def row_filter(schema: pa.Schema, plan: DatasetPlan) -> pc.Expression | None:

@@ -1,7 +1,7 @@
 //! Durable, all-or-nothing files in local folders.
 
 use std::fs::{self, File};
-use std::io::{self, BufWriter};
+use std::io::{self, BufWriter, Write};
 use std::path::{Path, PathBuf};
 
 use tempfile::{NamedTempFile, TempPath};
@@ -128,6 +128,17 @@ impl LocalUpload {
             overwrite,
             sync_folder: true,
         })
+    }
+
+    /// Gives the file these bytes and its name, and waits for neither to reach the disk. Its length
+    /// is set first, so that a file system's journal has that before it has the name.
+    pub fn commit_unsynced(self, bytes: &[u8]) -> Result<()> {
+        let failed = failed("write", &self.path);
+        let file = self.file.into_inner().map_err(|e| failed(e.into_error()))?;
+        let (mut file, name) = file.into_parts();
+        file.set_len(bytes.len() as u64).map_err(&failed)?;
+        file.write_all(bytes).map_err(&failed)?;
+        rename(name, &self.path, self.overwrite).map_err(&failed)
     }
 
     pub fn commit(self) -> Result<()> {

@@ -50,6 +50,17 @@ impl Location {
         upload.write_all(&bytes)?;
         upload.commit()
     }
+
+    /// As [`put_new`](Self::put_new), for a file that can be made again. After a power cut it may
+    /// be missing or hold zeros.
+    pub fn put_new_unsynced(&self, scratch: &Self, bytes: Bytes, job: &Job) -> Result<()> {
+        match &self.address {
+            Address::Local(path) => {
+                LocalUpload::new(path, scratch.local_path(), false)?.commit_unsynced(&bytes)
+            }
+            Address::Cloud(_) => self.put_new(scratch, bytes, job),
+        }
+    }
 }
 
 impl Upload {

@@ -114,7 +114,8 @@ def test_an_index_tells_its_time_range(folder, cli):
     assert index.end_time() is None
     index.append(points([5, DAY + 0.25, None]))
     assert (index.start_time(), index.end_time()) == (at(5), at(DAY + 0.25))
-    for shown in (index._repr_html_(), cli("index", "_show", folder).stdout):
-        assert at(5).isoformat() in shown and at(DAY + 0.25).isoformat() in shown
-    about = json.loads(cli("index", "_show", folder, "--json").stdout)
+    for shown in (index._repr_html_(), cli("index", "show", folder).stdout):
+        assert at(5).isoformat() in shown
+        assert at(DAY + 0.25).isoformat() in shown
+    about = json.loads(cli("index", "show", folder, "--json").stdout)
     assert about["end_time"] == at(DAY + 0.25).isoformat()

@@ -84,7 +84,8 @@ def test_engines_skip_files_by_time_and_by_tag(index, delta_reader):
 
         early = pl.col("timestamp") < datetime.fromtimestamp(T0 + 1, UTC)
         assert len(pl.scan_delta(index.location).filter(early).collect()) == 2
-    else:
+    elif delta_reader.name == "delta-rs":
+        # DuckDB and ClickHouse skip no file of any Delta table by a timestamp.
         text = f"'{datetime.fromtimestamp(T0 + 1, UTC):%Y-%m-%d %H:%M:%S}'"
         assert values(delta_reader, index, f"timestamp < {text}") == [0, 0.001]
     with pytest.raises(Exception, match=r"(?i)parquet"):
@@ -158,10 +159,32 @@ def test_nanoseconds_are_never_cut(index, delta_reader):
     assert delta_reader(index.location).column_names == ["metric_name", "timestamp", "value"]
     index.append(at(1))
     index.append(at(3000))
-    with pytest.raises(Exception, match=r"(?i)nanos"):
-        delta_reader(index.location)
+    if delta_reader.name == "delta-rs":
+        found = delta_reader(index.location)["timestamp"]
+        assert sorted(time.value - T0 * 10**9 for time in found) == [1, 1000, 2000, 3000]
+    else:
+        with pytest.raises(Exception, match=r"(?i)nanos"):
+            delta_reader(index.location)
     index.restore(2)
     assert_shows(delta_reader, index)
+
+
+def test_needless_nanoseconds_are_found_out(folder):
+    index = ss.Index.create(folder, ss.METRICS)
+    for host, nanos in (("a", 1000), ("b", 1)):
+        index.append(
+            points([0], host=host).set_column(2, "timestamp", pa.array([T0 * 10**9 + nanos], NANOS))
+        )
+    index.delete('{host="b"}')
+    assert DeltaTable(folder).protocol().reader_features
+    index.repair()
+    assert not DeltaTable(folder).protocol().reader_features
+    # An index of release 0.2.0 is in this state: it has no view, and knows nothing of its digits.
+    index.restore(4)
+    shutil.rmtree(view(index))
+    index.append(points([1], host="a"))
+    assert not DeltaTable(folder).protocol().reader_features
+    assert_shows(delta_rs, index)
 
 
 def test_other_types_and_names(index, delta_reader):
@@ -179,7 +202,8 @@ def test_other_types_and_names(index, delta_reader):
     index.append(points([0], clock=pa.array([1], pa.time64("us")), **columns))
     expected = index.scan().read_all().drop_columns(["clock", "nothing"])
     found = delta_reader(index.location)
-    assert "clock" not in found.column_names and found["nothing"].to_pylist() == [None]
+    assert "clock" not in found.column_names
+    assert found["nothing"].to_pylist() == [None]
     assert found.drop_columns("nothing").cast(expected.schema) == expected
 
 
@@ -250,6 +274,17 @@ def test_a_view_that_was_left_behind_catches_up(index, missing, then):
     assert_shows(delta_rs, index)
 
 
+def test_the_zeros_of_a_power_cut_are_refused_until_the_index_is_opened(index, delta_reader):
+    for second in range(4):
+        index.append(points([second]))
+    for path in sorted(view(index).glob("*.json"))[-2:]:
+        path.write_bytes(bytes(path.stat().st_size))
+    with pytest.raises(Exception, match=r"(?i)json"):
+        delta_reader(index.location)
+    ss.Index.open(index.location).close()
+    assert_shows(delta_reader, index)
+
+
 def test_an_index_of_the_first_format_gets_a_view_at_its_next_commit(tmp_path):
     shutil.copytree(Path(__file__).parents[1] / "pinned/v1/index", tmp_path / "old")
     index = ss.Index.open(tmp_path / "old")
@@ -268,7 +303,8 @@ def test_verify_finds_damage_and_repair_mends_it(index, damage):
         name = f"{3:020}.json" if damage == "empty" else f"{2:020}.checkpoint.parquet"
         (view(index) / name).write_bytes(b"")
     [problem] = index.verify().problems
-    assert "Delta view" in problem and index.repair().mended == [problem]
+    assert "Delta view" in problem
+    assert index.repair().mended == [problem]
     assert index.verify().ok
     assert_shows(delta_rs, index)
 
@@ -300,9 +336,12 @@ def test_gc_takes_deleted_values_out_of_the_statistics(index):
 def test_the_log_of_another_delta_table_is_left_alone(folder):
     write_deltalake(folder, pa.table({"a": [1]}))
     index = ss.Index.create(folder, ss.METRICS)
-    with pytest.warns(ss.errors.SortsplitWarning, match="another Delta table"):
-        index.append(points([0]))
-        index.append(points([1]))
-        index.repair()
+    for work in (
+        lambda: index.append(points([0])),
+        lambda: index.append(points([1])),
+        index.repair,
+    ):
+        with pytest.warns(ss.errors.SortsplitWarning, match="another Delta table"):
+            work()
     index.gc(0)
     assert delta_rs(folder).to_pylist() == [{"a": 1}]

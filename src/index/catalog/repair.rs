@@ -121,6 +121,7 @@ impl Index {
             // The commit also tells other handles that the splits which they hold are outdated.
             Ok(was_refilled || !misdescribed.is_empty() || !commit.removed.is_empty())
         })?;
+        self.note_whole_micros(job)?;
         self.rebuild_view_or_warn(job)?;
         Ok(report)
     }

@@ -13,6 +13,7 @@ use crate::{Error, Job, Result};
 const VERSION: &str = ".json";
 const CHECKPOINT: &str = ".checkpoint.parquet";
 const DIGITS: usize = 20;
+const BLOCK_BYTES: usize = 4096;
 
 /// The Delta log of one index.
 pub(super) struct ViewFiles<'a> {
@@ -98,29 +99,30 @@ impl<'a> ViewFiles<'a> {
         Ok(())
     }
 
-    /// Without `overwrite`, it fails with [`Error::AlreadyExists`] if another writer was first.
-    pub fn write_version(
-        &self,
-        number: u64,
-        actions: impl Iterator<Item = Value>,
-        overwrite: bool,
-    ) -> Result<()> {
-        let lines: String = actions.map(|action| action.to_string() + "\n").collect();
-        self.write(&self.version(number), lines.as_bytes(), overwrite)
+    /// Fails with [`Error::AlreadyExists`] if another writer was first.
+    pub fn add_version(&self, number: u64, actions: &[Value]) -> Result<()> {
+        let (file, bytes) = (self.version(number), lines(actions));
+        // A sync would add a fifth to a small commit. Readers refuse the zeros that a power cut may
+        // leave in place of one block, and the next writer sees them at the start of the file.
+        match bytes.len() <= BLOCK_BYTES {
+            true => file.put_new_unsynced(&self.scratch, bytes.into(), self.job),
+            false => file.put_new(&self.scratch, bytes.into(), self.job),
+        }
+    }
+
+    pub fn replace_version(&self, number: u64, actions: &[Value]) -> Result<()> {
+        self.replace(&self.version(number), lines(actions).as_bytes())
     }
 
     pub fn write_checkpoint(&self, number: u64, actions: &[Value]) -> Result<()> {
         let file = self.folder.join(&format!("{number:0DIGITS$}{CHECKPOINT}"));
-        self.write(&file, &checkpoint::encode(actions)?, true)?;
+        self.replace(&file, &checkpoint::encode(actions)?)?;
         let hint = json!({"version": number, "size": actions.len()});
-        self.write(&self.hint(), hint.to_string().as_bytes(), true)
+        self.replace(&self.hint(), hint.to_string().as_bytes())
     }
 
-    /// The folder is not synced: a file that a power cut takes is written again, like any that is
-    /// missing. The file is, because a reader would take an empty one for a commit of nothing.
-    fn write(&self, file: &Location, bytes: &[u8], overwrite: bool) -> Result<()> {
-        let mut upload = file.create_via(Some(&self.scratch), overwrite, self.job)?;
-        upload.defer_folder_sync();
+    fn replace(&self, file: &Location, bytes: &[u8]) -> Result<()> {
+        let mut upload = file.create_via(Some(&self.scratch), true, self.job)?;
         upload.write_all(bytes)?;
         upload.commit()
     }
@@ -129,4 +131,11 @@ impl<'a> ViewFiles<'a> {
         let names: Vec<_> = files.map(|file| file.entry.name).collect();
         self.folder.delete_files(&names, self.job)
     }
+}
+
+fn lines(actions: &[Value]) -> String {
+    actions
+        .iter()
+        .map(|action| action.to_string() + "\n")
+        .collect()
 }

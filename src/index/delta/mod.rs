@@ -6,6 +6,7 @@
 mod actions;
 mod checkpoint;
 mod files;
+mod nanos;
 mod schema;
 mod statistics;
 mod update;

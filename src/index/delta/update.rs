@@ -38,10 +38,15 @@ impl Index {
     /// Finishes the work of a writer that died after commit `last`. It starts no view.
     pub(in crate::index) fn catch_view_up(&self, last: u64, job: &Job) -> Result<()> {
         let files = ViewFiles::of(self, job);
-        if files.version(last).exists(job)? || !files.hint().exists(job)? {
-            return Ok(());
-        }
-        match self.extend_view(last, job) {
+        let catch_up = || {
+            let is_written =
+                (files.commit_info(last)?).is_some_and(|info| info["txnId"].is_string());
+            match is_written || !files.hint().exists(job)? {
+                true => Ok(()),
+                false => self.extend_view(last, job),
+            }
+        };
+        match catch_up() {
             // A reader need not be allowed to write, and the Delta log may be another table's.
             Err(Error::Storage(_) | Error::AlreadyExists(_)) => Ok(()),
             outcome => outcome,
@@ -51,7 +56,11 @@ impl Index {
     fn extend_view(&self, last: u64, job: &Job) -> Result<()> {
         let files = ViewFiles::of(self, job);
         let Some(written) = self.version_before(last, &files)? else {
-            files.check_is_ours(&files.list()?)?;
+            let listed = files.list()?;
+            files.check_is_ours(&listed)?;
+            if listed.is_empty() {
+                self.note_whole_micros(job)?;
+            }
             return self.restate_view(&files, job).map(drop);
         };
         for number in written + 1..=last {
@@ -59,7 +68,7 @@ impl Index {
                 return self.restate_view(&files, job).map(drop);
             };
             let commit_id = actions[0]["commitInfo"]["txnId"].clone();
-            match files.write_version(number, actions.into_iter(), false) {
+            match files.add_version(number, &actions) {
                 Err(Error::AlreadyExists(_)) => {
                     // The index may have been put back from a backup, without its view.
                     if (files.commit_info(number)?).is_some_and(|info| info["txnId"] != commit_id) {
@@ -144,7 +153,7 @@ impl Index {
         files.write_checkpoint(number, &all)?;
         if (files.commit_info(number)?).is_none_or(|info| info["txnId"] != commit.id) {
             let version = once(actions::commit_info(&commit)).chain(actions::removes(&commit));
-            files.write_version(number, version.chain(all), true)?;
+            files.replace_version(number, &version.chain(all).collect::<Vec<_>>())?;
         }
         Ok(number)
     }

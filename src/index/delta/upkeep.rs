@@ -19,10 +19,6 @@ impl Index {
         files.check_is_ours(&listed)?;
         self.catch_up(job)?;
         let number = self.restate_view(&files, job)?;
-        files
-            .folder
-            .create_folder()
-            .and_then(|()| files.folder.sync_folder())?;
         files.delete(listed.into_iter().filter(|file| file.version != number))
     }
 
