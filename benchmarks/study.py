@@ -151,9 +151,9 @@ def estimates() -> None:
             margins.append((found.best.size_interval[1] - found.best.size_bytes) / exact)
         covered = sum(error <= margin for error, margin in zip(errors, margins, strict=True))
         print(
-            f"{name}: {found.setup.measured_windows} of {found.setup.num_windows} windows of {secs} s,"
-            f" error {np.median(errors):.1%}, at most {max(errors):.1%}, interval"
-            f" ±{np.median(margins):.1%}, covers {covered} of 10",
+            f"{name}: {found.setup.measured_windows} of {found.setup.num_windows} windows"
+            f" of {secs} s, error {np.median(errors):.1%}, at most {max(errors):.1%},"
+            f" interval ±{np.median(margins):.1%}, covers {covered} of 10",
             flush=True,
         )
 

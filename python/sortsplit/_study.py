@@ -72,14 +72,14 @@ def study(
             Or an ``Index``, whose settings are then the defaults.
         schemas: The candidates. With none, the study searches for the best.
         queries: Selectors or :class:`StudyQuery` dicts. The bytes that they read count towards
-            which candidate is best. With none, the usual ones are assumed, and settle ties.
+            which candidate is best. With none, the usual ones are assumed, and weigh little.
         window: As in ``Index.create``, or a list to compare. None is one file.
         nodes: How many writers the rows are dealt to, in turn, before compaction.
         options: How the splits are written, or a list to compare.
         target_split_size: As in ``Index.create``.
         tags: The columns that identify a series, and that a search may sort by.
         max_rows: Of longer input, only whole windows with about this many rows are measured, and
-            the figures are estimates. By default 50 million, or a tenth of the rows if that is more.
+            the figures are estimates. By default 50 million, or a tenth if that is more.
         memory_limit: The rows of files, streams and indexes that need more go to a temporary file.
         storage_options: Settings of the object store.
         reading: ``time_column`` and ``time_unit``, and for files and servers the other

@@ -375,7 +375,7 @@ class Figures:
         }
 
     def few_layouts(self) -> dict[str, Layout]:
-        """:attr:`layouts` or, if they are too many to stand side by side, those of the best setup."""
+        """:attr:`layouts` or, if too many to stand side by side, those of the best setup."""
         layouts, setup = self.layouts, self.setup
         own = set(map(id, [setup.standard, setup.baseline, *setup.candidates]))
         return {k: v for k, v in layouts.items() if len(layouts) <= _SIDE_BY_SIDE or id(v) in own}

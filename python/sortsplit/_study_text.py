@@ -198,18 +198,21 @@ def findings(study: Figures) -> Iterator[str]:
     if (first := setup.first_choice) and first.earlier_saving is not None:
         halves = map(saving_text, (first.earlier_saving, first.later_saving or 0))
         both = "{} on the earlier windows and {} on the later ones".format(*halves)
-        yield (
-            f"The earlier windows chose it, and the later ones confirm it: it saves {both}."
-            if setup.confirmed
-            else f"The later windows do not confirm candidate {labels[id(first)]}, which the earlier "
-            f"ones chose: it saves {both}. All windows decided, so study again as the data changes."
-        )
+        if setup.confirmed:
+            yield f"The earlier windows chose it, and the later ones confirm it: it saves {both}."
+        else:
+            yield (
+                f"The later windows do not confirm candidate {labels[id(first)]}, which the "
+                f"earlier ones chose: it saves {both}. All windows decided, so study again as the "
+                "data changes."
+            )
     smallest = min(setup.candidates, key=lambda candidate: candidate.size_bytes)
     if (gain := 1 - smallest.size_bytes / best.size_bytes) >= 0.0005:
-        reason = "but it costs queries more"
-        if study.assumed_queries or (smallest.bytes_read or 0) <= (best.bytes_read or 0):
-            reason = "but within 2% the present, the better pruning or the shorter order wins"
-            reason = reason if gain < 0.02 else "but not on the earlier windows"
+        reason = "but not on the earlier windows"
+        if (smallest.bytes_read or 0) > 1.02 * (best.bytes_read or 0):
+            reason = "but queries read more of it"
+        elif gain < 0.02:
+            reason = "but within 2% the present, the shorter or the better pruning order wins"
         yield f"Candidate {labels[id(smallest)]} is {gain:.1%} smaller, {reason}."
     if study.nodes > 1:
         yield (
@@ -226,14 +229,14 @@ def findings(study: Figures) -> Iterator[str]:
         if each.id_cost_bytes is not None and each.id_saved_bytes is not None:
             yield (
                 f"In candidate {labels[id(each)]}, timeseries_id costs "
-                f"{each.size(each.id_cost_bytes)} and saves {each.size(each.id_saved_bytes)} in the "
-                "other columns."
+                f"{each.size(each.id_cost_bytes)} and saves {each.size(each.id_saved_bytes)} in "
+                "the other columns."
             )
     yield from _query_findings(study)
     if study.covered and best.window and study.covered < best.window / 2:
         yield (
-            f"The rows fill only {_span_text(study.covered)} of a window. A full one spreads its "
-            "tags over more rows, so the figures per day are too high."
+            f"The rows fill only {_span_text(study.covered)} of a window. A full one "
+            "spreads its tags over more rows, so the figures per day are too high."
         )
     if study.orders_tried:
         yield f"The search ranked {study.orders_tried} orders and measured the leaders."

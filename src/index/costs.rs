@@ -92,6 +92,7 @@ impl<'a> Costs<'a> {
         let in_columns: i64 = groups.iter().map(|group| group.compressed_size()).sum();
         // The footer and the page index go with the columns that they describe.
         let with_footer = file.size_bytes() as f64 / in_columns.max(1) as f64;
+        let writing = self.options_like(file);
         for (number, group) in groups.iter().enumerate() {
             let options = ReadOptions {
                 row_groups: Some(number..number + 1),
@@ -105,13 +106,36 @@ impl<'a> Costs<'a> {
                 *stored.entry(name).or_default() += chunk.compressed_size() as f64 * with_footer;
             }
             if table.num_rows() > 0 {
-                self.add_rows(&self.columns.widened(table)?, &stored, job)?;
+                self.add_rows(&self.columns.widened(table)?, (&stored, &writing), job)?;
             }
         }
         Ok(())
     }
 
-    fn add_rows(&self, table: &Table, stored: &HashMap<&str, f64>, job: &Job) -> Result<()> {
+    /// Options that write a part as `file` wrote the whole. By itself, a metric might get a better
+    /// encoding than the one that it has to share with the others.
+    fn options_like(&self, file: &ParquetFile) -> WriteOptions {
+        let columns = file.split().into_iter().flat_map(|split| &split.columns);
+        let samples = columns.filter(|c| c.name == names::VALUE && c.data_type == "Float64");
+        let encodings = samples.filter_map(|column| {
+            let encoding = serde_json::from_value(column.encoding.as_str().into()).ok()?;
+            Some((column.name.clone(), encoding))
+        });
+        WriteOptions {
+            compression: self.options.compression,
+            compression_level: self.options.compression_level,
+            effort: self.options.effort,
+            encodings: encodings.collect(),
+            ..WriteOptions::default()
+        }
+    }
+
+    fn add_rows(
+        &self,
+        table: &Table,
+        (stored, options): (&HashMap<&str, f64>, &WriteOptions),
+        job: &Job,
+    ) -> Result<()> {
         let (values, value_of_row) = self.values_in(table, job)?;
         let mut costs: Vec<Cost> = values.iter().map(|_| Cost::default()).collect();
         (value_of_row.iter()).for_each(|&value| costs[value as usize].rows += 1);
@@ -149,7 +173,7 @@ impl<'a> Costs<'a> {
             .map(|&v| part_of_value[v as usize] as u32);
         let rows = sort::arrival_order(table, job)?;
         let parts = rows.partition(parts, &part_of_row.collect::<Vec<_>>());
-        let bytes = self.share_out(&parts, stored, job)?;
+        let bytes = Self::share_out(&parts, stored, options, job)?;
 
         let mut all = self.of_value.lock();
         for ((value, cost), part) in values.into_iter().zip(costs).zip(part_of_value) {
@@ -177,22 +201,16 @@ impl<'a> Costs<'a> {
 
     /// Each part's share of the `stored` bytes of the columns.
     fn share_out(
-        &self,
         parts: &[Sorted],
         stored: &HashMap<&str, f64>,
+        options: &WriteOptions,
         job: &Job,
     ) -> Result<Vec<f64>> {
         if parts.len() == 1 {
             return Ok(vec![stored.values().sum()]);
         }
-        let options = WriteOptions {
-            compression: self.options.compression,
-            compression_level: self.options.compression_level,
-            effort: self.options.effort,
-            ..WriteOptions::default()
-        };
         let encode = |rows: &Sorted| {
-            Ok(split::encode(rows, std::io::sink(), String::new(), &options, job)?.columns)
+            Ok(split::encode(rows, std::io::sink(), String::new(), options, job)?.columns)
         };
         let alone: Vec<_> = job.parallel(|| parts.par_iter().map(encode).collect())?;
         // A chunk has a cost that no row causes, which is about that of a chunk of one row.

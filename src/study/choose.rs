@@ -12,6 +12,8 @@ pub(super) const TIE: f64 = 0.0198;
 const SHORT_TAGS: usize = 5;
 /// Of equally small layouts, one that reads this many times the least is out.
 const READS_TIE: f64 = 1.25;
+/// What assumed queries weigh beside the size: half the bytes read is worth 3.5% more stored.
+const ASSUMED_WEIGHT: f64 = 0.05;
 /// The usual names of a service's label.
 pub(super) const SERVICES: [&str; 4] = ["service", "service_name", "service.name", "job"];
 
@@ -37,7 +39,7 @@ impl From<&Layout> for Score {
 pub(super) struct Judge<'a> {
     /// The columns that the data has, but for the time.
     tags: HashSet<&'a str>,
-    /// Whether queries were given. Assumed ones only settle ties.
+    /// Whether queries were given. Assumed ones weigh little.
     pub weighs_reads: bool,
     /// The schema of the studied index.
     pub present: Option<&'a SortSchema>,
@@ -55,10 +57,15 @@ impl<'a> Judge<'a> {
         }
     }
 
-    /// The logarithm of the size or, with queries, of the size times the bytes read.
+    /// The logarithm of the size times the bytes read.
     pub fn cost(&self, score: &Score) -> f64 {
-        let read = score.bytes_read.filter(|_| self.weighs_reads).unwrap_or(1);
-        (score.size_bytes.max(1) as f64).ln() + (read as f64).ln()
+        let weight = if self.weighs_reads {
+            1.0
+        } else {
+            ASSUMED_WEIGHT
+        };
+        let logarithm = |bytes: u64| (bytes.max(1) as f64).ln();
+        logarithm(score.size_bytes) + weight * logarithm(score.bytes_read.unwrap_or(1))
     }
 
     /// The sort columns that can move a row, but for the time.
@@ -82,7 +89,7 @@ impl<'a> Judge<'a> {
     }
 
     /// The position of the best of the scores that are `allowed`. Among those within 2% of the
-    /// least cost, it is the present schema, or else one that prunes, is short and is a preset.
+    /// least cost, it is the present schema, or else one that is short, prunes and is a preset.
     pub fn pick(&self, scores: &[Score], allowed: impl Fn(usize) -> bool) -> usize {
         let mut close: Vec<_> = (0..scores.len()).filter(|&at| allowed(at)).collect();
         let cost = |at: usize| self.cost(&scores[at]);
@@ -96,6 +103,7 @@ impl<'a> Judge<'a> {
             (
                 read(at) > least_read * READS_TIE,
                 self.present != Some(schema),
+                !self.is_short(schema),
                 !self.weighs_reads && !Self::prunes(schema),
                 self.keys(schema).len(),
                 !schema.is_preset(),
@@ -139,6 +147,7 @@ impl<'a> Judge<'a> {
 }
 
 /// See the fields of [`super::report::Setup`].
+#[derive(Clone, Copy)]
 pub(super) struct Decision {
     pub best: usize,
     pub first_choice: Option<usize>,

@@ -4,7 +4,7 @@ use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
 use indexmap::IndexSet;
 
-use super::choose::{Judge, SERVICES, Score};
+use super::choose::{Decision, Judge, SERVICES, Score};
 use super::measure::Bench;
 use super::report::{IdEffect, Layout, Present, Report, Setup};
 use super::request::{Study, StudyQuery, check_layout, queried_columns};
@@ -98,17 +98,20 @@ impl Study {
         }
         let (mut schemas, mut orders_tried) = (IndexSet::new(), 0);
         schemas.extend(self.schemas.iter().cloned());
+        let mut decided = None;
         if self.schemas.is_empty() {
             for bench in benches.iter_mut().step_by(options.len()) {
-                let (shown, tried) = finalists(bench, &judge)?;
+                let (shown, decision, tried) = finalists(bench, &judge)?;
+                // It was made among more schemas than are shown, and holds unless more are added.
+                decided = (all.len() == 1).then_some(decision);
                 schemas.extend(shown);
                 orders_tried += tried;
             }
         }
         schemas.extend(present_schema.cloned());
         let arrival = arrival_schema(&index, present.is_some(), job)?;
-        let setups =
-            (benches.iter_mut()).map(|bench| self.setup(bench, &schemas, &arrival, &judge));
+        let setups = (benches.iter_mut())
+            .map(|bench| self.setup(bench, &schemas, &arrival, &judge, decided.take()));
         let setups = setups.collect::<Result<Vec<_>>>()?;
         // The writer's own warnings are of schemas that the study made up.
         job.take_warnings();
@@ -255,6 +258,7 @@ impl Study {
         schemas: &IndexSet<SortSchema>,
         arrival: &SortSchema,
         judge: &Judge,
+        decided: Option<Decision>,
     ) -> Result<Setup> {
         let queried = queried_columns(&self.queries, &bench.index.columns.schema());
         let mut candidates = Vec::new();
@@ -271,7 +275,7 @@ impl Study {
             layout.unsorted_labels = unlisted.cloned().collect();
             candidates.push(layout);
         }
-        let decision = judge.decide(&candidates);
+        let decision = decided.unwrap_or_else(|| judge.decide(&candidates));
         Ok(Setup {
             window_secs: bench.windows.secs,
             options: bench.index.settings.options.clone(),
@@ -288,8 +292,9 @@ impl Study {
     }
 }
 
-/// Searches and measures. Returns the schemas to show, best first, and how many were ranked.
-fn finalists(bench: &mut Bench, judge: &Judge) -> Result<(IndexSet<SortSchema>, usize)> {
+/// Searches and measures. Returns the schemas to show, best first, the decision among them, and
+/// how many orders were ranked.
+fn finalists(bench: &mut Bench, judge: &Judge) -> Result<(IndexSet<SortSchema>, Decision, usize)> {
     let found = search(bench, judge)?;
     let schemas = (found.leaders.iter().chain(&found.preset)).chain(judge.present);
     let schemas: IndexSet<_> = schemas.collect();
@@ -310,8 +315,13 @@ fn finalists(bench: &mut Bench, judge: &Judge) -> Result<(IndexSet<SortSchema>, 
     shown.extend(found.preset.iter().flat_map(|p| schemas.get_index_of(&p)));
     let rank = |at: &usize| (*at != decision.best, judge.cost(&scores[*at]));
     shown.sort_by(|a, b| rank(a).partial_cmp(&rank(b)).expect("costs are finite"));
+    let decision = Decision {
+        best: 0,
+        first_choice: (decision.first_choice).and_then(|at| shown.get_index_of(&at)),
+        ..decision
+    };
     let shown = shown.into_iter().map(|at| schemas[at].clone());
-    Ok((shown.collect(), found.orders_tried))
+    Ok((shown.collect(), decision, found.orders_tried))
 }
 
 /// The schema that leaves rows as they arrived. An index has forgotten that order, so the order of

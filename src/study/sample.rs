@@ -19,8 +19,8 @@ use crate::split::page_rows;
 use crate::{Result, Table};
 
 /// A sample is this much work, within these rows.
-const SAMPLE_WORK: usize = 4 << 20;
-const SAMPLE_ROWS: (usize, usize) = (24_576, 163_840);
+const SAMPLE_WORK: usize = 3 << 20;
+const SAMPLE_ROWS: (usize, usize) = (24_576, 131_072);
 const MAX_WINDOWS: usize = 3;
 /// Time is cut only as far as it leaves a series this many points.
 const MIN_POINTS: f64 = 100.0;

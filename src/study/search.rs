@@ -19,7 +19,7 @@ use crate::{Error, Job, Result};
 
 /// The work of ranking beyond the first descent, and of measuring leaders beyond the few that
 /// always are.
-const RANKING_WORK: usize = 150 << 20;
+const RANKING_WORK: usize = 110 << 20;
 const FINALS_WORK: usize = 400 << 20;
 const MAX_ORDERS: usize = 200;
 const MAX_FINALISTS: usize = 12;
@@ -164,6 +164,15 @@ impl Search<'_> {
         // Whichever order leads now, it may do as well with less.
         if let Some(best) = self.by_cost().first() {
             self.rank(best.reshapings())?;
+            // It may also do nearly as well with the metric first, which queries gain from.
+            let name = self.sample.keys.find(names::METRIC_NAME);
+            let keys: Vec<_> = name.into_iter().chain(best.keys.iter().copied()).collect();
+            let times = [TimePlace::NewestFirst, TimePlace::OldestFirst];
+            self.rank(
+                times
+                    .map(|time| Order::new(keys.clone(), best.id, time))
+                    .into(),
+            )?;
         }
         Ok(())
     }
@@ -319,8 +328,8 @@ impl Search<'_> {
         orders
     }
 
-    /// The sample's choice, and its choice among the orders that begin otherwise, that prune and
-    /// that are short. As far as the budget goes, the next cheapest follow.
+    /// The sample's choice, and its choice among the orders that begin with the metric or service,
+    /// or else otherwise. As far as the budget goes, other kinds and the next cheapest follow.
     fn leaders(&self) -> Vec<SortSchema> {
         let (orders, judge) = (self.by_cost(), self.judge);
         let scores = orders.iter().map(|order| self.ranked[order].score.clone());
@@ -329,14 +338,25 @@ impl Search<'_> {
         let best = judge.pick(&scores, |_| true);
         let is_other = |at: usize, of: usize| Judge::kind(schema(at)) != Judge::kind(schema(of));
         let other = judge.pick(&scores, |at| is_other(at, best));
-        let mut chosen = IndexSet::from([best, other]);
-        let prunes = judge.pick(&scores, |at| Judge::prunes(schema(at)));
+        let by_metric = |at: usize| Judge::kind(schema(at)) == names::METRIC_NAME;
+        let prunes = match (0..scores.len()).any(by_metric) {
+            true => judge.pick(&scores, by_metric),
+            false => judge.pick(&scores, |at| Judge::prunes(schema(at))),
+        };
+        let mut chosen = IndexSet::from([
+            best,
+            if is_other(prunes, best) {
+                prunes
+            } else {
+                other
+            },
+        ]);
         let short = judge.pick(&scores, |at| judge.is_short(schema(at)));
-        chosen.extend(Some(prunes).filter(|_| !chosen.iter().any(|&at| Judge::prunes(schema(at)))));
         chosen.extend(Some(short).filter(|_| !judge.is_short(schema(best))));
 
         let mut count = (FINALS_WORK / self.sample.work.1).min(MAX_FINALISTS);
         let mut next = vec![
+            other,
             0,
             judge.pick(&scores, |at| is_other(at, best) && is_other(at, other)),
         ];
