@@ -66,7 +66,10 @@ impl Replica {
 
     /// Sets up a local index now, so that it can be read before the first delivery.
     pub(super) fn prepare(&self, primary: &Index, job: &Job) -> Result<()> {
-        if self.index.get().is_some() || self.metastore.is_some() {
+        if self.index.get().is_some()
+            || self.metastore.is_some()
+            || self.location.local_path().is_none()
+        {
             return Ok(());
         }
         match self.open_or_create(primary, job) {

@@ -80,6 +80,7 @@ impl Index {
                 .map(|state| transaction.deliveries(destination, *state)))
             .collect()
         };
+        self.catch_up(job)?;
         let found: Vec<_> = match states {
             [_] => self.peek(job, find)?,
             _ => self.read(job, find)?,
@@ -135,7 +136,7 @@ impl Index {
 
     /// The rows of every split that was ever adopted, by its id.
     pub fn adopted(&self, job: &Job) -> Result<BTreeMap<String, u64>> {
-        let marks = self.peek(job, |transaction| transaction.marks(MarkKind::Adopted))?;
+        let marks = self.peek_caught_up(job, |transaction| transaction.marks(MarkKind::Adopted))?;
         let rows = |mark: Mark| (mark.key, mark.value.as_u64().unwrap_or_default());
         Ok(marks.into_iter().map(rows).collect())
     }
@@ -150,6 +151,7 @@ impl Index {
         unload: Option<&(String, Vec<SourceId>)>,
         job: &Job,
     ) -> Result<u64> {
+        self.catch_up(job)?;
         let lease = self.lease(job)?;
         let wanted = self.stage_adoption(split_ids, lease.id(), job)?;
         let is_new = |t: &mut Transaction, id| Ok(t.mark(MarkKind::Adopted, id)?.is_none());
@@ -158,8 +160,6 @@ impl Index {
             unload => unload,
         };
         if wanted.is_empty() && unload.is_none() {
-            // Whoever adopted them may not have logged that yet.
-            self.write_log(self.catch_up(job)?, job)?;
             lease.end_clean();
             return Ok(0);
         }
@@ -193,7 +193,14 @@ impl Index {
             columns,
             ..Staged::default()
         };
-        let add = |transaction: &mut Transaction, state: State, commit: &mut Commit| {
+        let mut is_overtaken = false;
+        let mut add = |transaction: &mut Transaction, state: State, commit: &mut Commit| {
+            for split_id in &wanted {
+                is_overtaken |= transaction.mark(MarkKind::Adopted, split_id)?.is_some();
+            }
+            if is_overtaken {
+                return Ok(false);
+            }
             let mark = |s: &SplitMetadata| Mark::new(MarkKind::Adopted, &s.split_id, s.num_rows);
             commit.marks.extend(staged.splits.iter().map(mark));
             commit.rows_added = Some(staged.num_rows());
@@ -209,6 +216,10 @@ impl Index {
                     Ok(is_new(t, id)? && add(t, state, commit)?)
                 })?;
             }
+        }
+        if is_overtaken {
+            drop(lease);
+            return self.adopt(from, split_ids, unload, job);
         }
         lease.end_clean();
         Ok(wanted.len() as u64)
@@ -239,7 +250,9 @@ impl Index {
         }
     }
 
-    /// Stages the splits that are new here, once no other process is busy with any of them.
+    /// Stages the splits that are new here, once no other process is busy with any of them. In a
+    /// bucket they get no row and are never cleaned up, as another machine may be adopting the same
+    /// files. A copy that is left there is taken up by the next attempt.
     fn stage_adoption(
         &self,
         split_ids: &[String],
@@ -261,7 +274,7 @@ impl Index {
                 for split_id in split_ids {
                     if transaction.mark(MarkKind::Adopted, split_id)?.is_none()
                         && !wanted.contains(split_id)
-                        && transaction.stage(split_id, lease_id)?
+                        && (self.is_in_bucket() || transaction.stage(split_id, lease_id)?)
                     {
                         wanted.push(split_id.clone());
                     }

@@ -5,6 +5,7 @@ import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from urllib.parse import unquote
 
 import pytest
 from points import DAY, T0, column, points, rows, stored, stream
@@ -82,8 +83,11 @@ def test_rebuild_brings_back_exactly_what_was_committed(create, folder, new_meta
     uncommitted.flush()
 
     fresh = new_metastore()
-    with pytest.raises(ss.MetastoreError, match=r"Index\.rebuild"):
-        ss.Index.open(folder, metastore=fresh)
+    if fresh.startswith("postgresql:"):
+        with pytest.raises(ss.MetastoreError, match=r"Index\.rebuild"):
+            ss.Index.open(folder, metastore=fresh)
+    else:
+        assert stored(ss.Index.open(folder, metastore=new_metastore())) == stored(index)
     rebuilt = ss.Index.rebuild(folder, metastore=fresh)
     assert set(rebuilt.splits()) == set(index.splits())
     assert stored(rebuilt) == stored(index)
@@ -270,13 +274,16 @@ def test_calls_make_few_round_trips(postgres, proxied):
 
         for n in range(8):
             trips, methods = cost(lambda n=n: index.append(points([n])))
-        assert trips <= 18
-        assert methods == ["PUT", "HEAD", "GET", "PUT"]
+        assert trips <= 26
+        # Each HEAD looks for a newer record. The last two requests are the Delta view's.
+        assert methods == ["HEAD", "HEAD", "PUT", "HEAD", "GET", "PUT", "GET", "PUT"]
         index.compact()
         index.splits()
-        assert cost(index.splits) == (1, [])
-        assert cost(lambda: index.scan("cpu").read_all()) == (1, ["GET"])
-        assert cost(lambda: index.gc(0))[1] == ["HEAD", "GET", "GET", "POST"]
+        assert cost(index.splits) == (1, ["HEAD"])
+        assert cost(lambda: index.scan("cpu").read_all()) == (1, ["HEAD", "GET"])
+        methods = cost(lambda: index.gc(0))[1]
+        assert len(methods) <= 16
+        assert methods.count("POST") == 1
         index.close()
 
 
@@ -300,17 +307,25 @@ def test_gc_follows_pages_and_repeats_what_was_throttled(s3, proxied, tmp_path):
     )
     empty, last = (Reply(200, page.format(*parts).encode()) for parts in (("", "2"), (listed, "")))
     proxy.requests = []
-    proxy.script = [None, empty, 503, last, None, Reply(200, throttled.encode())]
+    pages, deletes = [empty, 503, last], [Reply(200, throttled.encode())]
+
+    def lists_data(request):
+        return "prefix=index/data" in unquote(request.path)
+
+    def fault(request):
+        script = pages if lists_data(request) else deletes if b"data/" in request.body else []
+        return script.pop(0) if script and request.method != "PUT" else None
+
+    proxy.fault = fault
     collected = index.gc(0)
     assert (collected.files_deleted, collected.bytes_deleted) == (2, sum(s.size_bytes for s in old))
-    assert ["token=2" in request.path for request in proxy.requests[1:4]] == [False, True, True]
+    assert ["token=2" in r.path for r in proxy.requests if lists_data(r)] == [False, True, True]
+    assert not deletes
     assert [key for key in s3.keys() if "data/" in key] == [f"index/data/{live.split_id}.parquet"]  # noqa: SIM118
 
 
 def test_an_index_on_s3(s3, metastore, new_metastore, tmp_path):
     place = {"location": f"{s3.url}/index", "storage_options": s3.options}
-    with pytest.raises(ss.ArgumentError, match="needs metastore="):
-        ss.Index.create(schema=ss.METRICS, **place)
     index = ss.Index.create(schema=ss.METRICS, metastore=metastore, **place)
     index.append(points([1, DAY], host="a"))
     index.append(points([2], host="b"))

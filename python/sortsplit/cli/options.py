@@ -69,7 +69,8 @@ metastore_option = click.option(
     "--metastore",
     envvar="SORTSPLIT_METASTORE",
     show_envvar=True,
-    help="A postgresql:// URL or a SQLite file. [default: a SQLite file in the index]",
+    help="A postgresql:// URL or a SQLite file. [default: a SQLite file in a local index; a cache "
+    "for one in a bucket]",
 )
 
 tag_option = list_option(

@@ -82,7 +82,7 @@ impl Index {
                 "batch_id is empty; give an id, or None".into(),
             ));
         }
-        let (state, is_repeat) = self.peek(job, |transaction| {
+        let (state, is_repeat) = self.peek_caught_up(job, |transaction| {
             let id = options
                 .batch_id
                 .as_deref()
@@ -355,6 +355,7 @@ impl Appender {
         }
         self.has_claimed = true;
         let lease_id = &self.staged.lease_id;
+        let mut known_at_overflow = None;
         (placement, self.state) = self.index.write(job, |transaction| {
             let mut state = transaction.state()?;
             state.settings = self.own_settings.clone().unwrap_or(state.settings);
@@ -369,6 +370,13 @@ impl Appender {
                 }
             }
             let placement = incoming.place(&known, &state.settings, job)?;
+            known_at_overflow = placement.columns.keys_overflowed.then(|| {
+                let pinned = known
+                    .pinned()
+                    .into_keys()
+                    .chain(placement.columns.pinned().into_keys());
+                pinned.map(str::to_owned).collect()
+            });
             let widened = with(&state.columns, &placement.columns)?;
             let change = (&state.columns, &widened);
             self.index
@@ -379,6 +387,8 @@ impl Appender {
             state.columns.absorb(&self.staged.columns)?;
             Ok((placement, state))
         })?;
+        let earlier = self.staged.known_at_overflow.take();
+        self.staged.known_at_overflow = earlier.or(known_at_overflow);
         Ok(placement)
     }
 

@@ -47,6 +47,7 @@ pub(in crate::index) enum Operation {
     Rewrite,
     Restore,
     Repair,
+    Gc,
     /// Fills the place of a commit of which no record was left.
     Lost,
 }
@@ -67,6 +68,7 @@ impl Operation {
             "rewrite",
             "restore",
             "repair",
+            "gc",
             "lost",
         ][self as usize]
     }
@@ -87,11 +89,20 @@ pub(in crate::index) enum MarkKind {
     /// The id of a split that a rewrite wrote, with a digest of what was asked of it; or the hash
     /// of a column's name that a rewrite took away.
     Rewritten,
+    /// The id of a split that gc may delete from a bucket, with the reason.
+    Condemned,
 }
 
 impl MarkKind {
     pub fn name(self) -> &'static str {
-        ["batch", "content", "checkpoint", "adopted", "rewritten"][self as usize]
+        [
+            "batch",
+            "content",
+            "checkpoint",
+            "adopted",
+            "rewritten",
+            "condemned",
+        ][self as usize]
     }
 }
 

@@ -1,5 +1,6 @@
 //! A handle on an index: where its files are, and transactions on its metastore.
 
+use std::collections::HashSet;
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
@@ -24,6 +25,8 @@ pub(in crate::index) struct SharedIndex {
     location: Location,
     pub(in crate::index) metastore: Metastore,
     pub(in crate::index) cache: Mutex<Option<CachedSplits>>,
+    /// The splits of commits that may or may not be in the log. Only gc can delete them safely.
+    pub(in crate::index) in_doubt: Mutex<HashSet<String>>,
 }
 
 /// The parsed splits of the last snapshot. Later ones fetch only what changed.
@@ -43,6 +46,7 @@ impl Index {
                 location: location.clone(),
                 metastore,
                 cache: Mutex::new(None),
+                in_doubt: Mutex::default(),
             }),
             owed_to: Vec::new(),
             skips_repeats: false,
@@ -76,7 +80,14 @@ impl Index {
 
     /// The settings and columns as they are now.
     pub fn state(&self, job: &Job) -> Result<State> {
-        self.peek(job, |transaction| transaction.state())
+        let stored = || self.peek(job, |transaction| transaction.state());
+        match stored() {
+            Ok(state) if self.catch_up_from(state.last_commit, job)? == state.last_commit => {
+                Ok(state)
+            }
+            Ok(_) => stored(),
+            Err(_) => self.catch_up(job).and_then(|_| stored()),
+        }
     }
 
     /// The settings as they are now.
@@ -105,6 +116,16 @@ impl Index {
         self.shared
             .metastore
             .transact(self.uid(), Access::Peek, job, work)
+    }
+
+    /// The same, after the metastore has caught up with the log.
+    pub(in crate::index) fn peek_caught_up<T>(
+        &self,
+        job: &Job,
+        work: impl FnMut(&mut Transaction) -> Result<T>,
+    ) -> Result<T> {
+        self.catch_up(job)?;
+        self.peek(job, work)
     }
 
     pub(in crate::index) fn read<T>(

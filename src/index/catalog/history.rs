@@ -52,6 +52,7 @@ impl CommitSummary {
 impl Index {
     /// Every commit, or the last `limit` of them, oldest first.
     pub fn history(&self, limit: Option<u64>, job: &Job) -> Result<Vec<CommitSummary>> {
+        self.catch_up(job)?;
         let (last, live) = self.read(job, |transaction| {
             Ok((transaction.last_commit()?, transaction.live_split_ids()?))
         })?;

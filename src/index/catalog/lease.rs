@@ -8,6 +8,7 @@ use serde::Serialize;
 use super::commit::new_id;
 use super::handle::file_name;
 use super::metastore::HeldLease;
+use super::staging::Heartbeat;
 use crate::index::Index;
 use crate::storage::Entry;
 use crate::{Job, Result};
@@ -55,6 +56,7 @@ pub struct Lease {
     id: String,
     process_id: u32,
     held: Option<Mutex<HeldLease>>,
+    heartbeat: Option<Heartbeat>,
     is_clean: bool,
 }
 
@@ -71,14 +73,29 @@ impl Lease {
     }
 
     fn clean_up(&self) -> Result<()> {
-        let job = Job::new(None);
-        let left = self.index.write(&job, |transaction| {
-            transaction.drop_claim(&self.id)?;
-            let unpublished = transaction.unpublished_splits()?.into_iter();
-            let own = unpublished.filter(|split| split.lease_id == self.id);
-            Ok(own.map(|split| split.split_id).collect::<Vec<_>>())
-        })?;
-        self.index.discard_splits(&left, &self.id, &job)
+        let (index, job) = (&self.index, &Job::new(None));
+        let notes = match index.leaves_notes() {
+            true => index.notes(&self.id, job),
+            false => Ok(Default::default()),
+        };
+        let notes = notes?.remove(&self.id).unwrap_or_default();
+        if !self.is_clean {
+            let mut left = index.write(job, |transaction| {
+                transaction.drop_claim(&self.id)?;
+                let unpublished = transaction.unpublished_splits()?.into_iter();
+                let own = unpublished.filter(|split| split.lease_id == self.id);
+                Ok(own.map(|split| split.split_id).collect::<Vec<_>>())
+            })?;
+            left.extend(index.noted_splits(&notes, job)?);
+            index.discard_splits(&left, &self.id, job)?;
+            if left
+                .iter()
+                .any(|id| index.shared.in_doubt.lock().contains(id))
+            {
+                return Ok(());
+            }
+        }
+        index.delete_notes(&notes, job)
     }
 }
 
@@ -88,12 +105,13 @@ impl Drop for Lease {
             return;
         };
         if self.process_id == std::process::id() {
-            if !self.is_clean {
-                // What cannot be deleted now is left to gc.
-                let _ = self.clean_up();
-            }
+            self.heartbeat = None;
+            // What cannot be deleted now is left to gc.
+            let _ = self.clean_up();
             self.index.shared.metastore.release_lease(&self.id, held);
         } else {
+            // The heartbeat's thread is the parent's.
+            std::mem::forget(self.heartbeat.take());
             held.disown();
         }
     }
@@ -105,6 +123,7 @@ impl Index {
         let id = new_id();
         Ok(Lease {
             held: Some(Mutex::new(self.shared.metastore.hold_lease(&id, job)?)),
+            heartbeat: (self.leaves_notes().then(|| self.start_heartbeat(&id))).transpose()?,
             is_clean: false,
             index: self.clone(),
             id,
@@ -120,10 +139,16 @@ impl Index {
         job: &Job,
     ) -> Result<()> {
         self.write(job, |transaction| {
-            split_ids
-                .iter()
-                .try_for_each(|id| transaction.stage(id, lease_id).map(drop))
-        })
+            // gc would take another machine's lease for a dead one, as it finds no lock here.
+            if self.leaves_notes() && !transaction.lease_is_alive(lease_id)? {
+                return Ok(());
+            }
+            (split_ids.iter()).try_for_each(|id| transaction.stage(id, lease_id).map(drop))
+        })?;
+        match self.leaves_notes() {
+            true => self.write_note(split_ids, lease_id, job),
+            false => Ok(()),
+        }
     }
 
     /// Deletes those of a lease's splits that have not been published.
@@ -133,14 +158,19 @@ impl Index {
         lease_id: &str,
         job: &Job,
     ) -> Result<()> {
+        let mut split_ids = split_ids.to_vec();
+        split_ids.sort_unstable();
+        split_ids.dedup();
+        split_ids.retain(|split_id| !self.shared.in_doubt.lock().contains(split_id));
         if split_ids.is_empty() {
             return Ok(());
         }
-        let abandoned = self.write(job, |transaction| {
+        let abandoned = self.write_caught_up(job, |transaction| {
             let mut abandoned = Vec::new();
-            for split_id in split_ids {
-                if transaction.abandon(split_id, lease_id, lease_id)? {
-                    abandoned.push(split_id.clone());
+            for split_id in transaction.never_published(&split_ids)? {
+                // A split that another machine has staged has no row here.
+                if transaction.abandon(&split_id, lease_id, lease_id)? || self.leaves_notes() {
+                    abandoned.push(split_id);
                 }
             }
             Ok(abandoned)

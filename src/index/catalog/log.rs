@@ -1,18 +1,14 @@
-//! Committing, and the copy of every commit under `log/`.
+//! The records under `log/`, which are the index's history.
 //!
-//! A commit happens in the metastore and is acknowledged once it is in the log too. Records are
-//! written in order, so the log is always a prefix of the history. Where it is ahead, the
-//! metastore has lost commits, and takes them back.
+//! Where the log is ahead, the metastore catches up. Where it has lost records at its end, or
+//! release 0.2.0 died before it wrote them, they are copied from the metastore.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::BTreeSet;
 
 use rayon::prelude::*;
 
-use super::commit::{Commit, Operation, to_json};
-use super::metastore::Transaction;
-use super::outline::SplitOutline;
-use crate::index::{Index, State};
-use crate::split::SplitMetadata;
+use super::commit::Commit;
+use crate::index::Index;
 use crate::storage::Location;
 use crate::{Error, Job, Result};
 
@@ -74,73 +70,6 @@ pub(in crate::index) fn read_record(
 }
 
 impl Index {
-    /// Commits what `decide` fills in, or nothing if it returns false. It sees the latest state,
-    /// and no other writer comes between. `splits` describes those that it adds.
-    pub(in crate::index) fn commit(
-        &self,
-        operation: Operation,
-        splits: &[SplitMetadata],
-        job: &Job,
-        mut decide: impl FnMut(&mut Transaction, State, &mut Commit) -> Result<bool>,
-    ) -> Result<bool> {
-        self.catch_up(job)?;
-        self.shared.metastore.upgrade(job)?;
-        job.check()?;
-        let by_id = splits.iter().map(|s| (s.split_id.as_str(), s)).collect();
-        // The number and record of an attempt whose outcome a lost connection may have hidden.
-        let mut sent: Option<(u64, String)> = None;
-        // From here on Ctrl-C would only leave the caller unsure of the outcome.
-        let steady = Job::new(None);
-        let outcome = self.write(job, |transaction| {
-            if let Some((number, record)) = &sent
-                && transaction.record(*number)?.as_ref() == Some(record)
-            {
-                return Ok(*number);
-            }
-            sent = None;
-            let state = transaction.state()?;
-            let mut commit = Commit::new(self.uid(), state.last_commit + 1, operation);
-            let before = state.columns.clone();
-            if !decide(transaction, state, &mut commit)? {
-                return Ok(commit.number - 1);
-            }
-            let change = (&before, commit.columns.as_ref().unwrap_or(&before));
-            // A restore goes back to splits and columns that fitted each other.
-            if operation != Operation::Restore {
-                self.check_widening(transaction, change, splits, job)?;
-            }
-            describe_splits(transaction, &mut commit, &by_id)?;
-            let record = to_json(&commit)?;
-            transaction.apply(&commit, &record, &by_id)?;
-            sent = Some((commit.number, record));
-            Ok(commit.number)
-        });
-        let last = outcome.map_err(|error| match sent.is_some() && error.is_transient() {
-            true => {
-                error.context("the commit may have been stored, so repeat it only under a batch_id")
-            }
-            false => error,
-        })?;
-        let Some((_, record)) = sent else {
-            // The answer rests on earlier commits, which must be as durable as a new one.
-            self.write_log(last, &steady)?;
-            return self.catch_view_up(last, &steady).map(|()| false);
-        };
-        let logged = self.write_log(last - 1, &steady);
-        let logged = logged.and_then(|()| self.write_record(last, record, &steady));
-        logged.map_err(|error| {
-            error.context(format!(
-                "commit {last} is stored, but its log record is left to the next writer"
-            ))
-        })?;
-        if last.is_multiple_of(CHECKPOINT_INTERVAL) {
-            // The commit stands without it, and gc or a later commit tries again.
-            let _ = self.checkpoint_log_if_due(last, &steady);
-        }
-        self.update_view(last, job);
-        Ok(true)
-    }
-
     /// Writes the records up to `last` that the log lacks at its end.
     pub(in crate::index) fn write_log(&self, last: u64, job: &Job) -> Result<()> {
         let mut logged = last;
@@ -243,29 +172,6 @@ impl Index {
         }
         Ok(found.split_off(&(after + 1)))
     }
-}
-
-/// Fills in a commit's outlines and counts of rows. It fails if a split that the commit removes is
-/// not live.
-fn describe_splits(
-    transaction: &mut Transaction,
-    commit: &mut Commit,
-    splits: &HashMap<&str, &SplitMetadata>,
-) -> Result<()> {
-    let added = commit.added.iter().filter_map(|id| splits.get(id.as_str()));
-    let outlines = added.map(|split| (split.split_id.clone(), SplitOutline::of(split)));
-    commit.outlines = outlines.collect();
-    let in_added = commit.outlines.values().map(|outline| outline.rows).sum();
-    let mut in_removed = 0;
-    for split_id in &commit.removed {
-        in_removed += transaction.live_rows(split_id)?.ok_or_else(|| {
-            Error::Conflict(format!(
-                "another commit has just removed split {split_id}; nothing was changed, so try again"
-            ))
-        })?;
-    }
-    commit.count_rows(in_added, in_removed);
-    Ok(())
 }
 
 /// The commit number in a record's file name.

@@ -3,6 +3,7 @@
 pub(super) mod audit;
 pub(super) mod columns;
 pub(super) mod commit;
+pub(super) mod committing;
 pub(super) mod delivery;
 pub(super) mod field_form;
 pub(super) mod handle;
@@ -23,6 +24,7 @@ pub(super) mod restore;
 pub(super) mod schemas;
 pub(super) mod settings;
 pub(super) mod snapshot;
+pub(super) mod staging;
 pub(super) mod verify;
 pub(super) mod widening;
 pub(super) mod window;

@@ -26,7 +26,7 @@ impl Index {
         );
         let beside = metastore.is_none().then_some(&index.shared.metastore);
         if uid_at(location, beside, job)?.is_none() {
-            index.shared.metastore.prepare(true, job)?;
+            index.shared.metastore.create_anew(job)?;
             index.data().create_folder()?;
             let mut commit = Commit::new(index.uid(), 1, Operation::Create);
             (commit.settings, commit.columns) = (Some(settings), Some(Columns::default()));
@@ -51,14 +51,26 @@ impl Index {
         Self::open(location, metastore, job)
     }
 
-    /// Opens an index. `metastore` is the one that it was created or rebuilt with.
+    /// Opens an index. A SQLite file that is named, or is a bucket's cache, is filled as need be.
     pub fn open(location: &Location, metastore: Option<&str>, job: &Job) -> Result<Self> {
         let index = Self::find(location, metastore, job)?;
-        let known = match index.shared.metastore.prepare(false, job) {
+        let database = &index.shared.metastore;
+        let known = match database
+            .prepare(false, job)
+            .and_then(|()| index.last_commit(job))
+        {
             Err(Error::NotFound(_)) => 0,
-            prepared => prepared.and_then(|()| index.last_commit(job))?,
+            Err(Error::Corrupt(_)) if database.is_cache() => {
+                database.delete_file(job).map(|()| 0)?
+            }
+            known => known?,
         };
-        if known == 0 {
+        // Without its own file, a folder may be one whose writers use PostgreSQL.
+        let fills_itself =
+            database.is_cache() || (metastore.is_some() && database.file().is_some());
+        if known == 0 && fills_itself {
+            database.create_anew(job)?;
+        } else if known == 0 {
             return Err(Error::Metastore(format!(
                 "the index at {location} is not in the metastore {}; pass the metastore= that it \
                  was created with or, if that is lost, call Index.rebuild()",
@@ -120,7 +132,7 @@ fn uid_at(location: &Location, beside: Option<&Metastore>, job: &Job) -> Result<
         return Ok(Some(first.index_uid));
     }
     match (uid_in_log(location, job)?, beside) {
-        (None, Some(metastore)) => metastore.only_index(job),
+        (None, Some(metastore)) if !metastore.is_cache() => metastore.only_index(job),
         (found, _) => Ok(found),
     }
 }

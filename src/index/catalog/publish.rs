@@ -8,7 +8,9 @@ use serde_json::Value;
 use super::commit::{Commit, Mark, MarkKind, Operation};
 use super::metastore::Transaction;
 use super::window;
+use crate::core::types;
 use crate::index::{Columns, Delivery, DeliveryState, Index, State};
+use crate::model::names;
 use crate::split::SplitMetadata;
 use crate::{Error, Job, Result};
 
@@ -19,6 +21,9 @@ pub struct Staged {
     pub(in crate::index) splits: Vec<SplitMetadata>,
     /// The columns of the rows that went into the splits.
     pub(in crate::index) columns: Columns,
+    /// If map keys stayed in their maps for want of a place, the columns that the writer knew of.
+    /// A writer that shares no metastore with it may have given other keys a column.
+    pub(in crate::index) known_at_overflow: Option<HashSet<String>>,
     pub(in crate::index) duplicates_dropped: u64,
     /// The appender's limit, which also binds merges of these splits.
     pub(in crate::index) memory_limit_bytes: Option<u64>,
@@ -52,6 +57,10 @@ impl Staged {
             all.memory_limit_bytes = part.memory_limit_bytes;
             all.splits.extend_from_slice(&part.splits);
             all.columns.absorb(&part.columns)?;
+            if let Some(known) = &part.known_at_overflow {
+                let by_all = all.known_at_overflow.get_or_insert_with(|| known.clone());
+                by_all.retain(|name| known.contains(name));
+            }
             all.duplicates_dropped += part.duplicates_dropped;
         }
         Ok(all)
@@ -104,7 +113,8 @@ impl Index {
 
     /// Every checkpoint's value by its key. Checkpoints outlast compaction and expiry.
     pub fn checkpoints(&self, job: &Job) -> Result<BTreeMap<String, Value>> {
-        let marks = self.peek(job, |transaction| transaction.marks(MarkKind::Checkpoint))?;
+        let marks =
+            self.peek_caught_up(job, |transaction| transaction.marks(MarkKind::Checkpoint))?;
         Ok(marks
             .into_iter()
             .map(|mark| (mark.key, mark.value))
@@ -274,6 +284,13 @@ pub(in crate::index) fn add_staged(
     add_splits(transaction, commit, &staged.splits)?;
     let mut columns = state.columns.clone();
     columns.absorb(&staged.columns)?;
+    for column in &mut columns.columns {
+        let name = column.name();
+        let in_new = (staged.known_at_overflow.as_ref()).is_some_and(|known| !known.contains(name));
+        let in_old = state.columns.keys_overflowed && state.columns.get(name).is_none();
+        let is_label = types::is_string(column.field.data_type()) && !names::is_reserved(name);
+        column.also_in_maps |= is_label && (in_new || in_old);
+    }
     if columns != state.columns {
         commit.columns = Some(columns);
     }

@@ -5,14 +5,28 @@ use std::collections::{HashMap, HashSet};
 use super::commit::{Commit, Operation};
 use super::ledger::Ledger;
 use super::log::{fetch_all, record_location};
+use super::log_checkpoint::LogCheckpoint;
 use crate::index::Index;
 use crate::split::{self, SplitMetadata};
 use crate::{Error, Job, Result};
 
+/// A metastore that is no further behind reads the records. A checkpoint would have it read every
+/// live split's footer again.
+const MAX_RECORDS_TO_REPLAY: u64 = 500;
+/// How often a replay starts over because gc may have taken files while it read them.
+const MAX_RESTARTS: u32 = 5;
+
 impl Index {
     /// Replays the log's records that the metastore lacks, and returns the last commit's number.
     pub(in crate::index) fn catch_up(&self, job: &Job) -> Result<u64> {
-        self.catch_up_from(self.last_commit(job)?, job)
+        let known = match self.last_commit(job) {
+            // A cache may be cleared at any time.
+            Err(Error::NotFound(_)) if self.shared.metastore.is_cache() => {
+                self.shared.metastore.create_anew(job).map(|()| 0)
+            }
+            known => known,
+        };
+        self.catch_up_from(known?, job)
     }
 
     /// The same, where the metastore's last commit has just been seen to be `known`.
@@ -31,7 +45,28 @@ impl Index {
         if known > 0 {
             self.is_logged(known, job)?;
         }
+        // The last record's writer may have died before it was durable. A reader need not be
+        // allowed to make it so.
+        let _ = self.location().join("log").sync_folder();
+        let far = record_location(self.location(), known + MAX_RECORDS_TO_REPLAY);
+        if known > 0 && !far.exists(job)? {
+            match self.replay_after(known, None, MAX_RESTARTS, job) {
+                // A checkpoint may stand in for a record that is lost.
+                Err(Error::Corrupt(_)) => {}
+                replayed => return replayed,
+            }
+        }
         let checkpoint = self.newest_log_checkpoint(known + 1.., job)?;
+        self.replay_after(known, checkpoint, MAX_RESTARTS, job)
+    }
+
+    fn replay_after(
+        &self,
+        known: u64,
+        checkpoint: Option<LogCheckpoint>,
+        restarts_left: u32,
+        job: &Job,
+    ) -> Result<u64> {
         let state = checkpoint.as_ref().map(|checkpoint| &checkpoint.state);
         let after = state.map_or(known, |state| state.number);
         let last = self.logged_after(after, job)?.pop_last().unwrap_or(after);
@@ -40,7 +75,7 @@ impl Index {
         commits().try_for_each(check_not_lost)?;
         let mut ledger = Ledger::of(commits());
         if ledger.settings.is_none() {
-            ledger.settings = Some(self.settings(job)?);
+            ledger.settings = Some(self.peek(job, |transaction| transaction.state())?.settings);
         }
         let added: HashSet<_> = commits().flat_map(|commit| &commit.added).collect();
         let mut needed = ledger.needed();
@@ -48,6 +83,9 @@ impl Index {
         let footers = self.footers_or_stand_ins(&needed, &ledger, job)?;
         let stand_ins = footers.iter().filter(|s| s.is_stand_in());
         if let [first, others @ ..] = &stand_ins.collect::<Vec<_>>()[..] {
+            if restarts_left > 0 && record_location(self.location(), last + 1).exists(job)? {
+                return self.replay_after(known, checkpoint, restarts_left - 1, job);
+            }
             job.warn(format!(
                 "the split {} and {} more cannot be read, so the index lacks their rows; put the \
                  files back if you can, and call repair()",

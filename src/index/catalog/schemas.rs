@@ -45,7 +45,8 @@ impl Index {
 
     /// Every schema that the index has had, oldest first.
     pub fn schema_history(&self, job: &Job) -> Result<Vec<SchemaChange>> {
-        let commits = self.peek(job, |transaction| transaction.commits_with_settings())?;
+        let commits =
+            self.peek_caught_up(job, |transaction| transaction.commits_with_settings())?;
         let changes = commits.into_iter().filter_map(|commit| {
             Some(SchemaChange {
                 schema: commit.settings?.schema,

@@ -76,6 +76,8 @@ impl Index {
             if cached.commit == state.last_commit && covers(cached.secs.as_ref(), wanted.as_ref()) {
                 return Ok((state, cached.splits.clone()));
             }
+        } else {
+            self.catch_up(job)?;
         }
         let (state, base, secs, added, removed) = self.read(job, |transaction| {
             let state = transaction.state()?;

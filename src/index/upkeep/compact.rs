@@ -331,12 +331,12 @@ impl Merger<'_> {
     ) -> Result<Option<Staged>> {
         let index = self.index;
         let all_live = |t: &mut Transaction| Ok(live_among(inputs, t)?.len() == inputs.len());
-        if !index.read(job, all_live)? {
+        if !index.peek_caught_up(job, all_live)? {
             return Ok(None);
         }
         let staged = match self.merge(merges, job) {
             // Another compactor was first, and gc has followed it.
-            Err(Error::NotFound(_)) if !index.read(job, all_live)? => return Ok(None),
+            Err(Error::NotFound(_)) if !index.peek_caught_up(job, all_live)? => return Ok(None),
             merged => merged?,
         };
         let swapped = index.commit(Operation::Compact, &staged.splits, job, |t, _, commit| {

@@ -54,10 +54,21 @@ impl Index {
             self.copy_to_log(number, job)?;
         }
         self.trim_view(last_commit, grace, job)?;
+        let had_file = |split_id: &str| size_of(split_id).is_some();
+        let in_bucket = (self.is_in_bucket())
+            .then(|| self.condemn_in_bucket(&mut due, (grace, until_ms), had_file, job))
+            .transpose()?;
         let deleted = self.delete_removed(&due, &mut collected, job)?;
-        let abandoned = self.abandon_dead_writers(lease.id(), until_ms, job)?;
+        let (abandoned, notes) = match in_bucket {
+            Some(condemned) => condemned,
+            None => (
+                self.abandon_dead_writers(lease.id(), until_ms, job)?,
+                Vec::new(),
+            ),
+        };
         self.delete_split_files(&abandoned, &mut collected, job)?;
         self.forget_splits(&abandoned, job)?;
+        self.delete_notes(&notes, job)?;
         let all = deleted.iter().chain(&abandoned);
         (all.filter_map(|split_id| size_of(split_id))).for_each(|size| collected.count(size));
         for (name, file) in self.temporary_files(job)? {
@@ -110,7 +121,7 @@ impl Index {
     fn condemn(&self, due: &[Removed], job: &Job) -> Result<Vec<String>> {
         let mut condemned = Vec::new();
         for splits in due.chunks(SPLITS_AT_ONCE) {
-            condemned.extend(self.write(job, |transaction| {
+            condemned.extend(self.write_caught_up(job, |transaction| {
                 let mut split_ids = Vec::new();
                 for split in splits {
                     split_ids.extend(transaction.condemn(split)?.then(|| split.split_id.clone()));
@@ -154,14 +165,14 @@ impl Index {
 
     /// Ends the claims and leases of writers that died. Returns the splits that they began up to
     /// `until_ms`, which now belong to the lease `lease_id` and can no longer be published.
-    fn abandon_dead_writers(
+    pub(super) fn abandon_dead_writers(
         &self,
         lease_id: &str,
         until_ms: i64,
         job: &Job,
     ) -> Result<Vec<String>> {
         self.shared.metastore.delete_dead_leases()?;
-        self.write(job, |transaction| {
+        self.write_caught_up(job, |transaction| {
             // Reading the claims deletes those of dead writers.
             transaction.claims()?;
             let mut abandoned = Vec::new();

@@ -1,6 +1,7 @@
 //! Keeping an index in order: compaction, removing and rewriting rows, garbage collection and export.
 
 pub(super) mod compact;
+mod condemn;
 pub(super) mod delete;
 pub(super) mod expire;
 pub(super) mod export;

@@ -216,7 +216,9 @@ impl<'a> Removal<'a> {
     }
 
     fn has_lost_splits_since(&self, commit: u64, job: &Job) -> Result<bool> {
-        let removed = self.index.peek(job, |t| t.removed_since(commit))?;
+        let removed = self
+            .index
+            .peek_caught_up(job, |t| t.removed_since(commit))?;
         Ok(!removed.is_empty())
     }
 

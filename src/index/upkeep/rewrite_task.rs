@@ -119,7 +119,9 @@ impl RewriteTask {
         let all_live = |t: &mut Transaction| Ok(live_among(old, t)?.len() == old.len());
         let staged = match self.stage(index, old, lease.id(), job) {
             // Its file or one of its columns may have left the index since.
-            Err(_) if job.check().is_ok() && !index.read(job, all_live)? => return Ok(None),
+            Err(_) if job.check().is_ok() && !index.peek_caught_up(job, all_live)? => {
+                return Ok(None);
+            }
             staged => staged?,
         };
         let rows: u64 = old.iter().map(|split| split.num_rows).sum();

@@ -51,14 +51,22 @@ impl Metastore {
 
     /// Makes the tables or brings them up to date, also where the file has been lost.
     pub fn create_anew(&self, job: &Job) -> Result<()> {
-        if let Some(file) = self.file().filter(|file| !file.exists()) {
+        let Some(file) = self.file().filter(|file| !file.exists()) else {
+            return self.prepare(true, job);
+        };
+        // Of several processes, one must not delete what another has just made.
+        let turn = self.hold_lease("creating", job)?;
+        let create = || {
             // They belong to the lost database, and processes may still have them open.
-            for suffix in ["-wal", "-shm"] {
+            for suffix in ["-wal", "-shm"].iter().filter(|_| !file.exists()) {
                 let mut name = file.as_os_str().to_owned();
                 name.push(suffix);
                 Location::local(name).delete(job)?;
             }
-        }
-        self.prepare(true, job)
+            self.prepare(true, job)
+        };
+        let created = create();
+        self.release_lease("creating", turn);
+        created
     }
 }

@@ -1,5 +1,6 @@
 //! The metastore: an index's state in SQLite or PostgreSQL.
 
+mod cache;
 mod connection;
 mod file;
 #[cfg(all(
@@ -50,6 +51,7 @@ enum Database {
 /// A database that holds any number of indexes.
 pub(in crate::index) struct Metastore {
     database: Database,
+    is_cache: bool,
     pool: Pool,
     retrier: Retrier,
     /// Whether the tables have been seen to be of the newest version.
@@ -57,7 +59,8 @@ pub(in crate::index) struct Metastore {
 }
 
 impl Metastore {
-    /// `address` is a PostgreSQL URL or a SQLite file; by default the file beside a local index.
+    /// `address` is a PostgreSQL URL or a SQLite file; by default the file beside a local index,
+    /// or this machine's cache of an index in a bucket.
     pub fn new(location: &Location, address: Option<&str>) -> Result<Self> {
         let file = |path: &str| match std::path::absolute(path) {
             Ok(path) => Ok(Database::Sqlite(path)),
@@ -83,18 +86,14 @@ impl Metastore {
                     "metastore is neither a postgresql:// URL nor the path of a SQLite file".into(),
                 ));
             }
-            None => match location.local_path() {
-                Some(folder) => Database::Sqlite(folder.join(DEFAULT_FILE_NAME)),
-                None => {
-                    return Err(Error::Argument(format!(
-                        "{location} is not a local folder, so its index needs metastore=: a \
-                         postgresql:// URL, or the path of a SQLite file"
-                    )));
-                }
-            },
+            None => Database::Sqlite(match location.local_path() {
+                Some(folder) => folder.join(DEFAULT_FILE_NAME),
+                None => cache::file_for(location)?,
+            }),
         };
         Ok(Self {
             database,
+            is_cache: address.is_none() && location.local_path().is_none(),
             pool: Pool::new(),
             is_current: AtomicBool::new(false),
             retrier: Retrier::new(Retry {
@@ -104,6 +103,11 @@ impl Metastore {
                 ..Retry::default()
             }),
         })
+    }
+
+    /// Whether this is the file that stands in where no metastore is named for a bucket.
+    pub fn is_cache(&self) -> bool {
+        self.is_cache
     }
 
     /// The file, if this is SQLite.

@@ -5,7 +5,7 @@
 
 use super::transaction::Transaction;
 use crate::Result;
-use crate::index::catalog::commit::Commit;
+use crate::index::catalog::commit::{Commit, MarkKind};
 
 /// A split that was live, and whose file gc has yet to delete.
 #[derive(Clone)]
@@ -63,14 +63,32 @@ impl Transaction<'_> {
     }
 
     pub fn is_condemned(&mut self, split_id: &str) -> Result<bool> {
-        self.is_in_state(split_id, "condemned")
+        Ok(self.is_in_state(split_id, "condemned")?
+            || self.mark(MarkKind::Condemned, split_id)?.is_some())
+    }
+
+    /// Does to the rows what gc, on any machine, has announced in a commit's marks.
+    pub(super) fn follow_gc(&mut self, commit: &Commit) -> Result<()> {
+        for mark in (commit.marks.iter()).filter(|mark| mark.kind == MarkKind::Condemned) {
+            self.execute(
+                "UPDATE sortsplit_splits
+                 SET state = 'condemned', metadata = NULL, min_time_secs = NULL, max_time_secs = NULL
+                 WHERE index_uid = $1 AND split_id = $2 AND state = 'removed'",
+                &[(&mark.key).into()],
+            )?;
+        }
+        (commit
+            .removed_marks
+            .iter()
+            .filter(|mark| mark.kind == MarkKind::Condemned))
+        .try_for_each(|mark| self.forget_deleted(&mark.key))
     }
 
     /// Whether commit `first` or a later one may have taken values out of the index.
     pub fn may_have_erased_since(&mut self, first: u64) -> Result<bool> {
         let sql =
             "SELECT count(*) FROM sortsplit_commits WHERE index_uid = $1 AND commit_number >= $2
-                   AND operation IN ('set_schema', 'append', 'adopt', 'compact', 'settle')";
+                   AND operation IN ('set_schema', 'append', 'adopt', 'compact', 'settle', 'gc')";
         let harmless: u64 = self
             .rows(sql, &[first.into()], |row| row.count(0))?
             .iter()

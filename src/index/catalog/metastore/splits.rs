@@ -43,6 +43,41 @@ impl Transaction<'_> {
         Ok(self.texts(sql, &[split_id.into()])? == [state])
     }
 
+    /// Runs `work` as though those of these splits that have no row were staged here.
+    pub fn as_if_staged<T>(
+        &mut self,
+        split_ids: &[&str],
+        work: impl FnOnce(&mut Self) -> Result<T>,
+    ) -> Result<T> {
+        for split_id in split_ids {
+            self.execute(
+                "INSERT INTO sortsplit_splits (index_uid, split_id, state, state_since_ms, lease_id)
+                 VALUES ($1, $2, 'staged', 0, '') ON CONFLICT DO NOTHING",
+                &[(*split_id).into()],
+            )?;
+        }
+        let value = work(self)?;
+        if !split_ids.is_empty() {
+            let sql = "DELETE FROM sortsplit_splits
+                       WHERE index_uid = $1 AND state = 'staged' AND lease_id = ''";
+            self.execute(sql, &[])?;
+        }
+        Ok(value)
+    }
+
+    /// Those of these splits that are neither live nor removed. gc forgets the ones that it deletes.
+    pub fn never_published(&mut self, split_ids: &[String]) -> Result<Vec<String>> {
+        let sql = "SELECT state FROM sortsplit_splits WHERE index_uid = $1 AND split_id = $2
+                   AND state NOT IN ('staged', 'abandoned')";
+        let mut found = Vec::new();
+        for split_id in split_ids {
+            if self.texts(sql, &[split_id.into()])?.is_empty() {
+                found.push(split_id.clone());
+            }
+        }
+        Ok(found)
+    }
+
     pub fn is_staged(&mut self, split_id: &str) -> Result<bool> {
         self.is_in_state(split_id, "staged")
     }

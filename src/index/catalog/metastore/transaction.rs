@@ -194,6 +194,7 @@ impl Transaction<'_> {
                 ],
             )?;
         }
+        self.follow_gc(commit)?;
         for delivery in &commit.deliveries {
             self.execute(
                 "INSERT INTO sortsplit_deliveries VALUES ($1, $2, $3, $4, $5)
