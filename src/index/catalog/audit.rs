@@ -177,7 +177,13 @@ impl Index {
             job,
             |n| or_damage(self.read_own_record(*n, job)),
         )?;
-        if (1..logged_last).contains(&stored.last_commit) && self.last_commit(job)? < logged_last {
+        let reached = || match self.is_in_bucket() {
+            // Other machines commit without this metastore.
+            true => or_damage(self.catch_up(job)).map(|last| last.unwrap_or(0)),
+            // A writer holds the lock from before its record until its transaction ends.
+            false => self.write(job, |transaction| transaction.last_commit()),
+        };
+        if (1..logged_last).contains(&stored.last_commit) && reached()? < logged_last {
             faults.push(Fault::Rows(format!(
                 "the metastore {metastore} ends at commit {}, and the log at {logged_last}",
                 stored.last_commit

@@ -36,7 +36,7 @@ impl Index {
         }
         match self.last_commit(job)? {
             // Another writer has merely committed in between.
-            later if later > known => Ok(later),
+            later if later > known => self.catch_up_from(later, job),
             _ => self.replay(known, job),
         }
     }
