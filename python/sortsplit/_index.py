@@ -79,7 +79,7 @@ class Index:
             window: No split crosses a window. A part of a day, whole days, or None. By default
                 ``"1d"``, and ``"15m"`` in the Quickwit layout.
             metastore: A ``postgresql://`` URL or a SQLite file. By default a SQLite file in
-                ``location``, which must then be local.
+                a local ``location``. An index in a bucket needs none: each machine keeps a cache.
             options: How splits are written.
             storage_options: Settings of the object store.
             exist_ok: Open the index if there is one. Its settings stay as they are.
@@ -109,7 +109,7 @@ class Index:
         storage_options: StorageOptions | None = None,
         unchecked: bool = False,
     ) -> "Index":
-        """Open an index, with the ``metastore`` that it was created with.
+        """Open an index, with its ``metastore`` if it has one. A new SQLite file fills itself.
 
         ``unchecked`` also opens a damaged index, so that you can :meth:`verify` and :meth:`repair`
         it.

@@ -249,13 +249,13 @@ def test_a_connection_lost_at_any_statement_stores_the_rows_once(relayed, delive
     collect_all(index)
 
 
-def test_a_database_that_stays_away_mid_commit_leaves_the_files(relayed):
+def test_a_database_that_stays_away_mid_commit_does_not_undo_it(relayed):
     relay, index = relayed
     appender = index.appender(batch_id="b")
     appender.append(batch(1))
     appender.flush()
     relay.cut_in, relay.marker, relay.delivers, relay.stays_down = 1, b"COMMIT\0", True, True
-    with pytest.raises(ss.UnavailableError, match="may have been stored"):
+    with pytest.warns(ss.SortsplitWarning, match="commit 3 is stored"):
         appender.commit()
     relay.stays_down = False
     assert index.append(batch(1), batch_id="b") == []
