@@ -74,7 +74,13 @@ impl Index {
         for (name, file) in self.temporary_files(job)? {
             let age = SystemTime::now().duration_since(file.modified);
             let number = record_number(&name).or(checkpoint_number(&name));
-            if age.unwrap_or_default() >= grace && number.is_some_and(|n| n <= last_commit) {
+            // A later record may be on its way, but only while its writer holds the metastore's lock.
+            if age.unwrap_or_default() >= grace
+                && let Some(number) = number
+                && (number <= last_commit
+                    || (record_number(&name).is_some()
+                        && self.write(job, |_| file.location.exists(job))?))
+            {
                 collected.delete(&file, job)?;
             }
         }
