@@ -31,7 +31,7 @@ def windows(first: int, count: int) -> pa.Table:
     millis = (START_SECS + rows // HOSTS * (WINDOW_SECS // SAMPLES)) * 1000
     columns = {
         "metric_name": pa.repeat("cpu", len(rows)),
-        "host": pa.array([f"web-{host}" for host in range(HOSTS)]).take(pa.array(rows % HOSTS)),
+        "host": pa.array([f"web-{host}" for host in range(HOSTS)]).take(rows % HOSTS),
         "timestamp": pa.array(millis, pa.timestamp("ms", "UTC")),
         "value": pa.array(np.random.default_rng(first).random(len(rows))),
     }

@@ -41,7 +41,8 @@ def guarantees(schema: pa.Schema, files: list[list[Range]]) -> list[pc.Expressio
     @cache
     def within(name: str, least: int | str, greatest: int | str, has_nulls: bool) -> pc.Expression:
         column, kind = pc.field(name), schema.field(name).type
-        above, below = column >= pa.scalar(least, kind), column <= pa.scalar(greatest, kind)
+        above: pc.Expression = column >= pa.scalar(least, kind)
+        below: pc.Expression = column <= pa.scalar(greatest, kind)
         # pyarrow makes use of only this form, in which each bound stands alone.
         if has_nulls:
             return (above | column.is_null()) & (below | column.is_null())
@@ -100,6 +101,6 @@ def _in_time(
             bound = pa.scalar(-(-int(ticks) // ticks_per_step), kind)
         except (OverflowError, pa.ArrowInvalid):
             # It lies beyond the column's type, so either every time passes or none.
-            yield column.is_valid() & pc.scalar((int(ticks) < 0) == is_start)
+            yield ~column.is_null() & pc.scalar((int(ticks) < 0) == is_start)
         else:
             yield column >= bound if is_start else column < bound

@@ -31,10 +31,10 @@ impl ViewSchema {
         let (mut schema, clashing) = (Self::default(), clashing_names(columns.schema().fields()));
         for column in &columns.columns {
             let is_time = (columns.time.as_ref()).is_some_and(|time| time.name == column.name());
-            let is_sound = !clashing.contains(column.name())
-                && !(depends_on_splits(column)
+            let is_unsound = clashing.contains(column.name())
+                || (depends_on_splits(column)
                     && live.iter().any(|split| is_misread(column, split, columns)));
-            let found = is_sound.then(|| schema.column_type(column, is_time));
+            let found = (!is_unsound).then(|| schema.column_type(column, is_time));
             match found.flatten() {
                 Some(delta_type) => schema.fields.push(field(column.name(), delta_type)),
                 None => schema.left_out.push(column.name().to_owned()),
