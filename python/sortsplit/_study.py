@@ -99,7 +99,7 @@ def study(
         nodes=nodes,
         target_split_size=target_split_size,
         # Several columns are joined into one, which is then found by itself.
-        time_column=None if isinstance(time_column, list | tuple) else time_column,
+        time_column=None if isinstance(time_column, list | tuple) else plain(time_column),
         time_unit=reading.get("time_unit"),
         tags=plain(tags),
         max_rows=max_rows,

@@ -26,6 +26,9 @@ const MAX_CHUNKS: usize = 1 << 13;
 /// How many row groups are held at once.
 const GROUPS_AT_ONCE: usize = 4;
 
+/// None stands for the rows that lack the label.
+type Value = Option<Arc<str>>;
+
 #[derive(Default)]
 struct Cost {
     rows: u64,
@@ -39,8 +42,7 @@ pub struct Costs<'a> {
     label: LabelName<'a>,
     columns: &'a Columns,
     options: &'a WriteOptions,
-    /// None stands for the rows that lack the label.
-    of_value: Mutex<HashMap<Option<Arc<str>>, Cost>>,
+    of_value: Mutex<HashMap<Value, Cost>>,
 }
 
 impl Index {
@@ -186,7 +188,7 @@ impl<'a> Costs<'a> {
     }
 
     /// The label's distinct values, and the number of each row's.
-    fn values_in(&self, table: &Table, job: &Job) -> Result<(Vec<Option<Arc<str>>>, Vec<u32>)> {
+    fn values_in(&self, table: &Table, job: &Job) -> Result<(Vec<Value>, Vec<u32>)> {
         let homes = LabelHomes::of(self.label, false, &table.schema)?;
         let sets = LabelSets::of(table, &homes.columns().collect::<Vec<_>>(), job)?;
         let mut values = indexmap::IndexSet::new();

@@ -13,6 +13,8 @@ use xxhash_rust::xxh3::xxh3_64_with_seed;
 const EXACT_ROWS: u64 = 50_000_000;
 /// Fewer windows than this give no useful interval.
 const MIN_WINDOWS: usize = 5;
+/// Beyond this, one window would stand for nearly all.
+const MAX_TILT: f64 = 30.0;
 
 /// A window that is measured.
 #[derive(Clone, Copy, Debug)]
@@ -93,20 +95,24 @@ fn spread(sample: &[Drawn]) -> (f64, f64) {
     (mean, sum(&|drawn| (drawn.rows - mean).powi(2)))
 }
 
-/// Adjusts the weights to give the true rows and, if no weight then changes by more than half,
-/// the true number of windows too.
+/// Tilts the weights towards larger or smaller windows until they give the true numbers of windows
+/// and of rows, or as nearly as the drawn windows allow. No weight becomes negative.
 fn calibrate(sample: &mut [Drawn], windows: f64, rows: f64) {
-    let weight: f64 = sample.iter().map(|drawn| drawn.weight).sum();
-    let (mean, squares) = spread(sample);
-    let slope = (rows - windows * mean) / squares;
-    let factor = |drawn: &Drawn| windows / weight + slope * (drawn.rows - mean);
-    let is_mild = sample.iter().all(|drawn| (factor(drawn) - 1.0).abs() < 0.5);
+    let largest = sample.iter().map(|drawn| drawn.rows).fold(1.0, f64::max);
+    let tilted = |drawn: &Drawn, tilt: f64| drawn.weight * (tilt * drawn.rows / largest).exp();
+    let (mut low, mut high) = (-MAX_TILT, MAX_TILT);
+    for _ in 0..50 {
+        let tilt = f64::midpoint(low, high);
+        let excess = |drawn: &Drawn| tilted(drawn, tilt) * (drawn.rows - rows / windows);
+        match sample.iter().map(excess).sum::<f64>() {
+            excess if excess.abs() < 1e-9 * rows => (low, high) = (tilt, tilt),
+            excess if excess > 0.0 => high = tilt,
+            _ => low = tilt,
+        }
+    }
+    let total: f64 = sample.iter().map(|drawn| tilted(drawn, low)).sum();
     for drawn in sample {
-        drawn.weight *= if is_mild {
-            factor(drawn)
-        } else {
-            rows / (weight * mean)
-        };
+        drawn.weight = tilted(drawn, low) * windows / total;
     }
 }
 

@@ -9,7 +9,7 @@ SHOWN = 30
 
 def costs_text(costs: pa.Table, limit: int = SHOWN) -> str:
     """The largest values, then the rest and the total. A limit of 0 shows all."""
-    values, *counts = (column.to_pylist() for column in costs.columns)
+    values, *counts = costs.to_pydict().values()
     total, limit = sum(counts[-1]), limit or len(values)
 
     def line(name: object, part: slice) -> list[object]:
