@@ -64,8 +64,11 @@ def test_the_points_of_influxdbs_client_come_back(read):
             | {"timestamp": NANOS + number, "value": float(fields[name])}
             for name in sorted(fields)
         ]
-    with pytest.warns(UserWarning, match='hold text, such as "note"'):
-        assert read("\n".join(lines), format="influx") == expected
+        expected.append(
+            {"metric_name": f"{measurement}_note", **tags}
+            | {"timestamp": NANOS + number, "influx_text": text["note"]}
+        )
+    assert read("\n".join(lines), format="influx") == expected
 
 
 @pytest.mark.parametrize("digits", [0, 3, 6, 9])
@@ -108,14 +111,78 @@ def test_a_bad_point_fails_or_is_skipped_whole(read, tmp_path, line, cause):
 
 def test_a_string_may_hold_lines_across_blocks(read):
     inner = f"\ncpu fake=1 {NANOS}" * 60_000
-    with pytest.warns(UserWarning, match="hold text"):
-        rows = read(f'cpu a=1 {NANOS}\ncpu b=2,s="{inner}" {NANOS}\ncpu c=3 {NANOS}\n')
-    assert [row["metric_name"] for row in rows] == ["cpu_a", "cpu_b", "cpu_c"]
+    rows = read(f'cpu a=1 {NANOS}\ncpu b=2,s="{inner}" {NANOS}\ncpu c=3 {NANOS}\n')
+    assert [row["metric_name"] for row in rows] == ["cpu_a", "cpu_b", "cpu_s", "cpu_c"]
+    assert rows[2]["influx_text"] == inner
 
 
-def test_text_alone_is_a_failure(read):
-    with pytest.raises(ss.SourceError, match=r'"message".*no others'):
-        read(f'syslog message="up" {NANOS}\n')
+def test_text_alone_loads(read):
+    [row] = read(f'syslog,influx_text=tag message="up" {NANOS}\n')
+    assert (row["influx_text"], row["label.influx_text"]) == ("up", "tag")
+
+
+UPTIMES = {
+    "lines": ("", 'system,host=a load1=0.5,uptime_format="{text}" {time}\n'),
+    "tables": (
+        "",
+        "#datatype,string,long,dateTime,double,string,string,string\n"
+        ",result,table,_time,_value,_field,_measurement,host\n,,0,{time},0.5,load1,system,a\n"
+        "#datatype,string,long,dateTime,string,string,string,string\n"
+        ",result,table,_time,_value,_field,_measurement,host\n"
+        ',,1,{time},"{text}",uptime_format,system,a\n',
+    ),
+    "pivoted": (
+        "#group,false,false,false,true,true,false,false\n"
+        "#datatype,string,long,dateTime,string,string,double,string\n"
+        ",result,table,_time,_measurement,host,load1,uptime_format\n",
+        ',,0,{time},system,a,0.5,"{text}"\n',
+    ),
+}
+
+
+@pytest.mark.parametrize("layout", UPTIMES)
+def test_text_is_stored_without_a_series_per_row(tmp_path, layout):
+    header, point = UPTIMES[layout]
+    texts = [f"3 days,  0:0{minute}" for minute in range(5)]
+    points = (point.format(text=text, time=NANOS + at) for at, text in enumerate(texts))
+    (tmp_path / "export").write_text(header + "".join(points))
+    assert ss.summarize(tmp_path / "export").num_series == 2
+    index = ss.Index.create(tmp_path / "index", ss.METRICS)
+    assert ss.backfill(tmp_path / "export", index).check().rows_stored == 10
+    stored = index.scan("system_uptime_format").read_all().sort_by("timestamp")
+    assert stored["influx_text"].to_pylist() == texts
+    assert stored["value"].null_count == 5
+    [series] = index.select('{host="a"}')
+    assert series.labels == {"__name__": "system_load1", "host": "a"}
+
+
+@pytest.mark.parametrize("layout", UPTIMES)
+def test_the_quickwit_layout_asks_for_text_to_be_dropped(tmp_path, cli, layout):
+    (tmp_path / "export").write_text("".join(UPTIMES[layout]).format(text="up", time=NANOS))
+    command = ["backfill", tmp_path / "export", "--to", tmp_path / "index", "--layout", "quickwit"]
+    refused = cli(*command)
+    assert refused.exit_code == 1
+    assert "influx_text" in refused.output.split("allows no null")[1]
+    assert cli(*command, "--drop", "influx_text").exit_code == 0
+    assert ss.Index.open(tmp_path / "index").scan().read_all()["value"].to_pylist() == [0.5]
+
+
+def test_the_tags_of_a_regrouped_table_stay_tags(read):
+    header, point = UPTIMES["pivoted"]
+    [row] = read(header.replace("true", "false") + point.format(text="x", time=NANOS))
+    assert (row["host"], row["uptime_format"]) == ("a", "x")
+
+
+def test_a_querys_results_stay_apart(read):
+    rows = read(TABLES.replace("_result", "mean") + TABLES.replace("_result", "max"))
+    assert rows == [{**row, "result": result} for result in ["mean", "max"] for row in ROWS]
+
+
+def test_the_numbers_of_influx_write(read):
+    text = f"#datatype measurement,field,dateTime:number\nm,x,time\ncpu,12i,{NANOS}\n"
+    assert read(text)[0]["value"] == 12
+    with pytest.raises(ss.SourceError, match=r"double:,\..*not supported"):
+        read(text.replace("field", '"double:,."').replace("12i", "1.200"))
 
 
 def test_an_export_of_influxdb_1_holds_one_database(read):
@@ -124,6 +191,9 @@ def test_an_export_of_influxdb_1_holds_one_database(read):
     assert len(read(export)) == 1
     with pytest.raises(ss.SourceError, match='databases "a" and "b"'):
         read(export + f"# CONTEXT-DATABASE:b\ncpu x=2 {NANOS}\n")
+    policies = (f"# CONTEXT-RETENTION-POLICY:{name}\ncpu x=2 {NANOS}\n" for name in ["raw", "1h"])
+    with pytest.raises(ss.SourceError, match='policies "raw" and "1h"'):
+        read(export + "".join(policies))
 
 
 def test_each_table_of_annotated_csv_has_its_own_columns(read):

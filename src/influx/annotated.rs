@@ -12,7 +12,8 @@
 
 use std::collections::HashMap;
 
-use super::samples::{FieldValue, Samples, TextFields};
+use super::samples::{FieldValue, Samples};
+use super::scan::field_value;
 use crate::model::names;
 use crate::source::cells::{Fault, NO_TIME, Times, shown};
 use crate::source::csv::split::{Broken, Cell, Splitter};
@@ -24,6 +25,8 @@ use crate::source::text::blocks::{Block, Blocks, MAX_RECORD_BYTES, count_lines, 
 use crate::{Job, Result};
 
 const ANNOTATIONS: [&str; 3] = ["#datatype", "#group", "#default"];
+/// The name of a query's result, unless the query gives one.
+const UNNAMED_RESULT: &str = "_result";
 const DELIMITERS: [char; 3] = [',', ';', '\t'];
 
 inventory::submit!(Format {
@@ -38,9 +41,9 @@ inventory::submit!(Format {
                 blocks,
                 times: plan.notation.times.clone(),
                 default_nanos: plan.default_nanos,
+                drops_text: plan.drops(names::INFLUX_TEXT),
                 annotations: HashMap::new(),
                 columns: Vec::new(),
-                text_fields: TextFields::default(),
             }))
         }
     ),
@@ -92,18 +95,27 @@ impl FluxColumn {
         } else {
             cell.trimmed()
         };
-        if text.is_empty() { &self.default } else { text }
+        match if text.is_empty() { &self.default } else { text } {
+            UNNAMED_RESULT if self.name == "result" => "",
+            text => text,
+        }
     }
 
-    fn value(&self, text: &str) -> Result<FieldValue, Fault> {
+    fn value<'a>(&self, text: &'a str) -> Result<FieldValue<'a>, Fault> {
         let number = || FieldValue::integer(text).or_else(|| FieldValue::float(text));
         let boolean = || FieldValue::boolean(text);
         let value = match &*self.datatype {
             "double" => FieldValue::float(text),
             "long" | "unsignedLong" => FieldValue::integer(text),
             "boolean" => boolean(),
-            "" | "field" => number().or_else(boolean).or(Some(FieldValue::Text)),
-            "string" | "duration" | "dateTime" | "base64Binary" => Some(FieldValue::Text),
+            "" => number().or_else(boolean).or(Some(FieldValue::Text(text))),
+            "field" => field_value(text).or_else(|| {
+                let content = text
+                    .strip_prefix('"')
+                    .and_then(|rest| rest.strip_suffix('"'));
+                Some(FieldValue::Text(content.unwrap_or(text)))
+            }),
+            "string" | "duration" | "dateTime" | "base64Binary" => Some(FieldValue::Text(text)),
             other => {
                 return Err(Fault::fatal(format!(
                     "the #datatype {} is unknown",
@@ -123,19 +135,25 @@ struct FluxTables {
     delimiter: u8,
     times: Times,
     default_nanos: Option<i64>,
+    drops_text: bool,
     /// The annotations for the header to come, by name.
     annotations: HashMap<String, Vec<String>>,
     /// Those of the table in hand. None before its header.
     columns: Vec<FluxColumn>,
-    text_fields: TextFields,
 }
 
 /// The samples of one block, and the tag set of each series that it has had.
-#[derive(Default)]
 struct BlockSamples {
     samples: Samples,
     series: (TextDictionary, Vec<u32>),
     key: String,
+}
+
+/// The fault of something that only `influx write` understands.
+fn unsupported(what: &str) -> Fault {
+    Fault::fatal(format!(
+        "{what} is not supported; convert the file to line protocol with influx write dryrun"
+    ))
 }
 
 impl FluxTables {
@@ -144,10 +162,7 @@ impl FluxTables {
         let first = cells[0].trimmed();
         let (name, value) = first.split_once(' ').unwrap_or((first, ""));
         if ["#constant", "#timezone", "#concat"].contains(&name) {
-            return Err(Fault::fatal(format!(
-                "the annotation {name} is not supported; convert the file to line protocol with \
-                 influx write dryrun"
-            )));
+            return Err(unsupported(&format!("the annotation {name}")));
         }
         if ANNOTATIONS.contains(&name) {
             let values = [value]
@@ -163,6 +178,23 @@ impl FluxTables {
         let annotations = std::mem::take(&mut self.annotations);
         let has = |name: &str| cells.iter().any(|cell| cell.trimmed() == name);
         let (is_pivoted, has_time) = (!has("_value"), has("_time"));
+        // Such a format says, for one, that 1.200 is more than a thousand.
+        let has_format = |datatype: &&String| {
+            datatype.split_once(':').is_some_and(|(kind, format)| {
+                matches!(kind, "double" | "long" | "unsignedLong" | "boolean") && format != "strict"
+            })
+        };
+        let annotated = |name: &str| annotations.get(name).into_iter().flatten();
+        if let Some(datatype) = annotated("#datatype").find(has_format) {
+            return Err(unsupported(&format!("the #datatype {}", shown(datatype))));
+        }
+        // Until a query regroups its rows, the group key has every tag.
+        let key: Vec<_> = (cells.iter().zip(annotated("#group")))
+            .filter_map(|(cell, group)| (group == "true").then_some(cell.trimmed()))
+            .collect();
+        let key_has_all_tags = key.len() > 1
+            && key.contains(&"_measurement")
+            && key.contains(&"_start") == has("_start");
         let column = |(position, cell): (usize, &Cell)| {
             let [datatype, group, default] = ANNOTATIONS.map(|name| {
                 let own = annotations
@@ -173,7 +205,9 @@ impl FluxTables {
             let kind = datatype.split(':').next().unwrap_or_default();
             let holds = match (cell.trimmed(), kind) {
                 ("" | "_start" | "_stop", _) | (_, "ignore" | "ignored") => Holds::Nothing,
-                ("result" | "table", _) if position <= 2 && has("table") => Holds::Nothing,
+                ("table", _) if position <= 2 => Holds::Nothing,
+                // Results such as a mean and a maximum have the same tags and times.
+                ("result", _) if position <= 2 && has("table") => Holds::Tag,
                 ("error", _) if has("reference") && cells.len() <= 3 => Holds::Error,
                 ("_time", _) => Holds::Time,
                 (_, "dateTime") if !has_time => Holds::Time,
@@ -182,6 +216,8 @@ impl FluxTables {
                 ("_value", _) => Holds::Value,
                 _ if group == "true" => Holds::Tag,
                 (_, "double" | "long" | "unsignedLong" | "boolean" | "field") => Holds::Value,
+                (_, "dateTime" | "duration" | "base64Binary") => Holds::Value,
+                (_, "string") if is_pivoted && key_has_all_tags => Holds::Value,
                 (_, "string") if is_pivoted && !has("table") && !has("_measurement") => {
                     Holds::Value
                 }
@@ -218,7 +254,7 @@ impl FluxTables {
         }
     }
 
-    fn row(&mut self, cells: &[Cell], block: &mut BlockSamples) -> Result<(), Fault> {
+    fn row(&self, cells: &[Cell], block: &mut BlockSamples) -> Result<(), Fault> {
         let width = self.columns.len();
         // A spreadsheet fills every row up to the widest table.
         if cells.len() < width || cells[width..].iter().any(|cell| !cell.trimmed().is_empty()) {
@@ -240,6 +276,10 @@ impl FluxTables {
             None => (self.default_nanos).ok_or(NO_TIME)?,
         };
         let measurement = one(Holds::Measurement).unwrap_or_default();
+        let begin = |samples: &mut Samples| {
+            samples.begin(measurement);
+            all(Holds::Tag).try_for_each(|(tag, text)| samples.tag(&tag.name, text))
+        };
         for (column, text) in all(Holds::Value) {
             let (field, value) = match &*column.name {
                 "_value" => (
@@ -248,8 +288,9 @@ impl FluxTables {
                 ),
                 name => (name, column.value(text)?),
             };
-            if matches!(value, FieldValue::Text) {
-                self.text_fields.note(field);
+            if let FieldValue::Text(text) = value {
+                begin(&mut block.samples)?;
+                block.samples.add_text(field, nanos, text)?;
                 continue;
             }
             // With each part's length, no two series have the same key.
@@ -264,16 +305,13 @@ impl FluxTables {
             let set = match keys.find(&block.key) {
                 Some(known) => sets[known as usize],
                 None => {
-                    block.samples.begin(measurement);
-                    all(Holds::Tag)
-                        .try_for_each(|(tag, text)| block.samples.tag(&tag.name, text))?;
+                    begin(&mut block.samples)?;
                     let set = block.samples.series(field)?;
                     keys.code(&block.key);
                     *sets.push_mut(set)
                 }
             };
             block.samples.add(set, nanos, value);
-            self.text_fields.has_samples = true;
         }
         Ok(())
     }
@@ -335,9 +373,9 @@ impl FluxTables {
 impl Parts for FluxTables {
     const RECORD: &str = "line";
 
-    fn next(&mut self, _budget_bytes: usize, skips: bool, job: &Job) -> Result<Option<Vec<Part>>> {
+    fn next(&mut self, _budget_bytes: usize, skips: bool, _job: &Job) -> Result<Option<Vec<Part>>> {
         let Some(mut block) = self.block()? else {
-            return self.text_fields.report(job).map(|()| None);
+            return Ok(None);
         };
         let undecodable = |(number, bytes)| BadRecord {
             number,
@@ -350,7 +388,12 @@ impl Parts for FluxTables {
             delimiter: self.delimiter,
             is_last: block.is_last,
         };
-        let (mut samples, mut cells) = (BlockSamples::default(), Vec::new());
+        let mut samples = BlockSamples {
+            samples: Samples::new(self.drops_text),
+            series: Default::default(),
+            key: String::new(),
+        };
+        let mut cells = Vec::new();
         let (mut at, mut line) = (0, block.line);
         while at < block.text.len() && (skips || bad.is_empty()) {
             let before = samples.samples.rows.len();

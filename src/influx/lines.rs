@@ -1,35 +1,41 @@
 //! Files of line protocol. The measurement and the tags of a series are parsed once per block.
 
 use foldhash::HashMap;
-use parking_lot::Mutex;
 
-use super::samples::{FieldValue, Samples, TextFields};
-use super::scan::{InfluxPoint, Unscanned, unescaped};
+use super::samples::{FieldValue, Samples};
+use super::scan::{InfluxPoint, Unscanned, unescaped, unescaped_string};
 use crate::model::names;
 use crate::source::cells::{Fault, NO_TIME, Times, shown};
 use crate::source::dictionary::{NULL, TextDictionary};
 use crate::source::format::{Evidence, Format, FormatDecoder};
 use crate::source::text::blocks::Block;
 use crate::source::text::{Faults, Parsed, Parser};
-use crate::{Error, Job, Result};
+use crate::{Error, Result};
 
 /// How many lines tell the format.
 const SAMPLED_LINES: usize = 20;
-/// In an export of InfluxDB 1, this comment stands above the points of each database.
-const DATABASE: &str = "# CONTEXT-DATABASE:";
+/// In an export of InfluxDB 1, comments say where the points below them were kept. Each is here
+/// with what it names, and the flag that exports only one of those.
+const CONTEXTS: [[&str; 3]; 2] = [
+    ["# CONTEXT-DATABASE:", "databases", "-database"],
+    [
+        "# CONTEXT-RETENTION-POLICY:",
+        "retention policies",
+        "-retention",
+    ],
+];
 /// The digits of a time in nanoseconds, from 2001 on.
 const NANOS_DIGITS: usize = 19;
 
 inventory::submit!(Format {
     names: &["influx"],
-    decoder: FormatDecoder::Text(evidence, |head, _, plan, job| {
+    decoder: FormatDecoder::Text(evidence, |_, _, plan, _| {
         plan.choose_typed_time(&[names::TIMESTAMP], Some(names::TIMESTAMP));
         Ok(Box::new(LineProtocol {
             times: plan.notation.times.clone(),
             default_nanos: plan.default_nanos,
-            database: databases(head).next().map(str::to_owned),
-            text_fields: Mutex::default(),
-            job: job.clone(),
+            drops_text: plan.drops(names::INFLUX_TEXT),
+            contexts: Default::default(),
         }))
     }),
 });
@@ -40,9 +46,11 @@ fn is_remark(line: &str) -> bool {
     line.starts_with('#') || line.starts_with("CREATE DATABASE ")
 }
 
-fn databases(block: &Block) -> impl Iterator<Item = &str> {
-    let starts = memchr::memmem::find_iter(block.text.as_bytes(), DATABASE);
-    starts.filter_map(|at| Some(block.text[at + DATABASE.len()..].lines().next()?.trim()))
+/// What follows `comment` in each line that starts with it.
+fn named_by<'a>(comment: &'a str, text: &'a str) -> impl Iterator<Item = &'a str> {
+    memchr::memmem::find_iter(text.as_bytes(), comment)
+        .filter(|at| *at == 0 || text[..*at].ends_with('\n'))
+        .filter_map(|at| Some(text[at + comment.len()..].lines().next()?.trim()))
 }
 
 fn evidence(head: &Block, ending: &str) -> Option<Evidence> {
@@ -66,10 +74,9 @@ fn evidence(head: &Block, ending: &str) -> Option<Evidence> {
 struct LineProtocol {
     times: Times,
     default_nanos: Option<i64>,
-    /// The database that the file is an export of, if it says.
-    database: Option<String>,
-    text_fields: Mutex<TextFields>,
-    job: Job,
+    drops_text: bool,
+    /// What the file first gave for each of [`CONTEXTS`].
+    contexts: [Option<String>; 2],
 }
 
 /// The points of one block.
@@ -83,7 +90,6 @@ struct BlockPoints<'a> {
     /// The series whose tags `samples` has in hand.
     begun: i32,
     last_time: (&'a str, i64),
-    text_fields: TextFields,
 }
 
 impl<'a> BlockPoints<'a> {
@@ -101,8 +107,8 @@ impl<'a> BlockPoints<'a> {
         Ok(self.last_time.1)
     }
 
-    #[cold]
-    fn new_set(&mut self, point: &InfluxPoint, series: i32, field: &str) -> Result<u32, Fault> {
+    /// Has `samples` take the tags of `point` in hand.
+    fn begin(&mut self, point: &InfluxPoint, series: i32) -> Result<(), Fault> {
         if self.begun != series {
             self.begun = NULL;
             let (measurement, mut tags) = point.tags();
@@ -113,22 +119,24 @@ impl<'a> BlockPoints<'a> {
             tags.try_for_each(|tag| tag.and_then(|[name, value]| self.samples.tag(&name, &value)))?;
             self.begun = series;
         }
-        self.samples.series(&unescaped(field))
+        Ok(())
     }
 
     #[inline]
     fn add(&mut self, point: &InfluxPoint<'a>) -> Result<(), Fault> {
         let (nanos, series) = (self.nanos(point.time)?, self.series.code(point.series));
         for &(field, value) in &point.fields {
-            if matches!(value, FieldValue::Text) {
-                self.text_fields.note(field);
+            if let FieldValue::Text(content) = value {
+                self.begin(point, series)?;
+                (self.samples).add_text(&unescaped(field), nanos, &unescaped_string(content))?;
                 continue;
             }
             let codes = (series, self.fields.code(field));
             let set = match self.sets.get(&codes) {
                 Some(set) => *set,
                 None => {
-                    let set = self.new_set(point, series, field)?;
+                    self.begin(point, series)?;
+                    let set = self.samples.series(&unescaped(field))?;
                     *self.sets.entry(codes).or_insert(set)
                 }
             };
@@ -140,28 +148,31 @@ impl<'a> BlockPoints<'a> {
 
 impl Parser for LineProtocol {
     fn survey(&mut self, block: &Block) -> Result<()> {
-        let first = self.database.as_deref();
-        match first.and_then(|first| Some((first, databases(block).find(|name| *name != first)?))) {
-            Some((first, other)) => Err(Error::Source(format!(
-                "it holds the databases {} and {}, whose series would mix; export one at a time, \
-                 with influx_inspect export -database",
-                shown(first),
-                shown(other)
-            ))),
-            None => Ok(()),
+        for (first, [comment, kinds, flag]) in self.contexts.iter_mut().zip(CONTEXTS) {
+            for name in named_by(comment, &block.text) {
+                let first = first.get_or_insert_with(|| name.to_owned());
+                if first != name {
+                    return Err(Error::Source(format!(
+                        "it holds the {kinds} {} and {}, whose series would mix; export one at a \
+                         time, with influx_inspect export {flag}",
+                        shown(first),
+                        shown(name)
+                    )));
+                }
+            }
         }
+        Ok(())
     }
 
     fn parse(&self, text: &str, is_last: bool, faults: &mut Faults) -> Result<Parsed> {
         let mut points = BlockPoints {
             parser: self,
-            samples: Samples::default(),
+            samples: Samples::new(self.drops_text),
             series: TextDictionary::default(),
             fields: TextDictionary::default(),
             sets: HashMap::default(),
             begun: NULL,
             last_time: ("", 0),
-            text_fields: TextFields::default(),
         };
         let (mut point, mut rest, mut unfinished) = (InfluxPoint::default(), text, None);
         loop {
@@ -191,12 +202,6 @@ impl Parser for LineProtocol {
                 }
             }
         }
-        points.text_fields.has_samples = points.samples.rows.len() > 0;
-        self.text_fields.lock().join(&points.text_fields);
         points.samples.rows.finish(unfinished)
-    }
-
-    fn finish(&self) -> Result<()> {
-        self.text_fields.lock().report(&self.job)
     }
 }

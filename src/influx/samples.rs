@@ -1,31 +1,25 @@
 //! The fields of points as samples.
 
-use std::collections::BTreeSet;
-
 use crate::model::{LabelName, names};
 use crate::source::cells::{CellType, Fault, shown};
 use crate::source::dictionary::TextDictionary;
 use crate::source::tags::Tag;
 use crate::source::text::rows::ParsedRows;
-use crate::{Error, Job, Result};
 
 const TIME: usize = 0;
 const VALUE: usize = 1;
 /// Every field's sample repeats the tags of its point, so their number is bounded.
 const MAX_TAGS: usize = 1000;
-/// How many text fields a message names.
-const NAMED_FIELDS: usize = 10;
 
 /// The value of a field.
 #[derive(Clone, Copy)]
-pub enum FieldValue {
+pub enum FieldValue<'a> {
     Float(f64),
     Integer(i128),
-    /// A string, which is no sample.
-    Text,
+    Text(&'a str),
 }
 
-impl FieldValue {
+impl FieldValue<'_> {
     /// True is 1, and false is 0.
     #[inline]
     pub fn boolean(text: &str) -> Option<Self> {
@@ -58,10 +52,12 @@ pub struct Samples {
     /// The measurement and the tags of the point in hand.
     measurement: String,
     tags: Vec<Tag>,
+    /// Whether the column of text is dropped, which leaves nothing of its rows.
+    drops_text: bool,
 }
 
-impl Default for Samples {
-    fn default() -> Self {
+impl Samples {
+    pub fn new(drops_text: bool) -> Self {
         Self {
             rows: ParsedRows::with_columns(&[
                 (names::TIMESTAMP, CellType::Nanos),
@@ -70,11 +66,10 @@ impl Default for Samples {
             labels: Default::default(),
             measurement: String::new(),
             tags: Vec::new(),
+            drops_text,
         }
     }
-}
 
-impl Samples {
     /// Begins a point without tags.
     pub fn begin(&mut self, measurement: &str) {
         measurement.clone_into(&mut self.measurement);
@@ -97,6 +92,24 @@ impl Samples {
 
     /// A new tag set, for the series of one of the point's fields.
     pub fn series(&mut self, field: &str) -> Result<u32, Fault> {
+        self.open_series(field)?;
+        Ok(self.rows.tags.end_set())
+    }
+
+    /// Adds the row of one of the point's fields that holds text. It has no value.
+    pub fn add_text(&mut self, field: &str, nanos: i64, text: &str) -> Result<(), Fault> {
+        self.open_series(field)?;
+        let key = self.rows.tags.key(names::INFLUX_TEXT);
+        self.rows.tags.push(key, text);
+        let set = self.rows.tags.end_set();
+        // The set alone makes the column exist, as `drop` needs it to.
+        if !self.drops_text {
+            self.add(set, nanos, FieldValue::Text(text));
+        }
+        Ok(())
+    }
+
+    fn open_series(&mut self, field: &str) -> Result<(), Fault> {
         let (tags, name) = (&mut self.rows.tags, &mut self.measurement);
         let (key, length) = (tags.key(names::METRIC_NAME), name.len());
         if length > 0 && !field.is_empty() {
@@ -112,59 +125,18 @@ impl Samples {
             tags.abandon_set();
             return Err(cause.into());
         }
-        Ok(tags.end_set())
+        Ok(())
     }
 
-    /// Adds a sample, unless the value is text.
+    /// Adds a row. Text is no value, and is part of the tag set that [`Self::add_text`] makes.
     #[inline]
     pub fn add(&mut self, series: u32, nanos: i64, value: FieldValue) {
         match value {
             FieldValue::Float(float) => self.rows.set(VALUE, float.to_bits() as i64),
             FieldValue::Integer(integer) => self.rows.set_rounded(VALUE, integer),
-            FieldValue::Text => return,
+            FieldValue::Text(_) => {}
         }
         self.rows.set(TIME, nanos);
         self.rows.end_row(series);
-    }
-}
-
-/// The fields of a file that were left out, since they hold text.
-#[derive(Default)]
-pub struct TextFields {
-    names: BTreeSet<String>,
-    /// Whether the file has a sample.
-    pub has_samples: bool,
-}
-
-impl TextFields {
-    pub fn note(&mut self, field: &str) {
-        if self.names.len() < NAMED_FIELDS && !self.names.contains(field) {
-            self.names.insert(field.to_owned());
-        }
-    }
-
-    pub fn join(&mut self, other: &Self) {
-        other.names.iter().for_each(|field| self.note(field));
-        self.has_samples |= other.has_samples;
-    }
-
-    /// Warns of them, or fails if the file has nothing else.
-    pub fn report(&self, job: &Job) -> Result<()> {
-        let names: Vec<_> = self.names.iter().map(|name| shown(name)).collect();
-        let cause = format!(
-            "InfluxDB fields that hold text, such as {}, are no samples",
-            names.join(", ")
-        );
-        let way_out = "to keep them, export that measurement as plain CSV or JSON Lines";
-        match (names.is_empty(), self.has_samples) {
-            (true, _) => {}
-            (false, true) => job.warn(format!("{cause} and were left out; {way_out}")),
-            (false, false) => {
-                return Err(Error::Source(format!(
-                    "{cause}, and it has no others; {way_out}"
-                )));
-            }
-        }
-        Ok(())
     }
 }

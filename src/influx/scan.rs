@@ -15,12 +15,12 @@ use crate::source::text::search::{equal, first_marked};
 
 const MAX_FIELDS: usize = 10_000;
 
-/// One point. Its names still have their escapes.
+/// One point. Its names and strings still have their escapes.
 #[derive(Default)]
 pub struct InfluxPoint<'a> {
     /// The measurement and the tags.
     pub series: &'a str,
-    pub fields: Vec<(&'a str, FieldValue)>,
+    pub fields: Vec<(&'a str, FieldValue<'a>)>,
     /// Empty if the point has none.
     pub time: &'a str,
 }
@@ -75,7 +75,7 @@ fn expected(what: &str, rest: &str) -> Unscanned {
 }
 
 #[inline]
-fn field_value(text: &str) -> Option<FieldValue> {
+pub fn field_value(text: &str) -> Option<FieldValue<'static>> {
     match text.strip_suffix(['i', 'u']) {
         Some(digits) => FieldValue::integer(digits),
         None => FieldValue::float(text).or_else(|| FieldValue::boolean(text)),
@@ -97,7 +97,7 @@ impl<'a> InfluxPoint<'a> {
             };
             let value = if let Some(content) = after.strip_prefix('"') {
                 rest = after_string(content).ok_or(Unscanned::Unclosed)?;
-                FieldValue::Text
+                FieldValue::Text(&content[..content.len() - rest.len() - 1])
             } else {
                 let written;
                 (written, rest) = until(after, b',', b' ');
@@ -150,6 +150,17 @@ impl<'a> InfluxPoint<'a> {
         });
         (measurement, tags)
     }
+}
+
+/// The text of a string, in which a backslash escapes only a quote or a backslash.
+pub fn unescaped_string(content: &str) -> Cow<'_, str> {
+    if !content.contains('\\') {
+        return content.into();
+    }
+    let pieces = content
+        .split(r"\\")
+        .map(|piece| piece.replace("\\\"", "\""));
+    pieces.collect::<Vec<_>>().join("\\").into()
 }
 
 #[inline]

@@ -14,6 +14,8 @@ pub const TIMESTAMP_SECS: &str = "timestamp_secs";
 pub const START_TIMESTAMP_SECS: &str = "start_timestamp_secs";
 /// A sample's value.
 pub const VALUE: &str = "value";
+/// What an InfluxDB field holds in place of a value, if that is text.
+pub const INFLUX_TEXT: &str = "influx_text";
 /// A sketch's sum.
 pub const SUM: &str = "sum";
 /// The hash of a row's series.
@@ -46,13 +48,14 @@ pub const MARK: char = '~';
 /// Whether a column of this name says something other than a label. Quickwit, too, leaves the
 /// times, `value` and `sum` out of `timeseries_id`.
 pub fn is_reserved(name: &str) -> bool {
-    const RESERVED: [&str; 9] = [
+    const RESERVED: [&str; 10] = [
         METRIC_NAME,
         METRIC_TYPE,
         TIMESTAMP,
         TIMESTAMP_SECS,
         START_TIMESTAMP_SECS,
         VALUE,
+        INFLUX_TEXT,
         SUM,
         TIMESERIES_ID,
         SORTED_SERIES,

@@ -172,11 +172,16 @@ fn count_nulls(table: &Table, position: usize) -> usize {
 }
 
 fn forbid_nulls(table: &Table, position: usize) -> Result<()> {
+    let name = table.schema.field(position).name();
+    let has_text = table.schema.fields().find(names::INFLUX_TEXT).is_some();
+    let way_out = match name == names::VALUE && has_text {
+        true => "read with drop=[\"influx_text\"] to leave out InfluxDB's fields of text",
+        false => "fill or drop those rows",
+    };
     match count_nulls(table, position) {
         0 => Ok(()),
         nulls => refuse(format!(
-            "allows no null in column \"{}\", which has {nulls}; fill or drop those rows",
-            table.schema.field(position).name()
+            "allows no null in column \"{name}\", which has {nulls}; {way_out}"
         )),
     }
 }

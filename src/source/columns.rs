@@ -265,6 +265,11 @@ impl ColumnRules {
         }
     }
 
+    /// Whether `drop` names this column.
+    pub fn drops(&self, name: &str) -> bool {
+        self.drop.contains(&self.key(name))
+    }
+
     fn look_options_up(&mut self) {
         let options = Arc::clone(&self.options);
         let keys = |names: &[String]| names.iter().map(|name| self.key(name)).collect();
