@@ -195,6 +195,59 @@ def test_a_delta_tables_files_are_read_by_name_only_if_all_are_live(tmp_path):
         ss.read_source(list(tmp_path.glob("*/*.parquet")))
 
 
+@pytest.mark.parametrize("count", [1, 2])
+@pytest.mark.parametrize(("make", "name"), [(iceberg_table, "Iceberg"), (hudi_table, "Hudi")])
+def test_named_files_that_may_be_dead_are_refused(tmp_path, make, name, count):
+    make(tmp_path)
+    [first] = tmp_path.rglob("*.parquet")
+    pq.write_table(samples(2), first.with_name("1.parquet"))
+    with pytest.raises(ss.SourceError, match=f"{name} table.*export its live rows"):
+        ss.read_source(list(tmp_path.rglob("*.parquet"))[:count])
+
+
+@pytest.mark.parametrize("has_vector", [False, True])
+@pytest.mark.parametrize("is_checkpointed", [False, True])
+def test_a_delta_log_tells_which_named_files_hold_dead_rows(tmp_path, has_vector, is_checkpointed):
+    for rows in [samples(1), samples(2)]:
+        rows = rows.set_column(1, "host", pa.array(["a b:c"]))
+        write_deltalake(tmp_path, rows, mode="overwrite", partition_by=["host"])
+    log = tmp_path / "_delta_log"
+    [live] = [file for file in tmp_path.glob("host=*/*") if values(pq.read_table(file)) == [2]]
+    [dead] = set(tmp_path.glob("host=*/*")) - {live}
+    if has_vector:
+        actions = map(json.loads, (log / f"{1:020}.json").read_text().splitlines())
+        [add] = [action["add"] for action in actions if "add" in action]
+        vector = {"storageType": "u", "pathOrInlineDv": "ab^-aqEH.-t@S}K{vb[*k^", "offset": 4}
+        vector |= {"sizeInBytes": 40, "cardinality": 1}
+        remove = {"path": add["path"], "dataChange": True}
+        actions = [{"add": {**add, "deletionVector": vector}}, {"remove": remove}]
+        (log / f"{2:020}.json").write_text("\n".join(map(json.dumps, actions)))
+    if is_checkpointed:
+        DeltaTable(tmp_path).create_checkpoint()
+        for commit in log.glob("*.json"):
+            commit.unlink()
+    for refused in [dead, [live, dead], *([live] if has_vector else [])]:
+        with pytest.raises(ss.SourceError, match="Delta table"):
+            ss.read_source(refused)
+    if not has_vector:
+        assert values(ss.read_source(live)) == [2]
+
+
+def test_an_index_is_not_taken_for_a_delta_table(tmp_path):
+    index = ss.Index.create(tmp_path / "index", ss.METRICS)
+    for value in [1, 2]:
+        index.append(samples(value))
+    assert (tmp_path / "index" / "_delta_log").is_dir()
+    splits = list(tmp_path.glob("index/data/*.parquet"))
+    assert values(ss.read_source(splits)) == [1, 2]
+    index.compact()
+    assert values(ss.read_source(tmp_path / "index")) == [1, 2]
+    assert len(values(ss.read_source(splits[0]))) == 1
+    for given in [splits, tmp_path, tmp_path / "index" / "data"]:
+        with pytest.raises(ss.ArgumentError, match="is an index"):
+            ss.read_source(given)
+
+
 def test_indexes_and_tables_in_a_bucket(moto, tmp_path):
     options = {"storage_options": moto.options}
     index = ss.Index.create(f"{moto.url}/i", ss.METRICS, metastore=tmp_path / "db", **options)

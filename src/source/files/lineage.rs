@@ -13,6 +13,8 @@ use crate::index::Index;
 use crate::storage::{Entry, Location};
 use crate::{Error, Job, Result};
 
+/// The first record of an index's log.
+pub(super) const INDEX_MARK: &str = "log/00000000000000000001.json";
 /// The operations whose splits hold no row that those which they replace lacked.
 const ADD_NO_ROWS: [&str; 5] = ["compact", "expire", "delete", "unload", "rewrite"];
 

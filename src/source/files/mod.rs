@@ -1,5 +1,6 @@
 //! From paths, folders, globs and URLs to files.
 
+mod delta;
 mod lineage;
 mod tables;
 
@@ -11,6 +12,7 @@ use globset::{GlobBuilder, GlobMatcher};
 use percent_encoding::percent_decode_str;
 use serde::{Deserialize, Serialize};
 
+use self::lineage::INDEX_MARK;
 pub use self::lineage::{Lineage, SplitPlan, split_id};
 use self::tables::TableFolders;
 use super::pipes::copied_from;
@@ -34,8 +36,6 @@ const NOT_DATA: [&str; 12] = [
     ".part",
     ".crdownload",
 ];
-/// The first record of an index's log.
-const INDEX_MARK: &str = "log/00000000000000000001.json";
 const HIVE_NULL: &str = "__HIVE_DEFAULT_PARTITION__";
 
 /// A file as it was when it was listed.
@@ -168,8 +168,6 @@ struct FileSearch<'a> {
     tables: TableFolders,
     /// Whether there are several sources, which a shell may have made of one pattern.
     has_several: bool,
-    /// The folders that are known not to be an index.
-    checked: foldhash::HashSet<String>,
     destination: Option<String>,
     job: &'a Job,
 }
@@ -184,20 +182,6 @@ impl FileSearch<'_> {
             || self.is_in_destination(&entry.location)
         {
             return Ok(());
-        }
-        // An index's folder also holds splits that were replaced, or never committed.
-        let folder = entry
-            .location
-            .parent()
-            .filter(|folder| matches!(folder.file_name(), "data" | "log"));
-        if let Some(index) = folder.and_then(|folder| folder.parent())
-            && self.checked.insert(index.to_string())
-            && index.join(INDEX_MARK).exists(self.job)?
-        {
-            return Err(Error::Argument(format!(
-                "{index} is an index, whose folder also holds rows that are not live; give that \
-                 very folder as a source"
-            )));
         }
         self.tables.refuse_found(&entry, self.job)?;
         match NOT_DATA.iter().find(|ending| name.ends_with(*ending)) {
@@ -312,8 +296,8 @@ impl FileSearch<'_> {
         };
         match (literal, text.find(WILDCARDS)) {
             (Some(entry), _) => {
-                if self.has_several && location.local_path().is_some() {
-                    self.tables.refuse_named(&entry, self.job)?;
+                if self.has_several || location.local_path().is_some() {
+                    (self.tables).refuse_named(&entry, self.has_several, self.job)?;
                 }
                 self.keep(&entry);
             }
@@ -367,7 +351,6 @@ pub fn list(
         found: Vec::new(),
         tables: TableFolders::default(),
         has_several: sources.len() > 1,
-        checked: Default::default(),
         destination: destination.map(Location::identity),
         job,
     };

@@ -1,17 +1,17 @@
-//! Folders of Delta, Iceberg and Hudi tables. Beside their live files lie others, with rows that
-//! were replaced or deleted, and only the table's own metadata tells the two apart.
+//! Folders of indexes, and of Delta, Iceberg and Hudi tables. Beside their live files lie others,
+//! with rows that were replaced or deleted, and only their own metadata tells the two apart.
 
 use std::collections::hash_map;
 
 use foldhash::{HashMap, HashSet};
-use serde::Deserialize;
 
+use super::delta::{DELTA_LOG, wholly_live_files};
+use super::lineage::{INDEX_MARK, Lineage};
 use crate::storage::{Entry, Location};
 use crate::{Error, Job, Result};
 
 /// How the names of a table's files end.
 const ENDINGS: [&str; 4] = [".parquet", ".orc", ".avro", ".metadata.json"];
-const DELTA_LOG: &str = "_delta_log";
 
 #[derive(Clone, Copy, PartialEq)]
 enum TableFormat {
@@ -71,8 +71,10 @@ impl TableFormat {
 #[derive(Default)]
 pub(super) struct TableFolders {
     known: HashMap<String, Option<TableFormat>>,
-    /// The names of the files that each Delta table's log has removed.
-    removed: HashMap<String, HashSet<String>>,
+    /// Whether a folder is an index.
+    indexes: HashMap<String, bool>,
+    /// For each index or Delta table, the places of the files whose rows are all live.
+    live: HashMap<String, HashSet<String>>,
 }
 
 impl TableFolders {
@@ -89,6 +91,28 @@ impl TableFolders {
         }
     }
 
+    fn is_index(&mut self, folder: &Location, job: &Job) -> Result<bool> {
+        Ok(match self.indexes.entry(key(folder)) {
+            hash_map::Entry::Occupied(known) => *known.get(),
+            hash_map::Entry::Vacant(new) => *new.insert(folder.join(INDEX_MARK).exists(job)?),
+        })
+    }
+
+    /// The index that has `file` in one of its `folders`.
+    fn index_holding(
+        &mut self,
+        file: &Entry,
+        folders: &[&str],
+        job: &Job,
+    ) -> Result<Option<Location>> {
+        let folder =
+            (file.location.parent()).filter(|folder| folders.contains(&folder.file_name()));
+        match folder.and_then(|folder| folder.parent()) {
+            Some(index) if self.is_index(&index, job)? => Ok(Some(index)),
+            _ => Ok(None),
+        }
+    }
+
     /// The table that a file is part of. The folders within its own name were listed, and only
     /// those above are looked into.
     fn holding(&mut self, file: &Entry, job: &Job) -> Option<(TableFormat, Location)> {
@@ -102,7 +126,10 @@ impl TableFolders {
                 true => self.known.get(&key(&folder)).copied().flatten(),
                 false => *self.known.entry(key(&folder)).or_insert_with(look),
             };
-            if let Some(format) = format {
+            // An index has a Delta log too, for other engines.
+            if let Some(format) = format
+                && !self.is_index(&folder, job).unwrap_or(false)
+            {
                 return Some((format, folder));
             }
             child = folder;
@@ -112,30 +139,51 @@ impl TableFolders {
 
     /// Refuses a file of a table that a folder or a pattern turned up.
     pub fn refuse_found(&mut self, file: &Entry, job: &Job) -> Result<()> {
+        if let Some(index) = self.index_holding(file, &["data", "log"], job)? {
+            return Err(index_refusal(&index));
+        }
         let table = self.holding(file, job);
         table.map_or(Ok(()), |(format, folder)| {
             Err(Error::Source(format.refusal(&folder)))
         })
     }
 
-    /// The same for one of several named files, which a shell may have made of a pattern. They may
-    /// also be a table's list of its live files, so only one that is known to be dead is refused.
-    pub fn refuse_named(&mut self, file: &Entry, job: &Job) -> Result<()> {
+    /// Refuses a named file, which a shell may have made of a pattern, unless all its rows are known
+    /// to be live. A split that is named alone is read as it is, since it describes itself.
+    pub fn refuse_named(&mut self, file: &Entry, has_several: bool, job: &Job) -> Result<()> {
+        if has_several && let Ok(Some(index)) = self.index_holding(file, &["data"], job) {
+            let splits = || {
+                let lineage = Lineage::read(&index, job)?;
+                let places = lineage.live_files().map(|split| split.location.to_string());
+                Ok(places.collect())
+            };
+            return match self.is_live(file, &index, splits)? {
+                true => Ok(()),
+                false => Err(index_refusal(&index)),
+            };
+        }
         let Some((format, folder)) = self.holding(file, job) else {
             return Ok(());
         };
-        if format != TableFormat::Delta {
-            job.warn(format.refusal(&folder));
-            return Ok(());
+        let files = || wholly_live_files(&folder, job);
+        match format == TableFormat::Delta && self.is_live(file, &folder, files)? {
+            true => Ok(()),
+            false => Err(Error::Source(format.refusal(&folder))),
         }
-        let removed = match self.removed.entry(key(&folder)) {
+    }
+
+    /// Whether `file` is among those that `find` gives. It is called once for each folder.
+    fn is_live(
+        &mut self,
+        file: &Entry,
+        folder: &Location,
+        find: impl FnOnce() -> Result<HashSet<String>>,
+    ) -> Result<bool> {
+        let live = match self.live.entry(key(folder)) {
             hash_map::Entry::Occupied(known) => known.into_mut(),
-            hash_map::Entry::Vacant(new) => new.insert(removed_files(&folder, job)?),
+            hash_map::Entry::Vacant(new) => new.insert(find()?),
         };
-        match removed.contains(file.location.file_name()) {
-            true => Err(Error::Source(format.refusal(&folder))),
-            false => Ok(()),
-        }
+        Ok(live.contains(&file.location.to_string()))
     }
 }
 
@@ -143,24 +191,10 @@ fn key(folder: &Location) -> String {
     folder.to_string().trim_end_matches('/').to_owned()
 }
 
-fn removed_files(table: &Location, job: &Job) -> Result<HashSet<String>> {
-    #[derive(Deserialize)]
-    struct Action {
-        remove: Option<Removal>,
-    }
-    #[derive(Deserialize)]
-    struct Removal {
-        path: String,
-    }
-    let mut names = HashSet::default();
-    let log = table.join(DELTA_LOG).list(job)?;
-    for commit in log.iter().filter(|file| file.name.ends_with(".json")) {
-        let bytes = commit.location.read(job)?;
-        let actions = serde_json::Deserializer::from_slice(&bytes).into_iter::<Action>();
-        let removals = actions
-            .map_while(Result::ok)
-            .filter_map(|action| action.remove);
-        names.extend(removals.filter_map(|file| Some(file.path.rsplit('/').next()?.to_owned())));
-    }
-    Ok(names)
+/// An index's folder also holds splits that were replaced, or never committed.
+fn index_refusal(index: &Location) -> Error {
+    Error::Argument(format!(
+        "{index} is an index, whose folder also holds rows that are not live; give that very \
+         folder as a source"
+    ))
 }
