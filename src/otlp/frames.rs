@@ -19,6 +19,7 @@ use crate::core::job::threads;
 use crate::model::names;
 use crate::source::cells::Fault;
 use crate::source::content::Content;
+use crate::source::follow::Follow;
 use crate::source::format::{Evidence, Format, FormatDecoder};
 use crate::source::json::records::cause;
 use crate::source::parts::{BadRecord, Part, Parts};
@@ -26,6 +27,7 @@ use crate::source::text::blocks::{BLOCK_BYTES, MAX_RECORD_BYTES};
 use crate::{Error, Job, Result};
 
 const ZSTD_MAGIC: [u8; 4] = [0x28, 0xb5, 0x2f, 0xfd];
+const LENGTH_BYTES: usize = 4;
 const MAX_VARINT_BYTES: usize = 10;
 /// A part's requests, and the columns in the making, in blocks.
 const PART_FOOTPRINT: usize = 6;
@@ -34,10 +36,16 @@ inventory::submit!(Format {
     names: &["otlp_proto"],
     decoder: FormatDecoder::Bytes(evidence, |_, content, outlets, plan, _| {
         plan.choose_typed_time(&[names::TIMESTAMP], Some(names::TIMESTAMP));
+        let follow = outlets.follow.clone();
         Ok(outlets.read(Requests {
             is_bare: content.magic.first() == Some(&RESOURCE_KEY),
             input: BufReader::new(content.bytes),
             count: 0,
+            offset: 0,
+            old_bytes: follow.as_ref().map_or(0, Follow::begin_frames),
+            follow,
+            cut: None,
+            has_ended: false,
             has_default_time: plan.default_nanos.is_some(),
         }))
     }),
@@ -64,6 +72,14 @@ struct Requests {
     is_bare: bool,
     /// How many have been begun.
     count: u64,
+    /// Where the last whole one ends.
+    offset: u64,
+    /// How many bytes an earlier reading has loaded.
+    old_bytes: u64,
+    follow: Option<Follow>,
+    /// The request inside which the file ends, until it is dealt with.
+    cut: Option<Numbered>,
+    has_ended: bool,
     has_default_time: bool,
 }
 
@@ -81,36 +97,39 @@ impl Requests {
         ))
     }
 
-    /// Appends exactly `length` bytes. Memory is taken as they arrive, whatever the length claims.
-    fn append(&mut self, length: usize, to: &mut Vec<u8>) -> Result<()> {
+    /// Appends `length` bytes; false if the file ends first. Memory is taken as they arrive,
+    /// whatever the length claims.
+    fn append(&mut self, length: usize, to: &mut Vec<u8>) -> Result<bool> {
         if length > MAX_RECORD_BYTES {
             return Err(self.too_long());
         }
         to.reserve(length.min(BLOCK_BYTES));
-        match (&mut self.input).take(length as u64).read_to_end(to)? {
-            read if read == length => Ok(()),
-            _ => Err(self.broken("is not there in full")),
+        Ok((&mut self.input).take(length as u64).read_to_end(to)? == length)
+    }
+
+    /// Reads a resource with its key and length; false if the file ends inside it.
+    fn bare(&mut self, bytes: &mut Vec<u8>) -> Result<bool> {
+        let mut is_whole = self.append(2, bytes)?;
+        while is_whole && bytes.last() >= Some(&0x80) && bytes.len() <= MAX_VARINT_BYTES {
+            is_whole = self.append(1, bytes)?;
+        }
+        match (bytes[0], prost::decode_length_delimiter(&bytes[1..])) {
+            (RESOURCE_KEY, _) if !is_whole => Ok(false),
+            (RESOURCE_KEY, Ok(length)) => self.append(length, bytes),
+            _ => Err(self.broken("is not OTLP metrics, logs or traces")),
         }
     }
 
-    fn bare(&mut self) -> Result<Vec<u8>> {
-        let mut bytes = Vec::new();
-        self.append(2, &mut bytes)?;
-        while bytes.last() >= Some(&0x80) && bytes.len() <= MAX_VARINT_BYTES {
-            self.append(1, &mut bytes)?;
+    /// Reads a frame without its length; false if the file ends inside it.
+    fn framed(&mut self, bytes: &mut Vec<u8>) -> Result<bool> {
+        if !self.append(LENGTH_BYTES, bytes)? {
+            return Ok(false);
         }
-        let length = prost::decode_length_delimiter(&bytes[1..]).ok();
-        let length = (length.filter(|_| bytes[0] == RESOURCE_KEY))
-            .ok_or_else(|| self.broken("is not OTLP metrics, logs or traces"))?;
-        self.append(length, &mut bytes)?;
-        Ok(bytes)
+        let length = (bytes.drain(..)).fold(0, |high, low| high << 8 | usize::from(low));
+        self.append(length, bytes)
     }
 
-    fn framed(&mut self) -> Result<Vec<u8>> {
-        let (mut length, mut bytes) = (Vec::new(), Vec::new());
-        self.append(4, &mut length)?;
-        let length = (length.iter()).fold(0, |high, low| high << 8 | usize::from(*low));
-        self.append(length, &mut bytes)?;
+    fn decompressed(&self, bytes: Vec<u8>) -> Result<Vec<u8>> {
         if !bytes.starts_with(&ZSTD_MAGIC) {
             return Ok(bytes);
         }
@@ -123,19 +142,61 @@ impl Requests {
         }
     }
 
-    /// The next requests, of about a block's size together.
-    fn block(&mut self) -> Result<Option<Vec<Numbered>>> {
+    /// The next new requests, of about a block's size together.
+    fn block(&mut self, job: &Job) -> Result<Option<Vec<Numbered>>> {
         let (mut requests, mut bytes) = (Vec::new(), 0);
-        while bytes < BLOCK_BYTES && !self.input.fill_buf()?.is_empty() {
+        // What a writer adds after a cut is the rest of that request, and not the start of one.
+        while bytes < BLOCK_BYTES && !self.has_ended && !self.input.fill_buf()?.is_empty() {
+            job.check()?;
             self.count += 1;
-            let request = match self.is_bare {
-                true => self.bare()?,
-                false => self.framed()?,
+            let mut request = Vec::new();
+            let (is_whole, length_bytes) = match self.is_bare {
+                true => (self.bare(&mut request)?, 0),
+                false => (self.framed(&mut request)?, LENGTH_BYTES),
             };
+            if !is_whole {
+                (self.has_ended, self.cut) = (true, Some((self.count, request)));
+                break;
+            }
+            self.offset += (length_bytes + request.len()) as u64;
+            if self.offset <= self.old_bytes {
+                continue;
+            }
+            if let Some(follow) = &self.follow {
+                follow.pass_frame(self.offset);
+            }
+            let request = self.decompressed(request)?;
             bytes += request.len() + size_of::<Numbered>();
             requests.push((self.count, request));
         }
+        self.has_ended |= bytes < BLOCK_BYTES;
         Ok((!requests.is_empty()).then_some(requests))
+    }
+
+    /// Deals with the request inside which the file ends. Only a reading that follows the file may
+    /// skip it or leave it waiting, since the next one starts there.
+    fn cut_request(&mut self, skips: bool) -> Result<Option<Part>> {
+        const CAUSE: &str = "is not there in full";
+        let Some((number, bytes)) = self.cut.take() else {
+            return Ok(None);
+        };
+        let Some(follow) = &self.follow else {
+            return Err(self.broken(CAUSE));
+        };
+        if skips {
+            let fault = format!("it {CAUSE}").into();
+            let bad = vec![BadRecord {
+                number,
+                fault,
+                bytes,
+            }];
+            let parsed = Records::new(self.has_default_time).rows.finish(None)?;
+            return Ok(Some(Part { parsed, bad }));
+        }
+        match follow.wait_for_frame(number) {
+            true => Ok(None),
+            false => Err(self.broken(CAUSE)),
+        }
     }
 }
 
@@ -181,7 +242,7 @@ impl Parts for Requests {
         // One thread reads a block while the others decode theirs. Reading ends at its first error.
         let mut is_sound = true;
         let blocks = (0..width).map_while(|position| {
-            let block = is_sound.then(|| job.check().and_then(|()| self.block()))?;
+            let block = is_sound.then(|| self.block(job))?;
             is_sound = block.is_ok();
             Some((position, block.transpose()?))
         });
@@ -193,7 +254,8 @@ impl Parts for Requests {
         };
         let mut parts: Vec<_> = blocks.par_bridge().map(decode).collect();
         parts.sort_by_key(|(position, _)| *position);
-        let parts: Vec<_> = (parts.into_iter().map(|(_, part)| part)).collect::<Result<_>>()?;
+        let mut parts: Vec<_> = (parts.into_iter().map(|(_, part)| part)).collect::<Result<_>>()?;
+        parts.extend(self.cut_request(skips)?);
         Ok((!parts.is_empty()).then_some(parts))
     }
 }

@@ -102,6 +102,14 @@ impl Reading {
         &self.plan
     }
 
+    fn outlets(&self, rejects: Option<Rejects>) -> Outlets {
+        Outlets {
+            homes: self.homes.clone(),
+            rejects,
+            follow: self.follow.clone(),
+        }
+    }
+
     /// Whether some rows were given a type that later ones proved wrong. Reading the same files
     /// again gives every row the right one.
     pub fn must_read_again(&self) -> bool {
@@ -267,8 +275,7 @@ impl FileReader {
         };
         plan.format = format.map_or("", |format| format.names[0]);
         if let Some(FormatDecoder::Bytes(_, open)) = format.map(|format| &format.decoder) {
-            let homes = reading.homes.clone();
-            return open(object, content, Outlets { homes, rejects }, plan, job);
+            return open(object, content, reading.outlets(rejects), plan, job);
         }
         let mut decoder = DecodeReaderBytesBuilder::new();
         decoder
@@ -326,7 +333,7 @@ impl FileReader {
             }
             Some(FormatDecoder::Sequence(_, open)) => {
                 blocks.stop_following(&mut head);
-                open(head, blocks, Outlets { homes, rejects }, plan, job)
+                open(head, blocks, reading.outlets(rejects), plan, job)
             }
             _ => Err(Error::Source("it is text, which its format is not".into())),
         }

@@ -2,6 +2,7 @@
 //!
 //! The file is read from its start, so that its header, its declarations and its line numbers hold,
 //! and so that the fingerprint is of the very bytes that were read. Only new text is parsed.
+//! A binary file of frames is followed as a text is, with its frames for lines.
 
 use std::io::{self, Read};
 use std::sync::Arc;
@@ -13,7 +14,7 @@ use super::content::Content;
 use super::fingerprint::{Fingerprint, FingerprintTaker};
 use crate::storage::Object;
 
-/// A place in a file's decoded text.
+/// A place in a file's decoded text, or between its frames.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub struct TextPosition {
     /// The bytes before it.
@@ -120,9 +121,32 @@ impl Follow {
         bytes.has_lines && bytes.last_byte != b'\n'
     }
 
-    /// How far the reading has come, if the file is text.
+    /// How far the reading has come, if the file is text or frames.
     pub fn text(&self) -> Option<TextProgress> {
         *self.text.lock()
+    }
+
+    /// Begins a reading of frames, and returns how many bytes of them were read before.
+    pub(crate) fn begin_frames(&self) -> u64 {
+        self.text_mut().whole = self.start;
+        self.start.offset
+    }
+
+    /// Notes that a new frame is whole, and ends at `offset`.
+    pub(crate) fn pass_frame(&self, offset: u64) {
+        self.text_mut().whole.offset = offset;
+    }
+
+    /// Leaves the frame `number`, inside which the file ends, for later. False if it is taken to be
+    /// bad instead.
+    pub(crate) fn wait_for_frame(&self, number: u64) -> bool {
+        let waits = match self.patience {
+            Patience::Never => false,
+            Patience::LastLine => number > 1,
+            Patience::LastRecord => true,
+        };
+        self.text_mut().waiting_line = waits.then_some(number);
+        waits
     }
 
     pub(super) fn text_mut(&self) -> parking_lot::MappedMutexGuard<'_, TextProgress> {

@@ -4,6 +4,7 @@ use rayon::prelude::*;
 
 use super::cells::Fault;
 use super::columns::ColumnRules;
+use super::follow::Follow;
 use super::rejects::Rejects;
 use super::reshape::{self, Resolved, field_of};
 use super::rows::Source;
@@ -36,11 +37,13 @@ pub(crate) trait Parts: Send {
     fn next(&mut self, budget_bytes: usize, skips: bool, job: &Job) -> Result<Option<Vec<Part>>>;
 }
 
-/// Where a file's tags and bad records go.
+/// Where a file's tags, its bad records and the news of its reading go.
 pub(crate) struct Outlets {
     pub homes: KeyColumns,
     /// None where a bad record fails the file.
     pub rejects: Option<Rejects>,
+    /// None unless the file may grow.
+    pub follow: Option<Follow>,
 }
 
 impl Outlets {
@@ -69,7 +72,7 @@ impl<P: Parts> Source for PartReader<P> {
         plan: &ColumnRules,
         job: &Job,
     ) -> Result<Option<Vec<(Resolved, usize)>>> {
-        let Outlets { homes, rejects } = &mut self.outlets;
+        let Outlets { homes, rejects, .. } = &mut self.outlets;
         let skips = rejects.is_some();
         let Some(parts) = job.parallel(|| self.parts.next(budget_bytes, skips, job))? else {
             return (rejects.as_mut().map_or(Ok(()), Rejects::commit)).map(|()| None);
