@@ -147,11 +147,66 @@ pub(super) struct OriginWriter {
     /// The rows that came before the first block. All have the first origin.
     leading_rows: usize,
     blocks: Vec<u8>,
+    /// Whether it was told of all rows beforehand.
+    is_complete: bool,
 }
 
 impl OriginWriter {
+    /// The origins of a merge of all rows of `files`, found without a look at any row. That takes
+    /// files that follow each other in time, in each of which a row's time tells its origin.
+    pub fn joining<'a>(files: impl Iterator<Item = &'a ParquetFile>) -> Result<Option<Self>> {
+        let mut inputs = Vec::new();
+        for file in files {
+            let Some(time) = file.split().and_then(|split| split.time.as_ref()) else {
+                return Ok(None);
+            };
+            let mut columns = file.split_metadata()?.columns.iter();
+            let has_all_times = columns.any(|c| c.name == time.column && c.null_count == Some(0));
+            let Some(span) = time.min.zip(time.max).filter(|_| has_all_times) else {
+                return Ok(None);
+            };
+            inputs.push((span, (&time.column, time.unit), file));
+        }
+        inputs.sort_by_key(|(span, ..)| *span);
+        if !inputs.is_sorted_by(|a, b| a.0.1 < b.0.0 && a.1 == b.1) {
+            return Ok(None);
+        }
+        let (mut joined, mut block, mut total) = (Self::default(), Block::default(), 0);
+        for ((min, max), _, file) in inputs {
+            let mut reader = OriginReader::new(file)?;
+            let Some(starts) = reader.only_timetable(min) else {
+                return Ok(None);
+            };
+            let mut codes = Vec::new();
+            for (origin, rows) in reader.origins.into_iter().zip(reader.rows_left) {
+                let entry = joined.rows.entry(origin);
+                codes.push(entry.index() as u32);
+                *entry.or_default() += rows;
+            }
+            for (tick, code) in starts {
+                match codes.get(code as usize) {
+                    Some(code) if (min..=max).contains(&tick) => block.starts.push((tick, *code)),
+                    _ => return Ok(None),
+                }
+            }
+            total += file.num_rows() as usize;
+        }
+        if block.starts.len() > BLOCK_RUNS {
+            return Ok(None);
+        }
+        if joined.rows.len() > 1 {
+            block.runs.push((BY_TIME, total));
+            block.encode(joined.rows.len(), &mut joined.blocks)?;
+        }
+        joined.is_complete = true;
+        Ok(Some(joined))
+    }
+
     /// Adds the next rows.
     pub fn add(&mut self, rows: &Sorted) -> Result<()> {
+        if self.is_complete {
+            return Ok(());
+        }
         let unrecorded = RowOrigins::uniform(&Origin::default(), rows.input_rows());
         let origins = rows.origins().unwrap_or(&unrecorded);
         let mut counts = vec![0; origins.origins().len()];
@@ -259,6 +314,25 @@ impl OriginReader {
             blocks,
             block,
         })
+    }
+
+    /// The starts that tell the origin of every row, if all blocks agree on them. It uses up the
+    /// blocks. The file's least time is `first_tick`.
+    fn only_timetable(&mut self, first_tick: i64) -> Option<Vec<(i64, u32)>> {
+        if self.origins.len() == 1 {
+            return Some(vec![(first_tick, 0)]);
+        }
+        let (mut starts, mut rows) = (None::<Vec<_>>, 0);
+        while !self.blocks.is_empty() {
+            let block = Block::decode(&mut self.blocks)?;
+            match block.runs[..] {
+                [(BY_TIME, length)] if starts.as_ref().is_none_or(|own| *own == block.starts) => {
+                    (starts, rows) = (Some(block.starts), length.checked_add(rows)?);
+                }
+                _ => return None,
+            }
+        }
+        starts.filter(|_| rows as u64 == self.file.num_rows())
     }
 
     /// The time column, if it may be needed.

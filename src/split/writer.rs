@@ -169,6 +169,11 @@ impl<'a> SplitWriter<'a> {
         })
     }
 
+    /// Gives it the origins of all its rows, before the first is written.
+    pub(super) fn set_origins(&mut self, origins: OriginWriter) {
+        self.origins = origins;
+    }
+
     /// Writes a footer without the keys of a split.
     pub fn finish_plain(mut self) -> Result<()> {
         sink::finish(&mut self.file).map(drop)

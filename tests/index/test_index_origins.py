@@ -37,6 +37,26 @@ def test_sources_outlast_widening_merges_rewrites_and_a_rebuild(
     assert sorted(left["value"].to_pylist()) == [0, 1, 5, 20, 21]
 
 
+@pytest.mark.parametrize("row_group_rows", [None, 3, 4])
+@pytest.mark.parametrize("groups", ["01 2 345", "345 01 2", "02 13 45"])
+def test_merges_keep_the_source_of_each_scrape(tmp_path, groups, row_group_rows):
+    options = ss.WriteOptions(row_group_rows=row_group_rows)
+    index = ss.Index.create(tmp_path / "index", ss.METRICS, options=options)
+    for n in range(7):
+        scrape = points([n * 10, n * 10 + 1, n * 10 + 2, n * 10], host=list("abcd"), values=[n] * 4)
+        pq.write_table(scrape, tmp_path / f"{n}.parquet")
+    for batch in (groups.split(), ["6"]):
+        for group in batch:
+            ss.backfill([tmp_path / f"{n}.parquet" for n in group], index).check()
+        assert index.compact(full=True).splits_written == 1
+        assert index.verify().problems == []
+    left = set(range(7))
+    for n in (2, 0, 6, 4):
+        assert index.unload(tmp_path / f"{n}.parquet").rows_removed == 4
+        left.remove(n)
+        assert sorted(index.scan().read_all()["value"].to_pylist()) == sorted([*left] * 4)
+
+
 def test_no_reader_sees_the_sources(tmp_path, paths):
     loaded, plain = (ss.Index.create(tmp_path / name, ss.METRICS) for name in ("loaded", "plain"))
     ss.backfill(paths, loaded).check()

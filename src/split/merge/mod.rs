@@ -14,6 +14,7 @@ use std::io::Write;
 
 use arrow::datatypes::FieldRef;
 
+use super::origins::OriginWriter;
 use super::read::ParquetFile;
 use super::writer::{SplitWriter, row_group_rows};
 use super::{SplitMetadata, WriteOptions, decoded_bytes, prepare};
@@ -62,6 +63,26 @@ impl Merge<'_> {
         (bytes.fold(0, usize::saturating_add)).saturating_mul(PIECES_IN_MEMORY)
     }
 
+    /// The result's origins, if the inputs' footers and blocks are enough to tell them.
+    fn joined_origins(
+        &self,
+        inputs: &[MergeInput],
+        widened: &[FieldRef],
+    ) -> Result<Option<OriginWriter>> {
+        let keeps_times = |split: &SplitMetadata| {
+            let time = split.time.as_ref().map(|time| &time.column);
+            split.layout == self.options.layout
+                && time == self.spec.time_column.as_ref()
+                && widened.iter().all(|field| Some(field.name()) != time)
+        };
+        let is_unchanged =
+            |input: &MergeInput| input.is_whole() && input.file.split().is_some_and(keeps_times);
+        match self.duplicates == Duplicates::Keep && inputs.iter().all(is_unchanged) {
+            true => OriginWriter::joining(inputs.iter().map(|input| &input.file)),
+            false => Ok(None),
+        }
+    }
+
     /// Writes the rows of `inputs` with their origins, under the union of their columns. Ties keep the order of the
     /// inputs. Also returns how many duplicates were dropped. The inputs may hold the `widened`
     /// columns in narrower types, and must be in order under the wider ones too.
@@ -88,23 +109,27 @@ impl Merge<'_> {
             },
         };
         let mut pieces = Pieces::open(inputs, widened, (self.spec, self.duplicates), size, job)?;
+        let mut joined = self.joined_origins(inputs, widened)?;
+        if joined.is_some() {
+            pieces.skip_origins();
+        }
 
         let mut piece = job.parallel(|| pieces.next())?;
         let (mut writer, mut split_id, mut sink) = (None, Some(split_id), Some(&mut sink));
         let (mut done, mut dropped) = (0, 0);
         loop {
-            let mut write = |(piece, origins): (Table, RowOrigins)| {
-                let (rows, repeats) = prepare(&piece, self.spec, self.options, job)?
-                    .with_origins(origins)?
-                    .without_duplicates(self.duplicates, job)?;
+            let mut write = |(piece, origins): (Table, Option<RowOrigins>)| {
+                let mut rows = prepare(&piece, self.spec, self.options, job)?;
+                if let Some(origins) = origins {
+                    rows = rows.with_origins(origins)?;
+                }
+                let (rows, repeats) = rows.without_duplicates(self.duplicates, job)?;
                 if let Some((sink, split_id)) = sink.take().zip(split_id.take()) {
-                    writer = Some(SplitWriter::new(
-                        &rows,
-                        total,
-                        sink,
-                        split_id,
-                        self.options,
-                    )?);
+                    let mut new = SplitWriter::new(&rows, total, sink, split_id, self.options)?;
+                    if let Some(origins) = joined.take() {
+                        new.set_origins(origins);
+                    }
+                    writer = Some(new);
                 }
                 (done, dropped) = (done + piece.num_rows(), dropped + repeats);
                 job.progress("merging", "rows", done as u64, Some(total as u64));

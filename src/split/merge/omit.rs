@@ -66,6 +66,11 @@ impl MergeInput {
         Ok(input)
     }
 
+    /// Whether the merge takes every row, with the origin that it has.
+    pub(super) fn is_whole(&self) -> bool {
+        self.kept.is_none() && self.forgotten.is_empty()
+    }
+
     /// How many rows the merge takes.
     pub fn num_rows(&self) -> u64 {
         (self.kept.as_ref()).map_or(self.file.num_rows(), |kept| kept.count_set_bits() as u64)

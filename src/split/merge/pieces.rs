@@ -88,6 +88,8 @@ struct Input {
     /// The rows that count of the last batch that was read, as far as they are not loaded yet.
     stretches: VecDeque<RecordBatch>,
     origins: OriginReader,
+    /// Whether pieces need their rows' origins.
+    reads_origins: bool,
     /// The origins of the rows that are loaded and in no piece yet, as runs of the reader's codes.
     origin_runs: VecDeque<(u32, u32)>,
     batch_rows: usize,
@@ -147,12 +149,15 @@ impl Input {
             && let Some(batch) = self.scan.as_mut().and_then(Iterator::next).transpose()?
         {
             let (rows, mut start) = (batch.num_rows(), 0);
-            self.origins.read_runs(&batch, |code, length| {
+            let note = |code, length| {
                 let count = |kept: &BooleanBuffer| kept.slice(start, length).count_set_bits();
                 let rows = self.kept.as_ref().map_or(length, count);
                 (self.origin_runs).extend((rows > 0).then_some((code, rows as u32)));
                 start += length;
-            })?;
+            };
+            if self.reads_origins {
+                self.origins.read_runs(&batch, note)?;
+            }
             let Some(kept) = &mut self.kept else {
                 return Ok(Some(batch));
             };
@@ -289,6 +294,7 @@ impl Pieces {
                 scan: Some(scan),
                 kept: input.kept.clone(),
                 origins: input.origins()?,
+                reads_origins: true,
                 origin_runs: VecDeque::new(),
                 stretches: VecDeque::new(),
                 batch_rows: batch_rows(&input.file),
@@ -308,8 +314,13 @@ impl Pieces {
         })
     }
 
+    /// Makes the pieces come without origins. Call it before the first.
+    pub fn skip_origins(&mut self) {
+        (self.inputs.iter_mut()).for_each(|input| input.reads_origins = false);
+    }
+
     /// The next piece, which has no batches after the last. Call it inside [`Job::parallel`].
-    pub fn next(&mut self) -> Result<(Table, RowOrigins)> {
+    pub fn next(&mut self) -> Result<(Table, Option<RowOrigins>)> {
         let mut taken = vec![Vec::new(); self.inputs.len()];
         let mut size = PieceSize { rows: 0, bytes: 0 };
         while size.rows == 0 || (size.rows < self.size.rows && size.bytes < self.size.bytes) {
@@ -346,7 +357,8 @@ impl Pieces {
             input.take_origins(rows, &mut origins);
         }
         let piece = Table::new(Arc::clone(&self.columns.schema), taken.concat());
-        Ok((piece, origins))
+        let has_origins = self.inputs.iter().all(|input| input.reads_origins);
+        Ok((piece, has_origins.then_some(origins)))
     }
 }
 
