@@ -1,5 +1,6 @@
 """Kills, concurrent runs, executors and memory."""
 
+import itertools
 import multiprocessing
 import os
 import random
@@ -11,6 +12,7 @@ from concurrent.futures import Executor, ProcessPoolExecutor, ThreadPoolExecutor
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 import pytest
 
@@ -64,6 +66,54 @@ def test_a_rerun_after_kills_stores_each_row_once(tmp_path, folder):
             assert sum(split.num_rows for split in ss.Index.open(location).splits()) % ROWS == 0
         load(folder, location)
         assert_each_row_once(ss.Index.open(location))
+
+
+def replace_and_unload(path, location, ready):
+    """Swaps a file's rows for their negatives and back, and unloads it in between."""
+    index, table = ss.Index.open(location), pq.read_table(path)
+    ready.send(None)
+    for turn in itertools.count():
+        table = table.set_column(2, "value", pc.negate(table["value"]))
+        pq.write_table(table, path.with_suffix(".tmp"))
+        path.with_suffix(".tmp").replace(path)
+        ss.backfill(path, index, changed="replace").check()
+        if turn % 2 == 0:
+            index.unload(path)
+            ss.backfill(path, index).check()
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="forks, to start fast enough")
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_killed_replaces_and_unloads_leave_a_source_whole_or_gone(tmp_path, folder):
+    rng, fork = random.Random(7), multiprocessing.get_context("fork")
+    index, paths = create(tmp_path / "index"), [folder / "0.parquet", folder / "1.parquet"]
+    others, own = list(range(ROWS)), list(range(ROWS, 2 * ROWS))
+
+    def stored():
+        return sorted(index.scan().read_all()["value"].to_pylist(), key=abs)
+
+    for _ in range(KILLS):
+        started = time.monotonic()
+        ss.backfill(paths, index, changed="replace").check()
+        assert stored() == others + pq.read_table(paths[1])["value"].to_pylist()
+        # The two sources then share a split, which has to be written again.
+        index.compact(full=True)
+        seconds = time.monotonic() - started
+        ours, theirs = fork.Pipe(duplex=False)
+        process = fork.Process(target=replace_and_unload, args=(paths[1], index.location, theirs))
+        process.start()
+        theirs.close()
+        ours.recv()
+        time.sleep(rng.uniform(0, 2 * seconds))
+        assert process.is_alive()
+        process.kill()
+        process.join()
+        found = stored()
+        assert found in (others, others + own, others + [-value for value in own])
+        assert [source.rows for source in index.sources()] == [ROWS] * (len(found) // ROWS)
+    index.gc(0)
+    assert index.verify().problems == []
+    assert len(os.listdir(tmp_path / "index" / "data")) == len(index.splits())
 
 
 def test_two_runs_at_once_store_each_row_once(tmp_path, folder):

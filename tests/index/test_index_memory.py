@@ -1,5 +1,6 @@
 """Merges and scans size their work by what the rows take in memory."""
 
+import functools
 import subprocess
 import sys
 
@@ -65,6 +66,15 @@ print(eval(sys.argv[3]), peak() - before)
 """
 
 
+def check_peak(folder, source, call, expected, most_mib):
+    command = [sys.executable, "-c", MEASURE, folder / "index", source, call]
+    done = subprocess.run(command, capture_output=True, text=True, cwd=folder)
+    assert done.returncode == 0, done.stderr
+    result, grown_mib = map(int, done.stdout.split())
+    assert result == expected
+    assert grown_mib < most_mib, call
+
+
 @pytest.mark.skipif(sys.platform != "linux", reason="reads the peak from /proc")
 def test_long_repeated_texts_stay_within_the_budgets(tmp_path):
     rng, source = np.random.default_rng(0), tmp_path / "logs.parquet"
@@ -78,14 +88,7 @@ def test_long_repeated_texts_stay_within_the_budgets(tmp_path):
     pq.write_table(table, source, store_schema=False)
     index = ss.Index.create(tmp_path / "index", "service_name|timestamp/V2")
 
-    def check(call, expected, most_mib):
-        command = [sys.executable, "-c", MEASURE, tmp_path / "index", source, call]
-        done = subprocess.run(command, capture_output=True, text=True, cwd=tmp_path)
-        assert done.returncode == 0, done.stderr
-        result, grown_mib = map(int, done.stdout.split())
-        assert result == expected
-        assert grown_mib < most_mib, call
-
+    check = functools.partial(check_peak, tmp_path, source)
     check("ss.backfill(source, index, memory_limit='128MiB').check().rows_stored", ROWS, 128 + 192)
     check("sum(batch.num_rows for batch in index.scan())", ROWS, 400)
     # So few rows are stored as plain text, unlike those that they are merged with.
@@ -93,3 +96,16 @@ def test_long_repeated_texts_stay_within_the_budgets(tmp_path):
     check("index.compact(full=True).splits_written", 1, 400)
     spilled = "ss.write_split(stream(), 's.parquet', 'timestamp/V2', memory_limit='64MiB').num_rows"
     check(spilled, ROWS, 64 + 200)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads the peak from /proc")
+def test_a_rewrite_of_many_times_its_memory_limit_stays_near_it(tmp_path):
+    rng, rows = np.random.default_rng(0), 2_000
+    options = ss.WriteOptions(compression="snappy")
+    index = ss.Index.create(tmp_path / "index", "timestamp/V2", options=options)
+    for part in range(10):
+        # Each text differs, so no dictionary makes the window's 400 MB smaller.
+        bodies = [f"{number:x>20000}" for number in rng.integers(1 << 60, size=rows)]
+        index.append(points(range(part * rows, (part + 1) * rows), body=bodies))
+    call = "index.rewrite('body|timestamp/V2', memory_limit='32MiB').rows_rewritten"
+    check_peak(tmp_path, "", call, 10 * rows, 32 + 200)
