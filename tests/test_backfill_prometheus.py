@@ -91,6 +91,17 @@ def test_remote_read_resumes_and_overlapping_ranges_double_nothing(tmp_path, his
     assert sorted(index.scan().read_all()["value"].to_pylist()) == list(range(144))
 
 
+@pytest.mark.parametrize("first_end", ["2024-01-31T05:30Z", "2024-02-01"])
+def test_slices_that_a_restore_undid_are_not_doubled_in_a_secondary(tmp_path, history, first_end):
+    primary, secondary = (ss.Index.create(tmp_path / name, ss.METRICS) for name in "ab")
+    fanout = ss.Fanout(primary, secondary)
+    for end in (first_end, "2024-02-01"):
+        primary.restore(1)
+        source = ss.RemoteRead(history.read_url, "up", start="2024-01-31", end=end)
+        ss.backfill(source, fanout).check()
+    assert sorted(secondary.scan().read_all()["value"].to_pylist()) == list(range(144))
+
+
 T0 = 1_700_006_400_000
 HOUR = 3_600_000
 

@@ -1,5 +1,6 @@
 """What deletes, unloads and rewrites mean for a fan-out's secondaries."""
 
+import os
 import shutil
 
 import pyarrow.parquet as pq
@@ -94,3 +95,82 @@ def test_a_secondary_that_was_away_replaces_and_unloads_in_the_primarys_order(
     report = fanout.reconcile()
     assert report.ok
     assert (report[0].rows_delivered, report[0].rows_stored) == (24, 6)
+
+
+def load(source, fanout, **options):
+    ss.backfill(source, fanout, **options).check()
+    assert fanout.reconcile().ok
+
+
+def write_lines(path, numbers):
+    lines = (f"{1706702400 + n},cpu,{'h' * 200},{n}.0\n" for n in numbers)
+    path.write_text("timestamp,metric_name,host,value\n" + "".join(lines))
+
+
+def last_commit(index):
+    return index.history(1)[0].number
+
+
+def test_a_reload_after_a_repair_doubles_nothing(primary, secondary, tmp_path):
+    fanout, path = ss.Fanout(primary, secondary), tmp_path / "a.csv"
+    write_lines(path, [0, 1, 200_000])
+    load(path, fanout)
+    os.remove(primary.splits()[0].path)
+    assert primary.repair().lost
+    load(path, fanout)
+    assert values(secondary) == values(primary) == [0, 1, 200_000]
+
+
+@pytest.mark.parametrize(
+    ("name", "numbers"),
+    [
+        ("a.csv", range(2000)),
+        ("moved.csv", range(2000)),
+        ("moved.csv", range(2100)),
+        ("a.csv", range(5, 9)),
+    ],
+    ids=["same", "moved", "moved and grown", "mended"],
+)
+def test_a_reload_after_a_restore_doubles_nothing(primary, secondary, tmp_path, name, numbers):
+    fanout = ss.Fanout(primary, secondary)
+    write_lines(tmp_path / "a.csv", range(2000))
+    write_lines(tmp_path / "other.csv", [9000, 9001])
+    load([tmp_path / "a.csv", tmp_path / "other.csv"], fanout)
+    for _ in range(2):
+        primary.restore(1)
+    os.remove(tmp_path / "a.csv")
+    write_lines(tmp_path / name, numbers)
+    load(tmp_path / name, fanout)
+    assert values(primary) == list(numbers)
+    # The secondary keeps what has not been loaded again.
+    assert values(secondary) == [*numbers, 9000, 9001]
+    assert primary.verify().ok
+
+
+@pytest.mark.parametrize("later", [range(6), range(1, 5)], ids=["grown", "replaced"])
+@pytest.mark.parametrize("is_redone", [False, True])
+def test_a_restore_to_an_earlier_state_of_a_source_doubles_nothing(
+    primary, secondary, tmp_path, later, is_redone
+):
+    fanout, path, commits = ss.Fanout(primary, secondary), tmp_path / "a.csv", []
+    for numbers in (range(3), later):
+        write_lines(path, numbers)
+        load(path, fanout, changed="replace")
+        commits.append(last_commit(primary))
+    for commit in commits[: 1 + is_redone]:
+        primary.restore(commit)
+    write_lines(path, [*later, 7])
+    load(path, fanout, changed="replace")
+    assert values(secondary) == values(primary) == [*later, 7]
+
+
+def test_a_new_log_under_an_undone_name_leaves_the_old_one_in_the_secondary(
+    primary, secondary, tmp_path
+):
+    fanout, path = ss.Fanout(primary, secondary), tmp_path / "app.csv.1"
+    write_lines(path, range(3))
+    load(path, fanout, format="csv")
+    primary.restore(1)
+    write_lines(path, range(3, 6))
+    load(path, fanout, format="csv")
+    assert (values(primary), values(secondary)) == ([3, 4, 5], list(range(6)))

@@ -13,6 +13,7 @@ use super::rotation::LogName;
 use super::splits::without_loaded_rows;
 use super::task::Unit;
 use super::turn::Turns;
+use super::undone::{UndoneFiles, undone};
 use super::{Changed, SourceReport, Status};
 use crate::Result;
 use crate::index::Index;
@@ -91,6 +92,8 @@ impl Driver<'_> {
     /// The files to load. The others are reported.
     fn new_files(&mut self, files: &[SourceFile]) -> Result<Vec<Unit>> {
         let mut loaded = LoadedFiles::new(&self.turns.checkpoints)?;
+        let undone = undone(self.index, &self.turns.checkpoints);
+        loaded.undone = UndoneFiles::new(&undone, &loaded, &self.reading.storage)?;
         let options = row_options(&self.options.reading);
         let needs_reading = |source: usize| {
             let stored = &loaded.files[source];

@@ -90,7 +90,10 @@ impl Driver<'_> {
         let found = self.ask(candidates, head, older)?;
         let notes = self.adopt(found, loaded);
 
-        let stored = || loaded.files.values().filter_map(|own| own.content.as_ref());
+        let stored = || {
+            let contents = loaded.files.values().filter_map(|own| own.content.as_ref());
+            contents.chain(loaded.undone.contents())
+        };
         let mut heads = HashMap::<_, u32>::default();
         let mut count = |content: &Fingerprint| {
             *heads.entry(content.head()).or_default() += u32::from(content.end.length > 0);

@@ -4,6 +4,7 @@
 //! file/2/<id>       a source: one content, however it has grown, moved or been compressed
 //! path/2/<path>     the version of the file that was last seen at a path, and its source
 //! lost/1/<source>   a repair took rows of this source out
+//! undone/1/<key>    a source as it was before a restore; see `undone`
 //! file/1/, path/1/  what release 0.2.0 wrote; see `older`
 //! ```
 
@@ -17,6 +18,7 @@ use serde_json::{Value, json};
 use super::change::RowOptions;
 use super::older::{self, OlderPath};
 use super::times::Times;
+use super::undone::UndoneFiles;
 use crate::index::{Checkpoint, SourceId};
 use crate::source::fingerprint::{Fingerprint, Prefixes};
 use crate::source::follow::TextPosition;
@@ -149,6 +151,8 @@ pub(super) struct LoadedFiles {
     pub older_paths: HashMap<String, OlderPath>,
     /// The [`losses`] of the sources that have any.
     pub losses: HashMap<usize, Vec<String>>,
+    /// Only a load through a fan-out fills this in.
+    pub undone: UndoneFiles,
 }
 
 impl LoadedFiles {

@@ -27,6 +27,7 @@ mod splits;
 mod task;
 mod times;
 mod turn;
+mod undone;
 mod worker;
 
 pub use change::Changed;

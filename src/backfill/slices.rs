@@ -19,6 +19,7 @@ use super::driver::{Driver, MAX_PASSES};
 use super::loaded_files::{forget, losses, parse, set};
 use super::task::{SliceLoad, SliceRecord, Swap, Unit, slice_name};
 use super::turn::Turns;
+use super::undone::{drop_undone_slices, undone};
 use super::{Changed, SourceReport, Status, older};
 use crate::Result;
 use crate::index::{Checkpoint, Index, SourceId};
@@ -130,8 +131,15 @@ impl Driver<'_> {
             .into_iter()
             .map(reload)
             .chain(slices.into_iter().map(load));
-        let units = loads.map(|load| Unit::Slice(Box::new(load))).collect();
-        self.after_notes(notes, units)
+        let mut loads: Vec<_> = loads.collect();
+        drop_undone_slices(
+            undone(index, &checkpoints),
+            &checkpoints,
+            &remote,
+            &mut loads,
+        )?;
+        let units = loads.into_iter().map(|load| Unit::Slice(Box::new(load)));
+        self.after_notes(notes, units.collect())
     }
 
     /// The marks of the tokens that see what `remote`'s does. New slices get the first.

@@ -30,6 +30,7 @@ pub use catalog::metastore::{after_fork, before_fork};
 pub use catalog::options::IndexOptions;
 pub use catalog::publish::{Checkpoint, Committed, Staged};
 pub use catalog::repair::{LostSplit, Repair};
+pub use catalog::restore::UNDONE;
 pub use catalog::schemas::SchemaChange;
 pub use catalog::settings::{Settings, State};
 pub use catalog::snapshot::Snapshot;

@@ -132,7 +132,10 @@ impl<'a> Judge<'a> {
         let notes = &mut self.judgement.notes;
         match verdict {
             Verdict::New => self.load(candidate, None, false),
-            Verdict::Grown(source) => self.load(candidate, Some(source), false),
+            Verdict::Grown(source) => {
+                let replaces = (loaded.undone).has_more_of(loaded.key(source), self.stored(source));
+                self.load(candidate, Some(source), replaces);
+            }
             Verdict::Replaces(source) => self.load(candidate, Some(source), true),
             Verdict::Known(source) => {
                 notes.push(seen_at(place, &file.version, loaded.key(source), false));
@@ -200,6 +203,10 @@ impl<'a> Judge<'a> {
                 (load.swap.dropped).extend((stored.tail_rows > 0).then(|| tail_id(key)));
                 load.patience = Patience::LastRecord;
             }
+        }
+        if old.is_none() || replaces {
+            let replaced = old.map(|source| self.loaded.key(source));
+            (self.loaded.undone).drop_for(candidate, replaced, &mut load.swap);
         }
         if content.is_whole {
             let position = self.judgement.loads.len();

@@ -65,6 +65,11 @@ impl Ledger {
         self.live.contains_key(split_id)
     }
 
+    /// Whether anything was ever owed to a destination.
+    pub fn has_deliveries(&self) -> bool {
+        !self.deliveries.is_empty()
+    }
+
     /// The live splits, oldest commit first.
     pub fn live(&self) -> Vec<String> {
         let mut live: Vec<_> = self.live.iter().collect();

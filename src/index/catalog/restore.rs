@@ -1,8 +1,10 @@
 //! Making an earlier commit's state current again, as a new commit.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 
-use super::commit::{Commit, Mark, MarkKind, Operation, from_json};
+use serde_json::Value;
+
+use super::commit::{Commit, Mark, MarkKey, MarkKind, Operation, from_json};
 use super::handle::file_name;
 use super::history::CommitSummary;
 use super::ledger::Ledger;
@@ -15,6 +17,9 @@ use crate::{Error, Job, Result};
 
 /// The marks that go back with the rows. A split that was adopted stays so, as after its expiry.
 const RESTORED_MARKS: [MarkKind; 3] = [MarkKind::Batch, MarkKind::Content, MarkKind::Checkpoint];
+
+/// With a source's key, this is the key under which a restore keeps the checkpoint that it undid.
+pub const UNDONE: &str = "undone/1/";
 
 impl Index {
     /// Gives the index the splits, settings, columns, batch ids and checkpoints that it had after
@@ -106,12 +111,37 @@ impl Index {
 }
 
 fn restore_marks(now: &Ledger, wanted: &Ledger, commit: &mut Commit) {
+    let mut marks = wanted.marks.clone();
+    if now.has_deliveries() {
+        marks.extend(undone_sources(now, wanted));
+    }
     let later = (now.marks.keys())
-        .filter(|mark| RESTORED_MARKS.contains(&mark.kind) && !wanted.marks.contains_key(mark));
+        .filter(|mark| RESTORED_MARKS.contains(&mark.kind) && !marks.contains_key(mark));
     commit.removed_marks = later.cloned().collect();
-    for (mark, value) in &wanted.marks {
-        if RESTORED_MARKS.contains(&mark.kind) && now.marks.get(mark) != Some(value) {
-            (commit.marks).push(Mark::new(mark.kind, &mark.key, value.clone()));
+    for (mark, value) in marks {
+        if RESTORED_MARKS.contains(&mark.kind) && now.marks.get(&mark) != Some(&value) {
+            (commit.marks).push(Mark::new(mark.kind, &mark.key, value));
         }
     }
+}
+
+/// The checkpoints of rows that secondaries may have and `wanted` does not, under [`UNDONE`].
+fn undone_sources(now: &Ledger, wanted: &Ledger) -> BTreeMap<MarkKey, Value> {
+    let (kind, mut undone) = (MarkKind::Checkpoint, BTreeMap::new());
+    for (mark, value) in now.marks.iter().filter(|(mark, _)| mark.kind == kind) {
+        let earlier = mark.key.strip_prefix(UNDONE);
+        let key = earlier.unwrap_or(&mark.key).to_owned();
+        let kept = MarkKey {
+            kind,
+            key: format!("{UNDONE}{key}"),
+        };
+        // What an earlier restore kept is nearer to what the secondaries have.
+        if value["rows"].as_u64().is_some_and(|rows| rows > 0)
+            && wanted.marks.get(&MarkKey { kind, key }) != Some(value)
+            && (earlier.is_some() || !undone.contains_key(&kept))
+        {
+            undone.insert(kept, value.clone());
+        }
+    }
+    undone
 }
