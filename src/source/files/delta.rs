@@ -48,7 +48,7 @@ pub(super) fn wholly_live_files(table: &Location, job: &Job) -> Result<HashSet<S
         }
     }
     let (mut paths, mut next) = (HashSet::default(), 0);
-    let in_file = |file: &Entry, error: Error| error.context(&file.location.to_string());
+    let in_file = |file: &Entry, error: Error| error.context(&file.location);
     if let Some((version, parts)) = checkpoints.pop_last() {
         for part in parts {
             let bytes = part.location.read(job)?;
