@@ -174,3 +174,47 @@ def test_a_new_log_under_an_undone_name_leaves_the_old_one_in_the_secondary(
     write_lines(path, range(3, 6))
     load(path, fanout, format="csv")
     assert (values(primary), values(secondary)) == ([3, 4, 5], list(range(6)))
+
+
+def test_a_reload_with_other_types_replaces_all_that_a_secondary_had(primary, secondary, tmp_path):
+    fanout, path = ss.Fanout(primary, secondary), tmp_path / "a.parquet"
+    for extra in ([[1]] * 6, [1.5] * 6):
+        primary.restore(1)
+        pq.write_table(batch(0, extra=extra), path)
+        load(path, fanout)
+    assert secondary.scan().read_all() == primary.scan().read_all()
+
+
+@pytest.mark.parametrize("batch_id", ["first", None])
+@pytest.mark.parametrize("undo", ["restore", "repair", "restore both", "restore while away"])
+def test_an_append_that_is_made_again_is_in_a_secondary_once(primary, secondary, batch_id, undo):
+    fanout = ss.Fanout(primary, secondary, delivery="joined")
+    owing = ss.Index._wrap(primary._inner.owing([secondary.location], False))
+    (owing if undo == "restore while away" else fanout).append(batch(0), batch_id=batch_id)
+    if undo == "repair":
+        os.remove(primary.splits()[0].path)
+        primary.repair()
+    else:
+        primary.restore(1)
+    if undo == "restore both":
+        secondary.restore(1)
+    fanout.append(batch(0), batch_id=batch_id)
+    assert values(secondary) == values(primary) == list(range(6))
+    fanout.append(batch(0), batch_id="on purpose")
+    assert values(secondary) == values(primary) == sorted([*range(6)] * 2)
+    assert fanout.reconcile().ok
+    assert secondary.verify().ok
+
+
+def test_rows_do_not_overtake_a_rejected_replace(primary, secondary, tmp_path):
+    fanout, path = ss.Fanout(primary, secondary), tmp_path / "a.parquet"
+    secondary.append(batch(9, extra=[[1]] * 6))
+    for table in (batch(0), batch(1, extra=[1.5] * 6)):
+        pq.write_table(table, path)
+        ss.backfill(path, fanout, changed="replace")
+    ss.Index._wrap(primary._inner.owing([secondary.location], False)).append(batch(2))
+    account = fanout.sync()[0]
+    assert (account.rows_rejected, account.rows_pending) == (6, 6)
+    secondary.delete(start=batch(9)["timestamp"][0].as_py())
+    assert fanout.sync(resend=True).ok
+    assert values(secondary) == values(primary) == list(range(6, 18))

@@ -117,8 +117,8 @@ impl Round<'_> {
     fn adopt(&self, owed: &mut [OwedSplit], secondary: &Index) -> Result<()> {
         let unloading = owed.iter().find(|split| !split.note.unload.is_empty());
         let unload = unloading.map(|it| (it.delivery.split_id.clone(), it.note.unload.clone()));
-        let mut ids = split_ids(owed);
-        ids.retain(|id| unload.as_ref().is_none_or(|(own, _)| own != id));
+        let splits = owed.iter().filter(|split| split.note.unload.is_empty());
+        let splits: Vec<_> = splits.map(|split| split.delivery.clone()).collect();
         let adopt = || {
             // Rejected rows of those sources could otherwise be sent again after they were unloaded.
             if unload.is_some() && self.backlog.rejection_of(None, self.job)?.is_some() {
@@ -126,7 +126,16 @@ impl Round<'_> {
                     "an unload waits for rows that were rejected; resend or discard them".into(),
                 ));
             }
-            secondary.adopt(self.backlog.primary, &ids, unload.as_ref(), self.job)
+            // A rejected unload that is sent again would likewise take later rows of its sources.
+            let rejected = self
+                .backlog
+                .splits_in(&[DeliveryState::Rejected], self.job)?;
+            if rejected.iter().any(|split| !split.note.unload.is_empty()) {
+                return Err(Error::Delivery(
+                    "later rows wait for a replace that was rejected; resend or discard it".into(),
+                ));
+            }
+            secondary.adopt(self.backlog.primary, &splits, unload.as_ref(), self.job)
         };
         let same_commit = |a: &OwedSplit, b: &OwedSplit| a.delivery.commit == b.delivery.commit;
         match self.retrier.govern(adopt) {

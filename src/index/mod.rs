@@ -15,6 +15,7 @@ mod costs;
 mod delta;
 mod outbox;
 mod rehearsal;
+mod repeats;
 mod scan;
 mod series;
 mod unsettled;

@@ -10,7 +10,7 @@ use super::catalog::metastore::Transaction;
 use super::catalog::publish::add_staged;
 use super::catalog::window;
 use super::upkeep::remove::{Removal, Unwanted};
-use super::{Index, Staged, State};
+use super::{Columns, Index, Staged, State};
 use crate::model::SourceId;
 use crate::split::SplitMetadata;
 use crate::{Error, Job, Result};
@@ -142,24 +142,26 @@ impl Index {
     }
 
     /// Takes over splits of another index under their ids, in one commit, and returns how many
-    /// were new. A split is never adopted twice, even after it was compacted or expired here.
+    /// were new. A split is never adopted twice, even after it was compacted or expired here,
+    /// and neither are the rows of an append that `from` forgot and stored again.
     /// That commit first takes out the sources of `unload`, which has an id like a split's.
     pub fn adopt(
         &self,
         from: &Self,
-        split_ids: &[String],
+        owed: &[Delivery],
         unload: Option<&(String, Vec<SourceId>)>,
         job: &Job,
     ) -> Result<u64> {
         self.catch_up(job)?;
         let lease = self.lease(job)?;
-        let wanted = self.stage_adoption(split_ids, lease.id(), job)?;
+        let arrivals = self.arrivals(from, owed, job)?;
+        let wanted = self.stage_adoption(&arrivals.split_ids, lease.id(), job)?;
         let is_new = |t: &mut Transaction, id| Ok(t.mark(MarkKind::Adopted, id)?.is_none());
         let unload = match unload {
             Some((id, _)) if !self.peek(job, |t| is_new(t, id))? => None,
             unload => unload,
         };
-        if wanted.is_empty() && unload.is_none() {
+        if wanted.is_empty() && unload.is_none() && arrivals.marks.is_empty() {
             lease.end_clean();
             return Ok(0);
         }
@@ -181,8 +183,10 @@ impl Index {
                 columns.add_forgotten(&from.open_split(split, job)?)?;
             }
         }
-        let mut joined = state.columns.clone();
-        (joined.absorb(&columns)).map_err(|error| Error::Rejected(error.to_string()))?;
+        // An unload may take the columns that do not fit with it, so then only the commit tells.
+        if unload.is_none() {
+            check_columns(&state, &columns)?;
+        }
         for split in &splits {
             self.check_fit(split, &state.settings)?;
             self.copy_split(from, split, job)?;
@@ -201,6 +205,8 @@ impl Index {
             if is_overtaken {
                 return Ok(false);
             }
+            check_columns(&state, &staged.columns)?;
+            commit.marks.extend_from_slice(&arrivals.marks);
             let mark = |s: &SplitMetadata| Mark::new(MarkKind::Adopted, &s.split_id, s.num_rows);
             commit.marks.extend(staged.splits.iter().map(mark));
             commit.rows_added = Some(staged.num_rows());
@@ -219,7 +225,7 @@ impl Index {
         }
         if is_overtaken {
             drop(lease);
-            return self.adopt(from, split_ids, unload, job);
+            return self.adopt(from, owed, unload, job);
         }
         lease.end_clean();
         Ok(wanted.len() as u64)
@@ -305,4 +311,11 @@ impl Index {
         }
         Ok(())
     }
+}
+
+fn check_columns(state: &State, new: &Columns) -> Result<()> {
+    let joined = state.columns.clone().absorb(new);
+    joined
+        .map(drop)
+        .map_err(|error| Error::Rejected(error.to_string()))
 }
