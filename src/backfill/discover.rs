@@ -93,7 +93,7 @@ impl Driver<'_> {
     fn new_files(&mut self, files: &[SourceFile]) -> Result<Vec<Unit>> {
         let mut loaded = LoadedFiles::new(&self.turns.checkpoints)?;
         let undone = undone(self.index, &self.turns.checkpoints);
-        loaded.undone = UndoneFiles::new(&undone, &loaded, &self.reading.storage)?;
+        let undone = UndoneFiles::new(&undone, &loaded, &self.reading.storage)?;
         let options = row_options(&self.options.reading);
         let needs_reading = |source: usize| {
             let stored = &loaded.files[source];
@@ -158,12 +158,16 @@ impl Driver<'_> {
                 Err(error) => self.fail(file.path, &error.to_string()),
             }
         }
-        let mut notes = self.identify(&mut candidates, &mut loaded)?;
+        let mut notes = self.identify(
+            &mut candidates,
+            &mut loaded,
+            &Vec::from_iter(undone.contents()),
+        )?;
         let evidence = Evidence {
             options: &self.reading,
             job: self.job,
         };
-        let judge = Judge::new(&loaded, &options, self.options.changed, evidence);
+        let judge = Judge::new(&loaded, &undone, &options, self.options.changed, evidence);
         let judgement = judge.judge(&unchanged, &candidates);
         self.job.check()?;
         notes.extend(judgement.notes);

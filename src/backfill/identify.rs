@@ -77,10 +77,12 @@ impl Lengths {
 impl Driver<'_> {
     /// Takes the fingerprints of `candidates`. Those that cannot be read are reported and left out.
     /// Sources of release 0.2.0 that are found get theirs too, which the result records.
+    /// The candidates are compared with the `undone` contents as with the loaded ones.
     pub(super) fn identify(
         &mut self,
         candidates: &mut Vec<Candidate>,
         loaded: &mut LoadedFiles,
+        undone: &[&Fingerprint],
     ) -> Result<Vec<Checkpoint>> {
         if candidates.is_empty() {
             return Ok(Vec::new());
@@ -92,7 +94,7 @@ impl Driver<'_> {
 
         let stored = || {
             let contents = loaded.files.values().filter_map(|own| own.content.as_ref());
-            contents.chain(loaded.undone.contents())
+            contents.chain(undone.iter().copied())
         };
         let mut heads = HashMap::<_, u32>::default();
         let mut count = |content: &Fingerprint| {

@@ -18,7 +18,6 @@ use serde_json::{Value, json};
 use super::change::RowOptions;
 use super::older::{self, OlderPath};
 use super::times::Times;
-use super::undone::UndoneFiles;
 use crate::index::{Checkpoint, SourceId};
 use crate::source::fingerprint::{Fingerprint, Prefixes};
 use crate::source::follow::TextPosition;
@@ -151,8 +150,6 @@ pub(super) struct LoadedFiles {
     pub older_paths: HashMap<String, OlderPath>,
     /// The [`losses`] of the sources that have any.
     pub losses: HashMap<usize, Vec<String>>,
-    /// Only a load through a fan-out fills this in.
-    pub undone: UndoneFiles,
 }
 
 impl LoadedFiles {

@@ -7,6 +7,7 @@ use crate::backfill::SourceReport;
 use crate::backfill::change::{Changed, RowOptions};
 use crate::backfill::loaded_files::LoadedFiles;
 use crate::backfill::task::FileLoad;
+use crate::backfill::undone::UndoneFiles;
 use crate::index::Checkpoint;
 use crate::source::fingerprint::Prefix;
 
@@ -58,6 +59,7 @@ pub(super) struct Lookups<'a> {
 
 pub(in crate::backfill) struct Judge<'a> {
     pub(super) loaded: &'a LoadedFiles,
+    pub(super) undone: &'a UndoneFiles,
     pub(super) options: &'a RowOptions,
     pub(super) changed: Changed,
     pub(super) evidence: Evidence<'a>,

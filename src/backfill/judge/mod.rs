@@ -22,6 +22,7 @@ use super::loaded_files::{
 use super::report::waiting;
 use super::rotation::is_finished;
 use super::task::{FileLoad, Swap};
+use super::undone::UndoneFiles;
 use super::{SourceReport, Status};
 use crate::source::SourceFile;
 use crate::source::fingerprint::Prefix;
@@ -30,12 +31,14 @@ use crate::source::follow::Patience;
 impl<'a> Judge<'a> {
     pub fn new(
         loaded: &'a LoadedFiles,
+        undone: &'a UndoneFiles,
         options: &'a RowOptions,
         changed: Changed,
         evidence: Evidence<'a>,
     ) -> Self {
         Self {
             loaded,
+            undone,
             options,
             changed,
             evidence,
@@ -133,7 +136,7 @@ impl<'a> Judge<'a> {
         match verdict {
             Verdict::New => self.load(candidate, None, false),
             Verdict::Grown(source) => {
-                let replaces = (loaded.undone).has_more_of(loaded.key(source), self.stored(source));
+                let replaces = (self.undone).has_more_of(loaded.key(source), self.stored(source));
                 self.load(candidate, Some(source), replaces);
             }
             Verdict::Replaces(source) => self.load(candidate, Some(source), true),
@@ -206,7 +209,7 @@ impl<'a> Judge<'a> {
         }
         if old.is_none() || replaces {
             let replaced = old.map(|source| self.loaded.key(source));
-            (self.loaded.undone).drop_for(candidate, replaced, &mut load.swap);
+            self.undone.drop_for(candidate, replaced, &mut load.swap);
         }
         if content.is_whole {
             let position = self.judgement.loads.len();
