@@ -1,6 +1,7 @@
 import json
 import multiprocessing
 import pickle
+import re
 import shutil
 import subprocess
 import sys
@@ -208,7 +209,7 @@ def test_a_lost_acknowledgement_stores_nothing_twice(primary, blocked, tmp_path)
     assert values(secondary) == list(range(72))
 
 
-def test_an_unreliable_store_loses_and_doubles_nothing(primary, archive):
+def test_an_unreliable_store_loses_and_doubles_nothing(primary, archive, recwarn):
     index, proxy = archive
     rng = np.random.default_rng(3)
     faults = [DROP, 400, 429, 503, *[None] * 16]
@@ -229,6 +230,10 @@ def test_an_unreliable_store_loses_and_doubles_nothing(primary, archive):
     assert (counts(account), account.problems) == ((90, 0, 0), [])
     assert failures
     assert account.retries
+    # No retry cures a 400, so that fault alone may leave the Delta view behind for a while.
+    for warning in recwarn:
+        assert re.search("Delta readers will not see it.*400 Bad Request", str(warning.message))
+    assert index.verify().ok
 
 
 @pytest.mark.filterwarnings("ignore::sortsplit.SortsplitWarning")

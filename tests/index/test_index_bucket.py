@@ -140,6 +140,38 @@ def test_a_commit_whose_answer_is_lost_is_stored_once(machine, proxy):
     assert whole_batches(machine("b")) == {0}
 
 
+@pytest.mark.parametrize("fault", [DROP, 429, 503])
+def test_the_delta_view_outlasts_faults_that_a_retry_cures(machine, minio, proxy, fault):
+    def fail_once(request):
+        key = (request.method, request.path)
+        if request.method == "PUT" and "_delta_log" in request.path and key not in failed:
+            failed.add(key)
+            return fault
+        return None
+
+    a, failed = machine("a", proxy), set()
+    proxy.fault = fail_once
+    workers.append_all(a, range(2))
+    assert len(failed) == len(keys(minio, "_delta_log")) == 4
+    assert a.verify().ok
+
+
+def test_the_delta_view_costs_a_lone_writer_one_request(machine, minio, proxy):
+    a = machine("a", proxy)
+    workers.append_all(a, range(2))
+    proxy.requests.clear()
+    a.append(batch(2))
+    assert [r.method for r in proxy.requests if "_delta_log" in r.path] == ["PUT"]
+    b = machine("b", proxy)
+    proxy.fault = lambda request: 400 if "_delta_log" in request.path else None
+    with pytest.warns(ss.errors.SortsplitWarning, match="Delta readers will not see it"):
+        b.append(batch(3))
+    proxy.fault = lambda request: None
+    a.append(batch(4))
+    assert {f"index/_delta_log/{n:020}.json" for n in range(2, 7)} <= keys(minio, "_delta_log")
+    assert a.verify().ok
+
+
 def test_a_commit_in_doubt_keeps_its_files(machine, proxy):
     a = machine("a", proxy)
     proxy.fault = lambda request: 503 if is_commit(request) else None

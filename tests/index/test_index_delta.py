@@ -345,3 +345,25 @@ def test_the_log_of_another_delta_table_is_left_alone(folder):
             work()
     index.gc(0)
     assert delta_rs(folder).to_pylist() == [{"a": 1}]
+
+
+def test_gc_deletes_what_a_killed_writer_of_the_view_left(index):
+    index.append(points([0]))
+    scratch = Path(index.location, "tmp")
+    for name in ("_last_checkpoint", f"{2:020}.json", f"{2:020}.checkpoint.parquet"):
+        (scratch / f".{name}.abc123.tmp").touch()
+    index.gc("1h")
+    assert len(list(scratch.iterdir())) == 3
+    index.gc(0)
+    assert list(scratch.iterdir()) == []
+    assert_shows(delta_rs, index)
+
+
+def test_the_view_of_an_index_that_was_here_before_is_replaced(index, tmp_path):
+    for second in range(4):
+        index.append(points([second]))
+    for name in ("_delta_log", "data"):
+        shutil.copytree(Path(index.location, name), tmp_path / "again" / name)
+    with ss.Index.create(tmp_path / "again", ss.METRICS) as again:
+        again.append(points([9]))
+        assert_shows(delta_rs, again)

@@ -3,6 +3,7 @@
 use std::collections::HashSet;
 use std::ops::RangeInclusive;
 use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
 
 use parking_lot::Mutex;
 
@@ -27,6 +28,8 @@ pub(in crate::index) struct SharedIndex {
     pub(in crate::index) cache: Mutex<Option<CachedSplits>>,
     /// The splits of commits that may or may not be in the log. Only gc can delete them safely.
     pub(in crate::index) in_doubt: Mutex<HashSet<String>>,
+    /// The version that this handle last added to the Delta view, or 0.
+    pub(in crate::index) last_in_view: AtomicU64,
 }
 
 /// The parsed splits of the last snapshot. Later ones fetch only what changed.
@@ -47,6 +50,7 @@ impl Index {
                 metastore,
                 cache: Mutex::new(None),
                 in_doubt: Mutex::default(),
+                last_in_view: AtomicU64::new(0),
             }),
             owed_to: Vec::new(),
             skips_repeats: false,

@@ -2,6 +2,7 @@
 
 use std::io::Write;
 
+use bytes::Bytes;
 use serde_json::{Value, json};
 
 use super::actions::ENGINE;
@@ -12,8 +13,10 @@ use crate::{Error, Job, Result};
 
 const VERSION: &str = ".json";
 const CHECKPOINT: &str = ".checkpoint.parquet";
+pub(super) const HINT: &str = "_last_checkpoint";
 const DIGITS: usize = 20;
 const BLOCK_BYTES: usize = 4096;
+const MAX_WRITES: u32 = 4;
 
 /// The Delta log of one index.
 pub(super) struct ViewFiles<'a> {
@@ -58,7 +61,7 @@ impl<'a> ViewFiles<'a> {
 
     /// The file that names a recent checkpoint. Every view has it from the start.
     pub fn hint(&self) -> Location {
-        self.folder.join("_last_checkpoint")
+        self.folder.join(HINT)
     }
 
     /// The versions and checkpoints, oldest first.
@@ -85,29 +88,33 @@ impl<'a> ViewFiles<'a> {
         }))
     }
 
-    /// Fails if the folder holds the log of a table that another program wrote.
-    pub fn check_is_ours(&self, listed: &[ViewFile]) -> Result<()> {
-        if let Some(newest) = listed.iter().rfind(|file| !file.is_checkpoint)
-            && let Some(info) = self.commit_info(newest.version)?
-            && info["engineInfo"] != ENGINE
-        {
+    /// Fails if the folder holds the log of a table that another program wrote. It returns the id
+    /// of the index whose view this is, if the newest version tells.
+    pub fn check_is_ours(&self, listed: &[ViewFile]) -> Result<Option<String>> {
+        let Some(newest) = listed.iter().rfind(|file| !file.is_checkpoint) else {
+            return Ok(None);
+        };
+        let Some(info) = self.commit_info(newest.version)? else {
+            return Ok(None);
+        };
+        if info["engineInfo"] != ENGINE {
             return Err(Error::AlreadyExists(format!(
                 "{} is the log of another Delta table; move it away, and repair the index",
                 self.folder
             )));
         }
-        Ok(())
+        Ok(info["indexUid"].as_str().map(String::from))
     }
 
     /// Fails with [`Error::AlreadyExists`] if another writer was first.
     pub fn add_version(&self, number: u64, actions: &[Value]) -> Result<()> {
-        let (file, bytes) = (self.version(number), lines(actions));
+        let (file, bytes) = (self.version(number), Bytes::from(lines(actions)));
         // A sync would add a fifth to a small commit. Readers refuse the zeros that a power cut may
         // leave in place of one block, and the next writer sees them at the start of the file.
-        match bytes.len() <= BLOCK_BYTES {
-            true => file.put_new_unsynced(&self.scratch, bytes.into(), self.job),
-            false => file.put_new(&self.scratch, bytes.into(), self.job),
-        }
+        despite_gc(|| match bytes.len() <= BLOCK_BYTES {
+            true => file.put_new_unsynced(&self.scratch, bytes.clone(), self.job),
+            false => file.put_new(&self.scratch, bytes.clone(), self.job),
+        })
     }
 
     pub fn replace_version(&self, number: u64, actions: &[Value]) -> Result<()> {
@@ -122,15 +129,29 @@ impl<'a> ViewFiles<'a> {
     }
 
     fn replace(&self, file: &Location, bytes: &[u8]) -> Result<()> {
-        let mut upload = file.create_via(Some(&self.scratch), true, self.job)?;
-        upload.write_all(bytes)?;
-        upload.commit()
+        despite_gc(|| {
+            let mut upload = file.create_via(Some(&self.scratch), true, self.job)?;
+            upload.write_all(bytes)?;
+            upload.commit()
+        })
     }
 
     pub fn delete(&self, files: impl Iterator<Item = ViewFile>) -> Result<()> {
         let names: Vec<_> = files.map(|file| file.entry.name).collect();
         self.folder.delete_files(&names, self.job)
     }
+}
+
+/// Writes a file again if gc took it while it was unfinished. The view's writers hold no lease, so
+/// a gc with a short grace cannot tell their files from those of the dead.
+fn despite_gc(write: impl Fn() -> Result<()>) -> Result<()> {
+    for _ in 1..MAX_WRITES {
+        match write() {
+            Err(Error::NotFound(_)) => {}
+            outcome => return outcome,
+        }
+    }
+    write()
 }
 
 fn lines(actions: &[Value]) -> String {

@@ -6,6 +6,7 @@
 
 use std::collections::HashSet;
 use std::iter::once;
+use std::sync::atomic::Ordering::Relaxed;
 
 use serde_json::Value;
 
@@ -57,7 +58,10 @@ impl Index {
         let files = ViewFiles::of(self, job);
         let Some(written) = self.version_before(last, &files)? else {
             let listed = files.list()?;
-            files.check_is_ours(&listed)?;
+            // An index that was here before has left its view, whose later versions would hide ours.
+            if (files.check_is_ours(&listed)?).is_some_and(|uid| uid != self.uid()) {
+                return self.rebuild_view(job);
+            }
             if listed.is_empty() {
                 self.note_whole_micros(job)?;
             }
@@ -81,11 +85,17 @@ impl Index {
                 outcome => outcome?,
             }
         }
+        self.shared.last_in_view.store(last, Relaxed);
         Ok(())
     }
 
     /// The view's latest version before `number`, if that is a near one.
     fn version_before(&self, number: u64, files: &ViewFiles) -> Result<Option<u64>> {
+        // In a bucket, a look would double the view's requests.
+        let own = self.shared.last_in_view.load(Relaxed);
+        if self.is_in_bucket() && own > 0 && own + 1 == number {
+            return Ok(Some(own));
+        }
         for earlier in (number.saturating_sub(MAX_MISSING_VERSIONS).max(1)..number).rev() {
             if let Some(info) = files.commit_info(earlier)? {
                 return Ok((info["indexUid"] == self.uid()).then_some(earlier));

@@ -5,9 +5,10 @@ use std::time::{Duration, SystemTime};
 use parquet::file::metadata::ParquetMetaDataReader;
 use serde::de::IgnoredAny;
 
-use super::files::{ViewFile, ViewFiles};
+use super::files::{HINT, ViewFile, ViewFiles};
 use crate::index::Index;
 use crate::index::catalog::log::record_location;
+use crate::storage::Entry;
 use crate::{Error, Job, Result};
 
 impl Index {
@@ -38,26 +39,28 @@ impl Index {
     /// deletes the files that readers have had no need of for `grace`.
     pub(in crate::index) fn trim_view(&self, last: u64, grace: Duration, job: &Job) -> Result<()> {
         self.catch_view_up(last, job)?;
-        let is_old = |file: &ViewFile| {
-            let age = SystemTime::now().duration_since(file.entry.modified);
+        let is_old = |file: &Entry| {
+            let age = SystemTime::now().duration_since(file.modified);
             age.unwrap_or_default() >= grace
         };
-        let unfinished = self.temporary_files(job)?.into_iter();
-        for file in unfinished.filter_map(|(name, entry)| ViewFile::of(&name, entry)) {
-            // Beyond the last commit's own, a file may still be on its way.
-            if is_old(&file) && file.version < last {
-                file.entry.location.delete(job)?;
+        for (name, file) in self.temporary_files(job)? {
+            let location = file.location.clone();
+            // The file of a commit after the last is still on its way.
+            if is_old(&file)
+                && (name == HINT || ViewFile::of(&name, file).is_some_and(|f| f.version <= last))
+            {
+                location.delete(job)?;
             }
         }
         let files = ViewFiles::of(self, job);
         let listed = files.list()?;
         let base = listed
             .iter()
-            .rfind(|file| file.is_checkpoint && is_old(file));
+            .rfind(|file| file.is_checkpoint && is_old(&file.entry));
         match (base.map(|file| file.version), files.check_is_ours(&listed)) {
-            (Some(base), Ok(())) => files.delete(listed.into_iter().filter(|f| f.version < base)),
-            (_, Ok(()) | Err(Error::AlreadyExists(_))) => Ok(()),
-            (_, failure) => failure,
+            (Some(base), Ok(_)) => files.delete(listed.into_iter().filter(|f| f.version < base)),
+            (_, Ok(_) | Err(Error::AlreadyExists(_))) => Ok(()),
+            (_, Err(failure)) => Err(failure),
         }
     }
 
@@ -69,9 +72,12 @@ impl Index {
             return Ok(None);
         };
         let problem = |what: String| Ok(Some(format!("the Delta view is damaged: {what}")));
-        match files.check_is_ours(&listed) {
+        let owner = match files.check_is_ours(&listed) {
             Err(Error::AlreadyExists(_)) => return Ok(None),
             checked => checked?,
+        };
+        if owner.is_some_and(|uid| uid != self.uid()) {
+            return problem(format!("{} describes another index", files.folder));
         }
         if !record_location(self.location(), newest).exists(job)? {
             return problem(format!(
