@@ -91,6 +91,19 @@ def test_open_handles_see_what_other_machines_commit(machine, minio, tmp_path):
     assert_tidy(minio, a)
 
 
+def test_the_handle_of_a_deleted_index_leaves_its_successor_alone(folder, tmp_path):
+    old = ss.Index.create(folder, ss.METRICS, metastore=tmp_path / "old.sqlite")
+    workers.append_all(old, range(3))
+    shutil.rmtree(folder)
+    new = ss.Index.create(folder, ss.METRICS)
+    new.append(batch(7))
+    for work in (lambda: old.gc(0), lambda: old.append(batch(3)), old.repair):
+        with pytest.raises(ss.ConflictError, match="open it again"):
+            work()
+    assert whole_batches(new) == {7}
+    assert new.verify().ok
+
+
 def test_a_cache_may_be_deleted_or_damaged(machine, tmp_path):
     a = machine("a")
     a.append(batch(0))

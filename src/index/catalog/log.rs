@@ -85,11 +85,13 @@ impl Index {
             Err(Error::NotFound(_)) => Ok(false),
             Err(error) => Err(error),
             Ok(logged) if logged == self.record(number, job)?.as_bytes() => Ok(true),
-            Ok(_) => Err(Error::Conflict(format!(
-                "{location} differs from commit {number} in the metastore {}: the file was \
+            Ok(_) => self
+                .check_not_replaced(job)
+                .and(Err(Error::Conflict(format!(
+                    "{location} differs from commit {number} in the metastore {}: the file was \
                  changed, or two metastores wrote to this index; {REPAIR_ADVICE}",
-                self.shared.metastore
-            ))),
+                    self.shared.metastore
+                )))),
         }
     }
 

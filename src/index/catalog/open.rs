@@ -108,6 +108,17 @@ impl Index {
         }
     }
 
+    /// Fails if the index has been deleted since this handle was opened, and another has its place.
+    pub(super) fn check_not_replaced(&self, job: &Job) -> Result<()> {
+        match uid_in_log(self.location(), job)? {
+            Some(uid) if uid != self.uid() => Err(Error::Conflict(format!(
+                "another index has been created at {} since this one was opened; open it again",
+                self.location()
+            ))),
+            _ => Ok(()),
+        }
+    }
+
     fn find(location: &Location, address: Option<&str>, job: &Job) -> Result<Self> {
         if location.local_path().is_some_and(|path| path.is_file()) {
             return Err(Error::NotFound(format!(

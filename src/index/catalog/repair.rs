@@ -62,6 +62,7 @@ struct Unmerge {
 impl Index {
     /// Mends what [`Index::verify`] finds. The index need not open.
     pub fn repair(&self, executor: &mut dyn Executor<VerifyTask>, job: &Job) -> Result<Repair> {
+        self.check_not_replaced(job)?;
         let audit = self.audit(job)?;
         let Some(ledger) = &audit.ledger else {
             return Err(beyond_repair(&audit));

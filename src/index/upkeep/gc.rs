@@ -21,7 +21,8 @@ impl Index {
     /// Deletes the files that were removed from the index at least `grace` ago, and those that a
     /// writer began that long ago and died over. It also mends gaps at the end of the log.
     pub fn gc(&self, grace: Duration, job: &Job) -> Result<Collected> {
-        self.catch_up(job)?;
+        // This fails if the log is another index's by now, before any gap in it is filled.
+        self.write_log(self.catch_up(job)?, job)?;
         let lease = self.lease(job)?;
         let grace_ms = grace.as_millis().try_into().unwrap_or(i64::MAX);
         let until_ms = now_ms().saturating_sub(grace_ms);
