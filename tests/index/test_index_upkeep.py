@@ -98,7 +98,8 @@ def test_gc_waits_for_the_grace_period_and_takes_only_our_files(index):
     }
     index.compact()
     assert index.gc().files_deleted == 0
-    assert index.gc(grace=0) == ss.Collected(2, first.size_bytes + second.size_bytes)
+    size = first.size_bytes + second.size_bytes
+    assert index.gc(grace=0) == ss.Collected(2, size, 0, 0, None, 0, 0)
     assert files(index) == live_files(index) | set(map(str, foreign))
     assert column(index, "value") == [0, 1]
 
