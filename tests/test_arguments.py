@@ -136,7 +136,7 @@ def test_commas_in_a_schema_point_to_the_separator():
 
 def test_what_is_not_a_path_is_named_by_its_type():
     with pytest.raises(ss.ArgumentError, match="type Index is not a path"):
-        ss.backfill(ss.Index.create("index", ss.METRICS), "a.csv")
+        ss.write_split(TABLE, ss.Index.create("index", ss.METRICS), ss.METRICS)
     with pytest.raises(ss.ArgumentError, match="type StringIO is not a path"):
         ss.read_source(io.StringIO("time,value\n"))
 

@@ -151,8 +151,8 @@ def test_windows_are_aligned_to_1970_and_null_times_have_their_own(create):
     assert index.compact().splits_merged == 0
 
 
-@pytest.mark.parametrize("window", ["7h", "2d", 0, "soon"])
-def test_a_window_must_divide_a_day(folder, window):
+@pytest.mark.parametrize("window", ["7h", "36h", 0, "soon"])
+def test_a_window_must_divide_a_day_or_be_whole_days(folder, window):
     with pytest.raises(ss.ArgumentError, match="window"):
         ss.Index.create(folder, ss.METRICS, window=window)
     assert not folder.exists()
