@@ -55,6 +55,9 @@ def test_a_folder_loads_once_however_it_is_named(store, proxy, index):
 
 
 def test_an_object_that_is_replaced_during_a_load_is_not_stored(store, proxy, index):
+    # An index's first load looks at the files beforehand, to say what it understood.
+    store.put("earlier.csv", csv(0))
+    ss.backfill(f"{store.url}/earlier.csv", index, storage_options=proxy.options).check()
     store.put("in/a.csv", csv(1))
     replacements = [csv(2)]
 
@@ -66,7 +69,7 @@ def test_an_object_that_is_replaced_during_a_load_is_not_stored(store, proxy, in
     [failure] = ss.backfill(f"{store.url}/in/", index, storage_options=proxy.options).failures
     assert "changed while it was being read" in failure.message
     ss.backfill(f"{store.url}/in/", index, storage_options=proxy.options).check()
-    assert values(index) == [2]
+    assert values(index) == [0, 2]
 
 
 @pytest.mark.parametrize(
