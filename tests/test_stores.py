@@ -1,6 +1,7 @@
 """What must hold on every kind of object store."""
 
 import gzip
+import itertools
 import json
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -55,21 +56,20 @@ def test_a_folder_loads_once_however_it_is_named(store, proxy, index):
 
 
 def test_an_object_that_is_replaced_during_a_load_is_not_stored(store, proxy, index):
-    # An index's first load looks at the files beforehand, to say what it understood.
-    store.put("earlier.csv", csv(0))
-    ss.backfill(f"{store.url}/earlier.csv", index, storage_options=proxy.options).check()
     store.put("in/a.csv", csv(1))
-    replacements = [csv(2)]
+    replacements = itertools.count(2)
 
     def replace(request):
-        if request.method == "HEAD" and "a.csv" in unquote(request.path) and replacements:
-            store.put("in/a.csv", replacements.pop())
+        if request.method == "HEAD" and "a.csv" in unquote(request.path):
+            store.put("in/a.csv", csv(next(replacements)))
 
+    # A load tries again by itself, so the object has to keep changing.
     proxy.fault = replace
     [failure] = ss.backfill(f"{store.url}/in/", index, storage_options=proxy.options).failures
     assert "changed while it was being read" in failure.message
+    proxy.fault = lambda _: None
     ss.backfill(f"{store.url}/in/", index, storage_options=proxy.options).check()
-    assert values(index) == [0, 2]
+    assert values(index) == [next(replacements) - 1]
 
 
 @pytest.mark.parametrize(
