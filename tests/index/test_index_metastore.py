@@ -275,8 +275,8 @@ def test_calls_make_few_round_trips(postgres, proxied):
         for n in range(8):
             trips, methods = cost(lambda n=n: index.append(points([n])))
         assert trips <= 26
-        # Each HEAD looks for a newer record. The last two requests are the Delta view's.
-        assert methods == ["HEAD", "HEAD", "PUT", "HEAD", "GET", "PUT", "GET", "PUT"]
+        # Each HEAD looks for a newer record. The last request is the Delta view's.
+        assert methods == ["HEAD", "HEAD", "PUT", "HEAD", "GET", "PUT", "PUT"]
         index.compact()
         index.splits()
         assert cost(index.splits) == (1, ["HEAD"])
