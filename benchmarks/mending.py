@@ -9,6 +9,7 @@ python benchmarks/mending.py [delete rewrite source_bytes source_time]
 # ruff: noqa: B023
 import argparse
 import itertools
+import json
 import shutil
 import tempfile
 from pathlib import Path
@@ -98,17 +99,24 @@ def saved(parts, folder):
     return sorted(folder.iterdir())
 
 
+def bytes_for_sources(path):
+    """A split's list of sources, and the blocks that say which row has which."""
+    keys = pq.read_metadata(path).metadata
+    start, end = json.loads(keys.get(b"sortsplit_sources", "[0, 0]"))
+    return end - start + len(json.loads(keys[b"sortsplit"])["sources"])
+
+
 def source_bytes(scratch):
     for name, make in inputs.real().items():
         table, schema = make()
         for cut, parts in {"time": cut_by_time(table, 100), "host": cut_by_host(table)}.items():
             folder = scratch / f"{name}-{cut}"
-            loaded, plain = (ss.Index.create(folder / kind, schema) for kind in ("loaded", "plain"))
-            ss.backfill(saved(parts, folder / "files"), loaded).check()
-            loaded.compact(full=True)
-            plain.append(loaded.scan())
-            sizes = [sum(split.size_bytes for split in one.splits()) for one in (loaded, plain)]
-            print(f"{name}, {len(parts)} files by {cut}: {sizes[0] / sizes[1] - 1:+.2%} bytes")
+            index = ss.Index.create(folder / "index", schema)
+            ss.backfill(saved(parts, folder / "files"), index).check()
+            index.compact(full=True)
+            added = sum(bytes_for_sources(split.path) for split in index.splits())
+            others = sum(split.size_bytes for split in index.splits()) - added
+            print(f"{name}, {len(parts)} files by {cut}: {added / others:+.2%} bytes")
 
 
 def source_time(scratch):
