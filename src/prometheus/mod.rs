@@ -3,5 +3,6 @@
 mod exposition;
 mod json;
 mod proto;
+pub(crate) mod proto_v2;
 pub mod read;
 pub mod write;
