@@ -19,7 +19,7 @@ const NOTE_VERSION: u32 = 1;
 /// What is stored beside a delivery's state.
 #[derive(Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-pub(super) struct DeliveryNote {
+pub struct DeliveryNote {
     version: u32,
     /// Retries of the round that began with this split.
     pub retries: u64,
@@ -37,7 +37,7 @@ pub(super) struct DeliveryNote {
 }
 
 /// One split owed to one destination.
-pub(super) struct OwedSplit {
+pub struct OwedSplit {
     pub delivery: Delivery,
     pub note: DeliveryNote,
 }
@@ -69,6 +69,11 @@ impl OwedSplit {
         error.filter(|_| !self.note.discarded)
     }
 
+    /// Whether it was delivered, and not given up.
+    pub fn is_acknowledged(&self) -> bool {
+        self.delivery.state == DeliveryState::Delivered && !self.note.discarded
+    }
+
     /// Whether this split, or the transfer whose progress it holds, has one of `split_ids`.
     fn covers(&self, split_ids: &[String]) -> bool {
         match &self.note.transfer {
@@ -87,7 +92,7 @@ pub(super) fn settle(primary: &Index, deliveries: &[Delivery]) -> Result<()> {
     }
 }
 
-pub(super) struct Backlog<'a> {
+pub struct Backlog<'a> {
     pub primary: &'a Index,
     pub destination: &'a str,
 }

@@ -85,12 +85,8 @@ pub fn wait_for_deliveries(patience: Duration, job: &Job) -> Result<bool> {
 
 impl FanoutDestination {
     pub fn new(primary: Index, recipient: Recipient, retry: Retry) -> Self {
-        let name = match &recipient {
-            Recipient::Index(replica) => replica.to_string(),
-            Recipient::Write(receiver) => receiver.to_string(),
-        };
         Self {
-            name,
+            name: recipient.name(),
             recipient,
             primary,
             retry,
@@ -143,7 +139,7 @@ impl FanoutDestination {
             acknowledgements,
             job,
         };
-        catch_panic(|| round.run(&self.recipient))
+        catch_panic(|| self.recipient.deliver(&round))
     }
 
     /// Asks for a round in the background, and passes on what earlier ones have to say.

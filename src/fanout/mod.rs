@@ -9,6 +9,7 @@ mod destination;
 mod report;
 mod rounds;
 mod secondary;
+mod store;
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -20,6 +21,7 @@ use serde::Deserialize;
 pub use destination::wait_for_deliveries;
 pub use report::Account;
 pub use secondary::{Replica, Secondary};
+pub use store::SplitStore;
 
 use self::destination::FanoutDestination;
 use self::rounds::Acknowledgements;
@@ -84,6 +86,10 @@ impl Fanout {
                 Secondary::Write(receiver) => {
                     claim(receiver.to_string(), vec![receiver.endpoint.identity()])?;
                     recipients.push(Recipient::Write(receiver));
+                }
+                Secondary::Splits(store) => {
+                    claim(store.to_string(), vec![store.identity()])?;
+                    recipients.push(Recipient::Splits(store));
                 }
                 Secondary::Read(reader) => {
                     claim(reader.to_string(), vec![reader.identity()])?;
@@ -182,7 +188,7 @@ impl Fanout {
             let name = &destination.name;
             let Recipient::Index(replica) = &destination.recipient else {
                 job.warn(format!(
-                    "{name} keeps the old rows, as remote write can only add"
+                    "{name} keeps the old rows, as rows can only be added to it"
                 ));
                 continue;
             };
@@ -241,8 +247,9 @@ impl Fanout {
         let checked = each(&self.destinations, job, |destination| {
             match &destination.recipient {
                 Recipient::Index(replica) => {
-                    report::audit(&destination.backlog(), replica, job).map(Some)
+                    report::audit(&destination.backlog(), replica.open(job)?, job).map(Some)
                 }
+                Recipient::Splits(store) => store.audit(&destination.backlog(), job).map(Some),
                 Recipient::Write(_) => Ok(None),
             }
         })?;

@@ -4,7 +4,6 @@ use indexmap::IndexMap;
 use serde::Serialize;
 
 use super::backlog::{ALL_STATES, Backlog, OwedSplit};
-use super::secondary::Replica;
 use crate::index::{DeliveryState, Index};
 use crate::split::read::Query;
 use crate::{Error, Job, Result};
@@ -38,14 +37,14 @@ pub struct Account {
 }
 
 impl Account {
-    fn new(destination: &str) -> Self {
+    pub(super) fn new(destination: &str) -> Self {
         Self {
             destination: destination.to_owned(),
             ..Self::default()
         }
     }
 
-    fn add(&mut self, split: &OwedSplit) {
+    pub(super) fn add(&mut self, split: &OwedSplit) {
         let (rows, note) = (split.delivery.num_rows, &split.note);
         let (delivered, pending, rejected) = match (&note.transfer, split.delivery.state) {
             (Some(transfer), _) => {
@@ -83,10 +82,9 @@ pub(super) fn accounts(primary: &Index, names: &[&str], job: &Job) -> Result<Vec
 }
 
 /// The account of a secondary index, checked against its own metastore and files.
-pub(super) fn audit(backlog: &Backlog<'_>, replica: &Replica, job: &Job) -> Result<Account> {
+pub(super) fn audit(backlog: &Backlog<'_>, secondary: &Index, job: &Job) -> Result<Account> {
     // In this order, a delivery made meanwhile looks neither lost nor foreign.
     let owed = backlog.splits_in(&ALL_STATES, job)?;
-    let secondary = replica.open(job)?;
     let live = secondary.snapshot(&Query::default(), job)?.splits;
     let adopted = secondary.adopted(job)?;
     let ours = (backlog.primary).deliveries(Some(backlog.destination), &ALL_STATES, job)?;
@@ -96,7 +94,7 @@ pub(super) fn audit(backlog: &Backlog<'_>, replica: &Replica, job: &Job) -> Resu
     for split in &owed {
         account.add(split);
         let delivery = &split.delivery;
-        if delivery.state == DeliveryState::Delivered && !split.note.discarded {
+        if split.is_acknowledged() {
             let held = adopted.get(&delivery.split_id).copied().unwrap_or(0);
             lost += delivery.num_rows.saturating_sub(held);
         }

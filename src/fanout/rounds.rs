@@ -6,7 +6,6 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 
 use super::backlog::{Backlog, OwedSplit};
-use super::secondary::Recipient;
 use crate::index::{Delivery, DeliveryState, Index};
 use crate::prometheus::write::{RemoteWrite, Transfer};
 use crate::storage::Retrier;
@@ -21,7 +20,7 @@ const CHECKPOINT_EVERY: Duration = Duration::from_secs(1);
 /// is harmless, as an index never takes a split twice.
 pub(super) type Acknowledgements = Mutex<Vec<Delivery>>;
 
-pub(super) struct Round<'a> {
+pub struct Round<'a> {
     pub backlog: Backlog<'a>,
     pub retrier: &'a Retrier,
     /// Where to gather acknowledgements. With none, each is stored at once.
@@ -30,30 +29,8 @@ pub(super) struct Round<'a> {
 }
 
 impl Round<'_> {
-    pub fn run(&self, recipient: &Recipient) -> Result<()> {
-        let mut owed = self
-            .backlog
-            .splits_in(&[DeliveryState::Pending], self.job)?;
-        if owed.is_empty() {
-            return Ok(());
-        }
-        match recipient {
-            Recipient::Write(receiver) => {
-                let (unloads, splits) = owed.into_iter().partition(|o| !o.note.unload.is_empty());
-                self.pass_over(unloads)?;
-                self.send(splits, receiver)
-            }
-            Recipient::Index(replica) => {
-                let open = || replica.open_or_create(self.backlog.primary, self.job);
-                match self.retrier.govern(open) {
-                    Ok(index) => self.copy(&mut owed, index),
-                    Err(error) => self.fail(&mut owed, error),
-                }
-            }
-        }
-    }
-
-    fn store(&self, owed: &mut [OwedSplit], state: DeliveryState) -> Result<()> {
+    /// Stores `owed` in `state`, with the retries that were spent on them.
+    pub fn store(&self, owed: &mut [OwedSplit], state: DeliveryState) -> Result<()> {
         owed[0].note.retries += self.retrier.take_retries();
         self.backlog.store(owed, state)
     }
@@ -69,7 +46,7 @@ impl Round<'_> {
     }
 
     /// Leaves `owed` pending, and keeps the count of the retries spent on them.
-    fn fail(&self, owed: &mut [OwedSplit], error: Error) -> Result<()> {
+    pub fn fail(&self, owed: &mut [OwedSplit], error: Error) -> Result<()> {
         let retries = self.retrier.take_retries();
         if retries > 0 {
             owed[0].note.retries += retries;
@@ -78,20 +55,23 @@ impl Round<'_> {
         Err(error)
     }
 
-    /// Remote write cannot take rows back.
-    fn pass_over(&self, mut unloads: Vec<OwedSplit>) -> Result<()> {
+    /// Passes over the unloads, for a destination that cannot take rows back.
+    pub fn without_unloads(&self, owed: Vec<OwedSplit>) -> Result<Vec<OwedSplit>> {
+        let (splits, mut unloads): (_, Vec<_>) =
+            owed.into_iter().partition(|own| own.note.unload.is_empty());
         if !unloads.is_empty() {
             self.job.warn(format!(
-                "{} keeps the rows of the sources that were unloaded or replaced, as remote write \
-                 can only add",
+                "{} keeps the rows of the sources that were unloaded or replaced, as rows can \
+                 only be added to it",
                 self.backlog.destination
             ));
         }
-        self.backlog.store(&mut unloads, DeliveryState::Delivered)
+        self.backlog.store(&mut unloads, DeliveryState::Delivered)?;
+        Ok(splits)
     }
 
     /// Copies whole commits, so that the secondary never shows half of one.
-    fn copy(&self, owed: &mut [OwedSplit], secondary: &Index) -> Result<()> {
+    pub fn copy(&self, owed: &mut [OwedSplit], secondary: &Index) -> Result<()> {
         let (total, mut done) = (owed.len(), 0);
         while done < total {
             (self.job).progress("delivering", "splits", done as u64, Some(total as u64));
@@ -153,7 +133,7 @@ impl Round<'_> {
 
     /// Sends window by window, oldest first, and within a window first the splits whose transfer has
     /// begun.
-    fn send(&self, owed: Vec<OwedSplit>, receiver: &RemoteWrite) -> Result<()> {
+    pub fn send(&self, owed: Vec<OwedSplit>, receiver: &RemoteWrite) -> Result<()> {
         let mut begun = HashMap::new();
         for (number, split) in owed.iter().enumerate() {
             let ids = split.note.transfer.iter().flat_map(|t| &t.split_ids);

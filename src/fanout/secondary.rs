@@ -3,6 +3,8 @@
 use std::fmt;
 use std::sync::OnceLock;
 
+use super::rounds::Round;
+use super::store::SplitStore;
 use crate::index::{DeliveryState, Index};
 use crate::prometheus::read::RemoteRead;
 use crate::prometheus::write::RemoteWrite;
@@ -15,6 +17,8 @@ pub enum Secondary {
     Index(Replica),
     /// It gets the primary's samples.
     Write(RemoteWrite),
+    /// It gets the primary's splits.
+    Splits(Box<dyn SplitStore>),
     /// It is only read.
     Read(RemoteRead),
 }
@@ -23,6 +27,37 @@ pub enum Secondary {
 pub(super) enum Recipient {
     Index(Replica),
     Write(RemoteWrite),
+    Splits(Box<dyn SplitStore>),
+}
+
+impl Recipient {
+    /// Delivers all that is pending.
+    pub fn deliver(&self, round: &Round<'_>) -> Result<()> {
+        let mut owed = (round.backlog).splits_in(&[DeliveryState::Pending], round.job)?;
+        if owed.is_empty() {
+            return Ok(());
+        }
+        match self {
+            Self::Write(receiver) => round.send(round.without_unloads(owed)?, receiver),
+            Self::Splits(store) => store.deliver(round, round.without_unloads(owed)?),
+            Self::Index(replica) => {
+                let open = || replica.open_or_create(round.backlog.primary, round.job);
+                match round.retrier.govern(open) {
+                    Ok(index) => round.copy(&mut owed, index),
+                    Err(error) => round.fail(&mut owed, error),
+                }
+            }
+        }
+    }
+
+    /// What the primary's records call it.
+    pub fn name(&self) -> String {
+        match self {
+            Self::Index(replica) => replica.to_string(),
+            Self::Write(receiver) => receiver.to_string(),
+            Self::Splits(store) => store.to_string(),
+        }
+    }
 }
 
 /// A secondary index, which may be out of reach or not exist yet. It displays as the name under
