@@ -121,6 +121,14 @@ impl Fanout {
         &self.primary
     }
 
+    /// The secondary indexes that have been reached so far.
+    pub fn open_indexes(&self) -> impl Iterator<Item = &Index> {
+        (self.destinations.iter()).filter_map(|destination| match &destination.recipient {
+            Recipient::Index(replica) => replica.if_open(),
+            _ => None,
+        })
+    }
+
     /// Follows a commit through [`Fanout::primary`]: starts delivery in the background or, when
     /// joined, delivers. The splits of a repeated commit are not known, so all that was rejected is
     /// then sent again.

@@ -114,6 +114,10 @@ impl Replica {
         }
     }
 
+    pub(super) fn if_open(&self) -> Option<&Index> {
+        self.index.get()
+    }
+
     pub(super) fn open(&self, job: &Job) -> Result<&Index> {
         if let Some(index) = self.index.get() {
             return Ok(index);

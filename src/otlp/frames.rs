@@ -21,7 +21,6 @@ use crate::source::cells::Fault;
 use crate::source::content::Content;
 use crate::source::follow::Follow;
 use crate::source::format::{Evidence, Format, FormatDecoder};
-use crate::source::json::records::cause;
 use crate::source::parts::{BadRecord, Part, Parts};
 use crate::source::text::blocks::{BLOCK_BYTES, MAX_RECORD_BYTES};
 use crate::{Error, Job, Result};
@@ -205,14 +204,7 @@ fn add(records: &mut Records, request: &[u8]) -> Result<(), Fault> {
     if request.first() != Some(&b'{') {
         return records.add_protobuf(request, None);
     }
-    let text = str::from_utf8(request).map_err(|_| "its JSON is not UTF-8")?;
-    let before = records.rows.len();
-    let (length, outcome) = records.add_json(text).map_err(|error| cause(&error))?;
-    if !text[length..].trim().is_empty() {
-        records.rows.truncate(before);
-        return Err("more follows its JSON".into());
-    }
-    outcome
+    records.add_whole_json(request)
 }
 
 fn part(mut records: Records, requests: Vec<Numbered>, skips: bool) -> Result<Part> {

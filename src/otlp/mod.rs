@@ -2,6 +2,7 @@
 //! `model`, and one walk, [`records::Records`], turns those into rows.
 
 mod events;
+mod export;
 mod file;
 mod frames;
 mod json;
@@ -11,3 +12,5 @@ mod protobuf;
 mod records;
 mod request;
 mod value;
+
+pub use export::ExportFormat;

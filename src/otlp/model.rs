@@ -10,14 +10,8 @@ use serde_json::Value;
 use serde_json::value::RawValue;
 
 use super::value::{EnumValue, Id, Number};
+pub use crate::source::Signal;
 pub use crate::source::json::records::Text;
-
-#[derive(Clone, Copy, PartialEq)]
-pub enum Signal {
-    Metrics,
-    Logs,
-    Traces,
-}
 
 /// The protocol takes null for any field's default.
 fn or_default<'de, D: Deserializer<'de>, T: Deserialize<'de> + Default>(

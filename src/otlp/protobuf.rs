@@ -1,12 +1,8 @@
 //! OTLP's protobuf encoding. Generated code would copy every string, which takes longer than all
 //! the rest of a load, so the fields are read here, straight into the messages of `model`.
-//!
-//! A message is a run of fields. Each has a varint key, `number << 3 | wire type`, and then a
-//! varint, 4 or 8 bytes, or a varint length and that many bytes. The numbers are those of
-//! opentelemetry-proto.
+//! Their numbers are those of opentelemetry-proto.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use prost::encoding::decode_varint;
 
 use super::model::{
     AnyValue, EncodedAttributes, Event, Exemplar, ExponentialBuckets, KeyValue, Link, Log, Metric,
@@ -15,6 +11,7 @@ use super::model::{
 };
 use super::value::{EnumValue, Id, Number};
 use crate::source::cells::Fault;
+use crate::source::wire::{Decoded, Flaw, Wire, fixed64, varint};
 
 /// The key of field 1 with a length, which is a request's only field.
 pub const RESOURCE_KEY: u8 = 0x0a;
@@ -24,16 +21,6 @@ const SECOND_KEY: u8 = 0x12;
 const MAX_DEPTH: usize = 32;
 /// How much memory a request's messages may take. An empty one has only two bytes in the request.
 const MAX_DECODED_BYTES: usize = 1 << 30;
-
-#[derive(Clone, Copy)]
-enum Flaw {
-    Malformed,
-    NotUtf8,
-    TooDeep,
-    TooMany,
-}
-
-type Decoded<T = ()> = Result<T, Flaw>;
 
 impl From<Flaw> for Fault {
     fn from(flaw: Flaw) -> Self {
@@ -46,85 +33,6 @@ impl From<Flaw> for Fault {
                 MAX_DECODED_BYTES >> 30
             ),
         })
-    }
-}
-
-/// A field's value, by its wire type.
-#[derive(Clone, Copy)]
-enum Wire<'a> {
-    Varint(u64),
-    Fixed(u64),
-    Bytes(&'a [u8]),
-}
-
-#[inline(always)]
-fn varint(bytes: &mut &[u8]) -> Decoded<u64> {
-    match **bytes {
-        [small @ 0..0x80, ref rest @ ..] => {
-            *bytes = rest;
-            Ok(small.into())
-        }
-        _ => decode_varint(bytes).map_err(|_| Flaw::Malformed),
-    }
-}
-
-#[inline(always)]
-fn fixed<const N: usize>(bytes: &mut &[u8]) -> Decoded<[u8; N]> {
-    let (first, rest) = bytes.split_first_chunk().ok_or(Flaw::Malformed)?;
-    *bytes = rest;
-    Ok(*first)
-}
-
-impl<'a> Wire<'a> {
-    /// Takes the first field off a message, and returns its number and its value.
-    #[inline(always)]
-    fn next(bytes: &mut &'a [u8]) -> Decoded<(u64, Self)> {
-        let key = varint(bytes)?;
-        let value = match key & 7 {
-            _ if key < 8 => return Err(Flaw::Malformed),
-            0 => Self::Varint(varint(bytes)?),
-            1 => Self::Fixed(fixed64(bytes)?),
-            5 => Self::Fixed(u32::from_le_bytes(fixed(bytes)?).into()),
-            2 => {
-                let length = usize::try_from(varint(bytes)?).unwrap_or(usize::MAX);
-                Self::Bytes(bytes.split_off(..length).ok_or(Flaw::Malformed)?)
-            }
-            _ => return Err(Flaw::Malformed),
-        };
-        Ok((key >> 3, value))
-    }
-
-    /// Calls `read` with the number and the value of each field of this message.
-    #[inline(always)]
-    fn fields(self, mut read: impl FnMut(u64, Self) -> Decoded) -> Decoded {
-        let bytes = &mut self.bytes()?;
-        while !bytes.is_empty() {
-            let (number, value) = Self::next(bytes)?;
-            read(number, value)?;
-        }
-        Ok(())
-    }
-
-    #[inline(always)]
-    fn bytes(self) -> Decoded<&'a [u8]> {
-        match self {
-            Self::Bytes(bytes) => Ok(bytes),
-            _ => Err(Flaw::Malformed),
-        }
-    }
-
-    #[inline(always)]
-    fn text(self) -> Decoded<Text<'a>> {
-        let text = str::from_utf8(self.bytes()?).map_err(|_| Flaw::NotUtf8)?;
-        Ok(Text(text.into()))
-    }
-
-    #[inline(always)]
-    fn bits(self) -> Decoded<u64> {
-        match self {
-            Self::Varint(bits) | Self::Fixed(bits) => Ok(bits),
-            Self::Bytes(_) => Err(Flaw::Malformed),
-        }
     }
 }
 
@@ -171,10 +79,6 @@ impl Room {
     }
 }
 
-fn fixed64(bytes: &mut &[u8]) -> Decoded<u64> {
-    fixed(bytes).map(u64::from_le_bytes)
-}
-
 /// What a field is read into. If it comes again, a scalar is replaced and a list grows.
 trait Field<'a> {
     fn merge(&mut self, value: Wire<'a>, room: &mut Room) -> Decoded;
@@ -207,7 +111,7 @@ macro_rules! scalars {
 }
 
 scalars! {
-    Text<'a>: value => value.text()?;
+    Text<'a>: value => Text(value.text()?.into());
     Id<'a>: value => Id::Bytes(value.bytes()?);
     EnumValue<'a>: value => EnumValue::Number(value.bits()? as i64);
     Number<u64>: value => Number(value.bits()?);
@@ -274,7 +178,7 @@ impl<'a> Field<'a> for AnyValue<'a> {
     fn merge(&mut self, value: Wire<'a>, room: &mut Room) -> Decoded {
         value.fields(|number, value| {
             *self = match number {
-                1 => Self::String(value.text()?.0),
+                1 => Self::String(Text(value.text()?.into()).0),
                 2 => Self::Bool(value.bits()? != 0),
                 3 => Self::Integer(value.bits()? as i64),
                 4 => Self::Double(f64::from_bits(value.bits()?)),

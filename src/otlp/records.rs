@@ -73,6 +73,11 @@ pub struct Records {
     encoded: foldhash::HashMap<Box<[u8]>, Vec<Attribute>>,
     /// Whether a record may lack its time, since a later step fills that in.
     has_default_time: bool,
+    /// The one signal that is taken, if not any is.
+    pub only: Option<Signal>,
+    /// How many tags the rows may have in all. Each inherits those of its resource, so they can
+    /// far outgrow their request.
+    max_tags: usize,
 }
 
 impl Records {
@@ -84,6 +89,17 @@ impl Records {
             signal: Signal::Metrics,
             inherited: Vec::new(),
             keys: Default::default(),
+            only: None,
+            max_tags: usize::MAX,
+        }
+    }
+
+    /// For a request to the HTTP path of `signal`.
+    pub fn for_export(signal: Signal, max_tags: usize) -> Self {
+        Self {
+            only: Some(signal),
+            max_tags,
+            ..Self::new(true)
         }
     }
 }
@@ -175,6 +191,10 @@ impl Records {
     /// Opens a set with the inherited tags and the record's `own`. Of two with one name, the more
     /// specific keeps it, and the other moves to its fallback unless they agree.
     pub fn open_set(&mut self, own: &[Attribute]) -> Result<(), Fault> {
+        if self.rows.tags.num_tags() > self.max_tags {
+            let limit = self.max_tags;
+            return Err(format!("its rows have over {limit} tags; export smaller batches").into());
+        }
         let (tags, all) = (&mut self.rows.tags, || self.inherited.iter().chain(own));
         let replacing = all().filter(|attribute| !tags.put(attribute.tag));
         if replacing.count() == 0 {

@@ -4,7 +4,7 @@ use super::model::{Request, Resource, Signal};
 use super::protobuf;
 use super::records::Records;
 use crate::source::cells::Fault;
-use crate::source::json::records::{Outcome, first};
+use crate::source::json::records::{Outcome, cause, first};
 
 impl Records {
     /// Adds the request that `text` starts with.
@@ -17,6 +17,18 @@ impl Records {
             return Ok((length, Err(cause.into())));
         }
         Ok((length, self.add(&request)))
+    }
+
+    /// Adds a request that is all of `request`.
+    pub fn add_whole_json(&mut self, request: &[u8]) -> Result<(), Fault> {
+        let text = str::from_utf8(request).map_err(|_| "its JSON is not UTF-8")?;
+        let before = self.rows.len();
+        let (length, outcome) = self.add_json(text).map_err(|error| cause(&error))?;
+        if !text[length..].trim().is_empty() {
+            self.rows.truncate(before);
+            return Err("more follows its JSON".into());
+        }
+        outcome
     }
 
     /// Adds a request. Without a `signal`, the fields of its records tell it.
@@ -34,6 +46,9 @@ impl Records {
     }
 
     fn resource(&mut self, signal: Signal, resource: &Resource) -> Result<(), Fault> {
+        if let Some(wanted) = self.only.filter(|wanted| *wanted != signal) {
+            return Err(format!("it holds {signal}, and was sent as {wanted}").into());
+        }
         let scopes = [
             &resource.scope_metrics,
             &resource.scope_logs,

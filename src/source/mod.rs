@@ -30,6 +30,7 @@ pub(crate) mod text;
 mod time_column;
 mod time_units;
 mod union;
+pub(crate) mod wire;
 
 pub use columns::is_time_name;
 pub use file::{FileReader, Reading, count_rows};

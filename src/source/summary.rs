@@ -72,6 +72,12 @@ impl Signal {
     }
 }
 
+impl std::fmt::Display for Signal {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(["metrics", "logs", "traces"][*self as usize])
+    }
+}
+
 /// One column, as it was understood.
 #[derive(Clone, Debug, Serialize)]
 pub struct SourceColumn {

@@ -183,6 +183,31 @@ impl TagSets {
         &self.entries[set.checked_sub(1).map_or(0, |before| self.ends[before])..self.ends[set]]
     }
 
+    /// How many tags all sets have together.
+    pub fn num_tags(&self) -> usize {
+        self.entries.len()
+    }
+
+    /// About how many bytes [`TagSets::into_columns`] would make, with each set's texts counted once.
+    pub fn expanded_bytes(&self, rows: &[u32], has_column: &[bool]) -> usize {
+        const CODE_BYTES: usize = size_of::<i32>();
+        let bytes = |tag: &Tag| {
+            let key = &self.keys[tag.key as usize];
+            key.name.len() + key.values.get(tag.value).len()
+        };
+        let columns = has_column.iter().filter(|has| **has).count();
+        let mut total = rows.len() * columns * CODE_BYTES;
+        total += self.entries.iter().map(bytes).sum::<usize>();
+        if columns < has_column.len() {
+            for run in rows.chunk_by(|a, b| a == b) {
+                let set = self.set(run[0] as usize).iter();
+                let in_map = set.filter(|tag| !has_column[tag.key as usize]);
+                total += run.len() * in_map.map(|tag| bytes(tag) + 2 * CODE_BYTES).sum::<usize>();
+            }
+        }
+        total
+    }
+
     /// The columns of rows that have the sets `rows`. `has_column` comes from [`KeyColumns::settle`].
     pub fn into_columns(self, rows: &[u32], has_column: &[bool]) -> Result<NamedArrays> {
         let mut by_set = vec![Vec::new(); self.keys.len()];

@@ -46,6 +46,11 @@ pub struct AppendOptions {
     /// any other with [`Appender::commit`].
     #[serde(skip)]
     pub lease: Option<String>,
+    /// The ids of the received requests that the rows come from, in place of a batch id. If the
+    /// index has any of them, the commit stores nothing. The receiver has applied `max_age` itself,
+    /// as each request arrived.
+    #[serde(skip)]
+    pub request_ids: Vec<String>,
 }
 
 /// Adds rows to an index: all of them or, if it is dropped, none.
@@ -193,6 +198,7 @@ impl Appender {
             };
             if let (Some(secs), Some(time)) =
                 (self.state.settings.max_age_secs, &placement.columns.time)
+                && self.options.request_ids.is_empty()
             {
                 let oldest = i128::from(now_ms()) * 1_000_000 - i128::from(secs) * 1_000_000_000;
                 batches
@@ -268,7 +274,10 @@ impl Appender {
         let staged = self.finish(job)?;
         let digest = format!("{:032x}", self.digest);
         let batch_id = self.options.batch_id.as_deref();
-        let committed = self.index.publish_batch(staged, batch_id, &digest, job)?;
+        let committed = match &self.options.request_ids[..] {
+            [] => self.index.publish_batch(staged, batch_id, &digest, job)?,
+            ids => self.index.publish_requests(staged, ids, job)?,
+        };
         let is_clean = !self.has_claimed && ids_of(&committed.splits) == self.begun;
         if is_clean && let Some(lease) = self.own_lease.take() {
             self.begun.clear();
@@ -309,6 +318,17 @@ impl Appender {
             _ => {}
         }
         Ok(staged.clone())
+    }
+
+    /// The name under which appended rows must have their times, if the index has settled on one.
+    pub fn time_column(&self) -> Option<&str> {
+        let State {
+            settings, columns, ..
+        } = &self.state;
+        // Another layout makes its own time column.
+        let is_plain = settings.options.layout == Default::default();
+        let pinned = columns.time.as_ref().filter(|_| is_plain);
+        (settings.time_column.as_deref()).or(pinned.map(|time| time.name.as_str()))
     }
 
     /// Whether its rows may have claimed the types of new columns under its lease.
@@ -408,7 +428,7 @@ impl Appender {
             }
             let sorted =
                 split::prepare(&table, &spec, &settings.options, job)?.with_origins(origins)?;
-            if self.own_lease.is_some() {
+            if self.own_lease.is_some() && self.options.request_ids.is_empty() {
                 self.digest = self.digest.wrapping_add(digest::digest(
                     &table,
                     &sorted,

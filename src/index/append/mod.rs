@@ -5,4 +5,5 @@ pub(super) mod buffer;
 pub(super) mod conflicts;
 pub(super) mod conform;
 pub(super) mod digest;
+mod requests;
 pub(super) mod times;

@@ -91,6 +91,8 @@ pub(in crate::index) enum MarkKind {
     Rewritten,
     /// The id of a split that gc may delete from a bucket, with the reason.
     Condemned,
+    /// The id of a request that a server received, with the number of its commit.
+    Request,
 }
 
 impl MarkKind {
@@ -102,6 +104,7 @@ impl MarkKind {
             "adopted",
             "rewritten",
             "condemned",
+            "request",
         ][self as usize]
     }
 }

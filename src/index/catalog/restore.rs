@@ -16,7 +16,12 @@ use crate::split::SplitMetadata;
 use crate::{Error, Job, Result};
 
 /// The marks that go back with the rows. A split that was adopted stays so, as after its expiry.
-const RESTORED_MARKS: [MarkKind; 3] = [MarkKind::Batch, MarkKind::Content, MarkKind::Checkpoint];
+const RESTORED_MARKS: [MarkKind; 4] = [
+    MarkKind::Batch,
+    MarkKind::Content,
+    MarkKind::Checkpoint,
+    MarkKind::Request,
+];
 
 /// With a source's key, this is the key under which a restore keeps the checkpoint that it undid.
 pub const UNDONE: &str = "undone/1/";

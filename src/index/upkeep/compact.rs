@@ -25,6 +25,9 @@ const MAX_IMBALANCE: u64 = 2;
 /// Below this size a rewrite costs no more than a commit does, so balance does not matter.
 const SMALL_SPLIT_BYTES: u64 = 128 << 10;
 
+/// Splits of fewer rows are all of one tier.
+const FIRST_TIER_ROWS: u64 = 1 << 12;
+
 /// How far to compact.
 #[derive(Clone, Copy, Debug, Default, Deserialize)]
 #[serde(default)]
@@ -236,6 +239,32 @@ impl Index {
             damage.extend(outcome.damage);
         }
         damage.check("merged").map(|()| done)
+    }
+
+    /// Compacts an index that small commits keep arriving in. Splits of a window are merged only
+    /// once there is a whole merge of them of about one size, so a row is rewritten only a few times.
+    pub fn compact_tiers(&self, job: &Job) -> Result<()> {
+        let width = fan_in(MERGE_MEMORY_BYTES, MAX_INPUT_BYTES);
+        let snapshot = self.snapshot(&Default::default(), job)?;
+        let settings = &snapshot.state.settings;
+        let mut tiers: BTreeMap<_, Vec<_>> = BTreeMap::new();
+        for split in &snapshot.splits {
+            let window = window::start_secs(split, settings.window_secs);
+            let tier = (split.num_rows / FIRST_TIER_ROWS).checked_ilog(width as u64 / 2);
+            let key = (tier, window, split.sort_schema.meaning());
+            if split.size_bytes <= settings.target_split_bytes / 2 {
+                tiers.entry(key).or_default().push(split.split_id.clone());
+            }
+        }
+        for split_ids in tiers.values().flat_map(|ids| ids.chunks_exact(width)) {
+            let task = CompactTask {
+                target_split_bytes: None,
+                full: true,
+                split_ids: split_ids.iter().cloned().collect(),
+            };
+            task.run(self, job)?.damage.check("merged")?;
+        }
+        Ok(())
     }
 
     /// Joins sets that were staged under one lease, and merges their small splits up to the target

@@ -64,7 +64,12 @@ const MIGRATIONS: &[&str] = &[
 ",
     // Release 0.2.0 looks at the version only when it opens an index. A handle that it has open already
     // is stopped by settings that it cannot read.
-    "UPDATE sortsplit_indexes SET settings = '[2,' || settings || ']'",
+    // Each log checkpoint looks for the records with settings, which must not mean reading them all.
+    r#"
+    UPDATE sortsplit_indexes SET settings = '[2,' || settings || ']';
+    CREATE INDEX sortsplit_commits_with_settings ON sortsplit_commits (index_uid, commit_number)
+        WHERE record LIKE '%"settings":%';
+"#,
 ];
 
 /// The tables' version, 0 if there are none. A version from a later release is refused.
