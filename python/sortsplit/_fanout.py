@@ -2,20 +2,16 @@
 
 import atexit
 import functools
-import numbers
-import os
-import re
 from collections.abc import Iterable
-from dataclasses import dataclass
 from typing import Any, Literal, TypeAlias
 
 from sortsplit import _core
 from sortsplit._accounts import DeliveryReport
-from sortsplit._arguments import PathLike, Place, StorageOptions, path_text, place
+from sortsplit._arguments import PathLike, StorageOptions, path_text
 from sortsplit._feedback import warn
 from sortsplit._index import Index
 from sortsplit._remote import RemoteRead, RemoteWrite
-from sortsplit._remote_url import receiver_from_url
+from sortsplit._secondaries import Retry as Retry, described
 from sortsplit._sources import LoadedSource, Unloaded
 from sortsplit.errors import ArgumentError
 
@@ -23,28 +19,6 @@ Delivery: TypeAlias = Literal["independent", "joined"]
 Secondary: TypeAlias = Index | RemoteRead | RemoteWrite | PathLike
 
 _EXIT_PATIENCE_SECS = 30
-
-
-@dataclass(frozen=True, kw_only=True)
-class Retry:
-    """When a delivery's request is tried again. Only transient failures are."""
-
-    attempts: int = 6
-    """Tries per request, the first included."""
-    base_secs: float = 0.2
-    """Retry ``n``, from 0, waits a random time up to ``base_secs * 2**n``."""
-    cap_secs: float = 20
-    """The longest of those waits."""
-    budget_ratio: float = 0.1
-    """The retries that each first try earns for its destination."""
-
-    def __post_init__(self) -> None:
-        if not isinstance(self.attempts, int) or not 1 <= self.attempts <= 1000:
-            raise ArgumentError(f"attempts={self.attempts!r}; give a whole number from 1 to 1000")
-        for name, most in (("base_secs", 3600), ("cap_secs", 3600), ("budget_ratio", 10)):
-            value = getattr(self, name)
-            if not isinstance(value, numbers.Real) or not 0 <= float(value) <= most:
-                raise ArgumentError(f"{name}={value!r}; give a number from 0 to {most}")
 
 
 class Fanout(Index):
@@ -82,8 +56,8 @@ class Fanout(Index):
             secondaries = [secondaries]
         self._primary, self._secondaries = primary, [*secondaries]
         self._options = {"delivery": delivery, "retry": retry, "storage_options": storage_options}
-        described = [_described(secondary, storage_options) for secondary in self._secondaries]
-        self._fanout = _core.Fanout(primary._inner, described, delivery, retry or Retry())
+        given = [described(secondary, storage_options) for secondary in self._secondaries]
+        self._fanout = _core.Fanout(primary._inner, given, delivery, retry or Retry())
         self._inner = self._fanout.through(primary._inner)
 
     @property
@@ -141,31 +115,6 @@ class Fanout(Index):
 
     def _repr_html_(self) -> str:
         return super()._repr_html_() + self.status()._repr_html_()
-
-
-def _described(
-    secondary: Secondary, storage_options: StorageOptions | None
-) -> _core.Index | _core.RemoteRead | _core.RemoteWrite | tuple[Place, str | None]:
-    if isinstance(secondary, str):
-        secondary = receiver_from_url(secondary) or secondary
-    if isinstance(secondary, RemoteRead | RemoteWrite):
-        return secondary._inner
-    if isinstance(secondary, str | os.PathLike):
-        location, _, metastore = path_text(secondary).partition("#metastore=")
-        if "://" in location.partition("#")[2]:
-            raise ArgumentError("a secondary has a URL after #; write LOCATION#metastore=URL")
-        if re.match(r"[^/\\]*(:\d+(/|$)|:[^/\\]*@)", location):
-            raise ArgumentError(
-                "a secondary looks like a server without a scheme; begin it with prometheus+http://"
-                " or, if it is a folder, with ./"
-            )
-        return place(location, storage_options), metastore or None
-    if isinstance(secondary, Index) and not isinstance(secondary, Fanout):
-        return secondary._inner
-    raise ArgumentError(
-        f"a {type(secondary).__name__} cannot be a secondary; pass an Index, a RemoteWrite, a "
-        "RemoteRead, a path or a URL"
-    )
 
 
 @atexit.register
