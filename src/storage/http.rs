@@ -347,8 +347,12 @@ impl Answer {
 
     /// The `Content-Type`, or nothing.
     pub fn content_type(&self) -> &str {
-        let value = self.response.headers().get(CONTENT_TYPE);
-        value.and_then(|v| v.to_str().ok()).unwrap_or_default()
+        self.header(CONTENT_TYPE.as_str()).unwrap_or_default()
+    }
+
+    /// The value of a header, if there is one and it is text.
+    pub fn header(&self, name: &str) -> Option<&str> {
+        self.response.headers().get(name)?.to_str().ok()
     }
 
     /// A message with the status and the start of the body.

@@ -1,6 +1,6 @@
 //! The live splits at one commit, and planning a query from their metadata alone.
 
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashSet};
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
@@ -8,7 +8,7 @@ use rayon::prelude::*;
 
 use super::commit::from_json;
 use super::handle::CachedSplits;
-use super::window::floor_secs;
+use super::window::{floor_secs, start_secs};
 use crate::core::time::Time;
 use crate::index::{Index, State};
 use crate::split::SplitMetadata;
@@ -27,6 +27,18 @@ pub struct Snapshot {
     pub query: Query,
     /// The live splits that the query cannot rule out, oldest commit first.
     pub splits: Vec<Arc<SplitMetadata>>,
+}
+
+impl Snapshot {
+    /// The splits of each window, oldest window first.
+    pub fn by_window(&self) -> impl Iterator<Item = Vec<&SplitMetadata>> {
+        let mut windows = BTreeMap::<_, Vec<_>>::new();
+        for split in &self.splits {
+            let start = start_secs(split, self.state.settings.window_secs);
+            windows.entry(start).or_default().push(&**split);
+        }
+        windows.into_values()
+    }
 }
 
 /// Maps `items` in order, in the thread pool if they are many.

@@ -92,6 +92,11 @@ impl Query {
         Ok(())
     }
 
+    /// Whether it has neither a selector nor a time.
+    pub fn is_everything(&self) -> bool {
+        self.selector.matchers().is_empty() && !self.has_time_range()
+    }
+
     /// Whether either end of the time range is given.
     pub fn has_time_range(&self) -> bool {
         self.start.is_some() || self.end.is_some()
