@@ -6,6 +6,7 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::ops::Range;
+use std::sync::Arc;
 
 use arrow::datatypes::Schema;
 use parking_lot::Mutex;
@@ -15,7 +16,8 @@ use super::encode::{ColumnEncoder, EncodedChunk};
 use super::layout::FileColumn;
 use super::{WriteOptions, footer};
 use crate::core::job::in_turn;
-use crate::sort::Sorted;
+use crate::model::names;
+use crate::sort::{Run, Sorted};
 use crate::{Job, Result};
 
 /// What is the same for every row group of a file.
@@ -43,6 +45,7 @@ impl GroupEncoder {
         let groups =
             groups.map(|start| rows.slice(start..total.min(start.saturating_add(group_rows))));
         let tasks = groups.enumerate().flat_map(|(group, rows)| {
+            let rows = Arc::new((key_ends(&rows), rows));
             (columns.iter()).map(move |&column| (group, column, rows.clone()))
         });
 
@@ -85,7 +88,7 @@ impl GroupEncoder {
 
     fn encode_column(
         &self,
-        rows: &Sorted,
+        (key_ends, rows): &(Vec<usize>, Sorted),
         number: usize,
         leaves: Range<usize>,
         job: &Job,
@@ -106,7 +109,10 @@ impl GroupEncoder {
             position: *position,
             field,
             leaves: &self.parquet.columns()[leaves],
-            is_key: position.is_some() && keys.contains(position),
+            is_key: position.is_some()
+                && keys.contains(position)
+                && field.name() != names::TIMESERIES_ID,
+            key_ends,
             page_rows: self.page_rows,
             options: &self.options,
             job,
@@ -114,4 +120,17 @@ impl GroupEncoder {
         let named = |error: crate::Error| error.context(format!("column \"{}\"", field.name()));
         encoder.run().map_err(named)
     }
+}
+
+/// The rows at which a value of the first sort column ends, if it is constant in a series.
+fn key_ends(rows: &Sorted) -> Vec<usize> {
+    let first = rows.slots().into_iter().flatten().next();
+    let Some(coded) = first.and_then(|first| rows.columns()[first].per_series.as_ref()) else {
+        return Vec::new();
+    };
+    let code = |run: &Run| coded.codes[run.series as usize];
+    let alike = rows.runs().chunk_by(|a, b| code(a) == code(b));
+    alike
+        .map(|runs| runs[runs.len() - 1].end as usize)
+        .collect()
 }

@@ -4,11 +4,14 @@ use std::io::Write;
 use std::ops::Range;
 use std::sync::Arc;
 
-use arrow::datatypes::{DataType, Schema};
-use parquet::arrow::{ArrowSchemaConverter, add_encoded_arrow_schema_to_metadata};
+use arrow::datatypes::{DataType, FieldRef, Schema};
+use parquet::arrow::{
+    ArrowSchemaConverter, add_encoded_arrow_schema_to_metadata, parquet_to_arrow_schema,
+};
 use parquet::file::metadata::KeyValue;
 use parquet::file::properties::WriterProperties;
 use parquet::file::writer::SerializedFileWriter;
+use parquet::schema::types::SchemaDescriptor;
 
 use super::encode::{self, EncodedChunk};
 use super::groups::GroupEncoder;
@@ -109,7 +112,9 @@ impl<'a> SplitWriter<'a> {
             .set_key_value_metadata(Some(keys))
             .set_sorting_columns(Some(sorting).filter(|sorting| !sorting.is_empty()))
             .build();
-        add_encoded_arrow_schema_to_metadata(&schema, &mut properties);
+        if !is_implied(&schema, &parquet) {
+            add_encoded_arrow_schema_to_metadata(&schema, &mut properties);
+        }
         let page_rows = page_rows(total_rows, options);
         Ok(Self {
             file: SerializedFileWriter::new(
@@ -207,6 +212,14 @@ impl<'a> SplitWriter<'a> {
             ..split
         })
     }
+}
+
+/// Whether every reader finds `schema` from Parquet's own types, so that the footer can do without
+/// a copy of it. Readers differ in what they call the parts of a nested type.
+fn is_implied(schema: &Schema, parquet: &SchemaDescriptor) -> bool {
+    let is_flat = |field: &FieldRef| !field.data_type().is_nested();
+    schema.fields().iter().all(is_flat)
+        && parquet_to_arrow_schema(parquet, None).is_ok_and(|implied| implied == *schema)
 }
 
 fn is_storable(data_type: &DataType) -> bool {

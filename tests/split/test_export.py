@@ -13,7 +13,7 @@ import pytest
 
 import sortsplit as ss
 
-from .thrift import footer_of
+from .thrift import STRING, footer_of
 
 ROWS = {"a": ["x", "x", "y"], "b": ["p", "q", "p"], "n": [3, 2, 1], "f": [0.5, 1.5, 2.5]}
 
@@ -104,8 +104,8 @@ def test_a_split_that_declares_a_narrow_decimal_is_sound_and_its_export_does_not
     narrow = pq.read_schema(path).set(1, pa.field("price", pa.decimal32(7, 2))).remove_metadata()
     with footer_of(path) as footer:
         keys, name, value = 5, 1, 2
-        [pair] = [pair for pair in footer[keys][1] if pair[name][1] == b"ARROW:schema"]
-        pair[value][1] = base64.b64encode(narrow.serialize())
+        text = base64.b64encode(narrow.serialize())
+        footer[keys][1].append({name: [STRING, b"ARROW:schema"], value: [STRING, text]})
     assert (ss.read_split(path).schema, ss.verify(path).problems) == (narrow, [])
     [copy] = index.export(tmp_path / "out")
     prices = ss.read_split(copy.path)["price"]

@@ -108,6 +108,22 @@ def write_long_deltas(cases):
     assert (times.encoding, times.size_bytes < 15_000) == ("delta", True)
 
 
+def write_mixed_floats(cases):
+    """A metric that repeats its values gets plain pages, and a noisy one byte streams."""
+    random, rows = np.random.default_rng(0), 70_000
+    values = np.r_[random.choice(random.normal(size=500), rows), random.normal(9, 0.1, rows)]
+    table = pa.table({"name": ["cycle"] * rows + ["noise"] * rows, "id": np.arange(2 * rows)})
+    table = table.append_column("value", [values])
+    queries = [f"{ALL_ROWS} where id = {row}" for row in (rows - 1, rows)]
+    options = ss.WriteOptions(effort="smallest")
+    split = ss.write_split(
+        table, case(cases, "mixed", table, queries), "name|id/V2", options=options
+    )
+    encodings = pq.read_metadata(split.path).row_group(0).column(2).encodings
+    assert {"PLAIN", "BYTE_STREAM_SPLIT"} <= set(encodings)
+    assert ss.read_split(split.path).equals(table)
+
+
 def write_odd_bounds(cases, exports):
     """The first half has a NaN and strings too long for bounds, and the second is constant."""
     numbers = np.r_[np.arange(49.0), np.nan, np.ones(50)]
@@ -175,6 +191,7 @@ def cases(tmp_path_factory):
     write_odd_bounds(root / "splits", root / "exports")
     write_encodings(root / "deltas", DELTA_CHOICES)
     write_encodings(root / "archives", ARCHIVE_CHOICES)
+    write_mixed_floats(root / "archives")
     write_exports(root / "exports")
     return {kind: root / kind for kind in ("splits", "deltas", "archives", "exports")}
 

@@ -80,7 +80,6 @@ def test_a_rewritten_file_is_no_split(path):
         "rewrote",
         "not sorted",
         "no offset index",
-        "no column index",
         "missing null count",
     ):
         assert expected in problems

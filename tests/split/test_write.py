@@ -60,11 +60,7 @@ def test_the_footer_agrees_with_the_returned_metadata(tmp_path):
     assert declared == [(0, False, False), (5, True, False), (8, False, False), (6, True, False)]
     for number, column in enumerate(split.columns):
         chunk = group.column(number)
-        assert (chunk.compression, chunk.has_column_index, chunk.has_offset_index) == (
-            "ZSTD",
-            True,
-            True,
-        )
+        assert (chunk.compression, chunk.has_offset_index) == ("ZSTD", True)
         assert column.size_bytes == chunk.total_compressed_size
 
 

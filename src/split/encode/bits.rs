@@ -3,8 +3,9 @@
 use prost::encoding::encode_varint;
 
 const DELTA_BLOCK: usize = 128;
-/// Long, since each block's header interrupts a match.
-const WHOLE_BYTES_BLOCK: usize = 4096;
+/// Each block's header interrupts a match, so a page has as few as it can. Spark takes no longer
+/// block.
+const MAX_WHOLE_BYTES_BLOCK: usize = 1 << 20;
 const DELTA_MINIBLOCK: usize = 32;
 
 /// Appends the low `width` bits of each value, least significant first. Their count is a multiple
@@ -165,14 +166,14 @@ pub fn byte_streams(values: &[u64], width: usize, out: &mut Vec<u8>) {
 /// block:  least difference, a bit width per miniblock, the miniblocks of what each exceeds it by
 /// ```
 ///
-/// With `whole_bytes`, widths are rounded up and all blocks share one least difference. Equal
+/// With `whole_bytes`, all values have one width, of whole bytes, and one block holds them. Equal
 /// sequences of values then give equal bytes, wherever they stand.
 pub fn delta(values: &[u64], width: usize, whole_bytes: bool, out: &mut Vec<u8>) {
     let unused = 64 - 8 * width as u32;
     let signed = |bits: u64| (bits << unused) as i64 >> unused;
     let zigzag = |value: i64| ((value << 1) ^ (value >> 63)) as u64;
     let block = if whole_bytes {
-        WHOLE_BYTES_BLOCK
+        (values.len().next_multiple_of(DELTA_BLOCK)).clamp(DELTA_BLOCK, MAX_WHOLE_BYTES_BLOCK)
     } else {
         DELTA_BLOCK
     };
@@ -182,37 +183,41 @@ pub fn delta(values: &[u64], width: usize, whole_bytes: bool, out: &mut Vec<u8>)
     encode_varint(zigzag(signed(values.first().copied().unwrap_or(0))), out);
     let afters = values.get(1..).unwrap_or_default();
     let difference = |(after, before): (&u64, &u64)| signed(after.wrapping_sub(*before));
-    let shared_least = whole_bytes
-        .then(|| afters.iter().zip(values).map(difference).min())
-        .flatten();
-    let mut excess = Vec::with_capacity(block);
     for (after, before) in afters.chunks(block).zip(values.chunks(block)) {
-        let differences = after.iter().zip(before).map(difference);
-        let least = shared_least
-            .or_else(|| differences.clone().min())
-            .unwrap_or(0);
-        excess.clear();
-        excess.extend(differences.map(|difference| difference.wrapping_sub(least) as u64));
-        excess.resize(block, 0);
-        let (miniblocks, _) = excess.as_chunks::<DELTA_MINIBLOCK>();
+        let (least, greatest) = (after.iter().zip(before).map(difference))
+            .fold((i64::MAX, i64::MIN), |(least, greatest), difference| {
+                (least.min(difference), greatest.max(difference))
+            });
+        let widest = u64::BITS - greatest.abs_diff(least).leading_zeros();
         encode_varint(zigzag(least), out);
         let widths_at = out.len();
-        out.extend(miniblocks.iter().map(|miniblock| {
-            let bits = u64::BITS
-                - miniblock
-                    .iter()
-                    .fold(0, |all, value| all | value)
-                    .leading_zeros();
-            (if whole_bytes {
-                bits.next_multiple_of(8)
-            } else {
-                bits
-            }) as u8
-        }));
-        for (number, miniblock) in miniblocks.iter().enumerate() {
-            if let width @ 1.. = out[widths_at + number] {
-                pack(miniblock.iter().copied(), width.into(), out);
+        out.resize(widths_at + block / DELTA_MINIBLOCK, 0);
+        let miniblocks = (after.chunks(DELTA_MINIBLOCK)).zip(before.chunks(DELTA_MINIBLOCK));
+        for (number, (after, before)) in miniblocks.enumerate() {
+            let mut excess = [0; DELTA_MINIBLOCK];
+            for (excess, pair) in excess.iter_mut().zip(after.iter().zip(before)) {
+                *excess = difference(pair).wrapping_sub(least) as u64;
             }
+            let bits = match whole_bytes {
+                true => widest.next_multiple_of(8),
+                false => u64::BITS - excess.iter().fold(0, |all, one| all | one).leading_zeros(),
+            };
+            out[widths_at + number] = bits as u8;
+            pack_miniblock(&excess, bits, out);
         }
+    }
+}
+
+fn pack_miniblock(values: &[u64; DELTA_MINIBLOCK], width: u32, out: &mut Vec<u8>) {
+    let bytes = width as usize / 8;
+    if width % 8 != 0 {
+        pack(values.iter().copied(), width, out);
+    } else if bytes > 0 {
+        // Each value is written whole, and the next one covers its unused bytes.
+        let mut packed = [0; 8 * DELTA_MINIBLOCK];
+        for (number, value) in values.iter().enumerate() {
+            packed[number * bytes..][..8].copy_from_slice(&value.to_le_bytes());
+        }
+        out.extend_from_slice(&packed[..bytes * DELTA_MINIBLOCK]);
     }
 }

@@ -17,11 +17,12 @@ use crate::split::{Effort, Encoding};
 pub const MAX_DICTIONARY_BYTES: usize = 64 << 20;
 
 const MAX_SAMPLE_BYTES: usize = 1 << 19;
+const MAX_MEASURED_TEXT: usize = 32 << 20;
 /// Fewer strings than this gain little from a delta encoding, which pyarrow cannot read into a
 /// dictionary.
 const MIN_DELTA_STRINGS: usize = 256;
-/// A chunk of up to this many numbers is measured whole, which takes about 3 ms.
-const MAX_MEASURED_NUMBERS: usize = 1 << 17;
+/// This many numbers take about a millisecond to measure.
+const LONG_STRETCH: usize = 1 << 17;
 
 /// A chosen encoding.
 pub enum Choice<V> {
@@ -34,24 +35,34 @@ pub enum Choice<V> {
     },
 }
 
-/// A few evenly spread stretches of `len` values. Stretches, because single values hide runs and
-/// repeats.
-fn stretches(len: usize, value_bytes: usize, effort: Effort) -> Vec<Range<usize>> {
-    let affordable = MAX_SAMPLE_BYTES / value_bytes;
-    let total = match effort {
-        Effort::Default => (len / 32)
-            .max((len / 8).min(8192))
-            .max(1024)
-            .min(affordable.max(16))
-            .min(len),
-        Effort::Smallest => len,
-    };
-    let count = match effort {
-        Effort::Default => (total / 2048).max(len / 32_768).clamp(1, 4),
-        Effort::Smallest => total.div_ceil(1 << 20).max(1),
-    };
-    let starts = (0..count).map(|number| number * len / count + (len - total) / count / 2);
-    starts.map(|start| start..start + total / count).collect()
+/// How much of a chunk a trial measures.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Extent {
+    /// A few evenly spread stretches. Stretches, because single values hide runs and repeats.
+    Stretches,
+    /// One long stretch, which also shows what repeats from series to series.
+    LongStretch,
+    /// That stretch, and its first half. Where values repeat from afar, each further one costs about
+    /// what one of the second half does.
+    Growth,
+    Whole,
+}
+
+impl Extent {
+    fn of(self, len: usize, value_bytes: usize) -> Vec<Range<usize>> {
+        let (total, count) = match self {
+            Self::Stretches => {
+                let affordable = (MAX_SAMPLE_BYTES / value_bytes).max(16);
+                let total = (len / 32).max((len / 8).min(8192)).max(1024);
+                let total = total.min(affordable).min(len);
+                (total, (total / 2048).max(len / 32_768).clamp(1, 4))
+            }
+            Self::LongStretch | Self::Growth => (len.min(LONG_STRETCH), 1),
+            Self::Whole => (len, len.div_ceil(1 << 20).max(1)),
+        };
+        let starts = (0..count).map(|number| number * len / count + (len - total) / count / 2);
+        starts.map(|start| start..start + total / count).collect()
+    }
 }
 
 /// About how many bytes a value takes.
@@ -64,24 +75,30 @@ fn value_bytes<V: FlatValue>(values: &[V]) -> usize {
 pub struct EncodingTrial {
     pub pages: Vec<RawPage>,
     scale: f64,
+    /// For [`Extent::Growth`], the first half of the only page.
+    half: Option<RawPage>,
 }
 
 impl EncodingTrial {
     fn new(
         len: usize,
         value_bytes: usize,
-        effort: Effort,
+        extent: Extent,
         encode: impl Fn(Range<usize>, &mut RawPage),
     ) -> Self {
-        let stretches = stretches(len, value_bytes, effort);
+        let stretches = extent.of(len, value_bytes);
         let scale = len as f64 / stretches.iter().map(Range::len).sum::<usize>().max(1) as f64;
-        let pages = stretches.into_iter().map(|stretch| {
+        let page = |stretch| {
             let mut page = RawPage::default();
             encode(stretch, &mut page);
             page
-        });
+        };
+        let half = stretches
+            .first()
+            .filter(|_| extent == Extent::Growth && scale > 1.0);
         Self {
-            pages: pages.collect(),
+            half: half.map(|whole| page(whole.start..whole.start + whole.len() / 2)),
+            pages: stretches.into_iter().map(page).collect(),
             scale,
         }
     }
@@ -90,21 +107,24 @@ impl EncodingTrial {
         values: &[V],
         encoding: Encoding,
         kind: ValueOrder,
-        effort: Effort,
+        extent: Extent,
     ) -> Self {
         Self::new(
             values.len(),
             value_bytes(values),
-            effort,
+            extent,
             |stretch, page| V::encode(&values[stretch], encoding, kind, page),
         )
     }
 
-    fn estimate(&self, encoder: &ColumnEncoder) -> Result<f64> {
-        Ok(
-            Compressor::for_trials(encoder.options).measure(&self.pages, encoder.job)? as f64
-                * self.scale,
-        )
+    pub fn estimate(&self, encoder: &ColumnEncoder) -> Result<f64> {
+        let measure = |pages| Compressor::for_trials(encoder.options).measure(pages, encoder.job);
+        let bytes = measure(&self.pages)? as f64;
+        if self.half.is_none() {
+            return Ok(bytes * self.scale);
+        }
+        let second_half = (bytes - measure(self.half.as_slice())? as f64).max(0.0);
+        Ok(bytes + 2.0 * second_half * (self.scale - 1.0))
     }
 }
 
@@ -125,6 +145,11 @@ pub fn choose<V: FlatValue>(
         kind,
         ValueOrder::Number(Number::Signed(_) | Number::Unsigned(_))
     ) && repeats_from_afar(values);
+    let extent = match options.effort {
+        Effort::Smallest if V::string_bytes(values) <= MAX_MEASURED_TEXT => Extent::Whole,
+        _ if repeats => Extent::Growth,
+        _ => Extent::Stretches,
+    };
     let read_as_dictionary = matches!(encoder.field.data_type(), DataType::Dictionary(..));
     let candidates = match fixed {
         Some(fixed) => vec![fixed],
@@ -138,16 +163,8 @@ pub fn choose<V: FlatValue>(
         None => V::candidates(kind, options.effort).to_vec(),
     };
     for encoding in candidates {
-        let sample = EncodingTrial::of_values(values, encoding, kind, options.effort);
+        let sample = EncodingTrial::of_values(values, encoding, kind, extent);
         let bytes = sample.estimate(encoder)?;
-        // Bit-packed deltas hide far repeats from zstd, and a sample is too short to show the loss.
-        if repeats
-            && fixed.is_none()
-            && encoding == Encoding::Delta
-            && bytes > values.len() as f64 / 8.0
-        {
-            continue;
-        }
         // Earlier candidates are faster to compress, so a later one has to win clearly.
         if best.as_ref().is_none_or(|best| bytes < 0.98 * best.0) {
             best = Some((bytes, encoding, sample));
@@ -161,8 +178,8 @@ pub fn choose<V: FlatValue>(
         });
     };
     if fixed.is_none()
-        && (!repeats || values.len() <= MAX_MEASURED_NUMBERS)
-        && let Some(coded) = smaller_dictionary(values, kind, (encoding, bytes), encoder)?
+        && (!repeats || values.len() <= LONG_STRETCH)
+        && let Some(coded) = smaller_dictionary(values, kind, (encoding, bytes), extent, encoder)?
     {
         return Ok(Choice::Dictionary(coded));
     }
@@ -188,14 +205,14 @@ pub fn choose<V: FlatValue>(
 fn dictionary_bytes<V: FlatValue>(
     coded: &CodedValues<V>,
     kind: ValueOrder,
-    effort: Effort,
+    extent: Extent,
     encoder: &ColumnEncoder,
 ) -> Result<(f64, f64)> {
-    let entries = EncodingTrial::of_values(&coded.entries, Encoding::Plain, kind, effort);
+    let entries = EncodingTrial::of_values(&coded.entries, Encoding::Plain, kind, extent);
     let codes = EncodingTrial::new(
         coded.codes.len(),
         size_of::<u32>(),
-        effort,
+        extent,
         |stretch, page| coded.encode(&coded.codes[stretch], page),
     );
     Ok((entries.estimate(encoder)?, codes.estimate(encoder)?))
@@ -206,10 +223,10 @@ fn smaller_dictionary<V: FlatValue>(
     values: &[V],
     kind: ValueOrder,
     (rival, rival_bytes): (Encoding, f64),
+    extent: Extent,
     encoder: &ColumnEncoder,
 ) -> Result<Option<CodedValues<V>>> {
-    let options = encoder.options;
-    let sampled: Vec<V> = stretches(values.len(), value_bytes(values), options.effort)
+    let sampled: Vec<V> = (extent.of(values.len(), value_bytes(values)))
         .into_iter()
         .flat_map(|stretch| &values[stretch])
         .copied()
@@ -218,11 +235,11 @@ fn smaller_dictionary<V: FlatValue>(
         return Ok(None);
     };
     let sample = sample.ordered(kind);
-    let (entries, codes) = dictionary_bytes(&sample, kind, Effort::Smallest, encoder)?;
+    let (entries, codes) = dictionary_bytes(&sample, kind, Extent::Whole, encoder)?;
     let scale = values.len() as f64 / sampled.len() as f64;
     // Entries grow more slowly than rows; the square root lies between not at all and in step.
     // Building the dictionary of a large chunk of numbers takes as long as compressing it.
-    let margin = if kind == ValueOrder::Bytes || values.len() <= MAX_MEASURED_NUMBERS {
+    let margin = if kind == ValueOrder::Bytes || values.len() <= LONG_STRETCH {
         1.0
     } else {
         0.85
@@ -238,18 +255,17 @@ fn smaller_dictionary<V: FlatValue>(
         return Ok(None);
     };
     let coded = coded.ordered(kind);
-    let total = |effort| {
-        dictionary_bytes(&coded, kind, effort, encoder).map(|(entries, codes)| entries + codes)
+    let total = |extent| {
+        dictionary_bytes(&coded, kind, extent, encoder).map(|(entries, codes)| entries + codes)
     };
-    // A whole page finds more repeats than a stretch of it. Where that is cheap, both are measured.
-    let wins = match total(options.effort)? {
-        bytes if options.effort == Effort::Smallest => bytes < rival_bytes,
-        _ if kind != ValueOrder::Bytes && values.len() <= MAX_MEASURED_NUMBERS => {
-            total(Effort::Smallest)?
-                < EncodingTrial::of_values(values, rival, kind, Effort::Smallest)
-                    .estimate(encoder)?
+    let wins = match extent {
+        Extent::Stretches if kind == ValueOrder::Bytes => total(extent)? < 0.95 * rival_bytes,
+        // A page finds more repeats than short stretches of it, which favour the dictionary.
+        Extent::Stretches => {
+            let rival = EncodingTrial::of_values(values, rival, kind, Extent::LongStretch);
+            total(Extent::LongStretch)? < rival.estimate(encoder)?
         }
-        bytes => bytes < 0.95 * rival_bytes,
+        _ => total(extent)? < rival_bytes,
     };
     Ok(wins.then_some(coded))
 }

@@ -64,14 +64,20 @@ impl ColumnEncoder<'_> {
             encoding: basic::Encoding::PLAIN,
             count: 1,
         });
-        let of_data = (data.first().and_then(|page| page.stored.encoding)).map(|encoding| {
-            PageEncodingStats {
-                page_type: PageType::DATA_PAGE,
-                encoding,
-                count: data.len() as i32,
+        let mut counts: Vec<_> = of_dictionary.into_iter().collect();
+        for encoding in data.iter().filter_map(|page| page.stored.encoding) {
+            let is_it = |of: &&mut PageEncodingStats| {
+                (of.page_type, of.encoding) == (PageType::DATA_PAGE, encoding)
+            };
+            match counts.iter_mut().find(is_it) {
+                Some(known) => known.count += 1,
+                None => counts.push(PageEncodingStats {
+                    page_type: PageType::DATA_PAGE,
+                    encoding,
+                    count: 1,
+                }),
             }
-        });
-        let counts: Vec<_> = of_dictionary.into_iter().chain(of_data).collect();
+        }
         let encodings = counts.iter().map(|count| count.encoding);
         let is_string = leaf.physical_type() == Type::BYTE_ARRAY;
         let metadata = ColumnChunkMetaData::builder(leaf.clone())

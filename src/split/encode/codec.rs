@@ -5,7 +5,7 @@ use std::io::Write;
 
 use parquet::basic::{Compression, Encoding, GzipLevel, ZstdLevel};
 use zstd::zstd_safe::zstd_sys::ZSTD_EndDirective::{ZSTD_e_end, ZSTD_e_flush};
-use zstd::zstd_safe::{self, CCtx, CParameter, InBuffer, OutBuffer, ResetDirective};
+use zstd::zstd_safe::{self, CCtx, CParameter, InBuffer, OutBuffer, ResetDirective, Strategy};
 
 use super::stored::StoredPage;
 use crate::split::{Codec, Effort, WriteOptions};
@@ -13,6 +13,7 @@ use crate::{Error, Job, Result};
 
 const USUAL_LEVEL: i32 = 3;
 const ARCHIVE_LEVEL: i32 = 19;
+const ARCHIVE_TRIAL_BYTES: usize = 64 << 10;
 /// From this level on a page can take seconds, so Ctrl-C is looked for after each step of it.
 const SLOW_LEVEL: i32 = 10;
 const SLOW_STEP_BYTES: usize = 128 << 10;
@@ -25,12 +26,23 @@ thread_local! {
     static CONTEXT: RefCell<CCtx<'static>> = RefCell::new(CCtx::create());
 }
 
+/// What a page mostly holds, which decides how zstd best looks for matches.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub enum Content {
+    /// Integers or codes, among which even short matches pay.
+    Integers,
+    Floats,
+    #[default]
+    Other,
+}
+
 /// A page before compression.
 #[derive(Default)]
 pub struct RawPage {
     pub bytes: Vec<u8>,
     /// Where the kind of bytes changes. zstd starts a block there, with fresh entropy tables.
     cuts: Vec<usize>,
+    pub content: Content,
 }
 
 impl RawPage {
@@ -61,8 +73,10 @@ pub enum Compressor {
     /// zstd that looks for long matches only. It is the fastest, and the smallest on random ids,
     /// where short chance matches cost more than they save.
     ZstdLongMatches,
-    /// The smaller of the two above.
-    ZstdSmallest(i32),
+    /// The smaller of that and the usual level.
+    ZstdEither,
+    /// The smaller of that and the level for archives.
+    ZstdSmallest,
     Snappy,
     Gzip(u32),
     Lz4,
@@ -94,10 +108,19 @@ impl Compressor {
             Self::Zstd(_)
                 if options.effort == Effort::Smallest && options.compression_level.is_none() =>
             {
-                Self::ZstdSmallest(SLOW_LEVEL - 1)
+                Self::ZstdEither
             }
             Self::Zstd(level) => Self::Zstd(level.min(SLOW_LEVEL - 1)),
             other => other,
+        }
+    }
+
+    /// What to use for pages whose only repeats are long.
+    pub fn for_long_matches(options: &WriteOptions) -> Self {
+        match (options.compression, options.compression_level) {
+            (Codec::Zstd, None) if options.effort == Effort::Smallest => Self::ZstdSmallest,
+            (Codec::Zstd, None) => Self::ZstdLongMatches,
+            _ => Self::usual(options),
         }
     }
 
@@ -108,11 +131,16 @@ impl Compressor {
             return Ok(usual);
         }
         if options.effort == Effort::Smallest {
-            return Ok(Self::ZstdSmallest(ARCHIVE_LEVEL));
+            return Ok(Self::ZstdSmallest);
         }
-        let as_small = !sample.is_empty()
-            && Self::ZstdLongMatches.measure(sample, job)? * 99
-                <= usual.measure(sample, job)? * 100;
+        // A whole page of text has more chance matches than a sample shows.
+        let margin = match sample.first() {
+            None => return Ok(usual),
+            Some(page) if page.content == Content::Other => 97,
+            Some(_) => 99,
+        };
+        let as_small = Self::ZstdLongMatches.measure(sample, job)? * margin
+            <= usual.measure(sample, job)? * 100;
         Ok(if as_small {
             Self::ZstdLongMatches
         } else {
@@ -153,29 +181,37 @@ impl Compressor {
                 } else {
                     SLOW_STEP_BYTES
                 };
-                zstd(page, &[CParameter::CompressionLevel(level)], step, job)
+                // 0 leaves the shortest match to the level.
+                let min_match = if page.content == Content::Integers && level <= USUAL_LEVEL {
+                    4
+                } else {
+                    0
+                };
+                let settings = [
+                    CParameter::CompressionLevel(level),
+                    CParameter::MinMatch(min_match),
+                ];
+                zstd(page, &settings, step, job)
             }
-            Self::ZstdLongMatches => zstd(
-                page,
-                &[
-                    CParameter::CompressionLevel(1),
+            Self::ZstdLongMatches => {
+                // Level 3 tries its longer match first, and so takes fewer chance ones in text.
+                let level = if page.content == Content::Other {
+                    USUAL_LEVEL
+                } else {
+                    1
+                };
+                let settings = [
+                    CParameter::CompressionLevel(level),
                     CParameter::MinMatch(7),
                     CParameter::HashLog(17),
-                ],
-                usize::MAX,
-                job,
-            ),
-            Self::ZstdSmallest(level) => {
-                let (strong, long) = (
-                    Self::Zstd(level).compress(page, job)?,
-                    Self::ZstdLongMatches.compress(page, job)?,
-                );
-                Ok(if long.len() < strong.len() {
-                    long
-                } else {
-                    strong
-                })
+                ];
+                zstd(page, &settings, usize::MAX, job)
             }
+            Self::ZstdEither => Ok(smaller(
+                Self::Zstd(USUAL_LEVEL).compress(page, job)?,
+                Self::ZstdLongMatches.compress(page, job)?,
+            )),
+            Self::ZstdSmallest => smallest(page, job),
             Self::Snappy => snap::raw::Encoder::new()
                 .compress_vec(&page.bytes)
                 .map_err(|error| Error::Limit(error.to_string())),
@@ -193,17 +229,46 @@ impl Compressor {
     /// The same, as the parquet crate names it.
     pub fn parquet(self) -> Result<Compression> {
         Ok(match self {
-            Self::Zstd(level) | Self::ZstdSmallest(level) => {
-                Compression::ZSTD(ZstdLevel::try_new(level)?)
+            // A file does not record the level.
+            Self::Zstd(_) | Self::ZstdLongMatches | Self::ZstdEither | Self::ZstdSmallest => {
+                Compression::ZSTD(ZstdLevel::default())
             }
-            Self::ZstdLongMatches => Compression::ZSTD(ZstdLevel::try_new(1)?),
-
             Self::Snappy => Compression::SNAPPY,
             Self::Gzip(level) => Compression::GZIP(GzipLevel::try_new(level)?),
             Self::Lz4 => Compression::LZ4_RAW,
             Self::None => Compression::UNCOMPRESSED,
         })
     }
+}
+
+fn smaller(first: Vec<u8>, second: Vec<u8>) -> Vec<u8> {
+    std::cmp::min_by_key(first, second, Vec::len)
+}
+
+/// The level for archives takes a hundred times as long as the others. So on a large page it searches
+/// less deeply, and on text, which may be random ids, it is first tried on a piece.
+fn smallest(page: &RawPage, job: &Job) -> Result<Vec<u8>> {
+    let quick = Compressor::ZstdEither.compress(page, job)?;
+    let archive = Compressor::Zstd(ARCHIVE_LEVEL);
+    if page.bytes.len() <= 4 * ARCHIVE_TRIAL_BYTES {
+        return Ok(smaller(archive.compress(page, job)?, quick));
+    }
+    let piece = RawPage {
+        bytes: page.bytes[page.bytes.len() - ARCHIVE_TRIAL_BYTES..].to_vec(),
+        cuts: Vec::new(),
+        content: page.content,
+    };
+    let bytes = |compressor: Compressor| Result::<_>::Ok(compressor.compress(&piece, job)?.len());
+    if page.content == Content::Other && bytes(archive)? >= bytes(Compressor::ZstdEither)? {
+        return Ok(quick);
+    }
+    let settings = [
+        CParameter::CompressionLevel(ARCHIVE_LEVEL),
+        CParameter::Strategy(Strategy::ZSTD_btultra),
+        CParameter::SearchLog(4),
+        CParameter::TargetLength(96),
+    ];
+    Ok(smaller(zstd(page, &settings, SLOW_STEP_BYTES, job)?, quick))
 }
 
 /// One frame, with a checksum, so that every reader notices a damaged page.

@@ -16,7 +16,10 @@ pub struct ColumnEncoder<'a> {
     /// How the file declares it.
     pub field: &'a FieldRef,
     pub leaves: &'a [ColumnDescPtr],
+    /// Whether it is a sort column that queries name, as they do not name a series' id.
     pub is_key: bool,
+    /// The rows at which a value of the first sort column ends, if it is constant in a series.
+    pub key_ends: &'a [usize],
     /// The usual rows of a page.
     pub page_rows: usize,
     pub options: &'a WriteOptions,

@@ -7,7 +7,7 @@ use foldhash::fast::FixedState;
 use hashbrown::HashTable;
 
 use super::bits;
-use super::codec::RawPage;
+use super::codec::{Content, RawPage};
 use super::value::FlatValue;
 use crate::series::NULL;
 use crate::series::cells::repeat_tail;
@@ -171,6 +171,7 @@ impl<V: FlatValue> CodedValues<V> {
     /// Appends some of the codes.
     pub fn encode(&self, codes: &[u32], page: &mut RawPage) {
         let width = code_width(self.entries.len());
+        page.content = Content::Integers;
         page.bytes.push(width as u8);
         bits::hybrid_of_values(codes, width as usize / 8, &mut page.bytes);
     }

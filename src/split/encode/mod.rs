@@ -9,6 +9,7 @@ mod choose;
 mod chunk;
 mod codec;
 mod column;
+mod cuts;
 mod dense;
 mod dictionary;
 mod general;

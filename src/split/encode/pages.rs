@@ -1,14 +1,13 @@
 //! Turns the values of a flat column into compressed pages.
 
-use std::ops::Range;
-
 use parquet::basic;
 use rayon::prelude::*;
 
 use super::bits;
-use super::choose::{Choice, EncodingTrial, MAX_DICTIONARY_BYTES, choose};
+use super::choose::{Choice, EncodingTrial, Extent, MAX_DICTIONARY_BYTES, choose};
 use super::codec::{Compressor, RawPage};
 use super::column::ColumnEncoder;
+use super::cuts::PagePlan;
 use super::dense::Dense;
 use super::dictionary::{self, CodedRuns};
 use super::stored::StoredPage;
@@ -27,6 +26,7 @@ const LARGE_PAGE_ROWS: usize = 1 << 20;
 const KEY_PAGE_ROWS: usize = 1 << 14;
 /// Any other column with few runs is so small that pages would only add to it.
 const MIN_PAGE_RUNS: usize = 512;
+const MAX_SPELT_OUT_ROWS: usize = 1 << 19;
 /// Below this, a trial of compressors costs more than it can save.
 const MIN_TUNED_BYTES: usize = 1 << 15;
 
@@ -52,7 +52,7 @@ impl ColumnEncoder<'_> {
     /// A column that is constant in each series. None where it is better treated value by value.
     pub(super) fn run_pages<'a, V: FlatValue>(
         &'a self,
-        value: impl Fn(&'a [u8]) -> V,
+        value: impl Fn(&'a [u8]) -> V + Sync,
     ) -> Result<Option<ChunkPages<V>>> {
         let cells = self.column.flat();
         let Some(coded) = &self.column.per_series else {
@@ -77,6 +77,21 @@ impl ColumnEncoder<'_> {
         });
         if self.fixed().is_none() && V::string_bytes(&coded.entries) > MAX_DICTIONARY_BYTES {
             return Ok(None);
+        }
+        // Where nearly every run has a number of its own, as with series ids, its code only adds
+        // to it. But spelling out every row takes time, so large tables keep the dictionary.
+        if self.fixed().is_none()
+            && cells.kind != ValueOrder::Bytes
+            && self.rows.input_rows() <= MAX_SPELT_OUT_ROWS
+            && coded.entries.len() > MIN_PAGE_RUNS.max(coded.runs.len() * 9 / 10)
+        {
+            let dense = Dense::gather(self.rows, self.column, value);
+            let choice = Choice::Values {
+                encoding: Encoding::Plain,
+                compressor: Compressor::for_long_matches(self.options),
+                wants_large_pages: true,
+            };
+            return self.chosen_pages(dense, choice).map(Some);
         }
         let pages = match self.options.page_rows {
             Some(rows) => coded.pages(rows, 1, rows),
@@ -124,7 +139,6 @@ impl ColumnEncoder<'_> {
     }
 
     pub(super) fn dense_pages<V: FlatValue>(&self, dense: Dense<V>) -> Result<ChunkPages<V>> {
-        let kind = self.column.flat().kind;
         // Polars 1.28 to 1.36 fail to filter delta-encoded pages, where a chunk has nulls and more
         // than one page.
         let has_one_page =
@@ -132,20 +146,31 @@ impl ColumnEncoder<'_> {
         let allows_deltas = dense.values.len() == dense.rows()
             || has_one_page
             || self.options.effort == Effort::Smallest;
-        let (encoding, compressor, is_large, coded) =
-            match choose(&dense.values, allows_deltas, self)? {
-                Choice::Dictionary(coded) => (
-                    Encoding::Dictionary,
-                    Compressor::tuned(self.options, &[], self.job)?,
-                    false,
-                    Some(coded),
-                ),
-                Choice::Values {
-                    encoding,
-                    compressor,
-                    wants_large_pages,
-                } => (encoding, compressor, wants_large_pages, None),
-            };
+        let choice = choose(&dense.values, allows_deltas, self)?;
+        self.chosen_pages(dense, choice)
+    }
+
+    fn chosen_pages<V: FlatValue>(
+        &self,
+        dense: Dense<V>,
+        choice: Choice<V>,
+    ) -> Result<ChunkPages<V>> {
+        let kind = self.column.flat().kind;
+        let (encoding, compressor, is_large, coded) = match choice {
+            Choice::Dictionary(coded) => (
+                Encoding::Dictionary,
+                Compressor::tuned(self.options, &[], self.job)?,
+                // A reader needs the whole dictionary for any row, so beside a large one it
+                // gains little by skipping codes.
+                2 * V::string_bytes(&coded.entries) >= coded.codes.len(),
+                Some(coded),
+            ),
+            Choice::Values {
+                encoding,
+                compressor,
+                wants_large_pages,
+            } => (encoding, compressor, wants_large_pages, None),
+        };
         let page_rows = if is_large {
             LARGE_PAGE_ROWS.max(self.page_rows)
         } else {
@@ -156,14 +181,22 @@ impl ColumnEncoder<'_> {
         } else {
             MAX_PAGE_BYTES
         };
-        let data = self
-            .cut(
-                &dense,
-                self.options.page_rows.unwrap_or(page_rows),
-                most_bytes,
-            )
-            .into_par_iter()
-            .map(|(rows, values)| {
+        let page_rows = self.options.page_rows.unwrap_or(page_rows);
+        let pages = match coded
+            .is_none()
+            .then(|| self.mixed_float_pages(&dense))
+            .transpose()?
+            .flatten()
+        {
+            Some(mixed) => mixed,
+            None => self.cut(&dense, page_rows, most_bytes, encoding),
+        };
+        let data = pages.into_par_iter().map(
+            |PagePlan {
+                 rows,
+                 values,
+                 encoding,
+             }| {
                 let (mut raw, nulls) = (
                     self.start_page(dense.levels(&rows)),
                     rows.len() - values.len(),
@@ -176,7 +209,8 @@ impl ColumnEncoder<'_> {
                     V::extremes(&dense.values[values], kind)
                 };
                 self.page(&raw, (encoding, compressor), rows.len(), nulls, extremes)
-            });
+            },
+        );
         let dictionary = || {
             coded
                 .as_ref()
@@ -192,46 +226,11 @@ impl ColumnEncoder<'_> {
         })
     }
 
-    /// Each page's rows and values. Pages are of even size, and end with a series where one ends
-    /// near.
-    fn cut<V: FlatValue>(
-        &self,
-        dense: &Dense<V>,
-        page_rows: usize,
-        most_bytes: usize,
-    ) -> Vec<(Range<usize>, Range<usize>)> {
-        let (mut pages, mut row, mut value) = (Vec::new(), 0, 0);
-        let runs = self.rows.runs();
-        while row < dense.rows() {
-            let left = dense.rows() - row;
-            let mut end = row + left.min(page_rows);
-            if self.options.page_rows.is_none() {
-                let even = left.div_ceil(((left + page_rows * 3 / 4) / page_rows).max(1));
-                let series_end =
-                    runs[runs.partition_point(|run| (run.end as usize) < row + even)].end as usize;
-                end = if series_end <= row + even + even / 8 {
-                    series_end
-                } else {
-                    row + even
-                };
-            }
-            let mut count = dense.count(&(row..end));
-            while end - row > 1 && V::string_bytes(&dense.values[value..value + count]) > most_bytes
-            {
-                end = row + (end - row) / 2;
-                count = dense.count(&(row..end));
-            }
-            pages.push((row..end, value..value + count));
-            (row, value) = (end, value + count);
-        }
-        pages
-    }
-
     pub(super) fn dictionary_page<V: FlatValue>(&self, entries: &[V]) -> Result<StoredPage> {
         let (kind, mut raw) = (self.column.flat().kind, RawPage::default());
         V::encode(entries, Encoding::Plain, kind, &mut raw);
         let sample = (raw.bytes.len() >= MIN_TUNED_BYTES).then(|| {
-            EncodingTrial::of_values(entries, Encoding::Plain, kind, Effort::Default).pages
+            EncodingTrial::of_values(entries, Encoding::Plain, kind, Extent::Stretches).pages
         });
         Compressor::tuned(self.options, &sample.unwrap_or_default(), self.job)?.page(
             &raw,

@@ -88,6 +88,10 @@ impl EncodedChunk {
         compression: Compression,
         mut description: ColumnCloseResult,
     ) -> Result<Self> {
+        // The chunk's own statistics say all that the index of its only page would.
+        if pages.iter().filter(|page| page.encoding.is_some()).count() == 1 {
+            description.column_index = None;
+        }
         let room = pages.iter().map(|page| page.bytes.len() + HEADER_BYTES);
         let mut bytes = Vec::with_capacity(room.sum());
         let (mut raw_bytes, mut dictionary_bytes) = (0, 0);

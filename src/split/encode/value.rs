@@ -4,7 +4,7 @@ use std::cmp::Ordering;
 use std::hash::Hash;
 
 use super::bits;
-use super::codec::RawPage;
+use super::codec::{Content, RawPage};
 use crate::series::cells::same_bytes;
 use crate::series::column::{Number, ValueOrder};
 use crate::split::{Effort, Encoding};
@@ -80,6 +80,10 @@ impl FlatValue for u64 {
     fn encode(values: &[Self], encoding: Encoding, kind: ValueOrder, page: &mut RawPage) {
         let width = stored_width(kind);
         page.bytes.reserve(values.len() * width);
+        page.content = match number(kind) {
+            Number::Float(_) => Content::Floats,
+            _ => Content::Integers,
+        };
         match encoding {
             Encoding::Delta | Encoding::DeltaBytes => bits::delta(
                 values,

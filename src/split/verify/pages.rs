@@ -163,7 +163,9 @@ pub fn check(
         ))
     })?;
     // One NaN or very long string leaves its column without bounds in every row group.
-    if mins.is_null(0) && maxes.is_null(0) {
+    // Quickwit's own files have bounds beside a NaN.
+    let is_native = file.split().is_some_and(|split| split.format_version == 0);
+    if (mins.is_null(0) && maxes.is_null(0)) || (has_nan && is_native) {
         whole.extremes = None;
     }
     problems.extend(compare(&[whole], &mins, &maxes, &nulls, |_| {
@@ -174,8 +176,8 @@ pub fn check(
     match indexes
         .filter(|(columns, _)| !matches!(columns[group][leaves.start], ColumnIndexMetaData::NONE))
     {
-        None if !has_nan => problems.push("it has no column index".into()),
-        Some((columns, offsets)) if !locations.is_empty() => {
+        None if !has_nan && locations.len() > 1 => problems.push("it has no column index".into()),
+        Some((columns, offsets)) if !(locations.is_empty() || has_nan && is_native) => {
             let (mins, maxes, nulls) = catch_decoder_panic(|| {
                 Result::<_>::Ok((
                     stated.data_page_mins(columns, offsets, [&group])?,

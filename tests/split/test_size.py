@@ -1,0 +1,73 @@
+"""What keeps a split small."""
+
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+import sortsplit as ss
+
+from .thrift import footer_of
+
+
+def sizes(split):
+    return {column.name: column.size_bytes for column in split.columns}
+
+
+@pytest.mark.parametrize(
+    ("kind", "is_kept"),
+    [
+        (pa.int64(), False),
+        (pa.timestamp("ms", "UTC"), False),
+        (pa.timestamp("ms", "Europe/Oslo"), True),
+        (pa.duration("us"), True),
+    ],
+)
+def test_the_footer_holds_an_arrow_schema_only_where_a_type_needs_it(tmp_path, kind, is_kept):
+    table = pa.table({"name": ["a", "b"], "x": pa.array([1, 2], kind)})
+    path = ss.write_split(table, tmp_path, "name/V2").path
+    assert (b"ARROW:schema" in pq.read_metadata(path).metadata) == is_kept
+    assert pq.read_table(path).equals(table)
+    assert ss.read_split(path).equals(table, check_metadata=True)
+
+
+@pytest.mark.parametrize(("page_rows", "has_index"), [(None, False), (50, True)])
+def test_only_a_chunk_of_several_pages_has_a_column_index(tmp_path, page_rows, has_index):
+    options = ss.WriteOptions(page_rows=page_rows)
+    path = ss.write_split({"id": np.arange(100)}, tmp_path, "id/V2", options=options).path
+    assert pq.read_metadata(path).row_group(0).column(0).has_column_index == has_index
+    assert ss.verify(path).ok
+
+
+def test_verify_misses_the_column_index_of_several_pages(tmp_path):
+    options = ss.WriteOptions(page_rows=50)
+    path = ss.write_split({"id": np.arange(100)}, tmp_path, "id/V2", options=options).path
+    with footer_of(Path(path)) as footer:
+        groups, columns, index_offset, index_length = 4, 1, 6, 7
+        chunk = footer[groups][1][0][columns][1][0]
+        del chunk[index_offset], chunk[index_length]
+    assert "no column index" in str(ss.verify(path).problems)
+
+
+def test_a_target_s_times_are_stored_once_for_all_its_metrics(tmp_path):
+    random, hosts, points = np.random.default_rng(1), 40, 500
+    times = random.integers(9900, 10_100, (hosts, points)).cumsum(axis=1).ravel()
+
+    def time_bytes(metrics):
+        table = {
+            "metric_name": np.repeat([f"m{n:02}" for n in range(metrics)], hosts * points),
+            "host": np.tile(np.repeat([f"h{n:02}" for n in range(hosts)], points), metrics),
+            "timestamp": pa.array(np.tile(times, metrics) + 2**40, pa.timestamp("ms")),
+        }
+        return sizes(ss.write_split(table, tmp_path, ss.METRICS))["timestamp"]
+
+    assert time_bytes(16) < 1.3 * time_bytes(2)
+
+
+def test_a_series_id_takes_little_more_than_its_eight_bytes(tmp_path):
+    table = ss.sample_metrics(30_000, hosts=200)
+    series = len(ss.timeseries_id(table).unique())
+    assert series > 1000
+    assert sizes(ss.write_split(table, tmp_path, ss.METRICS))["timeseries_id"] < 9 * series
