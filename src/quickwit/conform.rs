@@ -26,7 +26,7 @@ const MAX_MAP_KEYS: usize = 2048;
 type Converted = (Field, Vec<ArrayRef>);
 
 /// The columns that every split of a kind has, beside the name, the time and those computed.
-fn fixed_columns(is_sketch: bool) -> Vec<(&'static str, DataType)> {
+pub(super) fn fixed_columns(is_sketch: bool) -> Vec<(&'static str, DataType)> {
     if !is_sketch {
         return vec![(names::VALUE, DataType::Float64)];
     }
@@ -187,7 +187,7 @@ fn forbid_nulls(table: &Table, position: usize) -> Result<()> {
 }
 
 /// The `columns` that were made from the table `like`.
-fn assemble(columns: &[Converted], like: &Table) -> Result<Table> {
+pub(super) fn assemble(columns: &[Converted], like: &Table) -> Result<Table> {
     let mut metadata = like.schema.metadata().clone();
     // It describes columns and types that are now gone.
     metadata.remove("pandas");
@@ -255,7 +255,7 @@ fn whole_seconds(
         let seconds = change_unit(ticks, unit, TimeUnit::Second, options.truncate_times).or_else(|error| {
             refuse(format!(
                 "stores whole seconds, and in column \"{name}\" {error}; round the times, or pass \
-                 the write option truncate_times=True"
+                 the option truncate_times=True"
             ))
         })?;
         // None is negative, so the same bytes serve as unsigned.

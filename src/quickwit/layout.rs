@@ -4,7 +4,8 @@ use arrow::datatypes::Schema;
 use parquet::file::metadata::ParquetMetaData;
 
 use super::keys::Collector;
-use super::{DEFAULT_WINDOW_SECS, NAME, columns, conform, native};
+use super::kind::SplitKind;
+use super::{DEFAULT_WINDOW_SECS, NAME, columns, conform, native, refuse, text};
 use crate::model::{SortSpec, is_sketch, names};
 use crate::sort::{self, Sorted, SourceColumn};
 use crate::split::{
@@ -15,11 +16,11 @@ use crate::{Error, Job, Result, Table};
 const HOUR_SECS: u64 = 3600;
 
 /// The form that Quickwit's engine writes and merges.
-struct Quickwit;
+struct QuickwitLayout;
 
-crate::register_layout!(LayoutName(NAME), Quickwit);
+crate::register_layout!(LayoutName(NAME), QuickwitLayout);
 
-impl Layout for Quickwit {
+impl Layout for QuickwitLayout {
     fn check_options(&self, options: &WriteOptions) -> Result<()> {
         let conflict = if options.row_group_rows.is_some() {
             "Quickwit's streaming merge needs one row group in a file; leave row_group_rows unset"
@@ -55,6 +56,28 @@ impl Layout for Quickwit {
         conform::conform(table, spec, options)
     }
 
+    fn admit(
+        &self,
+        table: Table,
+        spec: &SortSpec,
+        options: &WriteOptions,
+    ) -> Result<(Table, SortSpec)> {
+        text::check_encodings(&table.schema, options)?;
+        let (table, spec) = conform::conform(table, spec, options)?;
+        text::with_text(table, spec, options)
+    }
+
+    fn check_joining(&self, known: &Schema, new: &Schema) -> Result<()> {
+        let [own, theirs] = [known, new].map(|columns| SplitKind::holding(is_sketch(columns)));
+        if known.fields().is_empty() || own == theirs {
+            return Ok(());
+        }
+        refuse(format!(
+            "keeps metrics and sketches apart: this index holds {own}, and these rows are \
+             {theirs}; append them to another index"
+        ))
+    }
+
     fn sort(&self, table: &Table, spec: &SortSpec, job: &Job) -> Result<Sorted> {
         sort::sort_by_series_keys(table, spec, job)
     }
@@ -84,10 +107,7 @@ impl Layout for Quickwit {
     }
 
     fn id_prefix(&self, columns: &Schema) -> &'static str {
-        match is_sketch(columns) {
-            true => "sketches_",
-            false => "metrics_",
-        }
+        SplitKind::holding(is_sketch(columns)).split_prefix()
     }
 
     fn footer_keys(&self) -> Option<Box<dyn FooterKeys>> {

@@ -7,11 +7,13 @@ mod columns;
 mod conform;
 mod dialect;
 mod keys;
+mod kind;
 mod layout;
 mod native;
 mod staging;
 #[cfg(test)]
 mod tests;
+mod text;
 
 pub use dialect::{from_quickwit, to_quickwit};
 

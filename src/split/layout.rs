@@ -76,6 +76,22 @@ pub trait Layout: Sync {
         Ok((table, spec.clone()))
     }
 
+    /// As [`Self::conform`], for rows that come from outside. A merge only conforms its rows, as it
+    /// must keep the types that their index knows them by.
+    fn admit(
+        &self,
+        table: Table,
+        spec: &SortSpec,
+        options: &WriteOptions,
+    ) -> Result<(Table, SortSpec)> {
+        self.conform(table, spec, options)
+    }
+
+    /// Refuses new rows that cannot be in one index with those that it has.
+    fn check_joining(&self, _known: &Schema, _new: &Schema) -> Result<()> {
+        Ok(())
+    }
+
     /// Sorts a table that has been conformed.
     fn sort(&self, table: &Table, spec: &SortSpec, job: &Job) -> Result<Sorted> {
         sort::sort(table, spec, job)
@@ -176,9 +192,9 @@ impl Layout for AsGiven {
     }
 }
 
-/// Gives a table the columns and types of the layout, with the spec that then reads it.
+/// Gives new rows the columns and types of the layout, with the spec that then reads them.
 pub fn conform(table: Table, spec: &SortSpec, options: &WriteOptions) -> Result<(Table, SortSpec)> {
-    options.layout.conform(table, spec, options)
+    options.layout.admit(table, spec, options)
 }
 
 /// Conforms and sorts a table, ready for [`super::encode`].
@@ -188,7 +204,7 @@ pub fn prepare(
     options: &WriteOptions,
     job: &Job,
 ) -> Result<Sorted> {
-    let (table, spec) = conform(table.clone(), spec, options)?;
+    let (table, spec) = options.layout.conform(table.clone(), spec, options)?;
     options.layout.sort(&table, &spec, job)
 }
 

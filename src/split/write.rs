@@ -6,7 +6,7 @@ use arrow::array::RecordBatchReader;
 
 use super::merge::SpilledRuns;
 use super::writer::SplitWriter;
-use super::{SplitMetadata, WriteOptions, conform, new_split_id, prepare};
+use super::{SplitMetadata, WriteOptions, conform, new_split_id};
 use crate::model::{SortSpec, separate_cases};
 use crate::sort::Sorted;
 use crate::storage::Location;
@@ -113,7 +113,8 @@ impl Destination<'_> {
         match runs {
             Some(runs) => runs.merge(sink, split_id, self.options, job),
             None => {
-                let sorted = prepare(&table, self.spec, self.options, job)?;
+                let (table, spec) = conform(table, self.spec, self.options)?;
+                let sorted = self.options.layout.sort(&table, &spec, job)?;
                 encode(&sorted, sink, split_id, self.options, job)
             }
         }

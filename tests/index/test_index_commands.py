@@ -84,7 +84,9 @@ def test_an_index_in_the_quickwit_layout(cli, folder):
     with pytest.raises(ss.SortsplitError, match="timeseries_id"):
         index.set_schema("host|timestamp/V2")
 
-    listed = cli("index", "splits", folder, "--quickwit", "--index-uid", f"metrics-a:{index.uid}")
+    listed = cli(
+        "index", "splits", folder, "--quickwit", "--index-uid", f"metrics-a:{index.uid.upper()}"
+    )
     staged = json.loads(listed.stdout)
     assert [(s["window_start"], s["num_rows"]) for s in staged] == [(T0, 4), (T0 + 900, 2)]
-    assert {split["index_uid"] for split in staged} == {f"metrics-a:{index.uid}"}
+    assert {split["index_uid"] for split in staged} == {f"metrics-a:{index.uid.upper()}"}

@@ -1,6 +1,9 @@
 import base64
+import datetime as dt
 import json
 import re
+import time
+from decimal import Decimal
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +15,8 @@ import sortsplit as ss
 
 GOLDEN = Path(__file__).parents[1] / "data/quickwit"
 QUICKWIT = ss.WriteOptions(layout="quickwit")
-UID = "oracle:00000000000000000000000000"
+ULID = "01JGZ5K3W0Q8M4T7B2N6X9C1DE"
+UID = f"metrics-fleet:{ULID}"
 POINT = {"metric_name": ["m"], "host": ["h"], "timestamp_secs": [1_800_000_000], "value": [1.0]}
 
 
@@ -44,9 +48,10 @@ def test_the_golden_input_gives_the_golden_split(tmp_path, kind):
     assert split.size_bytes <= golden(kind).stat().st_size
     assert ss.verify(split.path).problems == []
 
+    uid = UID if kind == "default" else f"sketches-fleet:{ULID}"
     staged, expected = (
-        ss.read_metadata(split.path).to_quickwit(UID),
-        json.loads((GOLDEN / kind / "metadata.json").read_bytes()),
+        ss.read_metadata(split.path).to_quickwit(uid),
+        json.loads((GOLDEN / kind / "metadata.json").read_bytes()) | {"index_uid": uid},
     )
     assert staged.keys() == expected.keys()
     for key in (
@@ -223,7 +228,7 @@ def test_map_keys_never_take_another_columns_place(tmp_path):
         ss.write_split(table, tmp_path, ss.METRICS, options=QUICKWIT).path
     ).to_pylist()
     assert [row[name] for name in ("lat", "value", "label.lat", "label.value")] == [
-        1.5,
+        "1.5",
         1,
         "x",
         "y",
@@ -240,3 +245,107 @@ def test_a_given_time_unit_counts_once(tmp_path):
     index.append(table.set_column(3, "value", [[2.0]]))
     index.compact()
     assert [(s.num_rows, s.last_key[-1]) for s in index.splits()] == [(2, 1_800_000_000)]
+
+
+OTHER_TYPES = {
+    "at": (pa.array([1500], pa.timestamp("ms", "UTC")), "1970-01-01T00:00:01.500Z"),
+    "day": (pa.array([dt.date(2026, 1, 2)]), "2026-01-02"),
+    "clock": (pa.array([dt.time(1, 2, 3)]), "01:02:03"),
+    "took": (pa.array([90], pa.duration("s")), "PT90S"),
+    "price": (pa.array([Decimal("1.50")]), "1.50"),
+    "half": (pa.array(np.array([0.5], np.float16)), "0.5"),
+    "le": (pa.array([float("inf")]).dictionary_encode(), "+Inf"),
+    "fixed": (pa.array([b"\xff\x00"], pa.binary(2)), "ff00"),
+    "bytes": (pa.array([b"\xfe"]), "fe"),
+    "nothing": (pa.nulls(1), None),
+}
+
+
+@pytest.mark.parametrize("way", ["write", "spill", "index"])
+def test_every_other_column_is_text_and_no_part_of_the_series(tmp_path, way):
+    table = pa.table(POINT | {name: array for name, (array, _) in OTHER_TYPES.items()})
+    if way == "index":
+        index = ss.Index.create(tmp_path, ss.METRICS, options=QUICKWIT)
+        index.append(table)
+        index.append(pa.table(POINT | {"le": ["0.5"]}))
+        index.compact()
+        (split,) = index.splits()
+    else:
+        limit = {"memory_limit": 100} if way == "spill" else {}
+        split = ss.write_split(table.to_reader(), tmp_path, ss.METRICS, options=QUICKWIT, **limit)
+    stored = pq.read_table(split.path)
+    row = stored.to_pylist()[0]
+    assert {n: row.get(n) for n in OTHER_TYPES} == {n: t for n, (_, t) in OTHER_TYPES.items()}
+    assert stored["le"].type == pa.dictionary(pa.int32(), pa.string())
+    assert row["timeseries_id"] == ss.timeseries_id(pa.table(POINT))[0].as_py()
+    assert ss.verify(split.path).ok
+    assert split.to_quickwit(UID)["num_rows"] == stored.num_rows
+
+
+def test_a_start_time_is_kept_as_quickwit_keeps_it(tmp_path):
+    starts = pa.array([1_700_000_000_500_000_000, 0, None], pa.timestamp("ns", "UTC"))
+    table = pa.table({name: v * 3 for name, v in POINT.items()} | {"start_timestamp": starts})
+    with pytest.raises(ss.DataError, match="truncate_times"):
+        ss.write_split(table, tmp_path, ss.METRICS, options=QUICKWIT)
+    options = ss.WriteOptions(layout="quickwit", truncate_times=True)
+    stored = pq.read_table(ss.write_split(table, tmp_path, ss.METRICS, options=options).path)
+    assert stored["start_timestamp_secs"].to_pylist() == ["1700000000", None, None]
+    assert "start_timestamp" not in stored.schema.names
+    assert len(set(stored["timeseries_id"].to_pylist())) == 1
+
+
+@pytest.mark.parametrize("kinds", [("default", "sketches"), ("sketches", "default")])
+def test_an_index_holds_metrics_or_sketches(tmp_path, kinds):
+    first, second = (pq.read_table(GOLDEN / kind / "input.parquet") for kind in kinds)
+    index = ss.Index.create(tmp_path, ss.METRICS, options=QUICKWIT)
+    with index.appender() as appender:
+        appender.append(first)
+        with pytest.raises(ss.DataError, match="another index"):
+            appender.append(second)
+    with pytest.raises(ss.DataError, match="another index"):
+        index.append(second)
+    index.append(first.slice(1))
+    assert index.compact().splits_written == 1
+
+
+def test_the_days_for_merging_count_from_the_staging(tmp_path):
+    split = ss.write_split(POINT, tmp_path, ss.METRICS, options=QUICKWIT)
+    time.sleep(0.01)
+    before = time.time_ns()
+    created = split.to_quickwit(UID)["created_at"]
+    assert created["secs_since_epoch"] * 10**9 + created["nanos_since_epoch"] >= before
+
+
+@pytest.mark.parametrize(
+    "uid",
+    [
+        f"fleet:{ULID}",
+        f"sketches-fleet:{ULID}",
+        f"metrics-fleet:{ULID.lower()}",
+        f"metrics-a b:{ULID}",
+        f"metrics-fleet:Z{ULID[1:]}",
+    ],
+)
+def test_a_uid_that_quickwit_would_misfile_is_refused(tmp_path, uid):
+    split = ss.write_split(POINT, tmp_path, ss.METRICS, options=QUICKWIT)
+    with pytest.raises(ss.ArgumentError, match="Quickwit"):
+        split.to_quickwit(uid)
+
+
+def test_no_nul_reaches_the_metastore(tmp_path):
+    split = ss.write_split(POINT | {"host": ["a\0"]}, tmp_path, ss.METRICS, options=QUICKWIT)
+    assert "\\u0000" not in json.dumps(split.to_quickwit(UID))
+    split = ss.write_split(POINT | {"service": ["a\0"]}, tmp_path, ss.METRICS, options=QUICKWIT)
+    with pytest.raises(ss.DataError, match="NUL"):
+        split.to_quickwit(UID)
+
+
+@pytest.mark.parametrize("encoding", ["delta", "delta_length"])
+@pytest.mark.parametrize("column", ["host", "metric_name"])
+def test_encodings_that_pyarrow_cannot_read_are_refused(tmp_path, column, encoding):
+    options = ss.WriteOptions(layout="quickwit", encodings={column: encoding})
+    with pytest.raises(ss.ArgumentError, match="pyarrow"):
+        ss.write_split(POINT, tmp_path, ss.METRICS, options=options)
+    options = ss.WriteOptions(layout="quickwit", encodings={"sorted_series": encoding})
+    split = ss.write_split(POINT, tmp_path, ss.METRICS, options=options)
+    assert pq.read_table(split.path)[column].to_pylist() == POINT[column]

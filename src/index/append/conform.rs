@@ -72,6 +72,7 @@ impl Incoming {
     /// are `known`.
     pub fn place(&self, known: &Columns, settings: &Settings, job: &Job) -> Result<Placement> {
         let (table, pinned) = (self.table(), known.pinned());
+        (settings.options.layout).check_joining(&known.schema(), &table.schema)?;
         let times = IncomingTimes::find(table, &self.spec, known, settings)?;
         let time_position = times.as_ref().map(|times| times.position);
         self.warn_of_misspelled_tags(settings, job);

@@ -337,7 +337,15 @@ impl Merger<'_> {
             let has_times = split.time_range_nanos().is_some();
             let window = window::start_secs(&split, self.settings.window_secs);
             let narrow_keys = self.columns.keys_in_another_order(&split);
-            let key = (window, has_times, split.sort_schema.meaning(), narrow_keys);
+            // A layout may have kinds of split that share no file, and starts their ids with the kind.
+            let kind = (split.split_id.split_once('_')).map(|(kind, _)| kind.to_owned());
+            let key = (
+                window,
+                has_times,
+                kind,
+                split.sort_schema.meaning(),
+                narrow_keys,
+            );
             windows.entry(key).or_default().push(split);
         }
         let policy = MergePolicy {
