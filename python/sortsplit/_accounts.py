@@ -21,7 +21,8 @@ class Account:
     rows_rejected: int
     """Refused by the destination, and kept for ``sync(resend=True)``."""
     rows_skipped: int
-    """Not for remote write to send: repeats, and rows without a time or a value."""
+    """Repeats and rows without a time or a value, which remote write does not send; in a send to an
+    index, the rows that it had already."""
     rows_discarded: int
     retries: int
     rows_stored: int | None

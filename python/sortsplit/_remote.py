@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, TypedDict
+from typing import Any, Literal, TypedDict
 
 import pyarrow as pa
 
@@ -37,7 +37,9 @@ class Sending(TypedDict):
     """See :class:`RemoteWrite`."""
 
     max_samples: int
+    max_in_flight: int
     utf8_names: bool
+    protocol: Literal["1.0", "2.0"]
 
 
 class RemoteRead:
@@ -96,11 +98,12 @@ class RemoteRead:
 
 
 class RemoteWrite:
-    """A receiver of Prometheus remote writes, as a secondary of a ``Fanout``.
+    """A receiver of Prometheus remote writes, for ``Index.send`` or as a secondary of a ``Fanout``.
 
-    A request holds at most ``max_samples``. Characters that Prometheus 2 does not allow in metric
-    and label names are sent as ``_``, unless ``utf8_names`` is set. The other options are as for
-    ``RemoteRead``.
+    A request holds at most ``max_samples``, and up to ``max_in_flight`` of different series are
+    sent at once. Characters that Prometheus 2 does not allow in metric and label names are sent as
+    ``_``, unless ``utf8_names`` is set. With ``protocol="2.0"``, a receiver that does not take that
+    version is sent 1.0. The other options are as for ``RemoteRead``.
     """
 
     def __init__(
@@ -108,7 +111,9 @@ class RemoteWrite:
         url: str,
         *,
         max_samples: int = 10_000,
+        max_in_flight: int = 4,
         utf8_names: bool = False,
+        protocol: Literal["1.0", "2.0"] = "1.0",
         basic_auth: tuple[str, str] | None = None,
         bearer_token: str | None = None,
         headers: Mapping[str, str] | None = None,
@@ -116,7 +121,12 @@ class RemoteWrite:
         ca_file: PathLike | None = None,
     ) -> None:
         connection = _connection(url, basic_auth, bearer_token, headers, timeout, ca_file)
-        options = Sending(max_samples=max_samples, utf8_names=utf8_names)
+        options = Sending(
+            max_samples=max_samples,
+            max_in_flight=max_in_flight,
+            utf8_names=utf8_names,
+            protocol=protocol,
+        )
         self._inner = _core.RemoteWrite.create(connection, options)
 
     @property

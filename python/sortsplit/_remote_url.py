@@ -60,4 +60,10 @@ def receiver_from_url(text: str) -> RemoteWrite | None:
     """The receiver that an ``http(s)://`` or ``prometheus+http(s)://`` destination names."""
     if not text.lower().startswith((SCHEME_PREFIX, "http://", "https://")):
         return None
-    return _from_url(RemoteWrite, text, {"max_samples": int, "utf8_names": _flag})
+    own: dict[str, Callable[[str], object]] = {
+        "max_samples": int,
+        "max_in_flight": int,
+        "utf8_names": _flag,
+        "protocol": str,
+    }
+    return _from_url(RemoteWrite, text, own)

@@ -9,6 +9,7 @@ mod destination;
 mod report;
 mod rounds;
 mod secondary;
+mod send;
 mod store;
 
 use std::collections::HashMap;
@@ -21,6 +22,7 @@ use serde::Deserialize;
 pub use destination::wait_for_deliveries;
 pub use report::Account;
 pub use secondary::{Replica, Secondary};
+pub use send::send;
 pub use store::SplitStore;
 
 use self::destination::FanoutDestination;
@@ -176,11 +178,18 @@ impl Fanout {
     pub fn delete(&self, query: &Query, job: &Job) -> Result<Deletion> {
         let query = &query.certain()?;
         let in_secondary = |index: &Index| index.delete_unchecked(query, false, job).map(drop);
-        self.change_everywhere(
-            &mut || self.primary.delete(query, false, job),
-            in_secondary,
-            job,
-        )
+        let in_primary = &mut || self.primary.delete(query, false, job);
+        let deletion = self.change_everywhere(in_primary, in_secondary, job)?;
+        // Rows that were appended meanwhile stay in the primary, but a secondary may have got them
+        // just before its own delete.
+        let quiet = Job::default();
+        let spared = self.primary.snapshot(query, &quiet)?;
+        for destination in &self.destinations {
+            if let Recipient::Index(replica) = &destination.recipient {
+                send::fill(destination, replica, &spared, job)?;
+            }
+        }
+        Ok(deletion)
     }
 
     /// Makes a change that is safe to repeat to the primary, and then to each secondary index.

@@ -87,6 +87,7 @@ pub(super) fn audit(backlog: &Backlog<'_>, secondary: &Index, job: &Job) -> Resu
     let owed = backlog.splits_in(&ALL_STATES, job)?;
     let live = secondary.snapshot(&Query::default(), job)?.splits;
     let adopted = secondary.adopted(job)?;
+    let sent = secondary.receipt(backlog.primary, job)?;
     let ours = (backlog.primary).deliveries(Some(backlog.destination), &ALL_STATES, job)?;
 
     let mut account = Account::new(backlog.destination);
@@ -94,13 +95,14 @@ pub(super) fn audit(backlog: &Backlog<'_>, secondary: &Index, job: &Job) -> Resu
     for split in &owed {
         account.add(split);
         let delivery = &split.delivery;
-        if split.is_acknowledged() {
+        if split.is_acknowledged() && delivery.commit > sent.all_through {
             let held = adopted.get(&delivery.split_id).copied().unwrap_or(0);
             lost += delivery.num_rows.saturating_sub(held);
         }
     }
     if lost > 0 {
-        let problem = format!("it has no record of {lost} rows that it acknowledged");
+        let problem =
+            format!("it has no record of {lost} rows that it acknowledged; send() fills it");
         account.problems.push(problem);
     }
     let missing = secondary.missing_files(job)?;
@@ -112,7 +114,8 @@ pub(super) fn audit(backlog: &Backlog<'_>, secondary: &Index, job: &Job) -> Resu
         ));
     }
     let stored: u64 = live.iter().map(|split| split.num_rows).sum();
-    let received: u64 = ours.iter().filter_map(|d| adopted.get(&d.split_id)).sum();
+    let delivered: u64 = ours.iter().filter_map(|d| adopted.get(&d.split_id)).sum();
+    let received = delivered + sent.rows;
     if stored > received {
         account.problems.push(format!(
             "it holds {} rows more than this primary sent, so something else writes to it",

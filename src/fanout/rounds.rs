@@ -8,13 +8,14 @@ use parking_lot::Mutex;
 use super::backlog::{Backlog, OwedSplit};
 use crate::index::{Delivery, DeliveryState, Index};
 use crate::prometheus::write::{RemoteWrite, Transfer};
+use crate::split::read::Query;
 use crate::storage::Retrier;
 use crate::{Error, Job, Result};
 
 /// Small commits of the primary share a commit of the secondary, up to about this many splits.
 const SPLITS_PER_COMMIT: usize = 256;
 /// How much of a remote write a crash can make us send again.
-const CHECKPOINT_EVERY: Duration = Duration::from_secs(1);
+pub(super) const CHECKPOINT_EVERY: Duration = Duration::from_secs(1);
 
 /// Acknowledgements of secondary indexes, gathered to share one commit of the primary. Losing them
 /// is harmless, as an index never takes a split twice.
@@ -163,8 +164,8 @@ impl Round<'_> {
                 }
                 Ok(())
             };
-            let primary = self.backlog.primary;
-            match transfer.run(primary, receiver, self.retrier, &mut answered, self.job) {
+            let all = (self.backlog.primary, &Query::default());
+            match transfer.run(all, receiver, self.retrier, &mut answered, self.job) {
                 // With nothing sent, later commits to this window can still be merged in.
                 Err(error) if transfer.pending() == before => return self.fail(&mut group, error),
                 outcome => {

@@ -131,9 +131,20 @@ impl Replica {
             let delivered = primary.deliveries(Some(&self.name), &[DeliveryState::Delivered], job);
             delivered.map(|delivered| !delivered.is_empty())
         };
-        let index = match self.open(job) {
+        match self.open(job) {
             // One that was filled and is gone, as on an unmounted disk, must not be begun anew.
-            Err(Error::NotFound(_)) if !was_filled()? => {
+            Err(error @ Error::NotFound(_)) if was_filled()? => {
+                Err(error.context("if the secondary is lost for good, send() fills it anew"))
+            }
+            Ok(_) | Err(Error::NotFound(_)) => self.open_or_begin(primary, job),
+            Err(error) => Err(error),
+        }
+    }
+
+    /// The same, but one that is gone is begun anew.
+    pub(super) fn open_or_begin(&self, primary: &Index, job: &Job) -> Result<&Index> {
+        let index = match self.open(job) {
+            Err(Error::NotFound(_)) => {
                 let (metastore, settings) = (self.metastore.as_deref(), primary.settings(job)?);
                 let index = Index::create(&self.location, metastore, settings, true, job)?;
                 self.index.get_or_init(|| index)

@@ -6,7 +6,7 @@ use std::time::Duration;
 use pyo3::prelude::*;
 use serde::Deserialize;
 
-use super::arguments::Place;
+use super::arguments::{Place, Rows};
 use super::call::run;
 use super::given::{Given, argument};
 use super::index::PyIndex;
@@ -37,6 +37,17 @@ struct RetryOptions {
     budget_ratio: f64,
 }
 
+impl RetryOptions {
+    fn policy(&self) -> Retry {
+        Retry {
+            attempts: self.attempts,
+            base: Duration::from_secs_f64(self.base_secs),
+            cap: Duration::from_secs_f64(self.cap_secs),
+            budget_ratio: self.budget_ratio,
+        }
+    }
+}
+
 type Report<'py> = Vec<Bound<'py, PyAny>>;
 
 /// Each account's error becomes the exception that it would raise.
@@ -65,12 +76,7 @@ impl PyFanout {
     ) -> PyResult<Self> {
         let mode = argument("delivery", delivery)?;
         let secondaries = secondaries.iter().map(secondary).collect::<PyResult<_>>()?;
-        let retry = Retry {
-            attempts: retry.0.attempts,
-            base: Duration::from_secs_f64(retry.0.base_secs),
-            cap: Duration::from_secs_f64(retry.0.cap_secs),
-            budget_ratio: retry.0.budget_ratio,
-        };
+        let retry = retry.0.policy();
         let create = |job: &_| Fanout::new(&primary.inner, secondaries, mode, retry, job);
         Ok(Self(Arc::new(run(py, create)?)))
     }
@@ -102,6 +108,20 @@ impl PyFanout {
 }
 
 #[pyfunction]
+fn send<'py>(
+    py: Python<'py>,
+    index: &PyIndex,
+    destination: &Bound<'py, PyAny>,
+    rows: Given<Rows>,
+    restart: bool,
+    retry: Given<RetryOptions>,
+) -> PyResult<Report<'py>> {
+    let (destination, query, retry) = (secondary(destination)?, rows.0.query()?, retry.0.policy());
+    let send = |job: &_| fanout::send(&index.inner, destination, &query, restart, retry, job);
+    report(py, vec![run(py, send)?])
+}
+
+#[pyfunction]
 fn wait_for_deliveries(py: Python<'_>, patience_secs: u64) -> PyResult<bool> {
     let patience = Duration::from_secs(patience_secs);
     run(py, |job| fanout::wait_for_deliveries(patience, job))
@@ -109,5 +129,6 @@ fn wait_for_deliveries(py: Python<'_>, patience_secs: u64) -> PyResult<bool> {
 
 pub fn register(m: &Bound<'_, PyModule>) -> PyResult<()> {
     m.add_class::<PyFanout>()?;
+    m.add_function(wrap_pyfunction!(send, m)?)?;
     m.add_function(wrap_pyfunction!(wait_for_deliveries, m)?)
 }

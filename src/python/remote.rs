@@ -14,7 +14,7 @@ use crate::core::given::TextOrNumber;
 use crate::core::time::{Seconds, Time, parse_duration};
 use crate::model::selector::Selector;
 use crate::prometheus::read::RemoteRead;
-use crate::prometheus::write::RemoteWrite;
+use crate::prometheus::write::{RemoteWrite, Sending};
 use crate::source::ReadingOptions;
 use crate::storage::{Auth, Endpoint};
 use crate::{Error, Result};
@@ -111,13 +111,6 @@ impl PyRemoteRead {
     }
 }
 
-#[derive(Deserialize)]
-struct WriteLimits {
-    max_samples: usize,
-    #[serde(default)]
-    utf8_names: bool,
-}
-
 #[pyclass(name = "RemoteWrite", module = "sortsplit._core", frozen)]
 pub struct PyRemoteWrite(pub RemoteWrite);
 
@@ -133,17 +126,9 @@ impl PyRemoteWrite {
     }
 
     #[staticmethod]
-    fn create(connection: Given<ServerOptions>, options: Given<WriteLimits>) -> PyResult<Self> {
-        let max_samples = options.0.max_samples;
-        if !(1..1 << 31).contains(&max_samples) {
-            let message = format!("max_samples={max_samples} is out of range; give 1 or more");
-            return Err(Error::Argument(message).into());
-        }
-        Ok(Self(RemoteWrite {
-            endpoint: connection.0.endpoint("/api/v1/write")?,
-            max_samples,
-            utf8_names: options.0.utf8_names,
-        }))
+    fn create(connection: Given<ServerOptions>, options: Given<Sending>) -> PyResult<Self> {
+        let endpoint = connection.0.endpoint("/api/v1/write")?;
+        Ok(Self(RemoteWrite::new(endpoint, options.0)?))
     }
 
     #[getter]

@@ -11,6 +11,7 @@ mod relabel;
 pub(super) mod remove;
 pub(super) mod rewrite;
 mod rewrite_task;
+pub(super) mod stored_rows;
 #[cfg(test)]
 mod tests;
 pub(super) mod unload;

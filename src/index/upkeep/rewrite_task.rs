@@ -11,6 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use super::merges::{Damage, MergeInputs, batches, check_rows, live_among, size_of};
 use super::relabel::Relabeling;
+use super::stored_rows;
 use crate::core::executor::Task;
 use crate::index::catalog::commit::{Mark, MarkKind, Operation};
 use crate::index::catalog::metastore::Transaction;
@@ -18,8 +19,8 @@ use crate::index::catalog::publish::{add_staged, ids_of};
 use crate::index::{AppendOptions, Appender, Columns, Index, Settings, Staged};
 use crate::model::{SortSchema, names, timeseries_ids};
 use crate::sort::Duplicates;
-use crate::split::read::{ParquetFile, Query, ReadOptions, Strings};
-use crate::split::{LayoutName, OriginReader, SplitMetadata, decoded_bytes};
+use crate::split::SplitMetadata;
+use crate::split::read::ParquetFile;
 use crate::{Error, Job, Result, Table};
 
 /// Reading gets one part in this many of the memory limit.
@@ -199,8 +200,7 @@ impl RewriteTask {
         index.merge_staged(appender.stage(job)?, target_bytes, &settings, job)
     }
 
-    /// Appends a file's rows with their origins: a row group at once if that fits, since its
-    /// columns are then decoded in parallel.
+    /// Appends a file's rows with their origins.
     fn copy(
         &self,
         file: &ParquetFile,
@@ -209,25 +209,14 @@ impl RewriteTask {
         job: &Job,
     ) -> Result<()> {
         let (relabeling, schema) = (&self.target.relabeling, file.schema());
-        let (layout, ids) = (
-            file.split_metadata()?.layout,
-            schema.field_with_name(names::TIMESERIES_ID),
-        );
-        // The sorter's own ids are never null. It adds them again if the new schema has them.
-        let has_given_ids = ids.is_ok_and(|ids| ids.is_nullable() || layout != LayoutName::DEFAULT);
+        let has_given_ids = stored_rows::has_given_ids(file)?;
         let keeps_ids = has_given_ids && !relabeling.changes_series(&schema, columns);
-        let mut wanted: Vec<_> = schema.fields().iter().map(|f| f.name().clone()).collect();
-        wanted.retain(|name| {
-            Some(name.as_str()) != layout.derived_column()
-                && (keeps_ids || name != names::TIMESERIES_ID)
-        });
         let needs_ids = has_given_ids
             && !keeps_ids
             && !self.target.settings.schema.contains(names::TIMESERIES_ID)
             && !relabeling.0.contains_key(names::TIMESERIES_ID);
-        let mut reader = OriginReader::new(file)?;
-        let mut append = |table: Table| {
-            let origins = reader.read(&table)?;
+        let room = self.target.memory_limit_bytes / READING_SHARE;
+        stored_rows::read(file, keeps_ids, room, job, |table, origins| {
             let change = |batch| match relabeling.apply(batch, columns)? {
                 batch if needs_ids => with_ids(batch, columns, &self.target.settings.schema, job),
                 batch => Ok(batch),
@@ -238,25 +227,7 @@ impl RewriteTask {
                 return Ok(());
             };
             appender.append_from(Table::new(first.schema(), batches), &origins, job)
-        };
-        let room = self.target.memory_limit_bytes / READING_SHARE;
-        for (number, group) in file.parquet().row_groups().iter().enumerate() {
-            let parts = decoded_bytes(group, |_| true).div_ceil(room).max(1);
-            let options = ReadOptions {
-                columns: Some(wanted.clone()),
-                strings: Strings::Stored,
-                row_groups: Some(number..number + 1),
-                batch_rows: (parts > 1)
-                    .then(|| (group.num_rows().cast_unsigned() / parts) as usize),
-                ..ReadOptions::default()
-            };
-            match parts {
-                1 => append(file.read(&Query::default(), &options, job)?.0)?,
-                _ => (file.scan(&Query::default(), &options, job)?)
-                    .try_for_each(|batch| append(batch?.into()))?,
-            }
-        }
-        Ok(())
+        })
     }
 }
 

@@ -1,232 +1,142 @@
-//! Packing series into bounded requests.
+//! Packing series into bounded requests, and telling which of those may be in flight together.
 
-use std::collections::{BTreeMap, HashMap};
-
+use std::collections::VecDeque;
 use std::ops::Range;
 
-use prost::encoding::{WireType, encode_key, encode_varint, message};
+use prost::Message;
 
-use super::labels;
-use super::receiver::RemoteWrite;
-use crate::model::{ExemplarSeries, Labels, Series, SeriesSet, labels_text};
-use crate::prometheus::proto::{NAME_LABEL, WireExemplar, WireSample};
-use crate::{Error, Job, Result};
+use super::series::Outgoing;
 
-/// Prometheus takes samples up to an hour older than its newest.
+/// Prometheus takes samples up to an hour older than its newest, so two steps may be under way.
 const STEP_MS: i64 = 30 * 60 * 1000;
 /// Before compression. A request closes once it is this large.
 const MAX_REQUEST_BYTES: usize = 1 << 20;
 const MAX_SAMPLE_BYTES: usize = 22;
 
-/// A series in the form that is sent.
-pub(super) struct Outgoing {
-    labels: Vec<u8>,
-    times_ms: Vec<i64>,
-    values: Vec<f64>,
-    /// By time. Each is in the request of the first sample that is not earlier, or else with the last.
-    exemplars: Vec<WireExemplar>,
+/// A step of time and a series' number. The samples of one such run are sent one after another.
+type RunKey = (i64, usize);
+
+/// The samples of one request.
+#[derive(Default)]
+pub(super) struct WriteRequest<'a> {
+    /// Some samples of each of these series.
+    pub parts: Vec<(&'a Outgoing, Range<usize>)>,
+    /// Their positions in the order of sending.
+    pub positions: Range<u64>,
+    /// At least the size of its message in 1.0, but for a few bytes a series.
+    pub size_bytes: usize,
+    first: RunKey,
+    last: RunKey,
 }
 
-fn millis(nanos: i128) -> i64 {
-    nanos.div_euclid(1_000_000) as i64
-}
-
-/// Takes the unit out of the labels, and joins series that then are one, each with the labels that
-/// it was stored under. Where their values contradict each other, they stay apart by their units.
-fn join_units(stored: Vec<Series>) -> Vec<(Series, Vec<Labels>)> {
-    let mut groups = indexmap::IndexMap::<Labels, Vec<Series>>::new();
-    for series in stored {
-        let own = labels::without_unit(&series.labels);
-        groups.entry(own).or_default().push(series);
+impl<'a> WriteRequest<'a> {
+    /// How many floats and histograms it has.
+    pub fn samples(&self) -> usize {
+        (self.positions.end - self.positions.start) as usize
     }
-    let mut joined = Vec::with_capacity(groups.len());
-    for (labels, mut group) in groups {
-        let stored_as: Vec<_> = group.iter().map(|series| series.labels.clone()).collect();
-        if group.len() == 1 {
-            joined.push((
-                Series {
-                    labels,
-                    ..group.swap_remove(0)
-                },
-                stored_as,
-            ));
-            continue;
-        }
-        let mut samples = BTreeMap::new();
-        let agrees = (group
-            .iter()
-            .flat_map(|s| s.timestamps.iter().zip(&s.values)))
-        .all(|(time, value)| samples.entry(*time).or_insert(*value).to_bits() == value.to_bits());
-        if agrees {
-            let (timestamps, values) = samples.into_iter().unzip();
-            joined.push((
-                Series {
-                    labels,
-                    timestamps,
-                    values,
-                },
-                stored_as,
-            ));
-        } else {
-            joined.extend(
-                group
-                    .into_iter()
-                    .zip(stored_as.into_iter().map(|own| vec![own])),
-            );
-        }
+
+    pub fn exemplars(&self) -> usize {
+        let parts = self.parts.iter();
+        parts
+            .map(|(series, part)| series.exemplars_of(part).len())
+            .sum()
     }
-    joined
+
+    /// Whether it may arrive before an `earlier` request: they share no series, and it is at most a
+    /// step ahead.
+    pub fn may_overtake(&self, earlier: &Self) -> bool {
+        self.first != earlier.last && self.last < (earlier.first.0 + 1, earlier.first.1)
+    }
+
+    /// How many of these samples of a series fit, and their size with the labels and exemplars.
+    fn room(&self, series: &Outgoing, part: Range<usize>, max_samples: usize) -> (usize, usize) {
+        let part = part.start..part.end.min(part.start + max_samples - self.samples());
+        let free = MAX_REQUEST_BYTES.saturating_sub(self.size_bytes);
+        let labels = series.encoded_labels.len();
+        if series.histograms.is_empty() && series.exemplars_of(&part).is_empty() {
+            let count = part.len().min(free.div_ceil(MAX_SAMPLE_BYTES));
+            return (count, labels + count * MAX_SAMPLE_BYTES);
+        }
+        let (mut count, mut bytes) = (0, 0);
+        while count < part.len() && bytes < free {
+            let at = part.start + count;
+            let histogram = series.histograms.get(at).and_then(Option::as_ref);
+            let exemplars = series.exemplars_of(&(at..at + 1)).iter();
+            bytes += MAX_SAMPLE_BYTES + histogram.map_or(0, Vec::len);
+            bytes += exemplars
+                .map(|own| labels + own.encoded_len())
+                .sum::<usize>();
+            count += 1;
+        }
+        (count, labels + bytes)
+    }
+
+    fn push(&mut self, series: &'a Outgoing, part: Range<usize>, key: RunKey, position: u64) {
+        if self.parts.is_empty() {
+            (self.first, self.positions.start) = (key, position);
+        }
+        (self.last, self.positions.end) = (key, position + part.len() as u64);
+        self.parts.push((series, part));
+    }
+
+    /// Whether to end here rather than cut a run in two, which would make the next request wait.
+    fn is_best_closed(&self, next: RunKey, max_samples: usize) -> bool {
+        let is_half_full =
+            2 * self.samples() >= max_samples || 2 * self.size_bytes >= MAX_REQUEST_BYTES;
+        is_half_full && next < (self.first.0 + 1, self.first.1)
+    }
 }
 
-/// Gives series legal labels and whole milliseconds.
-pub(super) fn prepare(
-    receiver: &RemoteWrite,
-    set: SeriesSet,
-    exemplars: Vec<ExemplarSeries>,
-    job: &Job,
-) -> Result<Vec<Outgoing>> {
-    let mut exemplars: HashMap<_, _> = (exemplars.into_iter())
-        .map(|series| (series.labels, series.exemplars))
-        .collect();
-    let mut originals = HashMap::new();
-    let mut prepared = Vec::with_capacity(set.series.len());
-    for (series, stored_as) in join_units(set.series) {
-        let sent = labels::outgoing(&series.labels, receiver.utf8_names);
-        if !sent.iter().any(|label| label.name == NAME_LABEL) {
-            job.warn(format!(
-                "{} is sent series without a metric_name, which Prometheus 3 acknowledges and \
-                 then drops; give every row a name",
-                receiver.endpoint
-            ));
-        }
-        let encoded = labels::encode(&sent);
-        let (mut times_ms, mut values) = (series.timestamps, series.values);
-        let mut kept = 0;
-        for at in 0..times_ms.len() {
-            let time_ms = millis(set.unit.to_nanos(times_ms[at]));
-            if kept > 0 && times_ms[kept - 1] == time_ms {
-                kept -= 1;
-            }
-            (times_ms[kept], values[kept]) = (time_ms, values[at]);
-            kept += 1;
-        }
-        if kept < times_ms.len() {
-            job.warn(format!(
-                "{} takes one sample per millisecond of a series; the last of each was sent",
-                receiver.endpoint
-            ));
-        }
-        times_ms.truncate(kept);
-        values.truncate(kept);
-        let own = stored_as
-            .iter()
-            .filter_map(|labels| exemplars.remove(labels));
-        let mut own: Vec<_> = (own.flatten())
-            .map(|exemplar| WireExemplar {
-                labels: labels::outgoing(&exemplar.labels, receiver.utf8_names),
-                value_bits: exemplar.value.to_bits(),
-                timestamp_ms: millis(exemplar.timestamp_nanos.into()),
-            })
-            .collect();
-        own.sort_by_key(|exemplar| exemplar.timestamp_ms);
-        if let Some(other) = originals.get(&encoded) {
-            let (a, b) = (labels_text(other), labels_text(&series.labels));
-            return Err(Error::Data(format!(
-                "two series would be one once characters such as dots are made underscores; if \
-                 the receiver takes any name, as Prometheus 3 does, pass utf8_names and \
-                 redirect() this backlog to it. They are {a} and {b}"
-            )));
-        }
-        originals.insert(encoded.clone(), series.labels);
-        prepared.push(Outgoing {
-            labels: encoded,
-            times_ms,
-            values,
-            exemplars: own,
-        });
-    }
-    Ok(prepared)
-}
-
-/// Calls `visit` with runs of samples of one series, in the order of sending.
-pub(super) fn in_order(
-    series: &[Outgoing],
-    mut visit: impl FnMut(&Outgoing, Range<usize>) -> Result<()>,
-) -> Result<()> {
+/// The runs of samples, in the order of sending.
+fn runs(series: &[Outgoing]) -> Vec<(RunKey, Range<usize>)> {
     let step_of = |time_ms: &i64| time_ms.div_euclid(STEP_MS);
     let mut runs = Vec::new();
     for (number, one) in series.iter().enumerate() {
         let mut start = 0;
         while let Some(step) = one.times_ms.get(start).map(step_of) {
             let count = one.times_ms[start..].partition_point(|time| step_of(time) == step);
-            runs.push((step, number, start..start + count));
+            runs.push(((step, number), start..start + count));
             start += count;
         }
     }
-    runs.sort_by_key(|(step, ..)| *step);
-    (runs.into_iter()).try_for_each(|(_, number, run)| visit(&series[number], run))
+    runs.sort_by_key(|(key, _)| *key);
+    runs
 }
 
-/// A `WriteRequest` being filled.
-#[derive(Default)]
-pub(super) struct WriteRequest {
-    pub message: Vec<u8>,
-    /// The positions of its samples in the order of sending.
-    pub positions: Vec<Range<u64>>,
-    samples: usize,
-    series: Vec<u8>,
-}
-
-impl WriteRequest {
-    /// How many more samples of `series` fit. Any of them may bring an exemplar, and so the labels.
-    pub fn room(&self, series: &Outgoing, max_samples: usize) -> usize {
-        let exemplar_bytes = (series.exemplars.first()).map_or(0, |first| {
-            series.labels.len() + message::encoded_len(3, first)
-        });
-        let free_bytes = MAX_REQUEST_BYTES.saturating_sub(self.message.len());
-        let by_size = free_bytes.div_ceil(MAX_SAMPLE_BYTES + exemplar_bytes);
-        by_size.min(max_samples.saturating_sub(self.samples))
-    }
-
-    /// Adds the samples `run`, the first of which has `position`.
-    pub fn push(&mut self, series: &Outgoing, run: Range<usize>, position: u64) {
-        self.series.extend_from_slice(&series.labels);
-        for at in run.clone() {
-            let sample = WireSample {
-                value_bits: series.values[at].to_bits(),
-                timestamp_ms: series.times_ms[at],
-            };
-            message::encode(2, &sample, &mut self.series);
+/// The requests for those samples that are `due`. The first sample has `position`, which is moved
+/// past the last.
+///
+/// Where a request ends depends only on where it begins. After a crash, samples that were sent
+/// before thus go out in the same requests, and their refusal as repeats takes no new ones along.
+pub(super) fn plan<'a>(
+    series: &'a [Outgoing],
+    position: &mut u64,
+    mut due: VecDeque<Range<u64>>,
+    max_samples: usize,
+) -> Vec<WriteRequest<'a>> {
+    let (mut requests, mut request) = (Vec::new(), WriteRequest::default());
+    for (key, run) in runs(series) {
+        let (one, start) = (&series[key.1], *position);
+        *position += run.len() as u64;
+        while let Some(wanted) = due.front_mut().filter(|wanted| wanted.start < *position) {
+            let sample = |position: u64| run.start + (position - start) as usize;
+            let part = sample(wanted.start)..sample(wanted.end.min(*position));
+            let (count, bytes) = request.room(one, part.clone(), max_samples);
+            let is_cut = count < part.len();
+            if count > 0 && !(is_cut && request.is_best_closed(key, max_samples)) {
+                request.push(one, part.start..part.start + count, key, wanted.start);
+                request.size_bytes += bytes;
+                wanted.start += count as u64;
+            }
+            if is_cut || wanted.is_empty() {
+                requests.push(std::mem::take(&mut request));
+            }
+            if wanted.is_empty() {
+                due.pop_front();
+            }
         }
-        let before = |sample: usize| match sample {
-            0 => 0,
-            _ if sample == series.times_ms.len() => series.exemplars.len(),
-            _ => (series.exemplars)
-                .partition_point(|exemplar| exemplar.timestamp_ms <= series.times_ms[sample - 1]),
-        };
-        self.end_series();
-        // Prometheus gives each exemplar a `TimeSeries` of its own, and Cortex relies on that.
-        for exemplar in &series.exemplars[before(run.start)..before(run.end)] {
-            self.series.extend_from_slice(&series.labels);
-            message::encode(3, exemplar, &mut self.series);
-            self.end_series();
-        }
-        self.samples += run.len();
-        extend(&mut self.positions, position..position + run.len() as u64);
     }
-
-    /// Moves the `TimeSeries` that was being encoded into the message.
-    fn end_series(&mut self) {
-        encode_key(1, WireType::LengthDelimited, &mut self.message);
-        encode_varint(self.series.len() as u64, &mut self.message);
-        self.message.append(&mut self.series);
-    }
-}
-
-/// Adds a later range to sorted ranges.
-pub(super) fn extend(ranges: &mut Vec<Range<u64>>, range: Range<u64>) {
-    match ranges.last_mut() {
-        Some(last) if last.end == range.start => last.end = range.end,
-        _ => ranges.push(range),
-    }
+    requests.push(request);
+    requests.retain(|request| !request.parts.is_empty());
+    requests
 }

@@ -1,15 +1,20 @@
 //! Sending a fixed set of splits, so that it can stop anywhere and go on from there.
 
-use std::collections::VecDeque;
+use std::collections::{HashMap, VecDeque};
 use std::ops::Range;
+use std::sync::mpsc;
+use std::thread;
+use std::time::Duration;
 
+use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
-use super::receiver::{Rejection, RemoteWrite};
-use super::requests::{self, Outgoing, WriteRequest};
-use crate::core::time::Time;
+use super::receiver::{Protocol, Rejection, RemoteWrite};
+use super::requests::{self, WriteRequest};
+use super::series;
+use crate::core::job::catch_panic;
+use crate::core::time::{Time, TimeUnit};
 use crate::index::Index;
-use crate::prometheus::proto;
 use crate::split::SplitMetadata;
 use crate::split::read::Query;
 use crate::storage::Retrier;
@@ -19,6 +24,7 @@ use crate::{Job, Result};
 const LOAD_ROWS: u64 = 8 << 20;
 /// From this size on, an empty request first finds out whether decoding the rows is worthwhile.
 const PROBE_ROWS: u64 = 200_000;
+const POLL: Duration = Duration::from_millis(50);
 const NANOS_PER_MS: i128 = 1_000_000;
 
 /// How far the samples of some splits have come. Ranges are positions in the order of sending.
@@ -78,10 +84,11 @@ impl Transfer {
         self.rejection = None;
     }
 
-    /// Sends what is due. `answered` is called after each request.
+    /// Sends what is due of the samples that pass `query`, which must be the same in every run and
+    /// have its times as instants. `answered` is called after each request.
     pub fn run(
         &mut self,
-        index: &Index,
+        (index, query): (&Index, &Query),
         receiver: &RemoteWrite,
         retrier: &Retrier,
         answered: &mut dyn FnMut(&Self) -> Result<()>,
@@ -89,38 +96,104 @@ impl Transfer {
     ) -> Result<()> {
         if self.rows >= PROBE_ROWS {
             // A receiver that rejects an empty request is still there.
-            receiver.send(&proto::compress(&[])?, retrier, job)?;
+            receiver.send(&WriteRequest::default(), retrier, &Mutex::default(), job)?;
         }
         let splits = self.split_ids.iter().map(|id| index.split(id, job));
         let splits = splits.collect::<Result<Vec<_>>>()?;
-        let mut sender = Sender {
-            due: self.unsent.clone(),
-            position: 0,
-            request: WriteRequest::default(),
-            transfer: self,
-            receiver,
-            retrier,
-            answered,
-            job,
-        };
-        for query in loads(&splits) {
-            if sender.due.is_empty() {
+        let (options, mut position) = (&receiver.options, 0);
+        for load in loads(&splits, query) {
+            if self.unsent.is_empty() {
                 break;
             }
-            let mut set = index.series_of(&splits, &query, job)?;
+            let mut set = index.series_of(&splits, &load, job)?;
             set.warnings.drain(..).for_each(|warning| job.warn(warning));
-            let exemplars = index.exemplars_of(&splits, &query, job)?;
-            let series = requests::prepare(receiver, set, exemplars, job)?;
-            requests::in_order(&series, |one, run| sender.offer(one, run))?;
+            let exemplars = index.exemplars_of(&splits, &load, job)?;
+            let types = match receiver.protocol() {
+                Protocol::V1 => HashMap::new(),
+                Protocol::V2 => index.metric_types(&splits, &load, job)?,
+            };
+            let naming = (&receiver.endpoint, options.utf8_names);
+            let series = series::prepare(naming, set, exemplars, &types, job)?;
+            let due = self.unsent.clone();
+            let requests = requests::plan(&series, &mut position, due, options.max_samples);
+            self.send(&requests, receiver, retrier, answered, job)?;
         }
-        sender.flush()?;
         self.unsent.clear();
         Ok(())
     }
+
+    /// Sends requests in their order, several at once where they may overtake each other. It begins
+    /// with one at a time, and goes back to that whenever one has to be retried.
+    fn send(
+        &mut self,
+        requests: &[WriteRequest<'_>],
+        receiver: &RemoteWrite,
+        retrier: &Retrier,
+        answered: &mut dyn FnMut(&Self) -> Result<()>,
+        job: &Job,
+    ) -> Result<()> {
+        let (retrying, (report, reports)) = (&Mutex::default(), mpsc::channel());
+        let mut waiting = requests.iter().peekable();
+        let (mut in_flight, mut answers, mut outcome) =
+            (Vec::<&WriteRequest<'_>>::new(), 0, Ok(()));
+        thread::scope(|scope| {
+            loop {
+                if retrying.is_locked() {
+                    answers = 0;
+                }
+                while outcome.is_ok()
+                    && in_flight.len() < answers.clamp(1, receiver.options.max_in_flight)
+                    && let Some(request) =
+                        waiting.next_if(|next| in_flight.iter().all(|own| next.may_overtake(own)))
+                {
+                    let report = report.clone();
+                    thread::Builder::new().spawn_scoped(scope, move || {
+                        let answer = catch_panic(|| receiver.send(request, retrier, retrying, job));
+                        drop(report.send((request, answer)));
+                    })?;
+                    in_flight.push(request);
+                }
+                if in_flight.is_empty() {
+                    return outcome;
+                }
+                // The requests see a stop at their own next check.
+                outcome = outcome.and(job.check());
+                if let Ok((request, answer)) = reports.recv_timeout(POLL) {
+                    in_flight.retain(|own| own.positions != request.positions);
+                    answers += 1;
+                    outcome = outcome.and(answer.and_then(|rejection| {
+                        self.record(request.positions.clone(), rejection);
+                        answered(self)
+                    }));
+                }
+            }
+        })
+    }
+
+    /// Notes the answer to the request of these positions, which lie in one range of `unsent`.
+    fn record(&mut self, sent: Range<u64>, rejection: Option<Rejection>) {
+        let at = self.unsent.partition_point(|range| range.end <= sent.start);
+        if let Some(range) = self.unsent.remove(at) {
+            let rest = [sent.end..range.end, range.start..sent.start].into_iter();
+            (rest.filter(|rest| !rest.is_empty())).for_each(|rest| self.unsent.insert(at, rest));
+        }
+        let Some(rejection) = rejection else {
+            self.delivered += sent.end - sent.start;
+            return;
+        };
+        self.rejection.get_or_insert(rejection);
+        self.rejected.push(sent);
+        self.rejected.sort_by_key(|range| range.start);
+        self.rejected.dedup_by(|later, first| {
+            let touches = first.end == later.start;
+            first.end = if touches { later.end } else { first.end };
+            touches
+        });
+    }
 }
 
-/// Stretches of whole milliseconds that cover the splits, oldest first.
-fn loads(splits: &[SplitMetadata]) -> Vec<Query> {
+/// Stretches of whole milliseconds that cover what `query` wants of the splits, oldest first.
+fn loads(splits: &[SplitMetadata], query: &Query) -> Vec<Query> {
     let ranges = || splits.iter().filter_map(SplitMetadata::time_range_nanos);
     let first = ranges().map(|(first, _)| first.div_euclid(NANOS_PER_MS));
     let last = ranges().map(|(_, last)| last.div_euclid(NANOS_PER_MS));
@@ -129,66 +202,17 @@ fn loads(splits: &[SplitMetadata]) -> Vec<Query> {
     let count = i128::from(rows.div_ceil(LOAD_ROWS));
     let cut = |number: i128| {
         let millis = first + (last - first + 1) * number / count;
-        (0 < number && number < count).then_some(Time::Nanos(millis * NANOS_PER_MS))
+        (0 < number && number < count).then_some(millis * NANOS_PER_MS)
     };
-    let load = |number| Query {
-        start: cut(number),
-        end: cut(number + 1),
-        ..Query::default()
+    let nanos = |time: Option<Time>| time.map(|time| time.nanos(TimeUnit::Nanosecond));
+    let load = |number| {
+        let start = cut(number).max(nanos(query.start));
+        let end = cut(number + 1).into_iter().chain(nanos(query.end)).min();
+        (start.zip(end).is_none_or(|(start, end)| start < end)).then(|| Query {
+            selector: query.selector.clone(),
+            start: start.map(Time::Nanos),
+            end: end.map(Time::Nanos),
+        })
     };
-    (0..count).map(load).collect()
-}
-
-struct Sender<'a> {
-    transfer: &'a mut Transfer,
-    /// What is neither sent nor in `request`.
-    due: VecDeque<Range<u64>>,
-    /// The position of the next sample that is offered.
-    position: u64,
-    request: WriteRequest,
-    receiver: &'a RemoteWrite,
-    retrier: &'a Retrier,
-    answered: &'a mut dyn FnMut(&Transfer) -> Result<()>,
-    job: &'a Job,
-}
-
-impl Sender<'_> {
-    /// Sends those samples of `run` that are due.
-    fn offer(&mut self, series: &Outgoing, run: Range<usize>) -> Result<()> {
-        let start = self.position;
-        self.position += run.len() as u64;
-        while let Some(due) = self.due.front_mut().filter(|due| due.start < self.position) {
-            let room = self.request.room(series, self.receiver.max_samples) as u64;
-            let count = room.min(due.end.min(self.position) - due.start);
-            let from = run.start + (due.start - start) as usize;
-            (self.request).push(series, from..from + count as usize, due.start);
-            due.start += count;
-            if due.is_empty() {
-                self.due.pop_front();
-            }
-            if self.request.room(series, self.receiver.max_samples) == 0 {
-                self.flush()?;
-            }
-        }
-        Ok(())
-    }
-
-    fn flush(&mut self) -> Result<()> {
-        let request = std::mem::take(&mut self.request);
-        if request.positions.is_empty() {
-            return Ok(());
-        }
-        let body = proto::compress(&request.message)?;
-        match self.receiver.send(&body, self.retrier, self.job)? {
-            None => self.transfer.delivered += total(&request.positions),
-            Some(rejection) => {
-                self.transfer.rejection.get_or_insert(rejection);
-                for range in request.positions {
-                    requests::extend(&mut self.transfer.rejected, range);
-                }
-            }
-        }
-        self.transfer.unsent.clone_from(&self.due);
-        (self.answered)(self.transfer)
-    }
+    (0..count).filter_map(load).collect()
 }

@@ -1,18 +1,26 @@
 //! Passing splits between indexes: what one owes its destinations, and what another adopts.
 
+mod copying;
+mod fill;
+mod metric_types;
+mod receipts;
+
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use serde_json::{Value, json};
 
-use super::catalog::commit::{Commit, Mark, MarkKind, Operation, from_json};
-use super::catalog::delivery::{Delivery, DeliveryState};
-use super::catalog::metastore::Transaction;
-use super::catalog::publish::add_staged;
-use super::catalog::window;
-use super::upkeep::remove::{Removal, Unwanted};
-use super::{Columns, Index, Staged, State};
+use self::receipts::Receipts;
+use crate::index::catalog::commit::{Commit, Mark, MarkKind, Operation, from_json};
+use crate::index::catalog::delivery::{Delivery, DeliveryState};
+use crate::index::catalog::metastore::Transaction;
+use crate::index::catalog::publish::{add_checkpoints, add_staged};
+use crate::index::catalog::window;
+use crate::index::upkeep::remove::{Removal, Unwanted};
+use crate::index::{Checkpoint, Columns, Index, Snapshot, Staged, State};
 use crate::model::SourceId;
 use crate::split::SplitMetadata;
+use crate::split::read::Query;
 use crate::{Error, Job, Result};
 
 impl Index {
@@ -39,7 +47,7 @@ impl Index {
     }
 
     /// Records in a commit that this handle's destinations are to unload `sources` too.
-    pub(super) fn owe_unload(&self, sources: &[SourceId], commit: &mut Commit) {
+    pub(in crate::index) fn owe_unload(&self, sources: &[SourceId], commit: &mut Commit) {
         for destination in self.owed_to.iter().filter(|_| !sources.is_empty()) {
             commit.deliveries.push(Delivery {
                 destination: destination.clone(),
@@ -54,7 +62,7 @@ impl Index {
     }
 
     /// Warns that a removal leaves the copies of destinations which this handle does not have.
-    pub(super) fn warn_of_other_copies(&self, job: &Job) -> Result<()> {
+    pub(in crate::index) fn warn_of_other_copies(&self, job: &Job) -> Result<()> {
         let states = [DeliveryState::Pending, DeliveryState::Delivered];
         for Delivery { destination, .. } in self.deliveries(None, &states, job)? {
             if !self.owed_to.contains(&destination) {
@@ -100,6 +108,16 @@ impl Index {
             }
             Ok(!commit.deliveries.is_empty())
         })?;
+        Ok(())
+    }
+
+    /// Stores how far a send has come.
+    pub fn note_progress(&self, checkpoints: &[Checkpoint], job: &Job) -> Result<()> {
+        if !checkpoints.is_empty() {
+            self.commit(Operation::Settle, &[], job, |transaction, _, commit| {
+                add_checkpoints(transaction, commit, checkpoints).map(|()| true)
+            })?;
+        }
         Ok(())
     }
 
@@ -152,7 +170,13 @@ impl Index {
         unload: Option<&(String, Vec<SourceId>)>,
         job: &Job,
     ) -> Result<u64> {
-        self.catch_up(job)?;
+        let sent_through = self.receipt(from, job)?.some_through;
+        let (early, later) = owed.split_at(owed.partition_point(|own| own.commit <= sent_through));
+        if !early.is_empty() {
+            self.adopt(from, &[], unload, job)?;
+            self.adopt_lacking(from, early, job)?;
+            return self.adopt(from, later, None, job);
+        }
         let lease = self.lease(job)?;
         let arrivals = self.arrivals(from, owed, job)?;
         let wanted = self.stage_adoption(&arrivals.split_ids, lease.id(), job)?;
@@ -170,19 +194,7 @@ impl Index {
             .iter()
             .map(|id| from.split(id, job))
             .collect::<Result<_>>()?;
-        let mut columns = from.state(job)?.columns;
-        columns.retain(|name| {
-            splits
-                .iter()
-                .any(|s| s.columns.iter().any(|c| c.name == name))
-        });
-        for split in &splits {
-            let is_known =
-                |name| columns.get(name).is_some() || split.layout.derived_column() == Some(name);
-            if !(split.columns.iter()).all(|column| is_known(column.name.as_str())) {
-                columns.add_forgotten(&from.open_split(split, job)?)?;
-            }
-        }
+        let columns = from.columns_of(&Vec::from_iter(&splits), job)?;
         // An unload may take the columns that do not fit with it, so then only the commit tells.
         if unload.is_none() {
             check_columns(&state, &columns)?;
@@ -199,6 +211,8 @@ impl Index {
         };
         let mut is_overtaken = false;
         let mut add = |transaction: &mut Transaction, state: State, commit: &mut Commit| {
+            let sent_through = Receipts::read(transaction)?.of(from).some_through;
+            is_overtaken |= owed.first().is_some_and(|own| own.commit <= sent_through);
             for split_id in &wanted {
                 is_overtaken |= transaction.mark(MarkKind::Adopted, split_id)?.is_some();
             }
@@ -231,76 +245,25 @@ impl Index {
         Ok(wanted.len() as u64)
     }
 
-    /// Copies a split that has been staged here. The caller syncs the data folder.
-    fn copy_split(&self, from: &Self, split: &SplitMetadata, job: &Job) -> Result<()> {
-        let source = (from.split_location(&split.split_id)).open_sized(split.size_bytes, job)?;
-        if source.size() != split.size_bytes {
-            return Err(Error::Corrupt(format!(
-                "{} has {} bytes and should have {}; restore it, or discard() what is owed",
-                source.location(),
-                source.size(),
-                split.size_bytes
-            )));
-        }
-        let target = self.split_location(&split.split_id);
-        let copy = |overwrite| {
-            let mut upload = target.create_via(Some(&self.scratch()), overwrite, job)?;
-            upload.defer_folder_sync();
-            source.copy_to(&mut upload)?;
-            upload.commit()
+    /// Takes what it lacks of splits whose rows a send may have brought already.
+    fn adopt_lacking(&self, from: &Self, owed: &[Delivery], job: &Job) -> Result<()> {
+        let adopted = self.adopted(job)?;
+        let new = owed
+            .iter()
+            .filter(|own| !adopted.contains_key(&own.split_id));
+        let splits = new.map(|own| from.split(&own.split_id, job).map(Arc::new));
+        let mut source = Snapshot {
+            state: from.state(job)?,
+            query: Query::default(),
+            splits: splits.collect::<Result<_>>()?,
         };
-        match copy(false) {
-            // The row is ours, so that file is what an earlier attempt left.
-            Err(Error::AlreadyExists(_)) => copy(true),
-            copied => copied,
-        }
+        source.state.last_commit = owed.last().map_or(0, |own| own.commit);
+        self.fill(from, &source, job).map(drop)
     }
 
-    /// Stages the splits that are new here, once no other process is busy with any of them. In a
-    /// bucket they get no row and are never cleaned up, as another machine may be adopting the same
-    /// files. A copy that is left there is taken up by the next attempt.
-    fn stage_adoption(
-        &self,
-        split_ids: &[String],
-        lease_id: &str,
-        job: &Job,
-    ) -> Result<Vec<String>> {
-        const POLL: std::time::Duration = std::time::Duration::from_millis(20);
-        loop {
-            let staged = self.write(job, |transaction| {
-                for other in transaction.unpublished_splits()? {
-                    if other.lease_id != lease_id
-                        && split_ids.contains(&other.split_id)
-                        && transaction.lease_is_alive(&other.lease_id)?
-                    {
-                        return Ok(None);
-                    }
-                }
-                let mut wanted = Vec::new();
-                for split_id in split_ids {
-                    if transaction.mark(MarkKind::Adopted, split_id)?.is_none()
-                        && !wanted.contains(split_id)
-                        && (self.is_in_bucket() || transaction.stage(split_id, lease_id)?)
-                    {
-                        wanted.push(split_id.clone());
-                    }
-                }
-                Ok(Some(wanted))
-            })?;
-            match staged {
-                Some(wanted) => return Ok(wanted),
-                None => job.sleep(POLL)?,
-            }
-        }
-    }
-
-    fn check_fit(&self, split: &SplitMetadata, settings: &super::Settings) -> Result<()> {
+    fn check_fit(&self, split: &SplitMetadata, settings: &crate::index::Settings) -> Result<()> {
         let (id, here) = (&split.split_id, self.location());
-        if split.layout != settings.options.layout {
-            return Err(Error::Rejected(format!(
-                "split {id} has another layout than the index at {here}; give both indexes the same"
-            )));
-        }
+        self.check_layout(split, settings)?;
         if let Some(length) = settings.window_secs
             && window::crosses(split, Some(length))
         {

@@ -1,0 +1,121 @@
+//! A request as a message of either version. Samples are written directly, as they are so many.
+
+use std::ops::Range;
+
+use indexmap::IndexSet;
+use prost::encoding::{WireType, encode_key, encode_varint, message, uint32};
+
+use super::requests::WriteRequest;
+use super::series::Outgoing;
+use crate::prometheus::proto::WireLabel;
+use crate::prometheus::proto_v2::{Exemplar, Metadata};
+
+/// Adds a field that holds bytes, a text or a message.
+fn put(tag: u32, value: &[u8], into: &mut Vec<u8>) {
+    encode_key(tag, WireType::LengthDelimited, into);
+    encode_varint(value.len() as u64, into);
+    into.extend_from_slice(value);
+}
+
+/// Cuts samples where floats change to histograms or back, as no `TimeSeries` may have both.
+fn of_one_kind(series: &Outgoing, part: &Range<usize>) -> impl Iterator<Item = Range<usize>> {
+    let is_histogram = |at: usize| series.histograms[at].is_some();
+    let (mut start, end) = (part.start, part.end);
+    std::iter::from_fn(move || {
+        let mut later = (start..end).take_while(|_| !series.histograms.is_empty());
+        let change = later.find(|at| is_histogram(*at) != is_histogram(start));
+        let same = start..change.unwrap_or(end);
+        start = same.end;
+        (!same.is_empty()).then_some(same)
+    })
+}
+
+/// Adds samples of one kind to a `TimeSeries`. Floats are its field 2 in both versions.
+fn put_samples(series: &Outgoing, part: Range<usize>, histograms_tag: u32, into: &mut Vec<u8>) {
+    if let Some(histograms @ [Some(_), ..]) = series.histograms.get(part.clone()) {
+        return (histograms.iter().flatten()).for_each(|own| put(histograms_tag, own, into));
+    }
+    for (time_ms, value) in series.times_ms[part.clone()]
+        .iter()
+        .zip(&series.values[part])
+    {
+        // The sample's key and length; the value's key and 8 bytes; the time's key and varint.
+        let mut sample = [0; 22];
+        (sample[0], sample[2], sample[11]) = (2 << 3 | 2, 1 << 3 | 1, 2 << 3);
+        sample[3..11].copy_from_slice(&value.to_le_bytes());
+        let (mut rest, mut last) = (time_ms.cast_unsigned(), 12);
+        while rest >= 0x80 {
+            sample[last] = rest as u8 | 0x80;
+            (rest, last) = (rest >> 7, last + 1);
+        }
+        (sample[last], sample[1]) = (rest as u8, last as u8 - 1);
+        into.extend_from_slice(&sample[..=last]);
+    }
+}
+
+/// A `prometheus.WriteRequest`.
+pub(super) fn v1(request: &WriteRequest<'_>) -> Vec<u8> {
+    let (mut all, mut one) = (Vec::with_capacity(request.size_bytes), Vec::new());
+    for (series, part) in &request.parts {
+        for same in of_one_kind(series, part) {
+            one.clone_from(&series.encoded_labels);
+            put_samples(series, same, 4, &mut one);
+            put(1, &one, &mut all);
+        }
+        // Prometheus gives each exemplar a `TimeSeries` of its own, and Cortex relies on that.
+        for exemplar in series.exemplars_of(part) {
+            one.clone_from(&series.encoded_labels);
+            message::encode(3, exemplar, &mut one);
+            put(1, &one, &mut all);
+        }
+    }
+    all
+}
+
+/// The texts of a request of 2.0, each once.
+struct Symbols<'a>(IndexSet<&'a str, foldhash::fast::RandomState>);
+
+impl<'a> Symbols<'a> {
+    fn of(&mut self, text: &'a str) -> u32 {
+        self.0.insert_full(text).0 as u32
+    }
+
+    fn of_labels(&mut self, labels: &'a [WireLabel]) -> Vec<u32> {
+        let texts = labels.iter().flat_map(|label| [&label.name, &label.value]);
+        texts.map(|text| self.of(text)).collect()
+    }
+}
+
+/// An `io.prometheus.write.v2.Request`.
+pub(super) fn v2(request: &WriteRequest<'_>) -> Vec<u8> {
+    let (mut all, mut one) = (Vec::with_capacity(request.size_bytes), Vec::new());
+    let mut symbols = Symbols(IndexSet::from_iter([""]));
+    for (series, part) in &request.parts {
+        let labels = symbols.of_labels(&series.labels);
+        let metadata = Metadata {
+            kind: series.kind as i32,
+            help_ref: 0,
+            unit_ref: symbols.of(&series.unit),
+        };
+        for same in of_one_kind(series, part) {
+            one.clear();
+            uint32::encode_packed(1, &labels, &mut one);
+            put_samples(series, same.clone(), 3, &mut one);
+            for exemplar in series.exemplars_of(&same) {
+                let exemplar = Exemplar {
+                    labels_refs: symbols.of_labels(&exemplar.labels),
+                    value_bits: exemplar.value_bits,
+                    timestamp_ms: exemplar.timestamp_ms,
+                };
+                message::encode(4, &exemplar, &mut one);
+            }
+            message::encode(5, &metadata, &mut one);
+            put(5, &one, &mut all);
+        }
+    }
+    // Some receivers decode as they read, and so want the symbols first.
+    let mut encoded = Vec::new();
+    (symbols.0.iter()).for_each(|text| put(4, text.as_bytes(), &mut encoded));
+    encoded.append(&mut all);
+    encoded
+}
