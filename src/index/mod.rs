@@ -39,6 +39,8 @@ pub use catalog::verify::{Condition, IndexVerification, VerifyTask};
 pub use costs::Costs;
 pub use rehearsal::{HeldSplit, Rehearsal};
 pub use scan::{Explanation, IndexScan};
+pub use series::list::SeriesList;
+pub use series::select::{SelectOptions, SeriesStream};
 pub use upkeep::compact::{CompactOptions, CompactTask, Compaction};
 pub use upkeep::delete::Deletion;
 pub use upkeep::rewrite::{RewriteOptions, RewriteTask, Rewriting};

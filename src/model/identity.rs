@@ -19,6 +19,7 @@ use xxhash_rust::xxh3::xxh3_128;
 use super::cast::float_text;
 use super::homes::LabelType;
 use super::label::LabelName;
+use super::label_key::{END, Labels, seal, write_label_key};
 use super::roles::{Roles, is_sketch};
 use super::{check_unique_names, names, time};
 use crate::core::types;
@@ -26,13 +27,9 @@ use crate::series::Series;
 use crate::series::column::{Chunking, Column, Number, ValueOrder};
 use crate::{Error, Job, Result, Table};
 
-const END: u8 = 0xff;
 const SKETCH_TYPE: u8 = 4;
 /// Series that one thread hashes at a time.
 const STEP: usize = 2048;
-
-/// Names and values, sorted by name. The metric's name is `__name__`, and no value is empty.
-pub type Labels = Vec<(Arc<str>, Arc<str>)>;
 
 /// Labels as a selector spells them.
 pub fn labels_text(labels: &Labels) -> String {
@@ -290,6 +287,45 @@ impl<'a> Identity<'a> {
             labels
         };
         rows.iter().map(of_row).collect()
+    }
+
+    /// The labels of each of `rows` as [`write_label_key`] gives them, one after the other, and
+    /// where each begins and the last ends.
+    pub fn label_keys(&self, rows: &[u32]) -> (Vec<u8>, Vec<usize>) {
+        const METRIC: &[u8] = b"__name__";
+        let (mut keys, mut starts, mut room) = (Vec::new(), vec![0], Vec::new());
+        for &row in rows {
+            let (place, start) = (self.place(row), keys.len());
+            let (mut last, mut is_sound) = (0..0, true);
+            let mut add = |label: &[u8], value: &[u8]| {
+                if !value.is_empty() {
+                    is_sound &= keys[last.clone()] < *label;
+                    last = keys.len()..keys.len() + label.len();
+                    for text in [label, value] {
+                        is_sound &= text.is_ascii() || str::from_utf8(text).is_ok();
+                        keys.extend_from_slice(text);
+                        keys.push(END);
+                    }
+                }
+            };
+            let mut name = Some(self.metric_name(place));
+            self.visit_tags(place, &mut room, |_, label, value| {
+                if let Some(name) = name.take_if(|_| label >= METRIC) {
+                    add(METRIC, &name);
+                }
+                add(label, value);
+            });
+            add(METRIC, &name.unwrap_or_default());
+            // Tags come in the order of their columns' names, which is nearly always that of labels.
+            if is_sound {
+                seal(&mut keys[start..]);
+            } else {
+                keys.truncate(start);
+                write_label_key(&self.labels(&[row])[0], &mut keys);
+            }
+            starts.push(keys.len());
+        }
+        (keys, starts)
     }
 }
 

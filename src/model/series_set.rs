@@ -1,7 +1,5 @@
 //! Series, and merging them from any number of splits or stores.
 
-use std::collections::BTreeMap;
-
 use super::{Labels, change_unit, labels_text};
 use crate::Result;
 use crate::core::time::{TimeUnit, time_text};
@@ -18,6 +16,27 @@ pub struct Series {
     pub timestamps: Vec<i64>,
     /// One for each timestamp.
     pub values: Vec<f64>,
+}
+
+impl Series {
+    /// How many samples it has.
+    pub fn num_samples(&self) -> usize {
+        self.values.len()
+    }
+
+    /// Leaves it its labels, and the room that its samples took.
+    pub(crate) fn clear_samples(&mut self) {
+        self.timestamps.clear();
+        self.values.clear();
+    }
+
+    /// Splits keep a series newest first by default.
+    pub(crate) fn turn_oldest_first(&mut self) {
+        if self.timestamps.first() > self.timestamps.last() {
+            self.timestamps.reverse();
+            self.values.reverse();
+        }
+    }
 }
 
 /// Series in label order, each with one sample per timestamp, oldest first.
@@ -51,9 +70,6 @@ pub struct ExemplarSeries {
     pub exemplars: Vec<Exemplar>,
 }
 
-/// Some times of each series, in order.
-pub(crate) type SampleTimes = BTreeMap<Labels, Vec<i64>>;
-
 impl SeriesSet {
     /// Merges sets whose series and samples may be in any order. Where a series has two values at
     /// one time, the earlier set's stays, and within one set the greater.
@@ -74,7 +90,7 @@ impl SeriesSet {
                 parts.add(series, rank);
             }
         }
-        let (mut merged, _) = parts.into_set(unit);
+        let mut merged = parts.into_set(unit);
         warnings.append(&mut merged.warnings);
         merged.warnings = warnings;
         Ok(merged)
@@ -83,18 +99,14 @@ impl SeriesSet {
 
 /// Parts of series that are being collected, each with the rank of its source.
 #[derive(Default)]
-pub(crate) struct Parts(hashbrown::HashMap<Labels, Vec<(Series, usize)>>);
+struct Parts(hashbrown::HashMap<Labels, Vec<(Series, usize)>>);
 
 impl Parts {
-    pub fn add(&mut self, mut part: Series, rank: usize) {
-        if part.values.is_empty() {
+    fn add(&mut self, mut part: Series, rank: usize) {
+        if part.num_samples() == 0 {
             return;
         }
-        // Splits keep a series newest first by default.
-        if part.timestamps.first() > part.timestamps.last() {
-            part.timestamps.reverse();
-            part.values.reverse();
-        }
+        part.turn_oldest_first();
         let parts = self.0.entry(std::mem::take(&mut part.labels)).or_default();
         match parts.last_mut() {
             // Splits mostly come in order of time, and many short parts outweigh their samples.
@@ -108,36 +120,26 @@ impl Parts {
         }
     }
 
-    /// At a conflict the lowest rank wins and then the greatest value, whatever was compacted.
-    /// Also returns the times at which a series had several rows.
-    pub fn into_set(self, unit: TimeUnit) -> (SeriesSet, SampleTimes) {
+    fn into_set(self, unit: TimeUnit) -> SeriesSet {
         let mut grouped: Vec<_> = self.0.into_iter().collect();
         grouped.sort_unstable_by(|a, b| a.0.cmp(&b.0));
-        let (mut repeats, mut conflicts) = (SampleTimes::new(), SampleTimes::new());
+        let mut conflicts = Conflicts::default();
         let series = grouped.into_iter().map(|(labels, parts)| {
             let (series, ties) = join(parts);
-            for (all, only_conflicts) in [(&mut repeats, false), (&mut conflicts, true)] {
-                let ties = ties.iter().filter(|tie| tie.1 || !only_conflicts);
-                let times: Vec<_> = ties.map(|tie| tie.0).collect();
-                all.extend((!times.is_empty()).then(|| (labels.clone(), times)));
-            }
+            conflicts.note(&ties, || labels.clone(), unit);
             Series { labels, ..series }
         });
-        let series = series.collect();
-        let warnings = warnings_of(&conflicts, unit);
-        (
-            SeriesSet {
-                unit,
-                series,
-                warnings,
-            },
-            repeats,
-        )
+        SeriesSet {
+            unit,
+            series: series.collect(),
+            warnings: conflicts.warnings(),
+        }
     }
 }
 
 /// One series from its parts, and each time that has several rows, with whether their values differ.
-fn join(mut parts: Vec<(Series, usize)>) -> (Series, Vec<(i64, bool)>) {
+/// At a conflict the lowest rank wins and then the greatest value, whatever was compacted.
+pub(crate) fn join(mut parts: Vec<(Series, usize)>) -> (Series, Vec<(i64, bool)>) {
     parts.sort_by_key(|(part, _)| part.timestamps.first().copied());
     let mut joined = Series::default();
     if parts
@@ -185,21 +187,33 @@ fn join(mut parts: Vec<(Series, usize)>) -> (Series, Vec<(i64, bool)>) {
     (joined, ties)
 }
 
-fn warnings_of(conflicts: &SampleTimes, unit: TimeUnit) -> Vec<String> {
-    let named = conflicts
-        .iter()
-        .take(MAX_NAMED_CONFLICTS)
-        .map(|(labels, times)| {
-            format!(
+/// The series that had several values at one time.
+#[derive(Default)]
+pub(crate) struct Conflicts {
+    named: Vec<String>,
+    others: usize,
+}
+
+impl Conflicts {
+    /// `ties` are those that [`join`] gave for one series.
+    pub fn note(&mut self, ties: &[(i64, bool)], labels: impl FnOnce() -> Labels, unit: TimeUnit) {
+        let mut conflicts = ties.iter().filter(|tie| tie.1);
+        match conflicts.next() {
+            None => {}
+            Some(_) if self.named.len() == MAX_NAMED_CONFLICTS => self.others += 1,
+            Some((first, _)) => self.named.push(format!(
                 "{} has conflicting values at {} of its timestamps, first at {}; one value was \
-             kept for each",
-                labels_text(labels),
-                times.len(),
-                time_text(unit.to_nanos(times[0]))
-            )
-        });
-    let others = conflicts.len().saturating_sub(MAX_NAMED_CONFLICTS);
-    named
-        .chain((others > 0).then(|| format!("{others} more series have conflicting values")))
-        .collect()
+                 kept for each",
+                labels_text(&labels()),
+                1 + conflicts.count(),
+                time_text(unit.to_nanos(*first))
+            )),
+        }
+    }
+
+    pub fn warnings(&self) -> Vec<String> {
+        let others = self.others;
+        let rest = (others > 0).then(|| format!("{others} more series have conflicting values"));
+        self.named.iter().cloned().chain(rest).collect()
+    }
 }

@@ -15,6 +15,7 @@ mod profile;
 mod retry;
 mod runtime;
 mod secrets;
+mod spool;
 mod transient;
 mod upload;
 
@@ -25,4 +26,5 @@ pub use profile::read_profiles_with;
 pub use retry::{Retrier, Retry};
 pub use runtime::install_tls;
 pub use secrets::StorageOptions;
+pub use spool::Spool;
 pub use upload::Upload;

@@ -1,37 +1,16 @@
 //! A temporary file for the rows that memory cannot hold.
 
-use std::fs::File;
-use std::io::{Read, Seek, SeekFrom, Write};
 use std::ops::Range;
-
-use parking_lot::Mutex;
 
 use crate::split::read::{ParquetFile, Query, ReadOptions, Strings};
 use crate::split::{self, Codec, WriteOptions};
-use crate::{Error, Job, Result, Table, sort};
+use crate::{Job, Result, Table, sort, storage};
 
-/// The file has no name, so it goes when it is dropped or the process dies.
-pub(super) struct Spool(Mutex<File>);
+pub(super) struct Spool(pub storage::Spool);
 
 impl Spool {
     pub fn new() -> Result<Self> {
-        Ok(Self(Mutex::new(tempfile::tempfile().map_err(explain)?)))
-    }
-
-    /// Keeps `bytes`, and says where.
-    pub fn put(&self, bytes: &[u8]) -> Result<Range<u64>> {
-        let mut file = self.0.lock();
-        let start = file.seek(SeekFrom::End(0)).map_err(explain)?;
-        file.write_all(bytes).map_err(explain)?;
-        Ok(start..start + bytes.len() as u64)
-    }
-
-    pub fn get(&self, range: &Range<u64>) -> Result<Vec<u8>> {
-        let mut bytes = vec![0; (range.end - range.start) as usize];
-        let mut file = self.0.lock();
-        file.seek(SeekFrom::Start(range.start)).map_err(explain)?;
-        file.read_exact(&mut bytes).map_err(explain)?;
-        Ok(bytes)
+        storage::Spool::new("raise memory_limit").map(Self)
     }
 
     /// Keeps rows in their order.
@@ -43,7 +22,7 @@ impl Spool {
         let (rows, mut bytes) = (sort::arrival_order(table, job)?, Vec::new());
         let id = split::new_split_id(&options, &table.schema);
         split::encode(&rows, &mut bytes, id, &options, job)?;
-        self.put(&bytes)
+        self.0.put(&bytes)
     }
 
     pub fn get_rows(&self, range: &Range<u64>, job: &Job) -> Result<Table> {
@@ -51,15 +30,7 @@ impl Spool {
             strings: Strings::Stored,
             ..ReadOptions::default()
         };
-        let file = ParquetFile::from_bytes(self.get(range)?.into(), "the study's rows".into())?;
+        let file = ParquetFile::from_bytes(self.0.get(range)?.into(), "the study's rows".into())?;
         Ok(file.read(&Query::default(), &options, job)?.0)
     }
-}
-
-fn explain(cause: std::io::Error) -> Error {
-    Error::Storage(format!(
-        "the study cannot keep its rows in {}: {cause}; set TMPDIR to a folder with room, or raise \
-         memory_limit",
-        std::env::temp_dir().display()
-    ))
 }

@@ -331,7 +331,7 @@ impl Window {
             let Rows::Held(Dealt { table, nodes }) = &piece.rows else {
                 break;
             };
-            let nodes = spool.put(bytemuck::cast_slice(nodes))?;
+            let nodes = spool.0.put(bytemuck::cast_slice(nodes))?;
             piece.rows = Rows::Spooled(spool.clone(), [spool.put_rows(table, job)?, nodes]);
         }
         Ok(())
@@ -348,7 +348,7 @@ fn load(pieces: &[&Piece], index: &Rehearsal, job: &Job) -> Result<Dealt> {
             }
             Rows::Spooled(spool, [rows, nodes]) => {
                 batches.extend(spool.get_rows(rows, job)?.batches);
-                let nodes = spool.get(nodes)?;
+                let nodes = spool.0.get(nodes)?;
                 all_nodes.extend(nodes.as_chunks().0.iter().map(|n| u32::from_ne_bytes(*n)));
             }
         }

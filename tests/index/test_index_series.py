@@ -117,3 +117,35 @@ def test_times_may_count_from_now(index):
 def test_months_are_not_taken_for_minutes(create):
     with pytest.raises(ss.ArgumentError, match=r'max_age.*"6M".*"180d"'):
         create(max_age="6M")
+
+
+@pytest.mark.parametrize(
+    "schema",
+    [ss.METRICS, "timestamp/V2", "host-|timestamp/V2", "value|metric_name|timestamp/V2"],
+    ids=str,
+)
+def test_select_gives_each_series_once_in_label_order_under_any_sort_schema(create, schema):
+    index, random = create(schema, window="1h"), np.random.default_rng(3)
+    texts = [None, "", "a", "a\0", "a\0b", "ab", "é", "\U0010ffff"]
+    columns = {"Zone": "Zone", "host": "host", "label.value": "value", "rack": "rack"}
+    expected = {}
+    for part in range(3):
+        tags = {name: [texts[n] for n in random.integers(0, 8, 700)] for name in columns}
+        tags.pop(list(columns)[part])
+        secs = (3 * random.permutation(5000)[:700] + part).tolist()
+        index.append(points(secs, **tags))
+        for row, sec in enumerate(secs):
+            labels = {columns[name]: values[row] for name, values in tags.items() if values[row]}
+            key = tuple(sorted({"__name__": "cpu", **labels}.items()))
+            expected.setdefault(key, []).append(sec)
+    long = range(20_000, 40_000)
+    index.append(points(long, name="long"))
+    expected[(("__name__", "long"),)] = long
+
+    found = index.select()
+    assert [tuple(series.labels.items()) for series in found] == sorted(expected)
+    for position in random.permutation(len(found)):
+        series = found[position]
+        secs = sorted(expected[tuple(series.labels.items())])
+        assert series.values.tolist() == secs
+        assert (series.timestamps.astype("int64") // 1000 - T0).tolist() == secs

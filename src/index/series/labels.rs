@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use hashbrown::HashSet;
-use rayon::prelude::*;
+use parking_lot::RwLock;
 
 use crate::index::Index;
 use crate::index::catalog::columns::Columns;
@@ -51,8 +51,8 @@ impl Index {
         label: Option<LabelName>,
         job: &Job,
     ) -> Result<Vec<String>> {
-        let snapshot = self.snapshot(query, job)?;
-        let columns = &snapshot.state.columns;
+        let rows = self.matching_rows(query, job)?;
+        let columns = &rows.columns;
         let pinned = columns.pinned();
         // As in a selector, the metric's name stands in for a label `metric_name` that no row has.
         let label = label.map(
@@ -61,39 +61,27 @@ impl Index {
                 _ => label,
             },
         );
-        let mut found: BTreeSet<Arc<str>> = BTreeSet::new();
-        for splits in snapshot.splits.chunks(crate::core::job::threads()) {
-            // For the names of labels, a column is read only until it has shown its own once.
-            let may_tell = |name: &&str| match label {
-                _ if !columns.holds_labels(name) => false,
-                _ if is_label_map(&pinned[name].field) => true,
-                Some(label) => label == LabelName::of_column(name),
-                None => !found.contains(LabelName::of_column(name).as_str()),
+        let found: RwLock<BTreeSet<Arc<str>>> = RwLock::default();
+        // For the names of labels, a column is read only until it has shown its own once.
+        let may_tell = |name: &str| match label {
+            _ if !columns.holds_labels(name) => false,
+            _ if pinned.get(name).is_some_and(|c| is_label_map(&c.field)) => true,
+            Some(label) => label == LabelName::of_column(name),
+            None => !found.read().contains(LabelName::of_column(name).as_str()),
+        };
+        let wanted = |split: &SplitMetadata, column: &ColumnSummary| {
+            column.null_count != Some(split.num_rows) && may_tell(&column.name)
+        };
+        let add = |table: &Table| {
+            let texts = match label {
+                Some(label) => values_in(table, label, job)?,
+                None => names_in(table, job)?,
             };
-            let telling: HashSet<&str> = pinned.keys().copied().filter(may_tell).collect();
-            let of_split = |split: &Arc<SplitMetadata>| {
-                let has_values =
-                    |column: &&ColumnSummary| column.null_count != Some(split.num_rows);
-                let names = split
-                    .columns
-                    .iter()
-                    .filter(has_values)
-                    .map(|c| c.name.as_str());
-                let wanted: HashSet<_> = names.filter(|name| telling.contains(name)).collect();
-                if wanted.is_empty() {
-                    return Ok(Vec::new());
-                }
-                let is_wanted = |name: &str| wanted.contains(name);
-                let table = self.read_split(split, columns, &snapshot.query, is_wanted, job)?;
-                match label {
-                    Some(label) => values_in(&table, label, job),
-                    None => names_in(&table, job),
-                }
-            };
-            let texts: Vec<_> = job.parallel(|| splits.par_iter().map(of_split).collect())?;
-            found.extend(texts.into_iter().flatten());
-        }
-        Ok(found.iter().map(ToString::to_string).collect())
+            found.write().extend(texts);
+            Ok(())
+        };
+        rows.for_pieces(wanted, add, job)?;
+        Ok(found.into_inner().iter().map(ToString::to_string).collect())
     }
 }
 

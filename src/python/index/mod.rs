@@ -23,7 +23,10 @@ use super::metadata::PySplit;
 use super::returned::Returned;
 use crate::core::time::Seconds;
 use crate::fanout::Fanout;
-use crate::index::{AppendOptions, Collected, Explanation, Index, IndexOptions, SchemaChange};
+use crate::index::{
+    AppendOptions, Collected, Explanation, Index, IndexOptions, SchemaChange, SelectOptions,
+    SeriesList,
+};
 use crate::model::SortSchema;
 use crate::split::WriteOptions;
 use crate::split::read::Query;
@@ -272,8 +275,11 @@ impl PyIndex {
     fn select(&self, py: Python<'_>, rows: Given<Rows>) -> PyResult<PySeriesSet> {
         let query = rows.0.query()?;
         let select = |job: &Job| match &self.fanout {
-            Some(fanout) => fanout.select(&query, job),
-            None => self.inner.select(&query, job),
+            Some(fanout) => fanout.select(&query, job).and_then(SeriesList::of_set),
+            None => (self
+                .inner
+                .stream_series(&query, SelectOptions::default(), job))
+            .and_then(SeriesList::of_stream),
         };
         run(py, select).map(PySeriesSet)
     }

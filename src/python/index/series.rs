@@ -5,7 +5,8 @@ use pyo3::exceptions::PyIndexError;
 use pyo3::prelude::*;
 use pyo3::types::{IntoPyDict, PyDict};
 
-use crate::model::{ExemplarSeries, Labels, SeriesSet};
+use crate::index::SeriesList;
+use crate::model::{ExemplarSeries, Labels};
 use crate::python::batches::to_table;
 use crate::python::call::run;
 
@@ -40,7 +41,7 @@ pub(super) fn exemplar_parts<'py>(
 
 /// Series become Python objects one by one, as they are asked for.
 #[pyclass(name = "SeriesSet", module = "sortsplit._core", frozen)]
-pub struct PySeriesSet(pub SeriesSet);
+pub struct PySeriesSet(pub SeriesList);
 
 #[pymethods]
 impl PySeriesSet {
@@ -55,19 +56,18 @@ impl PySeriesSet {
     }
 
     fn __len__(&self) -> usize {
-        self.0.series.len()
+        self.0.num_series()
     }
 
     fn to_table<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
-        to_table(py, run(py, |_| self.0.to_table())?)
+        to_table(py, run(py, |job| self.0.to_set(job)?.to_table())?)
     }
 
     fn series<'py>(&self, py: Python<'py>, position: usize) -> PyResult<SeriesParts<'py>> {
-        let series = self
-            .0
-            .series
-            .get(position)
-            .ok_or_else(|| PyIndexError::new_err(position))?;
+        if position >= self.0.num_series() {
+            return Err(PyIndexError::new_err(position));
+        }
+        let series = self.0.get(position)?;
         Ok((
             dict(py, &series.labels)?,
             PyArray1::from_slice(py, &series.timestamps),
