@@ -66,59 +66,74 @@ impl Series {
                 columns.iter().map(|_| Coded::default()).collect(),
             ));
         }
-        let part_rows = rows
-            .div_ceil(rayon::current_num_threads())
-            .max(MIN_PART_ROWS);
-        let period = (part_rows < rows).then(|| period(columns, chunking));
+        let threads = rayon::current_num_threads();
+        let period = (threads > 1 && rows > MIN_PART_ROWS).then(|| period(columns, chunking));
         let period = period.flatten().unwrap_or(rows);
+        // Looking rows up costs far more than confirming them, so the threads share the first
+        // scrape and the later ones separately.
+        let (first, later) = of_row.split_at_mut(if period < MIN_PART_ROWS { 0 } else { period });
+        let mut start = 0;
+        let parts = [first, later].into_iter().flat_map(|numbers| {
+            numbers.chunks_mut(numbers.len().div_ceil(threads).max(MIN_PART_ROWS))
+        });
+        let parts = parts.map(|numbers| {
+            start += numbers.len();
+            (start - numbers.len(), numbers)
+        });
         // A part that starts by repeating the scrape before it leaves those rows for later.
-        let (mut parts, repeats): (Vec<_>, Vec<_>) = (of_row.par_chunks_mut(part_rows).enumerate())
-            .map(|(part, numbers)| {
-                let (mut known, start) = (Known::new(columns, chunking), part * part_rows);
+        let parts =
+            (parts.collect::<Vec<_>>().into_par_iter().with_max_len(1)).map(|(start, numbers)| {
+                let mut known = Known::new(columns, chunking);
                 let repeats = match start >= period {
                     true => known.repeated(start..start + numbers.len(), period, job)?,
                     false => 0,
                 };
-                known.scan(start + repeats, &mut numbers[repeats..], job)?;
-                Ok((known, repeats))
-            })
-            .collect::<Result<_>>()?;
-        let mut all = parts.remove(0);
-        let renumbering = parts
-            .into_iter()
-            .map(|part| all.absorb(part, job))
-            .collect::<Result<Vec<_>>>()?;
-        let later = of_row.par_chunks_mut(part_rows).zip(&repeats).skip(1);
-        later
-            .zip(renumbering)
-            .for_each(|((numbers, &repeats), renumbered)| {
-                (numbers[repeats..]
-                    .par_iter_mut()
-                    .with_min_len(MIN_PART_ROWS))
-                .for_each(|number| *number = renumbered[*number as usize]);
+                let numbers = &mut numbers[repeats..];
+                known.scan(start + repeats, numbers, job)?;
+                Ok(((known, numbers), start..start + repeats))
             });
-        for (start, repeats) in (0..rows).step_by(part_rows).zip(repeats) {
-            for at in (start..start + repeats).step_by(period) {
-                let count = period.min(start + repeats - at);
+        let (mut parts, repeats): (Vec<_>, Vec<_>) = parts.collect::<Result<_>>()?;
+        parts.retain(|(_, numbers)| !numbers.is_empty());
+        let mut all = parts.remove(0).0;
+        for (left, (part, numbers)) in (0..parts.len()).rev().zip(parts) {
+            job.check()?;
+            let renumbered = all.absorb(part, left > 0);
+            (numbers.par_iter_mut().with_min_len(MIN_PART_ROWS))
+                .for_each(|number| *number = renumbered[*number as usize]);
+        }
+        for repeats in repeats {
+            for at in repeats.clone().step_by(period) {
+                let count = period.min(repeats.end - at);
                 of_row.copy_within(at - period..at - period + count, at);
             }
         }
+        let series = all.first_rows.len();
         let coded = all.coders.into_iter().map(|coder| Coded {
-            codes: Vec::with_capacity(all.first_rows.len()),
+            codes: vec![0; series],
             rows: coder.rows,
         });
         let mut coded: Vec<Coded> = coded.collect();
         // From series by series to column by column, in blocks that fit the cache.
-        for block in all
-            .codes
-            .chunks(MAX_STEP.min(8 * STEP_CODES / columns.len() + 1) * columns.len())
-        {
-            for (column, coded) in coded.iter_mut().enumerate() {
-                coded
-                    .codes
-                    .extend(block.chunks_exact(columns.len()).map(|codes| codes[column]));
+        let block = MAX_STEP.min(8 * STEP_CODES / columns.len() + 1);
+        let mut targets: Vec<_> = coded
+            .iter_mut()
+            .map(|coded| coded.codes.chunks_mut(block))
+            .collect();
+        let blocks = all.codes.chunks(block * columns.len()).map(|codes| {
+            (
+                codes,
+                targets
+                    .iter_mut()
+                    .filter_map(Iterator::next)
+                    .collect::<Vec<_>>(),
+            )
+        });
+        (blocks.collect::<Vec<_>>().into_par_iter()).for_each(|(codes, targets)| {
+            for (column, target) in targets.into_iter().enumerate() {
+                let series = codes.chunks_exact(columns.len());
+                (target.iter_mut().zip(series)).for_each(|(code, codes)| *code = codes[column]);
             }
-        }
+        });
         Ok((
             Self {
                 of_row,
@@ -158,6 +173,19 @@ struct Known<'a> {
     /// Each series' codes, one per column.
     codes: Vec<u32>,
     first_rows: Vec<u32>,
+}
+
+#[inline(always)]
+fn short_hash(codes: &[u32]) -> u32 {
+    let mut mixed = 0;
+    for pair in codes.chunks(2) {
+        mix(
+            &mut mixed,
+            u64::from(pair[0]) | u64::from(pair[pair.len() - 1]) << 32,
+        );
+    }
+    mix(&mut mixed, 1);
+    (mixed >> 32) as u32
 }
 
 fn spread(short_hash: u32) -> u64 {
@@ -324,43 +352,30 @@ impl<'a> Known<'a> {
         Ok(row - rows.start)
     }
 
+    #[inline(always)]
+    fn find(&self, hash: u32, codes: &[u32]) -> Option<u32> {
+        let is_same = |entry: &(u32, u32)| {
+            entry.0 == hash && self.codes[entry.1 as usize * codes.len()..][..codes.len()] == *codes
+        };
+        self.table.find(spread(hash), is_same).map(|entry| entry.1)
+    }
+
     /// Numbers `rows`, whose codes are given row by row, and adds the series that are new.
     fn look_up(&mut self, rows: impl Iterator<Item = u32>, codes: &[u32], numbers: &mut [u32]) {
         let width = self.columns.len();
         // Hashing first keeps the second loop short, so that its cache misses overlap.
         for (number, codes) in numbers.iter_mut().zip(codes.chunks_exact(width)) {
-            let mut mixed = 0;
-            codes.chunks(2).for_each(|pair| {
-                mix(
-                    &mut mixed,
-                    u64::from(pair[0]) | u64::from(pair[pair.len() - 1]) << 32,
-                )
-            });
-            mix(&mut mixed, 1);
-            *number = (mixed >> 32) as u32;
+            *number = short_hash(codes);
         }
         for ((number, codes), row) in numbers.iter_mut().zip(codes.chunks_exact(width)).zip(rows) {
             let hash = *number;
-            let is_same = |entry: &(u32, u32)| {
-                entry.0 == hash && self.codes[entry.1 as usize * width..][..width] == *codes
-            };
-            *number = self
-                .table
-                .find(spread(hash), is_same)
-                .map(|entry| entry.1)
-                .unwrap_or_else(|| {
-                    let number = self.first_rows.len() as u32;
-                    self.table
-                        .insert_unique(spread(hash), (hash, number), |entry| spread(entry.0));
-                    self.codes.extend_from_slice(codes);
-                    self.first_rows.push(row);
-                    number
-                });
+            *number = (self.find(hash, codes)).unwrap_or_else(|| self.add(Some(hash), codes, row));
         }
     }
 
-    /// Adds a later part's series, and gives their numbers here.
-    fn absorb(&mut self, mut other: Self, job: &Job) -> Result<Vec<u32>> {
+    /// Adds a later part's series, and gives their numbers here. They can be found again only if
+    /// `more_follow`.
+    fn absorb(&mut self, mut other: Self, more_follow: bool) -> Vec<u32> {
         let (width, step) = (self.columns.len(), self.most_rows());
         let recoded = self
             .coders
@@ -374,24 +389,41 @@ impl<'a> Known<'a> {
                     .collect()
             });
         let recoded: Vec<Vec<u32>> = recoded.collect();
-        other
-            .codes
-            .par_chunks_exact_mut(width)
-            .with_min_len(step)
-            .for_each(|codes| {
-                codes.iter_mut().zip(&recoded).for_each(|(code, recoded)| {
-                    *code = recoded.get(*code as usize).copied().unwrap_or(NULL)
-                });
-            });
-        let mut numbers = vec![0; other.first_rows.len()];
+        let mut found = vec![(0, None); other.first_rows.len()];
         let steps = other
-            .first_rows
-            .chunks(step)
-            .zip(other.codes.chunks(step * width));
-        for ((rows, codes), numbers) in steps.zip(numbers.chunks_mut(step)) {
-            job.check()?;
-            self.look_up(rows.iter().copied(), codes, numbers);
+            .codes
+            .par_chunks_mut(step * width)
+            .zip(found.par_chunks_mut(step));
+        steps.for_each(|(codes, found)| {
+            for (codes, found) in codes.chunks_exact_mut(width).zip(&mut *found) {
+                for (code, recoded) in codes.iter_mut().zip(&recoded) {
+                    *code = recoded.get(*code as usize).copied().unwrap_or(NULL);
+                }
+                found.0 = short_hash(codes);
+            }
+            for (codes, found) in codes.chunks_exact(width).zip(found) {
+                found.1 = self.find(found.0, codes);
+            }
+        });
+        let series = found
+            .into_iter()
+            .zip(other.codes.chunks_exact(width))
+            .zip(other.first_rows);
+        let numbers = series.map(|(((hash, number), codes), row)| {
+            number.unwrap_or_else(|| self.add(more_follow.then_some(hash), codes, row))
+        });
+        numbers.collect()
+    }
+
+    /// Numbers a new series, which its `hash` will find.
+    #[inline(always)]
+    fn add(&mut self, hash: Option<u32>, codes: &[u32], row: u32) -> u32 {
+        let number = self.first_rows.len() as u32;
+        if let Some(hash) = hash {
+            (self.table).insert_unique(spread(hash), (hash, number), |entry| spread(entry.0));
         }
-        Ok(numbers)
+        self.codes.extend_from_slice(codes);
+        self.first_rows.push(row);
+        number
     }
 }
