@@ -43,7 +43,12 @@ impl Recipient {
             Self::Index(replica) => {
                 let open = || replica.open_or_create(round.backlog.primary, round.job);
                 match round.retrier.govern(open) {
-                    Ok(index) => round.copy(&mut owed, index),
+                    Ok(index) => match round.copy(&mut owed, index) {
+                        Err(Error::Conflict(_)) if replica.follow_successor(round.job) => {
+                            self.deliver(round)
+                        }
+                        outcome => outcome,
+                    },
                     Err(error) => round.fail(&mut owed, error),
                 }
             }
@@ -67,6 +72,8 @@ pub struct Replica {
     location: Location,
     metastore: Option<String>,
     index: OnceLock<Index>,
+    /// The index that has taken the place of a lost one. None is looked for if that was given open.
+    successor: Option<OnceLock<Box<Self>>>,
 }
 
 impl Replica {
@@ -80,6 +87,7 @@ impl Replica {
             location,
             metastore,
             index: OnceLock::new(),
+            successor: Some(OnceLock::new()),
         }
     }
 
@@ -88,6 +96,7 @@ impl Replica {
         let location = index.location().clone();
         Self {
             index: index.into(),
+            successor: None,
             ..Self::at(location, None)
         }
     }
@@ -118,8 +127,31 @@ impl Replica {
         self.index.get()
     }
 
+    fn current(&self) -> &Self {
+        let successor = self.successor.as_ref().and_then(OnceLock::get);
+        successor.map_or(self, |successor| successor.current())
+    }
+
+    /// Goes over to another index that a send has begun in the place of this one. False if there
+    /// is none.
+    fn follow_successor(&self, job: &Job) -> bool {
+        let current = self.current();
+        let (Some(lost), Some(successor)) = (current.index.get(), &current.successor) else {
+            return false;
+        };
+        let fresh = Self::at(self.location.clone(), self.metastore.clone());
+        let is_other = fresh.open(job).is_ok_and(|index| index.uid() != lost.uid());
+        is_other && successor.set(Box::new(fresh)).is_ok()
+    }
+
+    /// As [`Self::open`], after a look at whether another index has taken its place.
+    pub(super) fn open_latest(&self, job: &Job) -> Result<&Index> {
+        self.follow_successor(job);
+        self.open(job)
+    }
+
     pub(super) fn open(&self, job: &Job) -> Result<&Index> {
-        if let Some(index) = self.index.get() {
+        if let Some(index) = self.current().index.get() {
             return Ok(index);
         }
         let index = Index::open(&self.location, self.metastore.as_deref(), job)?;

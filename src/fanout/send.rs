@@ -120,7 +120,12 @@ fn write(
         }
         if let Err(error) = outcome {
             progress.save(job);
-            return Err(error.context("the send stopped, and goes on from here if it is repeated"));
+            return Err(match error {
+                Error::Remote(_) | Error::Transient { .. } => {
+                    error.context("the send stopped, and goes on from here if it is repeated")
+                }
+                _ => error,
+            });
         }
         account.rows_delivered += transfer.delivered;
         account.rows_rejected += transfer.rejected();
