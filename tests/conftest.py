@@ -13,6 +13,7 @@ pytest_plugins = [
     "services.gcs",
     "services.postgres",
     "services.prometheus",
+    "services.quickwit",
     "services.s3",
     "services.spark",
 ]

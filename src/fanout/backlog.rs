@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::index::{Delivery, DeliveryState, Index, SourceId};
 use crate::prometheus::write::Transfer;
+use crate::quickwit::Receipt;
 use crate::{Error, Job, Result};
 
 pub(super) const ALL_STATES: [DeliveryState; 3] = [
@@ -23,12 +24,15 @@ pub struct DeliveryNote {
     version: u32,
     /// Retries of the round that began with this split.
     pub retries: u64,
-    /// Why a secondary index rejected the split.
+    /// Why a secondary index or Quickwit rejected the split.
     pub refusal: Option<String>,
     /// Remote write sends several splits together. The first of them holds the progress of all.
     pub transfer: Option<Transfer>,
     /// Whether this split is one of those.
     pub in_transfer: bool,
+    /// Where its rows went in Quickwit, or were about to go.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub receipt: Option<Receipt>,
     /// The split was given up, and not delivered.
     pub discarded: bool,
     /// If there are any, this is no split: the destination is to unload these sources.
@@ -72,6 +76,12 @@ impl OwedSplit {
     /// Whether it was delivered, and not given up.
     pub fn is_acknowledged(&self) -> bool {
         self.delivery.state == DeliveryState::Delivered && !self.note.discarded
+    }
+
+    /// Its receipt from Quickwit, if the parts that it lists are known to have been published.
+    pub fn published(&self) -> Option<&Receipt> {
+        let is_partial = |own: &Receipt| own.rows_expired > 0 && self.note.refusal.is_some();
+        (self.note.receipt.as_ref()).filter(|own| self.is_acknowledged() || is_partial(own))
     }
 
     /// Whether this split, or the transfer whose progress it holds, has one of `split_ids`.

@@ -6,6 +6,7 @@
 
 mod backlog;
 mod destination;
+mod quickwit;
 mod report;
 mod rounds;
 mod secondary;

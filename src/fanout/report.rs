@@ -52,6 +52,11 @@ impl Account {
                 (transfer.delivered, transfer.pending(), transfer.rejected())
             }
             _ if note.in_transfer => (0, 0, 0),
+            _ if let Some(receipt) = split.published() => {
+                let delivered = receipt.rows_sent() + receipt.rows_held;
+                self.rows_skipped += rows.saturating_sub(delivered + receipt.rows_expired);
+                (delivered, 0, receipt.rows_expired)
+            }
             (_, DeliveryState::Rejected) => (0, 0, rows),
             (_, DeliveryState::Delivered) if !note.discarded => (rows, 0, 0),
             _ => (0, rows, 0),

@@ -10,7 +10,7 @@ use super::arguments::{Place, Rows};
 use super::call::run;
 use super::given::{Given, argument};
 use super::index::PyIndex;
-use super::remote::{PyRemoteRead, PyRemoteWrite};
+use super::remote::{PyQuickwit, PyRemoteRead, PyRemoteWrite};
 use super::returned::Returned;
 use crate::fanout::{self, Account, Fanout, Replica, Secondary};
 use crate::storage::Retry;
@@ -20,6 +20,8 @@ fn secondary(given: &Bound<'_, PyAny>) -> PyResult<Secondary> {
         Secondary::Index(Replica::opened(index.get().inner.clone()))
     } else if let Ok(receiver) = given.cast::<PyRemoteWrite>() {
         Secondary::Write(receiver.get().0.clone())
+    } else if let Ok(quickwit) = given.cast::<PyQuickwit>() {
+        Secondary::Splits(Box::new(quickwit.get().0.clone()))
     } else if let Ok(reader) = given.cast::<PyRemoteRead>() {
         Secondary::Read(reader.get().0.clone())
     } else {

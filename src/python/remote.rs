@@ -1,4 +1,4 @@
-//! Bindings for Prometheus remote read and write.
+//! Bindings for servers: Prometheus remote read and write, and Quickwit.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -15,6 +15,7 @@ use crate::core::time::{Seconds, Time, parse_duration};
 use crate::model::selector::Selector;
 use crate::prometheus::read::RemoteRead;
 use crate::prometheus::write::{RemoteWrite, Sending};
+use crate::quickwit::{Quickwit, QuickwitOptions};
 use crate::source::ReadingOptions;
 use crate::storage::{Auth, Endpoint};
 use crate::{Error, Result};
@@ -142,7 +143,33 @@ impl PyRemoteWrite {
     }
 }
 
+#[pyclass(name = "Quickwit", module = "sortsplit._core", frozen)]
+pub struct PyQuickwit(pub Quickwit);
+
+#[pymethods]
+impl PyQuickwit {
+    #[new]
+    fn new(packed: Packed<Quickwit>) -> Self {
+        Self(packed.0)
+    }
+
+    fn __getnewargs__(&self) -> (Packed<&Quickwit>,) {
+        (Packed(&self.0),)
+    }
+
+    #[staticmethod]
+    fn create(connection: Given<ServerOptions>, options: Given<QuickwitOptions>) -> PyResult<Self> {
+        Ok(Self(Quickwit::new(connection.0.endpoint("")?, options.0)?))
+    }
+
+    #[getter]
+    fn name(&self) -> String {
+        self.0.to_string()
+    }
+}
+
 pub fn register(m: &Bound<'_, PyModule>) -> PyResult<()> {
+    m.add_class::<PyQuickwit>()?;
     m.add_class::<PyRemoteRead>()?;
     m.add_class::<PyRemoteWrite>()
 }

@@ -92,33 +92,8 @@ impl FooterKeys for Collector {
             return refuse("has one row group in a file, so a split is written in one piece");
         }
         self.ends = Some((row_key(rows, first), row_key(rows, last)));
-        for (name, values) in [
-            (names::METRIC_NAME, &mut self.metric_names),
-            ("service", &mut self.services),
-        ] {
-            let Some(column) = rows.columns().iter().find(|column| {
-                column.field.name() == name && *column.field.data_type() == DataType::Utf8
-            }) else {
-                continue;
-            };
-            let candidates: Vec<u32> = match column.per_series {
-                Some(_) => rows
-                    .runs()
-                    .iter()
-                    .map(|run| rows.order()[run.end as usize - 1])
-                    .collect(),
-                None => rows.order().to_vec(),
-            };
-            let distinct: foldhash::HashSet<&[u8]> = candidates
-                .into_iter()
-                .filter_map(|row| column.flat().get(row))
-                .collect();
-            values.extend(
-                distinct
-                    .into_iter()
-                    .map(|value| String::from_utf8_lossy(value).into_owned()),
-            );
-        }
+        self.metric_names = values_of(rows, names::METRIC_NAME);
+        self.services = values_of(rows, "service");
         Ok(())
     }
 
@@ -178,6 +153,27 @@ impl FooterKeys for Collector {
             .map(|(key, value)| KeyValue::new(key.into(), value))
             .collect())
     }
+}
+
+/// The distinct values of a column of text, if there is one of that name.
+pub(super) fn values_of(rows: &Sorted, name: &str) -> BTreeSet<String> {
+    let Some(column) = (rows.columns().iter())
+        .find(|column| column.field.name() == name && *column.field.data_type() == DataType::Utf8)
+    else {
+        return BTreeSet::new();
+    };
+    let candidates: Vec<u32> = match column.per_series {
+        Some(_) => (rows.runs().iter())
+            .map(|run| rows.order()[run.end as usize - 1])
+            .collect(),
+        None => rows.order().to_vec(),
+    };
+    let distinct: foldhash::HashSet<&[u8]> = (candidates.into_iter())
+        .filter_map(|row| column.flat().get(row))
+        .collect();
+    (distinct.into_iter())
+        .map(|value| String::from_utf8_lossy(value).into_owned())
+        .collect()
 }
 
 fn row_key(rows: &Sorted, row: u32) -> KeyRow {

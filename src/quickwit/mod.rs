@@ -1,21 +1,30 @@
-//! Splits in the form that Quickwit's engine writes, queries and merges.
+//! Splits in the form that Quickwit's engine writes, queries and merges, and their way into a server.
 //!
 //! The engine merges a wrongly ordered file without any error, and corrupts its index by doing so.
 //! Whatever it would mishandle is therefore refused before a byte is written.
 
 mod columns;
 mod conform;
+mod convert;
 mod dialect;
 mod keys;
 mod kind;
 mod layout;
+mod metastore;
 mod native;
+mod receipt;
+mod samples;
+mod server;
+mod shipment;
 mod staging;
 #[cfg(test)]
 mod tests;
 mod text;
 
 pub use dialect::{from_quickwit, to_quickwit};
+pub use receipt::{Part, Receipt};
+pub use server::{Quickwit, QuickwitIndex, QuickwitOptions};
+pub use shipment::Shipment;
 
 use crate::{Error, Result};
 

@@ -38,6 +38,11 @@ pub(super) fn now() -> Duration {
 }
 
 impl SplitMetadata {
+    /// None unless we wrote the split in Quickwit's layout.
+    pub(super) fn quickwit_summary(&self) -> Option<QuickwitSummary> {
+        QuickwitSummary::deserialize(self.layout_fields.get(NAME)?).ok()
+    }
+
     /// A column that Quickwit may fail to merge, as release 0.2.0 wrote them.
     pub(super) fn unmergeable_column(&self) -> Option<&ColumnSummary> {
         let sketches = self.quickwit_kind() == SplitKind::Sketches;
@@ -55,7 +60,7 @@ impl SplitMetadata {
     pub fn to_quickwit(&self, index_uid: &str) -> Result<Value> {
         let (index_id, _) = parse_uid(index_uid)?;
         let parts = || {
-            let summary = QuickwitSummary::deserialize(self.layout_fields.get(NAME)?).ok()?;
+            let summary = self.quickwit_summary()?;
             let row_keys = BASE64_STANDARD.decode(&summary.row_keys).ok()?;
             let time = self.time.as_ref()?;
             Some((summary, time.min?, time.max?, row_keys))

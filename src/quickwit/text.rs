@@ -63,7 +63,7 @@ pub(super) fn with_text(
     let tags = Roles::of(schema, time, spec.tags.as_deref())?.tags();
     let has_start_secs = schema.index_of(names::START_TIMESTAMP_SECS).is_ok();
     let convert = |(position, field): (usize, &Arc<Field>)| {
-        let chunks = table.chunks(position).map(|chunk| ArrayRef::clone(chunk));
+        let chunks = table.chunks(position).cloned();
         if stays(field) {
             return Ok((Field::clone(field), chunks.collect()));
         }

@@ -1,6 +1,9 @@
 //! A blocking HTTP client for one URL and its credentials.
 
+mod grpc;
+
 use std::collections::{BTreeMap, HashMap};
+use std::error::Error as StdError;
 use std::fmt;
 use std::io::{self, Read};
 use std::num::NonZeroU32;
@@ -152,6 +155,35 @@ impl Endpoint {
         Ok(endpoint)
     }
 
+    fn parsed(&self) -> Url {
+        Url::parse(&self.url).expect("it was made from a parsed URL")
+    }
+
+    /// The scheme, the host and the port.
+    pub fn origin(&self) -> String {
+        self.parsed().origin().ascii_serialization()
+    }
+
+    /// Whether the server is on this machine.
+    pub fn is_loopback(&self) -> bool {
+        self.identity.split([':', '/']).next() == Some("localhost")
+    }
+
+    /// The same host, with the same credentials, on the port after this one.
+    pub fn on_next_port(&self) -> Self {
+        let mut url = self.parsed();
+        let _ = url.set_port(
+            url.port_or_known_default()
+                .map(|port| port.saturating_add(1)),
+        );
+        Self {
+            name: url.origin().ascii_serialization(),
+            identity: identity(&url),
+            url: url.into(),
+            ..self.clone()
+        }
+    }
+
     /// Text that is equal for two spellings of one URL, and differs between tenants and queries.
     pub fn identity(&self) -> String {
         match self.tenant_digest() {
@@ -274,7 +306,16 @@ impl Endpoint {
     /// [`Error::Transient`]. Every other answer is returned, whatever its status.
     pub fn post(&self, protocol: &[(&str, &str)], body: Bytes, job: &Job) -> Result<Answer> {
         let request = self.client()?.post(&self.url);
-        let request = request.headers(self.header_map(protocol)?).body(body);
+        self.ask(request.headers(self.header_map(protocol)?).body(body), job)
+    }
+
+    /// As [`post`](Self::post), but it gets `path` from the same server.
+    pub fn get(&self, path: &str, job: &Job) -> Result<Answer> {
+        let request = self.client()?.get(format!("{}{path}", self.origin()));
+        self.ask(request.headers(self.header_map(&[])?), job)
+    }
+
+    fn ask(&self, request: reqwest::RequestBuilder, job: &Job) -> Result<Answer> {
         let response = self.in_time(async { request.send().await }, job)?;
         let mut answer = Answer {
             endpoint: self.clone(),
@@ -305,8 +346,15 @@ impl Endpoint {
     }
 
     fn broken(&self, error: &reqwest::Error) -> Error {
+        self.unreachable(
+            error,
+            transient::is_tls_failure(error) || error.is_builder(),
+        )
+    }
+
+    fn unreachable(&self, error: &(dyn StdError + 'static), is_tls: bool) -> Error {
         let cause = self.quote(&transient::root_cause(error));
-        if transient::is_tls_failure(error) || error.is_builder() {
+        if is_tls {
             return Error::Remote(format!(
                 "no trusted TLS connection to {self}: {cause}; for a private authority, give its \
                  certificate as ca_file"

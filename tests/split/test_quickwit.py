@@ -294,6 +294,25 @@ def test_a_start_time_is_kept_as_quickwit_keeps_it(tmp_path):
     assert len(set(stored["timeseries_id"].to_pylist())) == 1
 
 
+def test_a_native_split_may_have_bounds_beside_nan(tmp_path):
+    table = pq.read_table(golden("default"))
+    values = table["value"].to_numpy().copy()
+    values[[0, 700]] = np.nan
+    table = table.set_column(table.schema.get_field_index("value"), "value", [values])
+    keys = pq.read_metadata(golden("default"))
+    path = tmp_path / golden("default").name
+    pq.write_table(
+        table.replace_schema_metadata({k: v for k, v in keys.metadata.items() if b"qh." in k}),
+        path,
+        write_page_index=True,
+        sorting_columns=keys.row_group(0).sorting_columns,
+    )
+    path.write_bytes(path.read_bytes().replace(b"parquet-cpp", b"parquet-rs "))
+    column = pq.read_metadata(path).row_group(0).column(table.schema.get_field_index("value"))
+    assert column.statistics.has_min_max
+    assert ss.verify(path).problems == []
+
+
 @pytest.mark.parametrize("kinds", [("default", "sketches"), ("sketches", "default")])
 def test_an_index_holds_metrics_or_sketches(tmp_path, kinds):
     first, second = (pq.read_table(GOLDEN / kind / "input.parquet") for kind in kinds)
