@@ -15,6 +15,7 @@ pub mod prometheus;
 mod python;
 pub mod quickwit;
 pub mod series;
+pub mod serve;
 pub mod sort;
 pub mod source;
 pub mod split;

@@ -45,6 +45,7 @@ CALLS = {
     "Rows": lambda given: index()._inner.splits(given),
     "ScanOptions": lambda given: ss.read_split("a.parquet", **given),
     "Sending": lambda given: _core.RemoteWrite.create(SERVER, given),
+    "ServeOptions": lambda given: index().serve(**given),
     "SortSpec": lambda given: _core.sort(TABLE, given),
     "StudyQuery": lambda given: _core.check_study(STUDY | {"queries": [given]}),
     "StudyRequest": _core.check_study,

@@ -44,6 +44,8 @@ from ._series import (
     Series as Series,
     SeriesSet as SeriesSet,
 )
+from ._serve import serve as serve
+from ._server import Server as Server
 from ._source import (
     ReadingOptions as ReadingOptions,
     read_source as read_source,

@@ -35,6 +35,7 @@ from sortsplit._options import WriteOptions
 from sortsplit._remote import RemoteRead
 from sortsplit._schema import SortSchema
 from sortsplit._series import Exemplar, ExemplarSeries, SeriesSet
+from sortsplit._server import ServeOptions, Server
 from sortsplit._sources import LoadedSource, Unloaded
 from sortsplit._values import EPOCH
 from sortsplit.errors import ArgumentError
@@ -425,6 +426,25 @@ class Index:
                 for c in self.schema_history()
             ],
         }
+
+    def serve(self, **options: Unpack[ServeOptions]) -> Server:
+        """Start a server that answers Prometheus's remote read and its calls for labels.
+
+        Args:
+            listen: ``"127.0.0.1:9201"`` by default. Port 0 picks a free one.
+            token_file: Clients must send the bearer token in this file.
+            allow_anonymous: Serve other machines without a token.
+            allow_hosts: Names by which clients without a token reach the server.
+            tls_cert: Speak HTTPS, with the PEM certificate chain in this file.
+            tls_key: The file of the certificate's private key.
+            max_body_size: Of a request as it is sent; 16 MiB by default.
+            max_decompressed_size: Of a request; 64 MiB by default.
+            max_samples: In one answer; 50 million by default.
+            max_connections: 512 by default.
+            client_timeout: How long a slow client is waited for; 30 seconds by default.
+            query_timeout: How long a whole answer may take; 5 minutes by default.
+        """
+        return Server(self._inner, options)
 
     def close(self) -> None:
         """Close idle connections to the metastore. A later call opens new ones."""

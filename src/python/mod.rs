@@ -20,6 +20,7 @@ mod profiles;
 mod read;
 mod remote;
 mod returned;
+mod serve;
 mod source;
 mod split;
 mod study;
@@ -45,6 +46,7 @@ fn _core(m: &Bound<'_, PyModule>) -> PyResult<()> {
     backfill::register(m)?;
     remote::register(m)?;
     fanout::register(m)?;
+    serve::register(m)?;
     fork::register(m)?;
     profiles::register(m.py())?;
     // The module is private, so it lists no public names.
