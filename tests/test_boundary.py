@@ -39,6 +39,7 @@ CALLS = {
     "Fetching": lambda given: _core.RemoteRead.create(SERVER, given),
     "IndexOptions": lambda given: ss.Index.create("other", ss.METRICS, **given),
     "Place": _core.verify,
+    "QuickwitOptions": lambda given: _core.Quickwit.create(SERVER, given),
     "ReadingOptions": lambda given: ss.read_source("a.csv", **given),
     "Retry": lambda given: _core.Fanout(index()._inner, [], "joined", given),
     "RewriteOptions": lambda given: index().rewrite(**given),

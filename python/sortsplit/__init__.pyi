@@ -23,6 +23,7 @@ from ._index_reports import (
 from ._mending import Deletion as Deletion, Expiry as Expiry, Rewriting as Rewriting
 from ._metadata import ColumnSummary as ColumnSummary, SplitMetadata as SplitMetadata
 from ._options import WriteOptions as WriteOptions
+from ._quickwit import Quickwit as Quickwit
 from ._read import (
     ReadStats as ReadStats,
     explain_split as explain_split,

@@ -18,6 +18,7 @@ from sortsplit._index_reports import Collected, Compaction, Explanation, SchemaC
 from sortsplit._mending import Deletion, RewriteOptions, Rewriting
 from sortsplit._metadata import ColumnSummary
 from sortsplit._options import WriteOptions
+from sortsplit._quickwit import QuickwitOptions
 from sortsplit._read import ReadStats, ScanOptions
 from sortsplit._remote import Connection, Fetching, Sending
 from sortsplit._schema import SortSchema
@@ -210,11 +211,20 @@ class RemoteWrite:
     def name(self) -> str: ...
 
 @final
+class Quickwit:
+    def __new__(cls, packed: _Packed) -> Self: ...
+    def __getnewargs__(self) -> tuple[_Packed]: ...
+    @staticmethod
+    def create(connection: Connection, options: QuickwitOptions) -> Quickwit: ...
+    @property
+    def name(self) -> str: ...
+
+@final
 class Fanout:
     def __new__(
         cls,
         primary: Index,
-        secondaries: list[Index | RemoteRead | RemoteWrite | tuple[Place, str | None]],
+        secondaries: list[Index | Quickwit | RemoteRead | RemoteWrite | tuple[Place, str | None]],
         delivery: Delivery,
         retry: Retry,
     ) -> Self: ...

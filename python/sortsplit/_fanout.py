@@ -10,13 +10,14 @@ from sortsplit._accounts import DeliveryReport
 from sortsplit._arguments import PathLike, StorageOptions, path_text
 from sortsplit._feedback import warn
 from sortsplit._index import Index
+from sortsplit._quickwit import Quickwit
 from sortsplit._remote import RemoteRead, RemoteWrite
 from sortsplit._secondaries import Retry as Retry, described
 from sortsplit._sources import LoadedSource, Unloaded
 from sortsplit.errors import ArgumentError
 
 Delivery: TypeAlias = Literal["independent", "joined"]
-Secondary: TypeAlias = Index | RemoteRead | RemoteWrite | PathLike
+Secondary: TypeAlias = Index | Quickwit | RemoteRead | RemoteWrite | PathLike
 
 _EXIT_PATIENCE_SECS = 30
 
@@ -30,8 +31,8 @@ class Fanout(Index):
 
     Args:
         primary: It commits first, records what the others are owed, and is authoritative.
-        secondaries: Indexes, ``RemoteWrite`` receivers and ``RemoteRead`` servers. A path or
-            object-store URL names an index, which is created like the primary if there is none;
+        secondaries: Indexes, and ``RemoteWrite``, ``RemoteRead`` and ``Quickwit`` servers. A path
+            or object-store URL names an index, which is created like the primary if there is none;
             add ``#metastore=URL`` if it has one. An ``http(s)://`` URL names a receiver.
         delivery: ``"independent"`` delivers in the background. With ``"joined"`` an append returns
             once every destination has acknowledged, and is safe to repeat if it raises.

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from sortsplit import _core
 from sortsplit._arguments import Place, StorageOptions, path_text, place
+from sortsplit._quickwit import Quickwit, quickwit_from_url
 from sortsplit._remote import RemoteRead, RemoteWrite
 from sortsplit._remote_url import receiver_from_url
 from sortsplit.errors import ArgumentError
@@ -36,11 +37,15 @@ class Retry:
 
 def described(
     secondary: object, storage_options: StorageOptions | None
-) -> _core.Index | _core.RemoteRead | _core.RemoteWrite | tuple[Place, str | None]:
+) -> _core.Index | _core.Quickwit | _core.RemoteRead | _core.RemoteWrite | tuple[Place, str | None]:
     """A destination in the form that the core takes."""
     if isinstance(secondary, str):
-        secondary = receiver_from_url(secondary) or secondary
-    if isinstance(secondary, RemoteRead | RemoteWrite):
+        secondary = (
+            quickwit_from_url(secondary, storage_options)
+            or receiver_from_url(secondary)
+            or secondary
+        )
+    if isinstance(secondary, Quickwit | RemoteRead | RemoteWrite):
         return secondary._inner
     if isinstance(secondary, str | os.PathLike):
         location, _, metastore = path_text(secondary).partition("#metastore=")
@@ -57,5 +62,5 @@ def described(
         return index
     raise ArgumentError(
         f"a {type(secondary).__name__} cannot be a secondary; pass an Index, a RemoteWrite, a "
-        "RemoteRead, a path or a URL"
+        "RemoteRead, a Quickwit, a path or a URL"
     )

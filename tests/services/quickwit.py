@@ -58,7 +58,7 @@ def message_classes():
 
 
 class Metastore:
-    """``before[verb]`` and ``after[verb]`` hold functions that each run for one call of a method."""
+    """``before[verb]`` and ``after[verb]`` hold functions that each run for one call."""
 
     def __init__(self, folder, port=0, credentials=None, max_bytes=20 << 20):
         self.folder, self.indexes, self.splits = folder, {}, {}

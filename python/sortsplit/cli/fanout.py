@@ -7,6 +7,7 @@ import click
 from sortsplit._fanout import Fanout
 from sortsplit._feedback import warn
 from sortsplit._index import Index
+from sortsplit._quickwit import QUICKWIT_PREFIX
 from sortsplit._remote_url import SCHEME_PREFIX
 from sortsplit.cli.options import (
     echo_report,
@@ -20,8 +21,9 @@ also_option = click.option(
     "--also",
     multiple=True,
     metavar="URL",
-    help="A secondary destination: an index's path or URL (add #metastore=URL if it has one), or "
-    "the http(s) URL of a remote write receiver. Repeatable.",
+    help="A secondary destination: an index's path or URL (add #metastore=URL if it has one), "
+    "the http(s) URL of a remote write receiver, or quickwit+http://HOST:7281/INDEX_ID. "
+    "Repeatable.",
 )
 
 _fanout_options = together(
@@ -43,7 +45,11 @@ def _reopen(
         name = account.destination
         if account.rows_discarded == account.rows_admitted:
             continue
-        if "#" not in name if name.startswith(SCHEME_PREFIX) else "://" not in name:
+        if (
+            "#" not in name
+            if name.startswith((SCHEME_PREFIX, QUICKWIT_PREFIX))
+            else "://" not in name
+        ):
             secondaries.append(name)
         else:
             warn(f"{name} needs settings that are not stored, so it is only counted; give --also")
