@@ -8,6 +8,7 @@
 //! | `roles` | What each column of a table is: name, type, time, sample, label or payload |
 //! | `homes`, `maps` | Where to find a label's value, and how the keys of maps become columns |
 //! | `identity` | Which rows are one series, and their `timeseries_id` |
+//! | `histogram` | What a native histogram is, and how a column holds it |
 //! | `origin` | Which sources brought a row |
 //! | `widen`, `cast` | The type that holds two others, and how rows are fitted to a schema |
 
@@ -15,6 +16,7 @@ mod bind;
 mod cases;
 mod cast;
 mod grammar;
+mod histogram;
 mod homes;
 mod identity;
 mod label;
@@ -38,6 +40,10 @@ pub use cast::{
     unite,
 };
 pub use grammar::SchemaColumn;
+pub use histogram::{
+    BucketLayout, BucketSpan, Histogram, HistogramColumn, ResetHint, STALE_BITS, histogram_column,
+    histogram_field, is_histogram_field,
+};
 pub use homes::{LabelHomes, LabelType};
 pub use identity::{Identity, LabelSets, labels_text, timeseries_ids, type_code};
 pub use label::{ColumnName, LabelName};

@@ -14,6 +14,8 @@ pub const TIMESTAMP_SECS: &str = "timestamp_secs";
 pub const START_TIMESTAMP_SECS: &str = "start_timestamp_secs";
 /// A sample's value.
 pub const VALUE: &str = "value";
+/// A sample that is a native histogram, in place of a value.
+pub const HISTOGRAM: &str = "native_histogram";
 /// What an InfluxDB field holds in place of a value, if that is text.
 pub const INFLUX_TEXT: &str = "influx_text";
 /// A sketch's sum.

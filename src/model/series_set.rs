@@ -1,6 +1,6 @@
 //! Series, and merging them from any number of splits or stores.
 
-use super::{Labels, change_unit, labels_text};
+use super::{Histogram, Labels, change_unit, labels_text};
 use crate::Result;
 use crate::core::time::{TimeUnit, time_text};
 
@@ -16,6 +16,8 @@ pub struct Series {
     pub timestamps: Vec<i64>,
     /// One for each timestamp.
     pub values: Vec<f64>,
+    /// The samples that are native histograms, each with its time. No float has one of these times.
+    pub histograms: Vec<(i64, Histogram)>,
 }
 
 impl Series {

@@ -1,6 +1,8 @@
 //! Prometheus's text formats, remote read and remote write.
 
+pub mod chunk;
 mod exposition;
+mod histogram;
 mod json;
 mod proto;
 pub(crate) mod proto_v2;

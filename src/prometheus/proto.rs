@@ -3,6 +3,8 @@
 use bytes::Bytes;
 use prost::Message;
 
+pub use super::histogram::WireHistogram;
+
 /// The label that holds a metric's name.
 pub const NAME_LABEL: &str = "__name__";
 
@@ -53,9 +55,8 @@ pub struct TimeSeries {
     pub samples: Vec<WireSample>,
     #[prost(message, repeated, tag = "3")]
     pub exemplars: Vec<WireExemplar>,
-    /// Native histograms, which are only noticed.
-    #[prost(bytes = "bytes", repeated, tag = "4")]
-    pub histograms: Vec<Bytes>,
+    #[prost(message, repeated, tag = "4")]
+    pub histograms: Vec<WireHistogram>,
 }
 
 #[derive(Clone, PartialEq, Message)]
@@ -99,9 +100,6 @@ pub struct Envelope {
     #[prost(bytes = "bytes", repeated, tag = "1")]
     pub items: Vec<Bytes>,
 }
-
-pub const XOR_ENCODING: i32 = 1;
-pub const HISTOGRAM_ENCODINGS: [i32; 2] = [2, 3];
 
 #[derive(Clone, PartialEq, Message)]
 pub struct WireChunk {

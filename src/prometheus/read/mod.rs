@@ -6,7 +6,6 @@ mod reader;
 mod selection;
 mod slices;
 mod spool;
-mod xor;
 
 pub use checkpoints::describe_slice;
 pub use fetched::Fetched;

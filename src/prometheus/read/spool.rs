@@ -14,7 +14,7 @@ use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::selection::{Selection, value_of};
 use super::slices::Slice;
-use super::xor;
+use crate::prometheus::chunk;
 use crate::prometheus::proto::{self, ChunkedSeries, Envelope, TimeSeries, WireLabel, WireSample};
 use crate::storage::{Answer, Endpoint};
 use crate::{Error, Job, Result};
@@ -227,18 +227,23 @@ impl AnswerSpool {
             if !is_wanted(&series.labels) {
                 return Ok(None);
             }
-            let mut samples = Vec::new();
-            for chunk in &series.chunks {
-                if proto::HISTOGRAM_ENCODINGS.contains(&chunk.encoding) {
+            let mut decoded = chunk::Samples::default();
+            for own in &series.chunks {
+                let encoding = u8::try_from(own.encoding).unwrap_or(0);
+                if chunk::is_histogram(encoding) {
                     self.native_histogram(&series.labels, job)?;
-                } else if chunk.encoding != proto::XOR_ENCODING {
-                    let encoding = chunk.encoding;
-                    return Err(self.damaged(&format!("chunk encoding {encoding} is unknown")));
-                } else if with_samples {
-                    xor::decode(&chunk.data, &mut samples)
-                        .ok_or_else(|| self.damaged("a chunk is damaged"))?;
+                } else if with_samples || !chunk::is_known(encoding) {
+                    chunk::decode(encoding, &own.data, &mut decoded)
+                        .map_err(|error| self.damaged(&error.to_string()))?;
                 }
             }
+            let samples = decoded.times_ms.into_iter().zip(decoded.values);
+            let samples = samples
+                .map(|(timestamp_ms, value)| WireSample {
+                    value_bits: value.to_bits(),
+                    timestamp_ms,
+                })
+                .collect();
             (series.labels, samples)
         } else {
             let series: TimeSeries = self.parse(series)?;

@@ -103,6 +103,7 @@ fn join_units(stored: Vec<Series>) -> Vec<(Series, Vec<Labels>)> {
             let (timestamps, values) = samples.into_iter().unzip();
             joined.push((
                 Series {
+                    histograms: Vec::new(),
                     labels,
                     timestamps,
                     values,
