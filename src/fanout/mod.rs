@@ -265,7 +265,7 @@ impl Fanout {
         let checked = each(&self.destinations, job, |destination| {
             match &destination.recipient {
                 Recipient::Index(replica) => {
-                    report::audit(&destination.backlog(), replica.open(job)?, job).map(Some)
+                    report::audit(&destination.backlog(), replica.open_latest(job)?, job).map(Some)
                 }
                 Recipient::Splits(store) => store.audit(&destination.backlog(), job).map(Some),
                 Recipient::Write(_) => Ok(None),
