@@ -443,6 +443,8 @@ class Index:
             max_connections: 512 by default.
             client_timeout: How long a slow client is waited for; 30 seconds by default.
             query_timeout: How long a whole answer may take; 5 minutes by default.
+            receive: Also take remote write and OTLP, and compact and collect in the background.
+            gc_grace: How long the files that this replaces are kept; an hour by default.
         """
         return Server(self._inner, options)
 

@@ -25,6 +25,8 @@ class ServeOptions(TypedDict, total=False):
     max_connections: int | None
     client_timeout: Duration | None
     query_timeout: Duration | None
+    receive: bool
+    gc_grace: Duration | None
 
 
 class Server:

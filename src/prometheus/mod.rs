@@ -8,3 +8,7 @@ mod proto;
 pub(crate) mod proto_v2;
 pub mod read;
 pub mod write;
+mod written;
+
+pub use proto_v2::WRITTEN_HEADERS;
+pub use written::{LeftOut, WriteMessage};

@@ -9,6 +9,7 @@ mod guard;
 mod metrics;
 mod options;
 mod read;
+mod receive;
 mod refusal;
 mod server;
 mod service;

@@ -26,6 +26,8 @@ pub struct ServeOptions {
     max_connections: Option<u64>,
     client_timeout: Option<Seconds>,
     query_timeout: Option<Seconds>,
+    receive: bool,
+    gc_grace: Option<Seconds>,
 }
 
 /// What one client may cost.
@@ -40,6 +42,17 @@ pub(super) struct Limits {
 }
 
 impl ServeOptions {
+    /// The grace of gc, if the server receives.
+    pub(super) fn receiving_grace(&self) -> Result<Option<Duration>> {
+        match (self.receive, self.gc_grace) {
+            (true, grace) => Ok(Some(Duration::from_secs(grace.map_or(3600, |secs| secs.0)))),
+            (false, None) => Ok(None),
+            (false, Some(_)) => Err(Error::Argument(
+                "gc_grace= needs receive=True; a read-only server deletes nothing".into(),
+            )),
+        }
+    }
+
     pub(super) fn limits(&self) -> Result<Limits> {
         let checked = |name: &str, given: Option<u64>, default: u64, most: u64| match given {
             Some(value) if !(1..=most).contains(&value) => Err(Error::Argument(format!(

@@ -20,6 +20,7 @@ use super::guard::{Guard, PROBES};
 use super::metrics::Exposition;
 use super::options::ServeOptions;
 use super::read::Reader;
+use super::receive::Receiving;
 use super::refusal::Refusal;
 use super::service::Service;
 use super::shared::Shared;
@@ -43,12 +44,18 @@ pub struct Server {
 
 fn services(
     index: &Index,
-    _fanout: Option<Arc<Fanout>>,
-    _options: &ServeOptions,
+    fanout: Option<Arc<Fanout>>,
+    options: &ServeOptions,
     shared: &Arc<Shared>,
-    _job: &Job,
+    job: &Job,
 ) -> Result<Vec<Arc<dyn Service>>> {
-    Ok(vec![Arc::new(Reader::new(index, shared))])
+    let mut services: Vec<Arc<dyn Service>> = vec![Arc::new(Reader::new(index, shared))];
+    if let Some(grace) = options.receiving_grace()? {
+        services.push(Arc::new(Receiving::start(
+            index, fanout, grace, shared, job,
+        )?));
+    }
+    Ok(services)
 }
 
 /// A port alone is one on loopback.
