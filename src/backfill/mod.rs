@@ -26,6 +26,7 @@ mod sources;
 mod splits;
 mod task;
 mod times;
+mod top_up;
 mod turn;
 mod undone;
 mod worker;

@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 use arrow::array::RecordBatch;
 
 use super::open_file::OpenFile;
-use super::task::{SliceLoad, SliceRecord, Unit};
+use super::task::{SliceLoad, Unit};
 use super::{SourceReport, Status, blames_rows};
 use crate::index::{Appender, SourceId};
 use crate::prometheus::read::Fetched;
@@ -95,18 +95,23 @@ impl<'a> OpenSource<'a> {
     fn close(&mut self) -> Result<()> {
         match std::mem::replace(&mut self.stream, Stream::Ended) {
             Stream::File(file) => file.close(&mut self.report)?,
-            Stream::Slice(_, load) if self.report.rows_read == 0 && load.record.rows > 0 => {
-                return Err(Error::Source(
-                    "the server no longer has its samples, so the stored ones stay".into(),
-                ));
-            }
             Stream::Slice(fetched, load) => {
+                let mut record = load.record.clone();
+                let is_gone = self.report.rows_read == 0 && record.rows > 0;
+                if load.swap.dropped.contains(&SourceId::of(&load.key)) {
+                    if is_gone {
+                        return Err(Error::Source(
+                            "the server no longer has its samples, so the stored ones stay".into(),
+                        ));
+                    }
+                    record.rows = 0;
+                }
+                record.rows = record.rows.max(self.report.rows_read);
+                if !is_gone {
+                    record.samples = Some(fetched.digest());
+                }
                 self.report.bytes_in = fetched.size_bytes();
-                self.report.record = Some(serde_json::json!(SliceRecord {
-                    rows: self.report.rows_read,
-                    samples: Some(fetched.digest()),
-                    ..load.record.clone()
-                }));
+                self.report.record = Some(serde_json::json!(record));
             }
             Stream::Ended => {}
         }

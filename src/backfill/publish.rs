@@ -97,13 +97,13 @@ impl Driver<'_> {
                 let is_overtaken = |unit: &Unit| unit.is_overtaken(&self.turns.others);
                 let (overtaken, left) = units.into_iter().partition(is_overtaken);
                 self.overtake(overtaken);
-                self.enqueue(left, false);
+                self.retry(left, false);
             }
             Err(error) if !blames_rows(&error) => return Err(error),
             Err(_) if units.len() > 1 => {
                 let (first, second) = units.split_at(units.len() / 2);
-                self.enqueue(first.to_vec(), true);
-                self.enqueue(second.to_vec(), true);
+                self.retry(first.to_vec(), true);
+                self.retry(second.to_vec(), true);
             }
             Err(error) => {
                 let failed = reports.into_iter().map(|report| report.failed(&error));
@@ -111,6 +111,13 @@ impl Driver<'_> {
             }
         }
         Ok(())
+    }
+
+    /// Starts units again as one task, apart from those that need a task each.
+    fn retry(&mut self, units: Vec<Unit>, alone: bool) {
+        let (single, rest): (Vec<_>, _) = units.into_iter().partition(|u| u.new_only().is_some());
+        (single.into_iter()).for_each(|unit| self.enqueue(vec![unit], alone));
+        self.enqueue(rest, alone);
     }
 
     /// False if another run has overtaken some of the sources, so that nothing was committed.
@@ -122,6 +129,7 @@ impl Driver<'_> {
     ) -> Result<bool> {
         let rows = |report: &SourceReport| report.rows_read - report.rows_skipped;
         if staged.len() > 1 {
+            index.keep_apart(&mut staged, self.job)?;
             staged = vec![index.consolidate(&staged, self.job)?];
         }
         let read: u64 = sources.iter().map(|(_, report)| rows(report)).sum();

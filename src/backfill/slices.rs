@@ -16,19 +16,18 @@ use arrow::datatypes::Float64Type;
 
 use super::change::{options_change, row_options};
 use super::driver::{Driver, MAX_PASSES};
-use super::loaded_files::{forget, losses, parse, set};
-use super::task::{SliceLoad, SliceRecord, Swap, Unit, slice_name};
+use super::loaded_files::{losses, parse, set};
+use super::task::{SliceRecord, Unit, slice_name};
+use super::top_up::{Refetch, Stored, TopUp};
 use super::turn::Turns;
 use super::undone::{drop_undone_slices, undone};
 use super::{Changed, SourceReport, Status, older};
 use crate::Result;
-use crate::index::{Checkpoint, Index, SourceId};
+use crate::index::{Checkpoint, Index};
 use crate::model::names;
 use crate::prometheus::read::{RemoteRead, StoredSlice};
 
 const SALT: &str = "remote-salt";
-
-type Stored = (StoredSlice, SliceRecord);
 
 impl Driver<'_> {
     pub(super) fn load_slices(&mut self, remote: &RemoteRead, index: Option<&Index>) -> Result<()> {
@@ -47,7 +46,7 @@ impl Driver<'_> {
         Ok(())
     }
 
-    fn new_slices(&mut self, mut remote: RemoteRead, index: Option<&Index>) -> Result<Vec<Unit>> {
+    fn new_slices(&mut self, remote: RemoteRead, index: Option<&Index>) -> Result<Vec<Unit>> {
         let with_record = |own: StoredSlice| {
             let record = parse(&own.key, &self.turns.checkpoints[&own.key])?;
             Ok((own, record))
@@ -77,67 +76,57 @@ impl Driver<'_> {
 
         let (options, mut again) = (row_options(&self.options.reading), Vec::new());
         let mut checkpoints = self.turns.checkpoints.clone();
-        for (own, record) in &stored {
+        let mut stored = stored;
+        // What one tenant found empty says nothing of another.
+        for (own, _) in stored.extract_if(.., |(own, r)| is_foreign(r) && !own.has_same_selectors) {
+            checkpoints.remove(&own.key);
+        }
+        let undone = undone(index, &checkpoints);
+        let replaces = self.options.changed == Changed::Replace;
+        for slice @ (own, record) in stored.iter().filter(|(own, _)| own.has_same_selectors) {
             let name = slice_name(&remote, &own.slice);
-            let lost = losses(&own.key, &checkpoints);
+            let has_lost = !losses(&own.key, &checkpoints).is_empty();
             let change = options_change(&name, record.options.as_ref(), &options);
+            // Release 0.2.0 applied no reading options, and its rows cannot be taken out.
+            let is_older = record.options.is_none() && record.rows > 0;
             match change.filter(|_| record.rows > 0) {
-                // What one tenant found empty says nothing of another.
-                _ if is_foreign(record) && !own.has_same_selectors => {
-                    drop(checkpoints.remove(&own.key))
-                }
-                _ if !own.has_same_selectors => {}
-                Some(message) if self.options.changed != Changed::Replace => {
+                Some(message) if !replaces => {
                     let report = SourceReport::new(name, Status::Changed, Some(message));
                     self.report.sources.push(report);
                 }
-                None if !lost.is_empty() && record.options.is_none() => {
-                    self.job.warn(older::unrecorded(&name))
+                _ if is_older && has_lost => self.job.warn(older::unrecorded(&name)),
+                _ if is_older && !options.is_empty() => {}
+                _ if is_older && replaces => again.push((slice, Refetch::Missing)),
+                _ if replaces => again.push((slice, Refetch::Replace)),
+                _ if has_lost || is_foreign(record) || undone.contains_key(&own.key) => {
+                    again.push((slice, Refetch::Mend))
                 }
-                None if lost.is_empty() && !is_foreign(record) => {}
-                _ => again.push((own, record.rows, lost)),
+                _ => again.push((slice, Refetch::IfRecent)),
             }
         }
         let note = |key, value| {
             notes.push(set(key, value));
             Ok(())
         };
-        let slices = remote.resume(&checkpoints, note, self.job)?;
-        let load = |slice| SliceLoad {
-            key: remote.slice_key(&slice),
-            remote: remote.clone(),
-            slice,
-            record: SliceRecord {
-                options: Some(options.clone()),
-                token: marks[0].clone(),
-                ..SliceRecord::default()
-            },
-            swap: Swap::default(),
+        let missing = remote.resume(&checkpoints, note, self.job)?;
+        let top_up = TopUp {
+            remote: &remote,
+            stored: &stored,
+            checkpoints: &checkpoints,
+            reading: &self.options.reading,
+            token: &marks[0],
+            index,
         };
-        let reload = |(own, rows, lost): (&StoredSlice, u64, Vec<String>)| {
-            let mut load = load(own.slice);
-            load.record.rows = rows;
-            load.swap
-                .dropped
-                .extend((rows > 0).then(|| SourceId::of(&own.key)));
-            load.swap.notes = lost
-                .into_iter()
-                .chain([own.key.clone()])
-                .map(forget)
-                .collect();
-            load
-        };
-        let loads = again
-            .into_iter()
-            .map(reload)
-            .chain(slices.into_iter().map(load));
-        let mut loads: Vec<_> = loads.collect();
-        drop_undone_slices(
-            undone(index, &checkpoints),
-            &checkpoints,
-            &remote,
-            &mut loads,
-        )?;
+        let mut loads = top_up.loads(again, missing, self.job)?;
+        for load in loads
+            .iter_mut()
+            .filter(|load| undone.contains_key(&load.key))
+        {
+            if checkpoints.contains_key(&load.key) {
+                load.swap.drop_undone(&load.key);
+            }
+        }
+        drop_undone_slices(undone, &checkpoints, &remote, &mut loads)?;
         let units = loads.into_iter().map(|load| Unit::Slice(Box::new(load)));
         self.after_notes(notes, units.collect())
     }

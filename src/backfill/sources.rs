@@ -70,7 +70,7 @@ fn listed(
         .map(|(key, own)| source(key, own.path.clone(), own.rows, own.options.clone()))
         .collect();
     for (key, value) in checkpoints {
-        if let Some((server, slice)) = describe_slice(key) {
+        if let Some((server, slice)) = describe_slice(key, value) {
             let SliceRecord { rows, options, .. } = parse(key, value)?;
             sources.push(source(key, slice_name(&server, &slice), rows, options));
         }

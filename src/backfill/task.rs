@@ -6,7 +6,7 @@ use super::SourceReport;
 use super::change::RowOptions;
 use super::loaded_files::StoredFile;
 use super::measure::{Answer, Measure};
-use crate::index::{Checkpoint, SourceId, Staged};
+use crate::index::{Checkpoint, NewOnly, SourceId, Staged};
 use crate::prometheus::read::{RemoteRead, Slice};
 use crate::source::fingerprint::Fingerprint;
 use crate::source::follow::Patience;
@@ -47,15 +47,24 @@ pub(super) struct SliceRecord {
     pub samples: Option<u64>,
     /// The mark of the token that fetched it. It is empty without one.
     pub token: String,
+    /// Where it ends, if a later run has made it longer than its key says.
+    pub end_ms: Option<i64>,
+    /// When it was last fetched.
+    pub fetched_ms: Option<i64>,
+    /// The index's last commit when it was first loaded.
+    pub first_commit: u64,
+    /// What commits after this one removed stays out when it is fetched again.
+    pub since_commit: u64,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
 pub(super) struct SliceLoad {
     pub remote: RemoteRead,
     pub slice: Slice,
-    /// The key of its checkpoint, and what is known of its value. The rows are those it replaces.
+    /// The key of its checkpoint, and what is known of its value. The rows are those it has had.
     pub key: String,
     pub record: SliceRecord,
+    pub new_only: NewOnly,
     pub swap: Swap,
 }
 
@@ -94,6 +103,17 @@ impl Unit {
             Self::File(load) => &load.swap,
             Self::Slice(load) => &load.swap,
         }
+    }
+
+    /// Set if only those of its samples that the index lacks are stored. It is then alone in its
+    /// task.
+    pub fn new_only(&self) -> Option<NewOnly> {
+        let mut rule = match self {
+            Self::File(_) => return None,
+            Self::Slice(load) => load.new_only.clone(),
+        };
+        rule.ignored.extend(&self.swap().dropped);
+        Some(rule)
     }
 
     /// What it counts for in the progress bar. A slice's size is unknown beforehand.

@@ -33,7 +33,7 @@ pub(super) fn undone(
 }
 
 impl Swap {
-    fn drop_undone(&mut self, key: &str) {
+    pub(super) fn drop_undone(&mut self, key: &str) {
         self.dropped.extend(ids_of(key));
         self.notes.push(forget(format!("{UNDONE}{key}")));
     }

@@ -89,7 +89,12 @@ impl Load {
         }
         if let Some((index, appender)) = index.zip(appender) {
             let has_claimed = appender.has_claimed();
-            match (appender.stage(job)).and_then(|runs| index.consolidate(&[runs], job)) {
+            let keep_new = |staged| match self.units.first().and_then(Unit::new_only) {
+                Some(rule) => index.keep_new(staged, &rule, job),
+                None => Ok(staged),
+            };
+            let staged = appender.stage(job).and_then(keep_new);
+            match staged.and_then(|runs| index.consolidate(&[runs], job)) {
                 Ok(staged) => tally.outcome.staged = staged,
                 Err(error) if blames_rows(&error) => {
                     tally.outcome.has_stale_claims = has_claimed;

@@ -43,6 +43,7 @@ pub use series::list::SeriesList;
 pub use series::select::{SelectOptions, SeriesStream};
 pub use upkeep::compact::{CompactOptions, CompactTask, Compaction};
 pub use upkeep::delete::Deletion;
+pub use upkeep::keep_new::{Again, NewOnly};
 pub use upkeep::rewrite::{RewriteOptions, RewriteTask, Rewriting};
 pub use upkeep::unload::Unload;
 

@@ -10,7 +10,7 @@ use super::metastore::Transaction;
 use super::window;
 use crate::core::types;
 use crate::index::{Columns, Delivery, DeliveryState, Index, State};
-use crate::model::names;
+use crate::model::{SourceId, names};
 use crate::split::SplitMetadata;
 use crate::{Error, Job, Result};
 
@@ -27,6 +27,15 @@ pub struct Staged {
     pub(in crate::index) duplicates_dropped: u64,
     /// The appender's limit, which also binds merges of these splits.
     pub(in crate::index) memory_limit_bytes: Option<u64>,
+    /// Set if only samples that the index does not have may be published.
+    pub(in crate::index) compared: Option<Compared>,
+}
+
+/// Staged rows repeat none of the index's as of this commit, apart from those of these sources.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(in crate::index) struct Compared {
+    pub commit: u64,
+    pub ignored: Vec<SourceId>,
 }
 
 impl Staged {
@@ -60,6 +69,13 @@ impl Staged {
             if let Some(known) = &part.known_at_overflow {
                 let by_all = all.known_at_overflow.get_or_insert_with(|| known.clone());
                 by_all.retain(|name| known.contains(name));
+            }
+            if let Some(own) = &part.compared {
+                let joined = all.compared.get_or_insert_with(|| own.clone());
+                joined.commit = joined.commit.min(own.commit);
+                joined.ignored.extend(&own.ignored);
+                joined.ignored.sort_unstable();
+                joined.ignored.dedup();
             }
             all.duplicates_dropped += part.duplicates_dropped;
         }

@@ -60,13 +60,19 @@ impl Index {
         dry_run: bool,
         job: &Job,
     ) -> Result<Deletion> {
-        let unwanted = Unwanted::Rows(query.certain()?);
+        let query = query.certain()?;
+        let unwanted = Unwanted::Rows(query.clone());
         let removal = Removal::new(self, &unwanted, &[]);
-        let removed = match dry_run {
-            true => removal.dry_run(job)?,
-            false => removal.commit(Operation::Delete, &[], job, |_, _, commit| {
+        let removed = if dry_run {
+            removal.dry_run(job)?
+        } else {
+            let tombstone = self.despite_gc(job, || self.tombstone_of(&query, job))?;
+            removal.commit(Operation::Delete, &[], job, |transaction, _, commit| {
+                if let Some(tombstone) = &tombstone {
+                    tombstone.record(transaction, commit)?;
+                }
                 Ok(!commit.removed.is_empty())
-            })?,
+            })?
         };
         Ok(Deletion {
             rows_deleted: removed.rows,

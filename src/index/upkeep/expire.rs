@@ -1,5 +1,6 @@
 //! Dropping old windows.
 
+use super::tombstones::Tombstone;
 use crate::core::time::Time;
 use crate::index::catalog::commit::{Operation, from_json};
 use crate::index::catalog::metastore::Transaction;
@@ -53,6 +54,9 @@ impl Index {
         let is_made = self.commit(Operation::Expire, &[], job, |transaction, state, commit| {
             (expired, number) = (find(transaction, state)?, commit.number);
             commit.removed = ids_of(&expired);
+            if let Some(tombstone) = Tombstone::of_splits(&expired) {
+                tombstone.record(transaction, commit)?;
+            }
             Ok(!expired.is_empty())
         })?;
         Ok((expired, is_made.then_some(number)))

@@ -6,12 +6,15 @@ pub(super) mod delete;
 pub(super) mod expire;
 pub(super) mod export;
 pub(super) mod gc;
+pub(super) mod keep_new;
 pub(super) mod merges;
 mod relabel;
 pub(super) mod remove;
 pub(super) mod rewrite;
 mod rewrite_task;
+mod samples;
 pub(super) mod stored_rows;
 #[cfg(test)]
 mod tests;
+mod tombstones;
 pub(super) mod unload;

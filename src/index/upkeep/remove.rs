@@ -30,7 +30,7 @@ pub(in crate::index) enum Unwanted {
 
 impl Unwanted {
     /// Whether a split's metadata shows one of the sources.
-    fn has_source_in(&self, split: &SplitMetadata) -> Result<bool> {
+    pub(super) fn has_source_in(&self, split: &SplitMetadata) -> Result<bool> {
         let Self::Sources(sources) = self else {
             return Ok(false);
         };
@@ -40,7 +40,7 @@ impl Unwanted {
     }
 
     /// Whether a split's metadata shows that none of its rows stays.
-    fn fills(&self, split: &SplitMetadata) -> Result<bool> {
+    pub(super) fn fills(&self, split: &SplitMetadata) -> Result<bool> {
         let Self::Sources(sources) = self else {
             return Ok(false);
         };
@@ -205,21 +205,8 @@ impl<'a> Removal<'a> {
 
     /// Stages what the live splits need, or only counts if there is no lease.
     fn plan(&mut self, lease_id: Option<&str>, job: &Job) -> Result<RemovalPlan> {
-        loop {
-            let commit = self.index.catch_up(job)?;
-            match self.plan_once(lease_id, job) {
-                // Another writer may have replaced the split, and gc may have followed.
-                Err(Error::NotFound(_)) if self.has_lost_splits_since(commit, job)? => {}
-                planned => return planned,
-            }
-        }
-    }
-
-    fn has_lost_splits_since(&self, commit: u64, job: &Job) -> Result<bool> {
-        let removed = self
-            .index
-            .peek_caught_up(job, |t| t.removed_since(commit))?;
-        Ok(!removed.is_empty())
+        let index = self.index;
+        index.despite_gc(job, || self.plan_once(lease_id, job))
     }
 
     fn plan_once(&mut self, lease_id: Option<&str>, job: &Job) -> Result<RemovalPlan> {
@@ -403,19 +390,43 @@ impl<'a> Removal<'a> {
             },
         };
         if rest.num_rows() > 0 && pass.lease_id.is_some() {
-            let mut empty = Vec::new();
-            let columns = &file.split_metadata()?.columns;
-            for name in columns.iter().map(|column| &column.name) {
-                if !is_lasting(name, pass.state) && !rest.has_values(name, job)? {
-                    empty.push(name);
-                }
-            }
-            // Parquet needs a column, even for rows of nothing but nulls.
-            empty.truncate(columns.len() - 1);
-            empty.into_iter().for_each(|name| rest.omit_column(name));
+            omit_empty_columns(&mut rest, pass.state, job)?;
         }
         Ok(Some(rest))
     }
+}
+
+impl Index {
+    /// Does `work` again if it misses a split that another writer has replaced and gc has taken.
+    pub(super) fn despite_gc<T>(
+        &self,
+        job: &Job,
+        mut work: impl FnMut() -> Result<T>,
+    ) -> Result<T> {
+        loop {
+            let commit = self.catch_up(job)?;
+            let removed = || self.peek_caught_up(job, |t| t.removed_since(commit));
+            match work() {
+                Err(Error::NotFound(_)) if !removed()?.is_empty() => {}
+                outcome => return outcome,
+            }
+        }
+    }
+}
+
+/// Leaves out the columns in which no row that stays has a value.
+pub(super) fn omit_empty_columns(rest: &mut MergeInput, state: &State, job: &Job) -> Result<()> {
+    let (mut empty, file) = (Vec::new(), rest.file.clone());
+    let columns = &file.split_metadata()?.columns;
+    for name in columns.iter().map(|column| &column.name) {
+        if !is_lasting(name, state) && !rest.has_values(name, job)? {
+            empty.push(name);
+        }
+    }
+    // Parquet needs a column, even for rows of nothing but nulls.
+    empty.truncate(columns.len() - 1);
+    empty.into_iter().for_each(|name| rest.omit_column(name));
+    Ok(())
 }
 
 /// How splits are looked at.

@@ -12,6 +12,7 @@ use serde::{Deserialize, Serialize};
 use super::merges::{Damage, MergeInputs, batches, check_rows, live_among, size_of};
 use super::relabel::Relabeling;
 use super::stored_rows;
+use super::tombstones::Tombstone;
 use crate::core::executor::Task;
 use crate::index::catalog::commit::{Mark, MarkKind, Operation};
 use crate::index::catalog::metastore::Transaction;
@@ -144,6 +145,12 @@ impl RewriteTask {
                 add_staged(t, &state, commit, &staged)?;
                 let mark = |id: &String| Mark::new(MarkKind::Rewritten, id, &*self.target.digest);
                 commit.marks = commit.added.iter().map(mark).collect();
+                // A server would give these samples under their old labels, as if they were new.
+                if !self.target.relabeling.0.is_empty()
+                    && let Some(tombstone) = Tombstone::of_splits(old)
+                {
+                    tombstone.record(t, commit)?;
+                }
                 Ok(true)
             },
         )?;

@@ -69,11 +69,28 @@ impl Index {
         old: &Unload,
         job: &Job,
     ) -> Result<Committed> {
-        let staged = Staged::join(staged)?;
+        let mut staged = Staged::join(staged)?;
+        loop {
+            match self.try_replacing(staged.clone(), checkpoints, old, job)? {
+                Committed { repeated: true, .. } => self.keep_still_new(&mut staged, &[], job)?,
+                committed => return Ok(committed),
+            }
+        }
+    }
+
+    /// Commits nothing, and says `repeated`, if `staged` must first be compared with newer splits.
+    fn try_replacing(
+        &self,
+        staged: Staged,
+        checkpoints: &[Checkpoint],
+        old: &Unload,
+        job: &Job,
+    ) -> Result<Committed> {
         if old.sources.is_empty() && old.checkpoints.is_empty() {
-            return self.publish_if(staged, job, |transaction, commit| {
+            return self.publish_if(staged.clone(), job, |transaction, commit| {
                 old.check_conditions(transaction)?;
-                add_checkpoints(transaction, commit, checkpoints).map(|()| true)
+                add_checkpoints(transaction, commit, checkpoints)?;
+                Ok(staged.unseen_splits(transaction)?.is_empty())
             });
         }
         let is_guard = |own: &Checkpoint| old.only_if.iter().any(|(key, _)| *key == own.key);
@@ -89,6 +106,7 @@ impl Index {
         });
         let checkpoints: Vec<_> = forgotten.chain(checkpoints.iter().cloned()).collect();
         let unwanted = Unwanted::Sources(old.sources.iter().copied().collect());
+        let mut repeated = false;
         let removal = Removal::new(self, &unwanted, &[]);
         let removed = removal.commit(operation, &staged.splits, job, |t, state, commit| {
             old.check_conditions(t)?;
@@ -99,6 +117,10 @@ impl Index {
                     )));
                 }
             }
+            repeated = !staged.unseen_splits(t)?.is_empty();
+            if repeated {
+                return Ok(false);
+            }
             add_checkpoints(t, commit, &checkpoints)?;
             self.owe_unload(&old.sources, commit);
             self.owe(&staged.splits, &state, commit);
@@ -106,13 +128,13 @@ impl Index {
             commit.rows_added = Some(staged.num_rows());
             Ok(!(commit.added.is_empty() && commit.removed.is_empty() && checkpoints.is_empty()))
         })?;
-        if removed.rows > 0 {
+        if removed.rows > 0 && !repeated {
             self.warn_of_other_copies(job)?;
         }
         Ok(Committed {
             splits: staged.splits,
             duplicates_dropped: staged.duplicates_dropped,
-            repeated: false,
+            repeated,
             rows_removed: removed.rows,
             commit: removed.commit,
         })

@@ -6,6 +6,8 @@
 //! <server><selector> belongs to                    <account>  whose those older slices are
 //! ```
 //!
+//! A slice that a later run has made longer keeps its key, and has its `end_ms` in its value.
+//!
 //! Each selector starts with `{`, and several have a line break between them. Release 0.2.0 did
 //! not record who was signed in, so its slices belong to the first account that reads them again.
 
@@ -13,26 +15,27 @@ use std::collections::BTreeMap;
 
 use serde_json::Value;
 
-use super::slices::{self, Slice};
+use super::slices::Slice;
 use crate::Result;
 use crate::model::names;
 use crate::model::selector::{METRIC_LABEL, Matcher, Selector};
 use crate::storage::Endpoint;
+
+const PREFIX: &str = "remote-read:";
 
 /// The slices that were stored under one list of selectors.
 pub(super) struct Recorded {
     /// What their keys start with.
     pub source: String,
     pub selectors: Vec<Selector>,
-    pub slices: Vec<Slice>,
-    /// The time for which every sample of these selectors is known to be stored.
-    pub covered: Vec<Slice>,
+    /// Each with its key.
+    pub slices: Vec<(String, Slice)>,
     /// The key under which an account can take these slices, if none has them yet.
     pub unclaimed: Option<String>,
 }
 
 fn server(endpoint: &Endpoint) -> String {
-    format!("remote-read:{}", endpoint.identity())
+    format!("{PREFIX}{}", endpoint.identity())
 }
 
 /// The start of the keys of this server, account and selectors.
@@ -52,9 +55,23 @@ pub(super) fn parse_key(key: &str) -> Option<(&str, Slice)> {
     Some((source, Slice { start_ms, end_ms }))
 }
 
+/// The source and the whole time of a slice's checkpoint.
+pub(super) fn parse<'a>(key: &'a str, value: &Value) -> Option<(&'a str, Slice)> {
+    let (source, mut slice) = parse_key(key).filter(|_| key.starts_with(PREFIX))?;
+    slice.end_ms = value["end_ms"].as_i64().unwrap_or(slice.end_ms);
+    Some((source, slice))
+}
+
+/// Whether a source is of this server, under any account or tenant.
+pub(super) fn is_of_server(source: &str, endpoint: &Endpoint) -> bool {
+    let address = |name: &str| name.split(['#', ' ', '{']).next().map(str::to_owned);
+    address(source) == address(&server(endpoint))
+}
+
 /// The server and selectors, and the time, of the slice with this key, if it is a slice's.
-pub fn describe_slice(key: &str) -> Option<(String, Slice)> {
-    let (source, slice) = parse_key(key.strip_prefix("remote-read:")?)?;
+pub fn describe_slice(key: &str, value: &Value) -> Option<(String, Slice)> {
+    let (source, slice) = parse(key, value)?;
+    let source = source.strip_prefix(PREFIX)?;
     let (server, selectors) = source.split_at(source.find('{')?);
     let server = server.split(" as ").next()?;
     Some((
@@ -69,15 +86,14 @@ pub(super) fn recorded(
     checkpoints: &BTreeMap<String, Value>,
 ) -> Result<Vec<Recorded>> {
     let (server, own) = (server(endpoint), source_name(endpoint, &[]));
-    let mut by_source = BTreeMap::<&str, Vec<(Slice, bool)>>::new();
+    let mut by_source = BTreeMap::<&str, Vec<(String, Slice)>>::new();
     for (key, value) in checkpoints {
-        if let Some((source, slice)) = parse_key(key) {
-            let has_rows = value["rows"] != 0;
-            by_source.entry(source).or_default().push((slice, has_rows));
+        if let Some((source, slice)) = parse(key, value) {
+            (by_source.entry(source).or_default()).push((key.clone(), slice));
         }
     }
     let mut found = Vec::new();
-    for (source, stored) in by_source {
+    for (source, slices) in by_source {
         let after = |start: &str| source.strip_prefix(start).filter(|s| s.starts_with('{'));
         let owner_key = format!("{source} belongs to");
         let (selectors, is_older, unclaimed) = match (after(&own), after(&server)) {
@@ -89,9 +105,7 @@ pub(super) fn recorded(
             },
             _ => continue,
         };
-        // Release 0.2.0 found nothing for a regex on an external label, though there were samples.
-        let covered = stored.iter().filter(|(_, has_rows)| *has_rows || !is_older);
-        // It also wrote the metric's name as `metric_name`, which is now a label like any other.
+        // Release 0.2.0 wrote the metric's name as `metric_name`, which is now a label like any other.
         let parse = |text: &str| {
             let selector = Selector::parse(text)?;
             let matchers = selector.matchers().iter().map(|own| match own.label() {
@@ -103,8 +117,7 @@ pub(super) fn recorded(
         found.push(Recorded {
             source: source.to_owned(),
             selectors: selectors.lines().map(parse).collect::<Result<_>>()?,
-            covered: slices::joined(covered.map(|(slice, _)| *slice).collect()),
-            slices: stored.into_iter().map(|(slice, _)| slice).collect(),
+            slices,
             unclaimed,
         });
     }

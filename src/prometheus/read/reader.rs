@@ -130,16 +130,48 @@ impl RemoteRead {
 
     /// Whether the checkpoint `key` is of a slice of this account that shares time with `slice`.
     pub fn may_overlap(&self, slice: &Slice, key: &str) -> bool {
-        checkpoints::parse_key(key).is_some_and(|(source, other)| {
-            let shares_time = other.start_ms < slice.end_ms && slice.start_ms < other.end_ms;
-            shares_time && source.starts_with(&self.account_name())
+        // The key does not say how far a slice has grown, which is at most to the next cut.
+        checkpoints::parse_key(key).is_some_and(|(source, mut other)| {
+            other.end_ms = self.next_cut(other.end_ms - 1);
+            other.overlaps(slice) && source.starts_with(&self.account_name())
         })
+    }
+
+    /// The first instant after `time_ms` at which a slice must end.
+    pub fn next_cut(&self, time_ms: i64) -> i64 {
+        time_ms + self.slice_ms - time_ms.rem_euclid(self.slice_ms)
+    }
+
+    /// The key and time of each slice from another of this server's tenants and, with
+    /// `other_servers`, from any other server.
+    pub fn strangers_slices<'a>(
+        &self,
+        checkpoints: &'a BTreeMap<String, Value>,
+        other_servers: bool,
+    ) -> Result<Vec<(&'a str, Slice)>> {
+        let own = checkpoints::recorded(&self.endpoint, checkpoints)?;
+        let stranger = |(key, value): (&'a String, _)| {
+            let (source, slice) = checkpoints::parse(key, value)?;
+            let counts = other_servers || checkpoints::is_of_server(source, &self.endpoint);
+            (counts && own.iter().all(|own| own.source != source)).then_some((&**key, slice))
+        };
+        Ok(checkpoints.iter().filter_map(stranger).collect())
+    }
+
+    /// Leaves out, from `start_ms` on, the samples that a stored slice was fetched for.
+    pub fn leave_out(&mut self, stored: &StoredSlice, start_ms: i64) {
+        let slice = Slice {
+            start_ms: start_ms.max(stored.slice.start_ms),
+            ..stored.slice
+        };
+        let selectors = stored.selectors.iter().cloned();
+        self.stored.extend(selectors.map(|own| (own, slice)));
     }
 
     /// The slices in this source's time that were stored from its server and account.
     pub fn stored_slices(&self, checkpoints: &BTreeMap<String, Value>) -> Result<Vec<StoredSlice>> {
         let (own, mut found) = (self.selection(&Selector::default())?.selectors, Vec::new());
-        let is_in_time = |slice: &&Slice| {
+        let is_in_time = |(_, slice): &&(String, Slice)| {
             self.start_ms.is_none_or(|start| start < slice.end_ms)
                 && self.end_ms.is_none_or(|end| slice.start_ms < end)
         };
@@ -156,8 +188,8 @@ impl RemoteRead {
                     .slices
                     .iter()
                     .filter(is_in_time)
-                    .map(|slice| StoredSlice {
-                        key: checkpoints::slice_key(&recorded.source, slice),
+                    .map(|(key, slice)| StoredSlice {
+                        key: key.clone(),
                         slice: *slice,
                         has_same_selectors,
                         selectors: recorded.selectors.iter().map(Selector::to_string).collect(),
@@ -220,10 +252,10 @@ impl RemoteRead {
         self.read(&self.slices(Vec::new(), job)?, options, job)
     }
 
-    /// The slices that an index with these checkpoints lacks, oldest first. From now on, samples
-    /// that it has under other selectors are left out. `record` stores a further checkpoint.
+    /// The slices that an index with these checkpoints lacks, oldest first. `record` stores a
+    /// further checkpoint.
     pub fn resume(
-        &mut self,
+        &self,
         checkpoints: &BTreeMap<String, Value>,
         mut record: impl FnMut(String, Value) -> Result<()>,
         job: &Job,
@@ -241,12 +273,7 @@ impl RemoteRead {
                 }
             }
             if recorded.selectors == own {
-                done.extend(recorded.slices);
-                continue;
-            }
-            for selector in &recorded.selectors {
-                let covered = recorded.covered.iter();
-                (self.stored).extend(covered.map(|slice| (selector.to_string(), *slice)));
+                done.extend(recorded.slices.into_iter().map(|(_, slice)| slice));
             }
         }
         self.slices(done, job)

@@ -17,19 +17,11 @@ impl Slice {
     pub(super) fn contains(&self, time_ms: i64) -> bool {
         (self.start_ms..self.end_ms).contains(&time_ms)
     }
-}
 
-/// The same time in as few slices as may be.
-pub(super) fn joined(mut slices: Vec<Slice>) -> Vec<Slice> {
-    slices.sort_unstable();
-    slices.dedup_by(|later, first| {
-        let touches = later.start_ms <= first.end_ms;
-        if touches {
-            first.end_ms = first.end_ms.max(later.end_ms);
-        }
-        touches
-    });
-    slices
+    /// Whether the two share an instant.
+    pub fn overlaps(&self, other: &Self) -> bool {
+        self.start_ms < other.end_ms && other.start_ms < self.end_ms
+    }
 }
 
 /// What `done` leaves of `range`, cut at the multiples of `step_ms`.

@@ -36,10 +36,27 @@ impl From<ParquetFile> for MergeInput {
 impl MergeInput {
     /// The rows that a scan for `query` would not return.
     pub fn without_rows(file: ParquetFile, query: &Query, job: &Job) -> Result<Self> {
-        Ok(Self {
-            kept: Some(!&file.passing_rows(query, job)?),
+        let kept = !&file.passing_rows(query, job)?;
+        Ok(Self::of_rows(file, kept))
+    }
+
+    /// The rows whose bits are set.
+    pub fn of_rows(file: ParquetFile, kept: BooleanBuffer) -> Self {
+        Self {
+            kept: Some(kept),
             ..file.into()
-        })
+        }
+    }
+
+    /// For each row that a scan for `query` returns, whether the merge takes it. None for all.
+    pub fn kept_among(&self, query: &Query, job: &Job) -> Result<Option<BooleanBuffer>> {
+        let Some(kept) = &self.kept else {
+            return Ok(None);
+        };
+        let passing = self.file.passing_rows(query, job)?;
+        Ok(Some(
+            passing.set_indices().map(|at| kept.value(at)).collect(),
+        ))
     }
 
     /// The rows that any other source than these brought.

@@ -1,0 +1,192 @@
+//! What one run fetches from a server: the time that is missing, and recent time once more.
+//!
+//! Samples reach a server late, so a slice is fetched again until that has happened three hours
+//! after its end. Such a fetch also takes in the missing time that follows, up to the next cut, so
+//! that frequent runs leave no more slices than rare ones. Only the samples that the index lacks
+//! are stored.
+//!
+//! The index cannot tell that for rows which it has lost on purpose, or has under other labels. So
+//! a first fetch also leaves out what other selectors have fetched from the same server.
+
+use std::collections::BTreeMap;
+
+use serde_json::Value;
+
+use super::change::row_options;
+use super::loaded_files::{forget, losses};
+use super::task::{SliceLoad, SliceRecord, Swap};
+use crate::core::time::TimeUnit;
+use crate::index::{Again, Index, NewOnly, SourceId};
+use crate::prometheus::read::{RemoteRead, Slice, StoredSlice};
+use crate::source::ReadingOptions;
+use crate::{Job, Result};
+
+/// Prometheus takes late samples until their time leaves its head, which holds up to three hours.
+const LATE_MS: i64 = 3 * 3_600_000;
+
+pub(super) type Stored = (StoredSlice, SliceRecord);
+
+/// Why a stored slice is fetched again.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Refetch {
+    /// For the samples that came late, if any may have.
+    IfRecent,
+    /// For the samples that the index lacks, however old.
+    Missing,
+    /// In place of its rows, less those that were deleted.
+    Mend,
+    /// In place of its rows.
+    Replace,
+}
+
+impl ReadingOptions {
+    /// Whether they may give several series the same labels, as dropping a replica label does.
+    pub(super) fn joins_series(&self) -> bool {
+        !(self.drop.is_empty() && self.rename.is_empty() && self.keep.is_empty())
+    }
+}
+
+pub(super) struct TopUp<'a> {
+    pub remote: &'a RemoteRead,
+    /// The slices of this server and account, under any selectors.
+    pub stored: &'a [Stored],
+    pub checkpoints: &'a BTreeMap<String, Value>,
+    pub reading: &'a ReadingOptions,
+    pub token: &'a str,
+    pub index: Option<&'a Index>,
+}
+
+impl TopUp<'_> {
+    /// The loads for the slices that may be fetched `again`, and for those that are `missing`.
+    pub fn loads(
+        &self,
+        again: Vec<(&Stored, Refetch)>,
+        missing: Vec<Slice>,
+        job: &Job,
+    ) -> Result<Vec<SliceLoad>> {
+        let now_ms = jiff::Timestamp::now().as_millisecond();
+        let state = self.index.map(|index| index.state(job)).transpose()?;
+        let commit = state.map_or(0, |state| state.last_commit);
+        // A run that goes on where the last one ended looks back from there, whatever the clock
+        // says.
+        let stored_end = self.stored.iter().map(|(own, _)| own.slice.end_ms).max();
+        let resumed_ms = stored_end.filter(|end| missing.last().is_some_and(|s| s.end_ms > *end));
+        let is_recent = |(own, record): &Stored| {
+            let looked_ms = record.fetched_ms.unwrap_or(now_ms);
+            own.slice.end_ms > looked_ms.min(resumed_ms.unwrap_or(now_ms)) - LATE_MS
+        };
+        let first = SliceRecord {
+            options: Some(row_options(self.reading)),
+            token: self.token.to_owned(),
+            fetched_ms: Some(now_ms),
+            first_commit: commit,
+            since_commit: commit,
+            ..SliceRecord::default()
+        };
+        let mut missing: BTreeMap<_, _> = missing.iter().map(|s| (s.start_ms, *s)).collect();
+        let mut loads = Vec::new();
+        for (stored, why) in again {
+            if why != Refetch::IfRecent || is_recent(stored) {
+                loads.push(self.load_again(stored, why, &first, &mut missing));
+            }
+        }
+        let first_load = |slice| self.load(self.remote.slice_key(&slice), slice, first.clone());
+        loads.extend(missing.into_values().map(first_load));
+
+        // Two servers' equal series are told apart, unless options are given to make them one.
+        let other_servers = !self.reading.joins_series();
+        let strangers = (self.remote).strangers_slices(self.checkpoints, other_servers)?;
+        for load in &mut loads {
+            let apart = strangers.iter().filter(|(_, s)| s.overlaps(&load.slice));
+            (load.new_only.ignored).extend(apart.map(|(key, _)| SourceId::of(key)));
+            self.heed_other_selectors(load, is_recent, job)?;
+        }
+        Ok(loads)
+    }
+
+    fn load(&self, key: String, slice: Slice, record: SliceRecord) -> SliceLoad {
+        SliceLoad {
+            remote: self.remote.clone(),
+            slice,
+            key,
+            record,
+            new_only: NewOnly {
+                may_repeat: self.reading.joins_series(),
+                ..NewOnly::default()
+            },
+            swap: Swap::default(),
+        }
+    }
+
+    fn load_again(
+        &self,
+        (own, old): &Stored,
+        why: Refetch,
+        first: &SliceRecord,
+        missing: &mut BTreeMap<i64, Slice>,
+    ) -> SliceLoad {
+        let (mut slice, mut record) = (own.slice, first.clone());
+        (record.rows, record.samples) = (old.rows, old.samples);
+        record.first_commit = old.first_commit;
+        if old.options.is_none() && old.rows > 0 {
+            record.options = None;
+        } else if slice.end_ms < self.remote.next_cut(slice.start_ms)
+            && let Some(next) = missing.remove(&slice.end_ms)
+        {
+            slice.end_ms = next.end_ms;
+        }
+        record.end_ms = Some(slice.end_ms);
+        let mut load = self.load(own.key.clone(), slice, record);
+        let replaces = matches!(why, Refetch::Mend | Refetch::Replace);
+        if replaces {
+            (load.swap.dropped).extend((old.rows > 0).then(|| SourceId::of(&own.key)));
+            let lost = losses(&own.key, self.checkpoints);
+            load.swap.notes = lost.into_iter().map(forget).collect();
+        }
+        if why != Refetch::Replace {
+            load.record.since_commit = old.since_commit;
+        }
+        load.new_only.again = Some(Again {
+            since_commit: load.record.since_commit,
+            before_ms: own.slice.end_ms,
+            replaces,
+        });
+        load
+    }
+
+    /// Leaves out what other selectors have fetched, where the index would not know it again.
+    fn heed_other_selectors(
+        &self,
+        load: &mut SliceLoad,
+        is_recent: impl Fn(&Stored) -> bool,
+        job: &Job,
+    ) -> Result<()> {
+        let slice = load.slice;
+        let new_from_ms = (load.new_only.again).map_or(slice.start_ms, |again| again.before_ms);
+        for stored @ (other, record) in self.stored {
+            // Release 0.2.0 found nothing for a regex on an external label, though there were
+            // samples.
+            let is_doubtful = record.options.is_none() && record.rows == 0;
+            if other.has_same_selectors || is_doubtful || !other.slice.overlaps(&slice) {
+                continue;
+            }
+            let [options, own] = [record, &load.record].map(|r| r.options.clone());
+            let has_other_labels = options.unwrap_or_default() != own.unwrap_or_default();
+            if has_other_labels && record.first_commit <= load.record.first_commit {
+                load.remote.leave_out(other, slice.start_ms);
+            } else if other.slice.end_ms > new_from_ms && slice.end_ms > new_from_ms {
+                let nanos = [new_from_ms, slice.end_ms].map(|t| TimeUnit::Millisecond.to_nanos(t));
+                let since = record.since_commit;
+                let has_removed = |index: &Index| index.has_removed(since, nanos[0]..nanos[1], job);
+                if has_other_labels
+                    || !is_recent(stored)
+                    || self.index.map_or(Ok(false), has_removed)?
+                {
+                    load.remote.leave_out(other, new_from_ms);
+                }
+                load.record.since_commit = load.record.since_commit.min(since);
+            }
+        }
+        Ok(())
+    }
+}

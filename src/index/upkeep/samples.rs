@@ -1,0 +1,119 @@
+//! The series and time of each row of a split, which together name a sample.
+
+use std::ops::Range;
+
+use arrow::array::{Int64Array, RecordBatch};
+use arrow::buffer::BooleanBuffer;
+use arrow::compute::filter_record_batch;
+
+use crate::core::time::TimeUnit;
+use crate::model::{Identity, Roles, time};
+use crate::split::SplitMetadata;
+use crate::split::read::{ParquetFile, Query, ReadOptions, Strings};
+use crate::{Job, Result, Table};
+
+/// Each batch hashes its series anew, so batches are long.
+const BATCH_ROWS: usize = 1 << 20;
+
+/// Some rows of a split, in its order.
+pub(super) struct SampleKeys<'a> {
+    /// The key of each series, which is the same in any split.
+    pub series: Vec<u128>,
+    /// Each row's position in `series`.
+    pub of_row: Vec<u32>,
+    pub ticks: Int64Array,
+    pub rows: &'a RecordBatch,
+}
+
+impl SampleKeys<'_> {
+    /// The stretches of rows that have one series, each with that series' position.
+    pub fn runs(&self) -> impl Iterator<Item = (usize, Range<usize>)> {
+        let runs = self.of_row.chunk_by(|a, b| a == b);
+        runs.scan(0, |start, run| {
+            let rows = *start..*start + run.len();
+            *start = rows.end;
+            Some((run[0] as usize, rows))
+        })
+    }
+}
+
+/// Which part of a split is read.
+#[derive(Default)]
+pub(super) struct Part<'a> {
+    pub query: Query,
+    pub row_groups: Option<Range<usize>>,
+    /// A column to read beside the labels and the time.
+    pub also: Option<&'a str>,
+    /// A bit for each row that is read, which says whether it counts.
+    pub mask: Option<BooleanBuffer>,
+}
+
+pub(super) fn time_unit(split: &SplitMetadata) -> Option<TimeUnit> {
+    split.time.as_ref()?.unit
+}
+
+/// The columns of a split that tell its series apart. An index's `tags` may leave out labels, but
+/// rows that differ in those are still different samples.
+pub(super) fn label_columns(file: &ParquetFile) -> Result<Vec<String>> {
+    let (schema, split) = (file.schema(), file.split_metadata()?);
+    let time = (split.time.as_ref()).and_then(|time| schema.index_of(&time.column).ok());
+    let mut labels = Roles::of(&schema, time, None)?.labels();
+    labels.extend(Roles::of(&schema, time, split.tags.as_deref())?.labels());
+    labels.sort_unstable();
+    labels.dedup();
+    let name = |at: usize| schema.field(at).name().clone();
+    Ok(labels.into_iter().map(name).collect())
+}
+
+/// Calls `visit` with the rows of `part`, batch by batch, for as long as it returns true.
+pub(super) fn read_keys(
+    file: &ParquetFile,
+    part: &Part,
+    job: &Job,
+    mut visit: impl FnMut(SampleKeys) -> Result<bool>,
+) -> Result<()> {
+    let Some(time) = &file.split_metadata()?.time else {
+        return Ok(());
+    };
+    let mut columns = label_columns(file)?;
+    let labels: Vec<_> = (0..columns.len()).collect();
+    columns.push(time.column.clone());
+    let is_extra = |name: &&str| {
+        file.schema().index_of(name).is_ok() && !columns.iter().any(|own| own == name)
+    };
+    columns.extend(part.also.filter(is_extra).map(str::to_owned));
+    let options = ReadOptions {
+        columns: Some(columns),
+        strings: Strings::Stored,
+        batch_rows: Some(BATCH_ROWS),
+        row_groups: part.row_groups.clone(),
+        ..ReadOptions::default()
+    };
+    let mut start = 0;
+    for batch in file.scan(&part.query, &options, job)? {
+        let mut rows = batch?;
+        if let Some(mask) = &part.mask {
+            let own = mask.slice(start, rows.num_rows());
+            start += own.len();
+            rows = filter_record_batch(&rows, &own.into())?;
+        }
+        if rows.num_rows() == 0 {
+            continue;
+        }
+        let table = Table::from(rows.clone());
+        let (series, of_row) = Identity::of_table(&table, &labels, job, |groups, identity| {
+            let keys = identity.series_keys(&groups.first_rows, job)?;
+            Ok((keys, groups.of_row))
+        })?;
+        let keys = SampleKeys {
+            series,
+            of_row,
+            ticks: time::ticks(rows.column(labels.len()))?,
+            rows: &rows,
+        };
+        if !visit(keys)? {
+            break;
+        }
+    }
+    Ok(())
+}
