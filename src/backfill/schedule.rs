@@ -178,9 +178,10 @@ impl Driver<'_> {
                         _ => self.report.sources.push(report),
                     }
                 }
-                finished
-                    .staged
-                    .extend(Some(outcome.staged).filter(|staged| staged.num_splits() > 0));
+                finished.staged.extend(
+                    Some(outcome.staged)
+                        .filter(|own| own.num_rows() + own.duplicates_dropped() > 0),
+                );
             }
         }
         finished
