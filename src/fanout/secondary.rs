@@ -124,7 +124,7 @@ impl Replica {
     }
 
     pub(super) fn if_open(&self) -> Option<&Index> {
-        self.index.get()
+        self.current().index.get()
     }
 
     fn current(&self) -> &Self {

@@ -182,7 +182,8 @@ def test_a_joined_fanout_answers_only_for_all_destinations(index, mock):
     fanout = ss.Fanout(index, [mock.url], delivery="joined", retry=ss.Retry(attempts=1))
     with fanout.serve(listen=0, receive=True) as server:
         assert [write(server.url, series("m", 1)).status for _ in range(2)] == [503, 204]
-    assert values(index) == [1] and len(mock.handled) == 1
+    assert values(index) == [1]
+    assert len(mock.handled) == 1
 
 
 def test_what_was_owed_is_delivered_after_a_restart(tmp_path, mock):
@@ -197,6 +198,7 @@ def test_what_was_owed_is_delivered_after_a_restart(tmp_path, mock):
 def test_options_of_receiving_need_the_flag(index, tmp_path, cli):
     assert "--receive" in cli("serve", tmp_path / "index", "--also", tmp_path / "copy").output
     assert cli("serve", tmp_path / "missing").exit_code != 0
-    assert not (tmp_path / "copy").exists() and not (tmp_path / "missing").exists()
+    assert not (tmp_path / "copy").exists()
+    assert not (tmp_path / "missing").exists()
     with pytest.raises(ss.ArgumentError, match="receive"):
         index.serve(listen=0, gc_grace="1s")

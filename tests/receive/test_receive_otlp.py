@@ -75,7 +75,8 @@ def test_the_sdk_fills_a_new_index(
     index = ss.Index.open(tmp_path / "index")
     rows = index.scan().read_all()
     assert [split.sort_schema for split in index.splits()] == [preset]
-    assert set(rows[column].to_pylist()) >= expected and set(rows["host"].to_pylist()) == {"a"}
+    assert set(rows[column].to_pylist()) >= expected
+    assert set(rows["host"].to_pylist()) == {"a"}
 
     body = relay.requests[0].body
     (tmp_path / "sent.pb").write_bytes(
@@ -170,6 +171,7 @@ def test_logs_without_a_time_get_that_of_their_arrival(tmp_path):
                 == 200
             )
     times = index.scan().read_all()["timestamp"].cast("int64").to_pylist()
-    assert len(times) == 2 and started <= min(times) / 1e9 <= time.time()
+    assert len(times) == 2
+    assert started <= min(times) / 1e9 <= time.time()
     with index.serve(listen=0, receive=True) as server:
         assert b"holds logs" in write(server.url, series("m", 1)).body

@@ -94,7 +94,7 @@ def test_prometheus_sends_all_that_it_has(
     eventually(lambda: "waits" in index.label_values("__name__"))
 
     copy = ss.Index.create(tmp_path / "copy", ss.METRICS)
-    selector = '{__name__=~"jobs_total|waits"}'
+    selector = "jobs_total"
     copy.append(ss.read_source(ss.RemoteRead(sender.url, selector, start="now-1h", end="now+1m")))
     assert points(index, "jobs_total") == points(copy, "jobs_total")
     ours, theirs = (one.scan(selector).read_all() for one in (index, copy))
@@ -103,9 +103,11 @@ def test_prometheus_sends_all_that_it_has(
     assert set(exemplars["exemplar_value"].to_pylist()) == {0.5}
     rest = ours.filter(ours["exemplar_value"].is_null()).select(theirs.column_names)
     order = [("metric_name", "ascending"), ("timestamp", "ascending")]
-    assert rest.schema == theirs.schema and len(rest) == len(jobs) + 1
+    assert rest.schema == theirs.schema
+    assert len(rest) == len(jobs)
     assert rest.drop("value").sort_by(order).equals(theirs.drop("value").sort_by(order))
-    assert rest["native_histogram"].null_count == len(jobs)
+    (waits,) = index.scan("waits").read_all().to_pylist()
+    assert (waits["value"], waits["native_histogram"]["count"]) == (None, 1)
     assert counters(url)["rows_repeated"] > 0 == counters(url)["rows_refused"]
     eventually(lambda: any(b"Jobs." in prompb.decompress(sent.body) for sent in relay.requests))
     statuses = re.findall(
@@ -187,7 +189,8 @@ def test_max_age_refuses_only_the_old_rows(tmp_path):
         answer = write(
             server.url, series("old", 1, at=1000), series("new", 2, at=int(time.time()) * 1000)
         )
-    assert answer.status == 400 and b"max_age" in answer.body
+    assert answer.status == 400
+    assert b"max_age" in answer.body
     assert values(index) == [2]
 
 

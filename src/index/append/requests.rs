@@ -46,3 +46,27 @@ impl Index {
         Ok(())
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::index::Settings;
+    use crate::model::{METRICS, SortSchema};
+    use crate::storage::Location;
+
+    #[test]
+    fn only_the_oldest_requests_are_forgotten() -> Result<()> {
+        let (folder, job) = (tempfile::tempdir()?, &Job::default());
+        let settings = Settings::new(SortSchema::parse(METRICS)?, Default::default());
+        let index = Index::create(&Location::local(folder.path()), None, settings, false, job)?;
+        let ids: Vec<_> = (0..12).map(|number| number.to_string()).collect();
+        for pair in ids.chunks(2) {
+            assert!(!(index.publish_requests(Staged::default(), pair, job)?).repeated);
+        }
+        assert!((index.publish_requests(Staged::default(), &ids[..1], job)?).repeated);
+        index.forget_requests(4, job)?;
+        let expected: Vec<_> = (0..12).map(|number| number >= 8).collect();
+        assert_eq!(index.has_requests(&ids, job)?, expected);
+        Ok(())
+    }
+}

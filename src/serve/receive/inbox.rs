@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use arrow::array::RecordBatch;
 use axum::extract::Request;
+use rayon::{ThreadPool, ThreadPoolBuilder};
 use tokio::sync::{Semaphore, oneshot};
 use xxhash_rust::xxh3::xxh3_128;
 
@@ -23,6 +24,8 @@ use crate::source::Signal;
 use crate::source::text::Parsed;
 use crate::{Error, Job, MemoryCount, Result};
 
+const SMALL_COMMIT_ROWS: usize = 1 << 16;
+
 /// What was stored of a request, now or when it was first sent.
 #[derive(Default)]
 pub(super) struct Receipt {
@@ -39,6 +42,9 @@ pub(super) struct Inbox {
     signal: OwnSignal,
     /// A permit for each request that may be decoded at once.
     decoders: Arc<Semaphore>,
+    /// For small commits. In the common pool they would wait behind merges and queries, and spend
+    /// more on waking threads than those save.
+    lone_thread: ThreadPool,
 }
 
 fn written(rows: &RecordBatch) -> [usize; 3] {
@@ -66,6 +72,8 @@ impl Inbox {
             shared: Arc::clone(shared),
             signal: OwnSignal::default(),
             decoders: Arc::new(Semaphore::new(threads())),
+            lone_thread: (ThreadPoolBuilder::new().num_threads(1).build())
+                .map_err(|error| Error::Limit(format!("cannot start a thread: {error}")))?,
         })
     }
 
@@ -137,7 +145,12 @@ impl Inbox {
         let job = Job::new(None);
         while let Some(taken) = self.queue.take() {
             let (requests, answers): (Vec<_>, Vec<_>) = taken.into_iter().unzip();
-            let verdicts = self.store.store(&requests, &job);
+            let store = || self.store.store(&requests, &job);
+            let rows: usize = requests.iter().map(|it| it.rows.num_rows()).sum();
+            let verdicts = match rows < SMALL_COMMIT_ROWS {
+                true => self.lone_thread.install(store),
+                false => store(),
+            };
             self.queue.release();
             for (answer, verdict) in answers.into_iter().zip(verdicts) {
                 // A sender that has left will send its request again.
