@@ -55,6 +55,10 @@ fn named_by<'a>(comment: &'a str, text: &'a str) -> impl Iterator<Item = &'a str
 
 fn evidence(head: &Block, ending: &str) -> Option<Evidence> {
     let is_point = |line: &str| {
+        // Wording why a line is no point costs more than parsing it in its own format.
+        if line.starts_with('{') || !line.contains('=') {
+            return false;
+        }
         let mut point = InfluxPoint::default();
         let is_whole = !matches!(point.scan(line), Err(Unscanned::Bad(_)));
         let (measurement, mut tags) = point.tags();

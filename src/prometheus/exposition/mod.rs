@@ -67,8 +67,9 @@ fn recognise(head: &Block, ending: &str) -> Option<(Dialect, Evidence)> {
         .map(str::trim)
         .filter(|line| !line.is_empty());
     let starts = ["# TYPE ", "# HELP ", "# UNIT ", "# EOF"];
-    let declares =
-        (lines.clone().take(1000)).any(|line| starts.iter().any(|start| line.starts_with(start)));
+    let declares = memchr::memchr(b'#', head.text.as_bytes()).is_some()
+        && (lines.clone().take(1000))
+            .any(|line| starts.iter().any(|start| line.starts_with(start)));
     let first = lines
         .find(|line| !line.starts_with('#'))
         .unwrap_or_default();

@@ -2,7 +2,8 @@
 
 use std::borrow::Cow;
 
-use crate::source::text::search::{equal, first_marked};
+use crate::source::columns::MAX_COLUMNS;
+use crate::source::text::search::{each_equal, equal, first_marked};
 
 /// A cell without its quotes.
 pub struct Cell<'a> {
@@ -54,7 +55,10 @@ impl<'a> Splitter<'a> {
     pub fn record(&self, mut at: usize, cells: &mut Vec<Cell<'a>>) -> Result<usize, Broken> {
         let bytes = self.text.as_bytes();
         cells.clear();
-        while cells.len() <= crate::source::columns::MAX_COLUMNS {
+        if let Some(end) = self.without_quotes(at, cells) {
+            return Ok(end);
+        }
+        while cells.len() <= MAX_COLUMNS {
             let mut first = at;
             while matches!(bytes.get(first), Some(&blank @ (b' ' | b'\t')) if blank != self.delimiter)
             {
@@ -78,7 +82,36 @@ impl<'a> Splitter<'a> {
         Err(Broken::TooWide)
     }
 
-    #[inline]
+    /// [`Self::record`] for a whole line without a quote, whose delimiters are found in bulk.
+    #[inline(always)]
+    fn without_quotes(&self, at: usize, cells: &mut Vec<Cell<'a>>) -> Option<usize> {
+        let rest = &self.text.as_bytes()[at..];
+        if rest.first() == Some(&b'"') {
+            return None;
+        }
+        let length = memchr::memchr2(b'\n', b'"', rest)?;
+        if rest[length] == b'"' || length > MAX_COLUMNS {
+            return None;
+        }
+        let (line, mut start) = (&self.text[at..at + length], 0);
+        let mut end_cell = |end: usize| {
+            let (text, quoted) = (line[start..end].into(), false);
+            cells.push(Cell { text, quoted });
+            start = end + 1;
+        };
+        for (first, bytes) in (0..length).step_by(64).zip(rest.chunks(64)) {
+            let within = u64::MAX >> (64 - (length - first).min(64));
+            let mut found = each_equal(bytes, self.delimiter) & within;
+            while found != 0 {
+                end_cell(first + found.trailing_zeros() as usize);
+                found &= found - 1;
+            }
+        }
+        end_cell(length);
+        Some(at + length + 1)
+    }
+
+    #[inline(always)]
     fn bare(&self, at: usize) -> (Cell<'a>, usize) {
         let end = find(self.text.as_bytes(), at, self.delimiter, b'\n');
         (
@@ -90,7 +123,7 @@ impl<'a> Splitter<'a> {
         )
     }
 
-    #[inline]
+    #[inline(always)]
     fn quoted(&self, start: usize) -> Result<(Cell<'a>, usize), Broken> {
         let bytes = self.text.as_bytes();
         let (mut close, mut doubled) = (find(bytes, start, b'"', b'"'), false);

@@ -65,13 +65,37 @@ impl Block {
         last
     }
 
-    fn decode(bytes: Vec<u8>, line: u64, start: u64, is_last: bool) -> Self {
-        let mut undecodable = Vec::new();
+    /// Cuts it into blocks of about `bytes`, unless some of its lines are not UTF-8.
+    pub fn into_pieces(self, bytes: usize) -> Vec<Self> {
+        if !self.undecodable.is_empty() || self.text.len() < 2 * bytes {
+            return vec![self];
+        }
+        let (mut pieces, mut rest, mut line) = (Vec::new(), &self.text[..], self.line);
+        while !rest.is_empty() {
+            let after = rest.as_bytes().get(bytes..).unwrap_or_default();
+            let text;
+            (text, rest) =
+                rest.split_at(memchr(b'\n', after).map_or(rest.len(), |at| bytes + at + 1));
+            pieces.push(Self {
+                text: text.to_owned(),
+                line,
+                end: self.end - rest.len() as u64,
+                is_last: self.is_last && rest.is_empty(),
+                undecodable: Vec::new(),
+            });
+            line += count_lines(text.as_bytes());
+        }
+        pieces
+    }
+
+    /// A block whose lines and bytes count from 0, and how many line breaks it has.
+    fn decode(bytes: Vec<u8>, is_last: bool) -> (Self, u64) {
+        let (mut undecodable, lines) = (Vec::new(), count_lines(&bytes));
         let text = String::from_utf8(bytes).unwrap_or_else(|error| {
             let lines = error
                 .as_bytes()
                 .split_inclusive(|&byte| byte == b'\n')
-                .zip(line..);
+                .zip(0..);
             let decoded = lines.map(|(bytes, line)| {
                 str::from_utf8(bytes).unwrap_or_else(|_| {
                     undecodable.push((line, bytes.trim_ascii_end().to_vec()));
@@ -80,13 +104,14 @@ impl Block {
             });
             decoded.collect()
         });
-        Self {
-            end: start + text.len() as u64,
+        let block = Self {
+            end: text.len() as u64,
             text,
-            line,
+            line: 0,
             is_last,
             undecodable,
-        }
+        };
+        (block, lines)
     }
 }
 
@@ -166,6 +191,45 @@ impl Blocks {
         if self.ended {
             return Ok(None);
         }
+        let bytes = self.read_lines()?.ok_or_else(|| too_long(self.line))?;
+        Ok(Some(self.place(Block::decode(bytes, self.ended))))
+    }
+
+    /// Up to `count` more blocks. Other threads check and count the lines of each while the next is
+    /// read. Call it in the thread pool.
+    pub fn next_several(&mut self, count: usize) -> Result<Vec<Block>> {
+        let mut decoded: Vec<_> = (0..count).map(|_| None).collect();
+        let fits = rayon::scope(|scope| {
+            for slot in &mut decoded {
+                if self.ended {
+                    break;
+                }
+                let (Some(bytes), is_last) = (self.read_lines()?, self.ended) else {
+                    return Ok(false);
+                };
+                scope.spawn(move |_| *slot = Some(Block::decode(bytes, is_last)));
+            }
+            Ok::<_, Error>(true)
+        })?;
+        let blocks = decoded.into_iter().flatten().map(|block| self.place(block));
+        let blocks = blocks.collect();
+        fits.then_some(blocks).ok_or_else(|| too_long(self.line))
+    }
+
+    /// Puts a block of so many lines after those before it.
+    fn place(&mut self, (mut block, lines): (Block, u64)) -> Block {
+        block.line = self.line;
+        (block.undecodable.iter_mut()).for_each(|(line, _)| *line += self.line);
+        block.end += self.offset;
+        (self.line, self.offset) = (self.line + lines, block.end);
+        if self.follow.is_some() && self.line > 1 {
+            self.cut_character = block.undecodable.pop_if(|(line, _)| *line == self.line);
+        }
+        block
+    }
+
+    /// The bytes of the next block; none if its first line is too long.
+    fn read_lines(&mut self) -> Result<Option<Vec<u8>>> {
         let mut bytes = self.spare.pop().unwrap_or_default();
         let mut filled = self.rest.len();
         bytes.resize(bytes.len().max(filled), 0);
@@ -182,7 +246,7 @@ impl Blocks {
                     .for_each(|byte| *byte = b'\n');
             }
             if start + memchr(b'\n', fresh).unwrap_or(fresh.len()) > MAX_RECORD_BYTES {
-                return Err(too_long(self.line));
+                return Ok(None);
             }
             match memrchr(b'\n', fresh) {
                 _ if self.ended => break filled,
@@ -193,13 +257,6 @@ impl Blocks {
         self.rest = bytes[end..filled].to_vec();
         bytes.truncate(end);
         self.size = BLOCK_BYTES;
-        let line = self.line;
-        self.line += count_lines(&bytes);
-        let mut block = Block::decode(bytes, line, self.offset, self.ended);
-        self.offset = block.end;
-        if self.follow.is_some() && self.line > 1 {
-            self.cut_character = block.undecodable.pop_if(|(line, _)| *line == self.line);
-        }
-        Ok(Some(block))
+        Ok(Some(bytes))
     }
 }

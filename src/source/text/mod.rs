@@ -30,6 +30,9 @@ use crate::{Error, Job, Result};
 /// A block's text, the next block's, and the columns in the making, in blocks.
 const BLOCK_FOOTPRINT: usize = 4;
 
+const SHORT_BYTES: u64 = 6 << 20;
+const PIECE_BYTES: usize = 256 << 10;
+
 /// The bad records of a block, by their place in it.
 pub(crate) struct Faults {
     skipping: bool,
@@ -246,6 +249,13 @@ impl TextReader {
                 .map(|()| None);
         }
         round.iter_mut().try_for_each(|block| self.survey(block))?;
+        // A short file has too few blocks to share among threads.
+        if round[round.len() - 1].end <= SHORT_BYTES {
+            let pieces = round
+                .into_iter()
+                .map(|block| block.into_pieces(PIECE_BYTES));
+            round = pieces.flatten().collect();
+        }
         let (parser, blocks, skipping) = (&*self.parser, &mut self.blocks, self.rejects.is_some());
         let parse = |block: &Block| {
             job.check()?;
@@ -256,12 +266,14 @@ impl TextReader {
             ))
         };
         let (ahead, guesses) = rayon::join(
+            || blocks.next_several(width),
             || {
-                (0..width)
-                    .map_while(|_| blocks.next().transpose())
-                    .collect::<Result<Vec<_>>>()
+                round
+                    .par_iter()
+                    .with_max_len(1)
+                    .map(parse)
+                    .collect::<Vec<Result<_>>>()
             },
-            || round.par_iter().map(parse).collect::<Vec<Result<_>>>(),
         );
         let mut accepted = Vec::new();
         for (mut block, mut outcome) in round.into_iter().zip(guesses) {

@@ -15,6 +15,19 @@ pub fn equal(word: u64, byte: u8) -> u64 {
     under(word ^ (ONES * u64::from(byte)), 1)
 }
 
+/// A bit for each of up to 64 `bytes`, set where it is `byte`.
+#[inline(always)]
+pub fn each_equal(bytes: &[u8], byte: u8) -> u64 {
+    let Some(bytes) = bytes.first_chunk::<64>() else {
+        return (bytes.iter().rev()).fold(0, |bits, own| bits << 1 | u64::from(*own == byte));
+    };
+    let flags = bytes.map(|own| u8::from(own == byte));
+    // The product gathers the low bit of each byte in its top byte.
+    let bits =
+        |flags: &[u8; 8]| u64::from_le_bytes(*flags).wrapping_mul(0x0102_0408_1020_4080) >> 56;
+    (flags.as_chunks().0.iter().rev()).fold(0, |all, flags| all << 8 | bits(flags))
+}
+
 /// The position of the first byte that `marks` finds, else the length.
 #[inline(always)]
 pub fn first_marked(bytes: &[u8], marks: impl Fn(u64) -> u64) -> usize {
