@@ -169,7 +169,7 @@ impl IndexScan {
             splits.push(split);
         }
         let (index, projection, job) = (&self.index, &self.projection, &self.job);
-        let open = |split: &Arc<_>| Ok(projection.measure(index.open_split(split, job)?));
+        let open = |split: &Arc<_>| Ok(projection.measure(index.open_for_query(split, job)?));
         self.open = job.parallel(|| splits.par_iter().map(open).collect())?;
         Ok(())
     }
@@ -203,9 +203,17 @@ impl IndexScan {
             }
             self.open.pop_front();
         }
+        // Sharing one split among threads costs more than it gains where each has several to read.
+        let is_plenty = reads.len() >= 4 * crate::core::job::threads();
         let read = |(file, options): (ParquetFile, ReadOptions)| -> Result<Vec<RecordBatch>> {
-            let (table, _) = file.read(query, &options, job)?;
-            (table.batches.iter().map(|batch| projection.apply(batch))).collect()
+            let batches = match is_plenty {
+                true => file.scan(query, &options, job)?.collect::<Result<_>>()?,
+                false => file.read(query, &options, job)?.0.batches,
+            };
+            batches
+                .iter()
+                .map(|batch| projection.apply(batch))
+                .collect()
         };
         let batches: Vec<_> = job.parallel(|| reads.into_par_iter().map(read).collect())?;
         self.ready.extend(batches.into_iter().flatten());
@@ -278,7 +286,7 @@ impl Index {
                     ..ReadStats::default()
                 },
                 None => {
-                    let file = self.open_split(split, job)?;
+                    let file = self.open_for_query(split, job)?;
                     file.measure(query, &projection.options(&file), job)?
                 }
             };

@@ -7,6 +7,7 @@ use std::sync::atomic::AtomicU64;
 
 use parking_lot::Mutex;
 
+use super::footers::Footers;
 use super::metastore::{Access, Metastore, Transaction};
 use super::settings::{Settings, State};
 use crate::split::SplitMetadata;
@@ -26,6 +27,7 @@ pub(in crate::index) struct SharedIndex {
     location: Location,
     pub(in crate::index) metastore: Metastore,
     pub(in crate::index) cache: Mutex<Option<CachedSplits>>,
+    pub(in crate::index) footers: Mutex<Footers>,
     /// The splits of commits that may or may not be in the log. Only gc can delete them safely.
     pub(in crate::index) in_doubt: Mutex<HashSet<String>>,
     /// The version that this handle last added to the Delta view, or 0.
@@ -49,6 +51,7 @@ impl Index {
                 location: location.clone(),
                 metastore,
                 cache: Mutex::new(None),
+                footers: Mutex::default(),
                 in_doubt: Mutex::default(),
                 last_in_view: AtomicU64::new(0),
             }),

@@ -6,6 +6,7 @@ pub(super) mod commit;
 pub(super) mod committing;
 pub(super) mod delivery;
 pub(super) mod field_form;
+mod footers;
 pub(super) mod handle;
 pub(super) mod history;
 pub(super) mod lease;

@@ -168,6 +168,23 @@ impl Index {
         })
     }
 
+    /// Opens a split for a query, which needs no more of its metadata than the metastore has.
+    pub(in crate::index) fn open_for_query(
+        &self,
+        split: &Arc<SplitMetadata>,
+        job: &Job,
+    ) -> Result<ParquetFile> {
+        let footer = self.shared.footers.lock().get(&split.split_id);
+        let is_new = footer.is_none();
+        let file = self.with_split_file(split, |location| {
+            ParquetFile::of_known_split(location.open_sized(split.size_bytes, job)?, split, footer)
+        })?;
+        if is_new && file.size_bytes() == split.size_bytes {
+            (self.shared.footers.lock()).keep(&split.split_id, file.footer());
+        }
+        Ok(file)
+    }
+
     /// Reads a split into memory, so that no file stays open for it.
     pub(in crate::index) fn fetch_split(
         &self,

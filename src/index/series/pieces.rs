@@ -4,17 +4,18 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use arrow::array::RecordBatch;
+use hashbrown::HashSet;
 use parking_lot::Mutex;
 
 use crate::core::job::in_turn;
-use crate::core::table::MemoryCount;
 use crate::index::{Columns, Index, Snapshot};
-use crate::split::read::{Query, ReadOptions, Strings};
-use crate::split::{ColumnSummary, SplitMetadata};
+use crate::split::read::{Query, ReadOptions, Scan, Strings};
+use crate::split::{ColumnSummary, SplitMetadata, decoded_bytes};
 use crate::{Job, Result, Table};
 
-/// A piece ends once its rows take this much memory.
-const PIECE_BYTES: usize = 16 << 20;
+/// The size of a piece with every text spelled out, as it is in the keys if each row is a series.
+const PIECE_BYTES: u64 = 32 << 20;
+const BATCH_ROWS: usize = 1 << 16;
 /// A large split is shared among threads, in tasks of about so many rows.
 const TASK_ROWS: u64 = 1 << 20;
 /// What all threads together may take.
@@ -86,18 +87,30 @@ impl MatchingRows {
                 }
                 let file = match &mut *opened.lock() {
                     Some(file) => Clone::clone(file),
-                    unopened => unopened.insert(self.index.open_split(split, job)?).clone(),
+                    unopened => unopened
+                        .insert(self.index.open_for_query(split, job)?)
+                        .clone(),
                 };
                 let cut = |task: usize| task * file.parquet().num_row_groups() / tasks_of(split);
+                let groups = cut(task)..cut(task + 1);
+                let read: HashSet<_> = names.iter().cloned().collect();
+                let row_bytes = file.parquet().row_groups()[groups.clone()]
+                    .iter()
+                    .map(|group| {
+                        decoded_bytes(group, |name| read.contains(name))
+                            / group.num_rows().max(1) as u64
+                    });
+                let piece_rows = (PIECE_BYTES / row_bytes.fold(1, u64::max)).max(1) as usize;
                 let options = ReadOptions {
+                    batch_rows: Some(piece_rows.div_ceil(piece_rows.div_ceil(BATCH_ROWS))),
                     columns: Some(names),
                     strings: Strings::Stored,
-                    row_groups: Some(cut(task)..cut(task + 1)),
+                    row_groups: Some(groups),
                     ..ReadOptions::default()
                 };
                 let mut scan = file.scan(&self.query, &options, job)?;
                 loop {
-                    let batches = next_piece(&mut scan)?;
+                    let batches = next_piece(&mut scan, piece_rows)?;
                     if batches.is_empty() {
                         return Ok(());
                     }
@@ -109,15 +122,14 @@ impl MatchingRows {
     }
 }
 
-fn next_piece(scan: impl Iterator<Item = Result<RecordBatch>>) -> Result<Vec<RecordBatch>> {
-    let (mut batches, mut memory) = (Vec::new(), MemoryCount::default());
-    for batch in scan {
-        let batch = batch?;
-        let is_full = memory.add(&batch) >= PIECE_BYTES;
+/// Batches until they have `rows` rows.
+fn next_piece(scan: &mut Scan, mut rows: usize) -> Result<Vec<RecordBatch>> {
+    let mut batches = Vec::new();
+    while rows > 0
+        && let Some(batch) = scan.next().transpose()?
+    {
+        rows = rows.saturating_sub(batch.num_rows());
         batches.push(batch);
-        if is_full {
-            break;
-        }
     }
     Ok(batches)
 }

@@ -1,6 +1,6 @@
 //! One part of a query, bound to a file's columns.
 
-use std::ops::Range;
+use std::ops::{Range, RangeInclusive};
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, RecordBatch};
@@ -75,12 +75,17 @@ impl Condition {
     }
 }
 
-fn within(values: &[i64], ticks: &Range<i128>) -> BooleanBuffer {
+/// The ticks of a range that a column can hold, if there are any.
+pub(super) fn held_ticks(ticks: &Range<i128>) -> Option<RangeInclusive<i64>> {
     let clamp = |tick: i128| tick.clamp(i64::MIN.into(), i64::MAX.into()) as i64;
     let (first, last) = (clamp(ticks.start), clamp(ticks.end.saturating_sub(1)));
-    if !ticks.contains(&first.into()) {
+    ticks.contains(&first.into()).then_some(first..=last)
+}
+
+fn within(values: &[i64], ticks: &Range<i128>) -> BooleanBuffer {
+    let Some((first, last)) = held_ticks(ticks).map(RangeInclusive::into_inner) else {
         return BooleanBuffer::new_unset(values.len());
-    }
+    };
     // One comparison and one shift for a row, four times as fast as Arrow's `collect_bool`.
     let passes = |value: &i64| value.wrapping_sub(first).cast_unsigned() <= last.abs_diff(first);
     let word = |values: &[i64]| {

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayData};
+use arrow::array::{Array, ArrayData, ArrayRef};
 use arrow::datatypes::DataType;
 use parquet::arrow::arrow_reader::ParquetRecordBatchReader;
 
@@ -15,6 +15,8 @@ use crate::core::job::catch_decoder_panic;
 use crate::{Error, Result};
 
 enum ChunkReader {
+    /// A column that is decoded already.
+    Ready(ArrayRef),
     Coded(Box<CodedColumn>),
     General(ParquetRecordBatchReader),
 }
@@ -55,8 +57,23 @@ impl Decoder {
         })
     }
 
+    /// Hands out a column that is decoded already.
+    pub fn ready(column: ArrayRef, batch_rows: usize) -> Self {
+        Self {
+            rows_left: column.len(),
+            reader: ChunkReader::Ready(column),
+            batch_rows,
+            chunks: BTreeMap::new(),
+        }
+    }
+
     fn next_piece(&mut self) -> Result<Option<DecodedRows>> {
         Ok(match &mut self.reader {
+            ChunkReader::Ready(column) => {
+                let rows = self.rows_left.min(self.batch_rows);
+                let columns = vec![column.slice(column.len() - self.rows_left, rows)];
+                (rows > 0).then_some(DecodedRows { rows, columns })
+            }
             ChunkReader::Coded(column) => column.next(self.batch_rows)?.map(|column| DecodedRows {
                 rows: column.len(),
                 columns: vec![column],

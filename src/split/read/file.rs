@@ -7,10 +7,11 @@ use std::sync::Arc;
 use arrow::datatypes::SchemaRef;
 use bytes::Bytes;
 use parquet::arrow::{ARROW_SCHEMA_META_KEY, parquet_to_arrow_schema};
-use parquet::file::metadata::{PageIndexPolicy, ParquetMetaData};
+use parquet::file::metadata::{KeyValue, PageIndexPolicy, ParquetMetaData};
+use parquet::schema::types::SchemaDescPtr;
 
 use crate::core::job::catch_decoder_panic;
-use crate::split::{SplitMetadata, footer};
+use crate::split::{FORMAT_VERSION, SplitMetadata, footer};
 use crate::storage::{Location, Object};
 use crate::{Error, Job, Result};
 
@@ -21,12 +22,30 @@ pub struct ParquetFile(Arc<Opened>);
 struct Opened {
     name: String,
     store: Store,
-    parquet: ParquetMetaData,
-    split: Option<SplitMetadata>,
+    footer: Footer,
+}
+
+/// What a file's footer says. It keeps no file open, and cloning is cheap.
+#[derive(Clone)]
+pub struct Footer {
+    parquet: Arc<ParquetMetaData>,
+    split: Option<Arc<SplitMetadata>>,
+    columns: Arc<FileColumns>,
+    num_rows: u64,
+    size_bytes: u64,
+}
+
+/// A file's columns, with the two parts of its footer that they come from.
+struct FileColumns {
+    stored: SchemaDescPtr,
+    declared: Vec<KeyValue>,
     schema: SchemaRef,
     leaves: Vec<Range<usize>>,
-    num_rows: u64,
-    footer_bytes: u64,
+}
+
+thread_local! {
+    /// The splits of an index mostly have the same columns, which take long to work out.
+    static LAST_COLUMNS: Cell<Option<Arc<FileColumns>>> = const { Cell::new(None) };
 }
 
 enum Store {
@@ -76,8 +95,38 @@ impl ParquetFile {
     }
 
     fn new(store: Store, name: String) -> Result<Self> {
-        let opened = Opened::read(store, &name);
-        Ok(Self(Arc::new(opened.map_err(|e| e.in_file(&name))?)))
+        let footer = Footer::read(&store, &name, None).map_err(|e| e.in_file(&name))?;
+        Ok(Self(Arc::new(Opened {
+            name,
+            store,
+            footer,
+        })))
+    }
+
+    /// Opens a split whose metadata is known, and perhaps its whole footer, for less work.
+    pub fn of_known_split(
+        object: Object,
+        split: &Arc<SplitMetadata>,
+        footer: Option<Footer>,
+    ) -> Result<Self> {
+        let (name, store) = (object.location().to_string(), Store::Object(object));
+        // Another size means another file, and a newer format is refused as its footer is read.
+        let is_same = store.size() == split.size_bytes && split.format_version <= FORMAT_VERSION;
+        let footer = match footer.filter(|_| is_same) {
+            Some(footer) => footer,
+            None => Footer::read(&store, &name, is_same.then_some(split))
+                .map_err(|e| e.in_file(&name))?,
+        };
+        Ok(Self(Arc::new(Opened {
+            name,
+            store,
+            footer,
+        })))
+    }
+
+    /// What [`Self::of_known_split`] takes to open the file again.
+    pub fn footer(&self) -> &Footer {
+        &self.0.footer
     }
 
     /// What errors call the file.
@@ -87,12 +136,12 @@ impl ParquetFile {
 
     /// The columns, with the types that the file declares.
     pub fn schema(&self) -> SchemaRef {
-        self.0.schema.clone()
+        self.0.footer.columns.schema.clone()
     }
 
     /// The split's metadata; none for another writer's file.
     pub fn split(&self) -> Option<&SplitMetadata> {
-        self.0.split.as_ref()
+        self.0.footer.split.as_deref()
     }
 
     /// The split's metadata; an error for another writer's file.
@@ -108,12 +157,12 @@ impl ParquetFile {
 
     /// The footer, without the page index.
     pub fn parquet(&self) -> &ParquetMetaData {
-        &self.0.parquet
+        &self.0.footer.parquet
     }
 
     /// How many rows the row groups have.
     pub fn num_rows(&self) -> u64 {
-        self.0.num_rows
+        self.0.footer.num_rows
     }
 
     /// The size of the file.
@@ -122,11 +171,11 @@ impl ParquetFile {
     }
 
     pub(super) fn footer_bytes(&self) -> u64 {
-        self.0.footer_bytes
+        self.0.footer.size_bytes
     }
 
     pub(super) fn leaves(&self, column: usize) -> Range<usize> {
-        self.0.leaves[column].clone()
+        self.0.footer.columns.leaves[column].clone()
     }
 
     /// Whether a request costs enough to make batching worth its memory.
@@ -148,8 +197,50 @@ impl ParquetFile {
     }
 }
 
-impl Opened {
-    fn read(store: Store, name: &str) -> Result<Self> {
+impl FileColumns {
+    fn of(parquet: &ParquetMetaData) -> Result<Arc<Self>> {
+        let stored = parquet.file_metadata().schema_descr_ptr();
+        // The other footer keys describe this file, and would be wrong for a table made from it.
+        let keys = parquet
+            .file_metadata()
+            .key_value_metadata()
+            .into_iter()
+            .flatten();
+        let declared = keys.filter(|pair| pair.key == ARROW_SCHEMA_META_KEY);
+        let declared: Vec<_> = declared.cloned().collect();
+        let is_same = |last: &Arc<Self>| {
+            last.declared == declared && last.stored.root_schema() == stored.root_schema()
+        };
+        let columns = match LAST_COLUMNS.take().filter(is_same) {
+            Some(last) => last,
+            None => {
+                let schema =
+                    catch_decoder_panic(|| parquet_to_arrow_schema(&stored, Some(&declared)))?;
+                if schema.fields().len() != stored.root_schema().get_fields().len() {
+                    return Err(Error::Data("its schema has an empty group".into()));
+                }
+                Arc::new(Self {
+                    schema: Arc::new(schema),
+                    leaves: footer::leaves(&stored),
+                    stored,
+                    declared,
+                })
+            }
+        };
+        LAST_COLUMNS.set(Some(Arc::clone(&columns)));
+        Ok(columns)
+    }
+}
+
+impl Footer {
+    /// About how much memory it takes.
+    pub fn memory_bytes(&self) -> usize {
+        const BYTES_PER_COLUMN: usize = 1024;
+        let chunks = self.columns.leaves.len() * (1 + self.parquet.num_row_groups());
+        self.size_bytes as usize + chunks * BYTES_PER_COLUMN
+    }
+
+    fn read(store: &Store, name: &str, known: Option<&Arc<SplitMetadata>>) -> Result<Self> {
         let footer_bytes = Cell::new(0);
         let parquet = footer::read_parquet(store.size(), PageIndexPolicy::Skip, &|range| {
             let bytes = store.read(&[range])?.pop().unwrap_or_default();
@@ -157,30 +248,23 @@ impl Opened {
             Ok(bytes)
         })
         .map_err(with_way_out)?;
-        let file = parquet.file_metadata();
-        let columns = file.schema_descr();
-
-        // The other footer keys describe this file, and would be wrong for a table made from it.
-        let mut keys = file.key_value_metadata().cloned().unwrap_or_default();
-        keys.retain(|pair| pair.key == ARROW_SCHEMA_META_KEY);
-        let schema = catch_decoder_panic(|| parquet_to_arrow_schema(columns, Some(&keys)))?;
-        if schema.fields().len() != columns.root_schema().get_fields().len() {
-            return Err(Error::Data("its schema has an empty group".into()));
-        }
-
+        let columns = FileColumns::of(&parquet)?;
         let num_rows = parquet.row_groups().iter().try_fold(0_u64, |sum, group| {
             let rows = u64::try_from(group.num_rows()).ok()?;
             sum.checked_add(rows).filter(|&sum| sum < 1 << 48)
         });
+        let split = match known {
+            Some(split) => Some(Arc::clone(split)),
+            None => {
+                footer::split_metadata(&parquet, &columns.schema, name, store.size())?.map(Arc::new)
+            }
+        };
         Ok(Self {
-            name: name.to_owned(),
-            split: footer::split_metadata(&parquet, &schema, name, store.size())?,
-            schema: Arc::new(schema),
-            leaves: footer::leaves(columns),
             num_rows: num_rows.ok_or_else(|| Error::Data("its row counts are absurd".into()))?,
-            footer_bytes: footer_bytes.get().min(store.size()),
-            store,
-            parquet,
+            size_bytes: footer_bytes.get().min(store.size()),
+            parquet: Arc::new(parquet),
+            split,
+            columns,
         })
     }
 }

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
 
-use arrow::array::{RecordBatch, RecordBatchOptions};
-use arrow::datatypes::{Fields, Schema};
+use arrow::array::{ArrayRef, RecordBatch, RecordBatchOptions};
+use arrow::datatypes::{DataType, Fields, Schema};
 use bytes::Bytes;
 use parquet::arrow::arrow_reader::RowSelection;
 use parquet::basic::Type as Physical;
@@ -13,7 +13,7 @@ use parquet::bloom_filter::Sbbf;
 use parquet::file::metadata::RowGroupMetaData;
 
 use super::chunk::{ChosenRows, ChunkFetcher, true_cause};
-use super::condition::Condition;
+use super::condition::{Condition, held_ticks};
 use super::decoder::Decoder;
 use super::file::ParquetFile;
 use super::plan::ReadPlan;
@@ -31,6 +31,8 @@ use crate::{Job, Result};
 
 const BATCH_ROWS: usize = 65_536;
 const BATCH_BYTES: u64 = 64 << 20;
+/// The most times that are kept from their test for the result.
+const KEPT_TIMES: usize = 1 << 21;
 /// How much of a remote row group is requested at once, ahead of the decoder.
 const PREFETCH_BYTES: u64 = 16 << 20;
 
@@ -42,6 +44,8 @@ pub(super) struct GroupRead {
     /// By leaf.
     chunks: BTreeMap<usize, Arc<ChunkFetcher>>,
     selection: RowRanges,
+    /// The time column and its passing rows, where testing them has decoded just those.
+    times: Option<(usize, ArrayRef)>,
     batch_rows: usize,
     stats: ReadStats,
 }
@@ -66,6 +70,7 @@ impl GroupRead {
             rows,
             chunks: BTreeMap::new(),
             selection: RowRanges::default(),
+            times: None,
             batch_rows: BATCH_ROWS,
             stats: ReadStats {
                 row_groups: 1,
@@ -194,9 +199,10 @@ impl GroupRead {
         }
 
         let pages = self.judge_pages(open)?;
+        let rows = self.rows;
         let rows_where = |pages: &[JudgedPage], wanted: &[Verdict]| {
             let kept = pages.iter().filter(|(_, verdict)| wanted.contains(verdict));
-            RowSelection::from_consecutive_ranges(kept.map(|(rows, _)| rows.clone()), self.rows)
+            RowSelection::from_consecutive_ranges(kept.map(|(rows, _)| rows.clone()), rows)
         };
         let mut left =
             RowSelection::from_consecutive_ranges(Some(0..self.rows).into_iter(), self.rows);
@@ -206,11 +212,22 @@ impl GroupRead {
         let rows_examined = left.row_count() as u64;
         for (open, pages) in open.iter().zip(&pages) {
             let unsure = left.intersection(&rows_where(pages, &[Verdict::Unknown]));
-            if unsure.selects_any() {
-                let passing = self.test_rows(plan, open, &unsure, job)?;
-                let sure = left.intersection(&rows_where(pages, &[Verdict::EveryRow]));
-                left = sure.union(&passing);
+            if !unsure.selects_any() {
+                continue;
             }
+            let sure = left.intersection(&rows_where(pages, &[Verdict::EveryRow]));
+            // The time is tested last, so the times that pass are those of the result.
+            let keeps = matches!(open.condition, Condition::Time { column, .. }
+                if plan.columns.contains(column) && left.row_count() <= KEPT_TIMES);
+            let tested = if keeps { &left } else { &unsure };
+            let mut passing = self.test_rows(plan, open, tested, keeps, job)?;
+            if tested.skipped_row_count() > 0 {
+                passing = tested.and_then(&passing);
+            }
+            left = match !keeps && sure.selects_any() {
+                true => sure.union(&passing),
+                false => passing,
+            };
         }
         self.stats.rows_examined = rows_examined;
         self.selection = RowRanges::new(left, self.rows);
@@ -242,7 +259,8 @@ impl GroupRead {
             let chunk = self.metadata().column(leaf);
             // Other writers have been known to cut a list's pages inside a row.
             let is_safe = chunk.column_descr().max_rep_level() == 0 || self.file.split().is_some();
-            page_index::offset_index_range(chunk).filter(|_| with_index && is_safe)
+            page_index::offset_index_range(chunk)
+                .filter(|range| with_index && is_safe && page_index::may_list_several(chunk, range))
         });
         let indexes = self.fetch(ranges.collect())?;
         for (leaf, index) in leaves.into_iter().zip(indexes) {
@@ -301,11 +319,13 @@ impl GroupRead {
         Ok(verdicts)
     }
 
+    /// Which of `rows` pass, counted among those alone. If it `keeps` times, all that pass are here.
     fn test_rows(
-        &self,
+        &mut self,
         plan: &ReadPlan,
         open: &OpenCondition,
         rows: &RowSelection,
+        keeps: bool,
         job: &Job,
     ) -> Result<RowSelection> {
         let tested = RowRanges::new(rows.clone(), self.rows);
@@ -317,7 +337,17 @@ impl GroupRead {
             && types::is_string(data_type)
         {
             let passing = coded::matching(&source, matcher, job);
-            return Ok(rows.and_then(&passing.map_err(|error| true_cause(&source.chunks, error))?));
+            return passing.map_err(|error| true_cause(&source.chunks, error));
+        }
+        if let (Condition::Time { column, ticks }, Method::Coded(data_type)) =
+            (open.condition, &projection.method)
+            && matches!(data_type, DataType::Int64 | DataType::Timestamp(..))
+            && let Some(ticks) = held_ticks(ticks)
+        {
+            let found = coded::within(&source, ticks, keeps.then_some(data_type), job);
+            let (passing, times) = found.map_err(|error| true_cause(&source.chunks, error))?;
+            self.times = times.map(|times| (*column, times));
+            return Ok(passing);
         }
 
         let fields = projection
@@ -333,7 +363,7 @@ impl GroupRead {
             let batch = RecordBatch::try_new_with_options(schema.clone(), piece.columns, &options)?;
             passes.push(open.condition.test(&batch)?);
         }
-        Ok(rows.and_then(&RowSelection::from_filters(&passes)))
+        Ok(RowSelection::from_filters(&passes))
     }
 
     /// Counts the pages that the result needs from `columns`, and fetches them if that saves
@@ -376,6 +406,11 @@ impl GroupRead {
 
     /// Decodes the passing rows.
     pub fn decoder(&self, projection: &Projection) -> Result<Decoder> {
+        if let Some((column, times)) = &self.times
+            && projection.columns == [*column]
+        {
+            return Ok(Decoder::ready(times.clone(), self.batch_rows));
+        }
         let source = self.source(&projection.columns, &self.selection);
         Decoder::new(source, &projection.method, self.batch_rows)
     }

@@ -23,7 +23,7 @@ mod statistics;
 mod stats;
 mod summary;
 
-pub use file::{ParquetFile, read_metadata};
+pub use file::{Footer, ParquetFile, read_metadata};
 pub use plan::{ReadOptions, Strings};
 pub use query::{Query, Skip};
 pub use scan::Scan;

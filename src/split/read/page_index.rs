@@ -21,6 +21,14 @@ pub(super) fn offset_index_range(chunk: &ColumnChunkMetaData) -> Option<Range<u6
     range(chunk.offset_index_offset()?, chunk.offset_index_length()?)
 }
 
+/// Whether the offset index at `range` is long enough for two pages. With one, nothing can be skipped.
+pub(super) fn may_list_several(chunk: &ColumnChunkMetaData, range: &Range<u64>) -> bool {
+    // In Thrift, the list takes 3 bytes and a page at least 7. Sizes of texts, where the writer
+    // records them, take 2 and at least 1 for a page.
+    let of_texts = (chunk.unencoded_byte_array_data_bytes()).map_or(0, |_| 2 + 2);
+    range.end - range.start >= 3 + 2 * 7 + of_texts
+}
+
 /// What the pages hold.
 pub(super) fn column_index_range(chunk: &ColumnChunkMetaData) -> Option<Range<u64>> {
     range(chunk.column_index_offset()?, chunk.column_index_length()?)

@@ -50,9 +50,9 @@ pub struct ReadOptions {
 pub(super) struct ReadPlan {
     pub file: ParquetFile,
     pub conditions: Vec<Condition>,
-    /// Every column, in the type that is cheapest to test.
+    /// Every column; those of the conditions in the type that is cheapest to test.
     pub tested_fields: Fields,
-    /// Every column, in the type to return.
+    /// Every column; those to return in their type.
     pub fields: Fields,
     /// The columns to return, as in `schema`.
     pub columns: Vec<usize>,
@@ -69,7 +69,8 @@ impl ReadPlan {
         let declared = file.schema();
         let conditions = conditions(file, query, options)?;
         let columns = chosen_columns(&declared, options.columns.as_deref())?;
-        let fields = retyped(file, options.strings);
+        let fields = retyped(file, options.strings, &columns);
+        let tested: Vec<_> = conditions.iter().flat_map(Condition::columns).collect();
         let returned: Fields = columns.iter().map(|&at| fields[at].clone()).collect();
         (returned.iter())
             .try_for_each(|field| types::check_depth(field))
@@ -89,7 +90,7 @@ impl ReadPlan {
             file: file.clone(),
             tested_fields: match conditions.is_empty() {
                 true => Fields::empty(),
-                false => retyped(file, Strings::Stored),
+                false => retyped(file, Strings::Stored, &tested),
             },
             conditions,
             fields,
@@ -130,18 +131,20 @@ fn chosen_columns(schema: &Schema, names: Option<&[String]>) -> Result<Vec<usize
     Ok(chosen)
 }
 
-fn retyped(file: &ParquetFile, strings: Strings) -> Fields {
-    let schema = file.schema();
-    let fields = schema.fields().iter().enumerate().map(|(column, field)| {
+/// Every column, with the strings among `columns` under their type.
+fn retyped(file: &ParquetFile, strings: Strings, columns: &[usize]) -> Fields {
+    let mut fields = file.schema().fields().to_vec();
+    for &column in columns {
+        let field = &mut fields[column];
         let data_type = match strings {
-            _ if !types::is_string(field.data_type()) => return field.clone(),
-            Strings::Declared => return field.clone(),
+            _ if !types::is_string(field.data_type()) => continue,
+            Strings::Declared => continue,
             Strings::Stored if !has_dictionaries(file, column) => DataType::Utf8,
             _ => DataType::Dictionary(Box::new(DataType::Int32), Box::new(DataType::Utf8)),
         };
-        Arc::new(field.as_ref().clone().with_data_type(data_type))
-    });
-    fields.collect()
+        Arc::make_mut(field).set_data_type(data_type);
+    }
+    fields.into()
 }
 
 /// Whether every data page of a column refers to a dictionary, as far as the footer tells.

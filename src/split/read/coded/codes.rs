@@ -50,6 +50,11 @@ impl<E: Entries> PageValues for Codes<E> {
     fn skip(&mut self, count: usize) -> Result<()> {
         self.page.skip(count)
     }
+
+    #[inline(always)]
+    fn equal_ahead(&self) -> usize {
+        self.page.run().map_or(0, |(_, length)| length)
+    }
 }
 
 impl<E: Entries> Codes<E> {

@@ -28,6 +28,29 @@ fn zigzag(bits: u64) -> u64 {
     (bits >> 1) ^ (bits & 1).wrapping_neg()
 }
 
+/// Adds up differences of `N` bytes each, and returns the last value.
+#[inline(always)]
+fn add_whole<const N: usize>(
+    bytes: &[u8],
+    mut last: u64,
+    least: u64,
+    out: &mut Option<&mut Vec<u64>>,
+) -> u64 {
+    let steps = bytes.as_chunks::<N>().0.iter().map(|excess| {
+        let word = std::array::from_fn(|at| if at < N { excess[at] } else { 0 });
+        u64::from_le_bytes(word).wrapping_add(least)
+    });
+    let Some(out) = out else {
+        return steps.fold(last, u64::wrapping_add);
+    };
+    // The closure owns its sum, which so stays in a register.
+    out.extend(steps.map(move |step| {
+        last = last.wrapping_add(step);
+        last
+    }));
+    out[out.len() - 1]
+}
+
 impl Delta {
     pub fn new(bytes: Bytes) -> Result<Self> {
         let mut rest = &bytes[..];
@@ -72,7 +95,7 @@ impl Delta {
                 return Err(cut_short());
             }
             let mut last = self.last;
-            let mut step = |excess: u64| {
+            let step = |excess: u64| {
                 last = last.wrapping_add(least).wrapping_add(excess);
                 last
             };
@@ -84,9 +107,20 @@ impl Delta {
                 let ninth = u64::from(bytes.get(bit / 8 + 8).copied().unwrap_or(0));
                 narrow(bit) | ninth.unbounded_shl(64 - bit as u32 % 8) & mask
             };
+            let aligned = &bytes[start / 8..self.bit / 8];
             match (width, &mut out) {
+                (8, out) => last = add_whole::<1>(aligned, last, least, out),
+                (16, out) => last = add_whole::<2>(aligned, last, least, out),
+                (24, out) => last = add_whole::<3>(aligned, last, least, out),
+                (32, out) => last = add_whole::<4>(aligned, last, least, out),
+                (64, out) => last = add_whole::<8>(aligned, last, least, out),
                 (0, None) => last = last.wrapping_add(least.wrapping_mul(taken as u64)),
-                (0, Some(out)) => out.extend(bits.map(|_| step(0))),
+                (0, Some(out)) => {
+                    let at =
+                        move |count: usize| last.wrapping_add(least.wrapping_mul(count as u64));
+                    out.extend((1..taken + 1).map(at));
+                    last = at(taken);
+                }
                 (..=56, None) => bits.map(narrow).map(step).for_each(drop),
                 (..=56, Some(out)) => out.extend(bits.map(narrow).map(step)),
                 (_, None) => bits.map(wide).map(step).for_each(drop),

@@ -15,7 +15,7 @@ pub enum CodeRun {
     Packed { bit: usize, length: usize },
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Hybrid {
     bytes: Bytes,
     width: usize,
@@ -65,6 +65,12 @@ impl Hybrid {
             bit: current,
             length,
         })
+    }
+
+    /// The value that comes next, and how often in a row, if that is known without unpacking.
+    #[inline(always)]
+    pub fn run(&self) -> Option<(u32, usize)> {
+        (!self.is_packed).then_some((self.current as u32, self.left))
     }
 
     #[inline(always)]

@@ -12,6 +12,7 @@ mod hybrid;
 mod keys;
 mod pages;
 mod strings;
+mod times;
 mod words;
 
 use arrow::array::ArrayRef;
@@ -28,6 +29,7 @@ use codes::{BY_DICTIONARY, Codes};
 use entries::{Entries, Texts};
 use pages::PageWalker;
 use strings::CodeRuns;
+pub(super) use times::within;
 use words::Numbers;
 
 /// Whether a column, read as `data_type`, is one for this module.

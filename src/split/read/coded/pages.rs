@@ -17,6 +17,10 @@ pub trait PageValues: Default {
     fn load_dictionary(&mut self, page: Bytes, count: usize) -> Result<()>;
     fn load_page(&mut self, encoding: Encoding, page: Bytes) -> Result<()>;
     fn skip(&mut self, count: usize) -> Result<()>;
+    /// At least so many of the next values are equal.
+    fn equal_ahead(&self) -> usize {
+        0
+    }
 }
 
 /// Receives the decoded rows. `count` is never 0.
@@ -32,8 +36,9 @@ pub fn unexpected_encoding() -> Error {
 pub struct PageWalker<V> {
     pages: Box<dyn PageReader>,
     pub values: V,
-    /// Which of the page's rows are not null, if the column can hold nulls.
+    /// Which of the page's rows are not null, if it may hold nulls.
     levels: Option<Hybrid>,
+    is_optional: bool,
     page_rows_left: usize,
     rows: RowRanges,
     /// How many chosen rows are still to be read.
@@ -50,7 +55,8 @@ impl<V: PageValues> PageWalker<V> {
         Ok(Self {
             pages: chunk.page_reader(!source.rows.is_all())?,
             values: V::default(),
-            levels: is_optional.then(Hybrid::default),
+            levels: None,
+            is_optional,
             page_rows_left: 0,
             rows: source.rows.clone(),
             rows_left: source.rows.count(),
@@ -70,6 +76,13 @@ impl<V: PageValues> PageWalker<V> {
                 .get(number)
                 .ok_or_else(wrong_row_count)?;
             let mut count = selector.row_count - done;
+            if let equal = self.equal_ahead()
+                && equal > count
+                && count <= rows
+            {
+                rows -= self.read_equal(equal, rows, sink)?;
+                continue;
+            }
             if self.page_rows_left == 0 && count > 0 {
                 count = self.turn_page(if selector.skip { count } else { 0 })?;
             } else if selector.skip {
@@ -89,6 +102,45 @@ impl<V: PageValues> PageWalker<V> {
             true => self.check_end(),
             false => Ok(()),
         }
+    }
+
+    /// At least so many of the page's next rows are equal.
+    #[inline(always)]
+    fn equal_ahead(&self) -> usize {
+        let rows = match self.levels.as_ref().map(Hybrid::run) {
+            None => self.values.equal_ahead(),
+            Some(None) => 0,
+            Some(Some((0, nulls))) => nulls,
+            Some(Some((_, valid))) => valid.min(self.values.equal_ahead()),
+        };
+        rows.min(self.page_rows_left)
+    }
+
+    /// Among `equal` rows it does not matter which are chosen, so all the selectors that end within
+    /// them take one step. Returns how many rows it read, which is at most `most`.
+    #[inline(always)]
+    fn read_equal(
+        &mut self,
+        equal: usize,
+        most: usize,
+        sink: &mut impl RowSink<V>,
+    ) -> Result<usize> {
+        let (mut passed, mut chosen) = (0, 0);
+        let (mut number, mut done) = self.position;
+        for selector in &self.rows.selectors()[number..] {
+            let count = selector.row_count - done;
+            let more = chosen + if selector.skip { 0 } else { count };
+            if passed + count > equal || more > most {
+                break;
+            }
+            (passed, chosen, number, done) = (passed + count, more, number + 1, 0);
+        }
+        self.position = (number, done);
+        self.skip_in_page(passed - chosen)?;
+        if chosen > 0 {
+            self.read_in_page(chosen, sink)?;
+        }
+        Ok(chosen)
     }
 
     /// Fails if rows follow the last one read.
@@ -121,7 +173,7 @@ impl<V: PageValues> PageWalker<V> {
                 return self.values.load_dictionary(bytes, count).map(|()| 0);
             }
             _ if stated != Some(count) => return Err(wrong_row_count()),
-            Page::DataPage { .. } if self.levels.is_none() => 0,
+            Page::DataPage { .. } if !self.is_optional => 0,
             Page::DataPage {
                 def_level_encoding: Encoding::RLE,
                 ..
@@ -140,7 +192,11 @@ impl<V: PageValues> PageWalker<V> {
             _ => return Err(unexpected_encoding()),
         };
         let levels = Hybrid::new(take(&mut bytes, level_bytes)?, 1)?;
-        self.levels = self.levels.is_some().then_some(levels);
+        let first = (self.is_optional && count > 0).then(|| levels.clone().next(count));
+        self.levels = match first.transpose()? {
+            Some(CodeRun::Run { value: 1, length }) if length == count => None,
+            first => first.map(|_| levels),
+        };
         self.values.load_page(page.encoding(), bytes)?;
         self.page_rows_left = count;
         Ok(0)

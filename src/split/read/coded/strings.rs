@@ -3,7 +3,7 @@
 use arrow::array::{Array, ArrayRef};
 
 use super::codes::{CodeStretch, Codes};
-use super::entries::Texts;
+use super::entries::{Entries, Texts};
 use super::pages::RowSink;
 use crate::Result;
 use crate::series::{self, NULL};
@@ -85,5 +85,5 @@ fn text(entries: &Texts, code: u32) -> Option<&[u8]> {
 }
 
 pub fn expand(runs: &[(u32, u32)], entries: &Texts) -> Result<ArrayRef> {
-    series::expand::expand(runs, |code| text(entries, code))
+    series::expand::expand(runs, entries.len(), |code| text(entries, code))
 }

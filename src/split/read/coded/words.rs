@@ -78,9 +78,16 @@ impl RowSink<Numbers> for Filling {
     #[inline(always)]
     fn values(&mut self, numbers: &mut Numbers, count: usize) -> Result<()> {
         self.nulls.append_n_non_nulls(count);
-        let bits = &mut self.bits;
-        match &mut numbers.page {
-            NumberPage::Coded => numbers.codes.read(count, |coded, entries| {
+        numbers.read(count, &mut self.bits)
+    }
+}
+
+impl Numbers {
+    /// Appends the next `count` numbers to `bits`.
+    #[inline(always)]
+    pub fn read(&mut self, count: usize, bits: &mut Vec<u64>) -> Result<()> {
+        match &mut self.page {
+            NumberPage::Coded => self.codes.read(count, |coded, entries| {
                 let entries = entries.as_slice();
                 let entry = |&code: &u32| u64::from_le_bytes(entries[code as usize]);
                 match coded {
