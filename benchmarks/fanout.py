@@ -1,6 +1,6 @@
 """What secondaries cost, and how fast samples go into and out of Prometheus.
 
-python benchmarks/fanout.py [large] [medium] [small] [prometheus]
+python benchmarks/fanout.py [large] [medium] [small] [prometheus] [send]
 """
 
 import socket
@@ -10,6 +10,7 @@ import tempfile
 import time
 import warnings
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 import pyarrow as pa
@@ -75,7 +76,6 @@ def secondaries(name: str) -> None:
 
 
 def prometheus() -> None:
-    sys.path.insert(0, str(Path(__file__).parent.parent / "tests"))
     from services.prometheus import running_prometheus
 
     table = metrics(2_000_000, 5000)
@@ -97,7 +97,43 @@ def prometheus() -> None:
         assert source.read().read_all().num_rows == len(table)
 
 
+def report(name: str, rows: int, work: Callable[[], ss.DeliveryReport]) -> None:
+    cpu = time.process_time()
+    seconds = timed(lambda: work().check())
+    cpu = time.process_time() - cpu
+    print(f"  {name:44} {seconds:6.3f} s  (our CPU {cpu:.3f} s)  {rows / seconds / 1e6:5.1f}M/s")
+
+
+def send() -> None:
+    from services.prometheus import running_prometheus
+
+    table = metrics(4_000_000, 5000)
+    print(f"send: {len(table):,} samples")
+    with tempfile.TemporaryDirectory() as folder:
+        index = ss.Index.create(Path(folder, "index"), ss.METRICS)
+        index.append(table)
+        setups: list[tuple[int, str]] = [
+            (2, "max_in_flight=1"),
+            (2, "max_in_flight=4"),
+            (3, "protocol=1.0"),
+            (3, "protocol=2.0"),
+        ]
+        for version, options in setups:
+            with (
+                tempfile.TemporaryDirectory() as own,
+                running_prometheus(Path(own), version=version) as server,
+            ):
+                work = partial(index.send, f"{server.url}#{options}")
+                report(f"Prometheus {version}, {options}", len(table), work)
+        report("a new index", len(table), partial(index.send, Path(folder, "copy")))
+        other = ss.Index.create(Path(folder, "other"), ss.METRICS)
+        other.append(table.slice(0, len(table) // 2))
+        report("an index that has half of them", len(table), partial(index.send, other))
+        assert sum(split.num_rows for split in other.splits()) == len(table)
+
+
 if __name__ == "__main__":
+    sys.path.insert(0, str(Path(__file__).parent.parent / "tests"))
     warnings.filterwarnings("ignore", ".*falling behind")
-    for chosen in sys.argv[1:] or [*WORKLOADS, "prometheus"]:
-        prometheus() if chosen == "prometheus" else secondaries(chosen)
+    for chosen in sys.argv[1:] or [*WORKLOADS, "prometheus", "send"]:
+        {"prometheus": prometheus, "send": send}.get(chosen, partial(secondaries, chosen))()

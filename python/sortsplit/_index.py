@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from sortsplit import _core
+from sortsplit._accounts import DeliveryReport
 from sortsplit._appender import Appender
 from sortsplit._arguments import (
     Duration,
@@ -32,8 +33,10 @@ from sortsplit._index_reports import Collected, Compaction, Explanation, SchemaC
 from sortsplit._mending import Deletion, Expiry, RewriteOptions, Rewriting
 from sortsplit._metadata import SplitMetadata
 from sortsplit._options import WriteOptions
-from sortsplit._remote import RemoteRead
+from sortsplit._quickwit import Quickwit
+from sortsplit._remote import RemoteRead, RemoteWrite
 from sortsplit._schema import SortSchema
+from sortsplit._secondaries import Retry, described
 from sortsplit._series import Exemplar, ExemplarSeries, SeriesSet
 from sortsplit._server import ServeOptions, Server
 from sortsplit._sources import LoadedSource, Unloaded
@@ -323,6 +326,29 @@ class Index:
         :meth:`restore` can undo it. ``dry_run`` only counts.
         """
         return _core.delete(self._inner, rows(selector, start, end), bool(dry_run))
+
+    def send(
+        self,
+        destination: "Index | Quickwit | RemoteWrite | PathLike",
+        selector: str | None = None,
+        *,
+        start: Time | None = None,
+        end: Time | None = None,
+        restart: bool = False,
+        retry: Retry | None = None,
+        storage_options: StorageOptions | None = None,
+    ) -> DeliveryReport:
+        """Send the rows that :meth:`scan` would return to any destination that a ``Fanout`` takes.
+
+        An index gets only the rows that it lacks, and is created like this one if there is none.
+        To a remote write receiver, a send that was stopped goes on where it was, unless
+        ``restart`` is set. Rejected samples are in the report, and any other failure raises.
+        """
+        given, wanted = described(destination, storage_options), rows(selector, start, end)
+        accounts = _core.send(self._inner, given, wanted, bool(restart), retry or Retry())
+        if not (report := DeliveryReport(tuple(accounts))).ok:
+            warn(f"{report[0].rows_rejected:,} rejected rows are not delivered: {report[0].error}")
+        return report
 
     def sources(self) -> list[LoadedSource]:
         """The files, and the slices of remote reads, that backfills have loaded."""

@@ -23,6 +23,7 @@ COMMANDS = {
     "index": ("index", "Create, query and maintain an index."),
     "backfill": ("backfill", "Load exports into an index, exactly once."),
     "serve": ("serve", "Let Prometheus and Grafana query an index."),
+    "send": ("fanout", "Restore rows into a server or another index."),
     "sync": ("fanout", "Deliver what secondaries are owed."),
     "reconcile": ("fanout", "Count what each destination has been given."),
     "demo": ("split", "Write made-up metrics, and show the saving."),

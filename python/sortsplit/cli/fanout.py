@@ -1,6 +1,7 @@
-"""``sortsplit sync`` and ``reconcile``, and the ``--also`` option."""
+"""``sortsplit send``, ``sync`` and ``reconcile``, and the ``--also`` option."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import click
 
@@ -16,6 +17,7 @@ from sortsplit.cli.options import (
     storage_option,
     together,
 )
+from sortsplit.cli.read import range_options
 
 also_option = click.option(
     "--also",
@@ -112,4 +114,35 @@ def reconcile(
     echo_report(report, as_json, ok=report.ok)
 
 
-COMMANDS: list[click.Command] = [sync, reconcile]
+@click.command()
+@click.argument("location", metavar="INDEX")
+@click.argument("destination")
+@click.argument("selector", required=False)
+@range_options
+@click.option("--restart", is_flag=True, help="Do not resume a send to a receiver that stopped.")
+@metastore_option
+@storage_option
+@json_option
+def send(location: str, metastore: str | None, as_json: bool, **given: Any) -> None:
+    """Send the rows of INDEX that SELECTOR, --start and --end pick to DESTINATION.
+
+    DESTINATION is another index, which is created if there is none, or the URL of a server. Repeat
+    the command to resume it. An index gets only the rows that it lacks. Exits with 1 if samples
+    were rejected.
+
+    \b
+    sortsplit send metrics/ http://localhost:9090 '{job="node"}' --start 2024-05-01
+    sortsplit send metrics/ s3://bucket/copy
+    sortsplit send metrics/ 'quickwit+http://localhost:7281/metrics-fleet#truncate_times'
+
+    \b
+    Options of a receiver follow a # in its URL, joined by &:
+    protocol=2.0, max_samples=N, max_in_flight=N, utf8_names, timeout=30s,
+    bearer_token_file=PATH, ca_file=PATH, header.NAME=VALUE
+    """
+    index = Index.open(location, metastore=metastore, storage_options=given["storage_options"])
+    report = index.send(**given)
+    echo_report(report, as_json, ok=report.ok)
+
+
+COMMANDS: list[click.Command] = [send, sync, reconcile]

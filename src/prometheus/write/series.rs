@@ -3,10 +3,12 @@
 use std::collections::{BTreeMap, HashMap};
 use std::ops::Range;
 
+use prost::Message;
+
 use super::labels;
 use crate::core::time::TimeUnit;
 use crate::model::{ExemplarSeries, Labels, Series, SeriesSet, labels_text, names, type_code};
-use crate::prometheus::proto::{NAME_LABEL, WireExemplar, WireLabel};
+use crate::prometheus::proto::{NAME_LABEL, WireExemplar, WireHistogram, WireLabel};
 use crate::prometheus::proto_v2::METRIC_TYPES;
 use crate::storage::Endpoint;
 use crate::{Error, Job, Result};
@@ -49,6 +51,16 @@ impl Outgoing {
             _ => millis(unit.to_nanos(tick)),
         };
         let mut histograms = Vec::new();
+        if !series.histograms.is_empty() {
+            let floats = times.iter().zip(&values).map(|(t, v)| (*t, (*v, None)));
+            let others = series.histograms.iter().map(|(tick, histogram)| {
+                let encoded = WireHistogram::new(to_ms(*tick), histogram).encode_to_vec();
+                (*tick, (0.0, Some(encoded)))
+            });
+            let mut all: Vec<_> = floats.chain(others).collect();
+            all.sort_by_key(|(tick, _)| *tick);
+            (times, (values, histograms)) = all.into_iter().unzip();
+        }
         let (count, mut kept) = (times.len(), 0);
         for at in 0..count {
             let time_ms = to_ms(times[at]);
@@ -101,12 +113,14 @@ fn join_units(stored: Vec<Series>) -> Vec<(Series, Vec<Labels>)> {
         .all(|(time, value)| samples.entry(*time).or_insert(*value).to_bits() == value.to_bits());
         if agrees {
             let (timestamps, values) = samples.into_iter().unzip();
+            let histograms = group.into_iter().flat_map(|series| series.histograms);
+            let histograms = BTreeMap::from_iter(histograms).into_iter().collect();
             joined.push((
                 Series {
-                    histograms: Vec::new(),
                     labels,
                     timestamps,
                     values,
+                    histograms,
                 },
                 stored_as,
             ));
@@ -177,11 +191,16 @@ pub(super) fn prepare(
         let unit = stored_as
             .iter()
             .find_map(|own| label(own, names::METRIC_UNIT));
+        let by_samples = if series.histograms.is_empty() {
+            ""
+        } else {
+            "histogram"
+        };
         let metric_type = name.and_then(|name| types.get(name));
         let mut one = Outgoing {
             encoded_labels: labels::encode(&sent),
             labels: sent,
-            kind: kind_of(metric_type.map_or("", String::as_str)),
+            kind: kind_of(metric_type.map_or(by_samples, String::as_str)),
             unit: unit.unwrap_or_default().to_owned(),
             exemplars: own.collect(),
             ..Outgoing::default()
