@@ -355,7 +355,9 @@ impl<'a> Known<'a> {
     #[inline(always)]
     fn find(&self, hash: u32, codes: &[u32]) -> Option<u32> {
         let is_same = |entry: &(u32, u32)| {
-            entry.0 == hash && self.codes[entry.1 as usize * codes.len()..][..codes.len()] == *codes
+            // For so few codes, a call of `memcmp` would cost more than the comparison.
+            let known = || self.codes[entry.1 as usize * codes.len()..].iter();
+            entry.0 == hash && known().zip(codes).fold(0, |all, (a, b)| all | (a ^ b)) == 0
         };
         self.table.find(spread(hash), is_same).map(|entry| entry.1)
     }

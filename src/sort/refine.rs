@@ -7,6 +7,7 @@ use crate::{Job, Result};
 
 /// Ranges longer than this are shared between threads.
 const PARALLEL_ITEMS: usize = 16_384;
+const MIN_PACKED_ITEMS: usize = 16;
 /// One comparison sort takes well under a second up to this length; see [`sort_in_parts`].
 const UNINTERRUPTED_ITEMS: usize = 1 << 22;
 
@@ -247,7 +248,9 @@ fn sort_in_parts(pairs: &mut [Pair], threads: usize, job: &Job) -> Result<()> {
         UNINTERRUPTED_ITEMS
     };
     if pairs.len() <= most {
-        pairs.sort_unstable_by_key(wide);
+        if !sort_packed(pairs) {
+            pairs.sort_unstable_by_key(wide);
+        }
     } else if pairs.is_sorted_by(|a, b| a.0 > b.0) {
         pairs.reverse();
     } else if !pairs.is_sorted() {
@@ -258,4 +261,28 @@ fn sort_in_parts(pairs: &mut [Pair], threads: usize, job: &Job) -> Result<()> {
         low.and(high)?;
     }
     Ok(())
+}
+
+/// Sorts the pairs as single words, twice as fast, if their keys and items lie close enough to fit.
+fn sort_packed(pairs: &mut [Pair]) -> bool {
+    if pairs.len() < MIN_PACKED_ITEMS {
+        return false;
+    }
+    let (least, greatest, items) = (pairs.iter()).fold((u64::MAX, 0, 0), |all, &(key, item)| {
+        (key.min(all.0), key.max(all.1), item | all.2)
+    });
+    let item_bits = u32::BITS - items.leading_zeros();
+    if (greatest - least).leading_zeros() < item_bits {
+        return false;
+    }
+    let pack = |&(key, item): &Pair| (key - least) << item_bits | u64::from(item);
+    let mut words: Vec<u64> = pairs.iter().map(pack).collect();
+    words.sort_unstable();
+    for (pair, word) in pairs.iter_mut().zip(words) {
+        *pair = (
+            (word >> item_bits) + least,
+            (word & ((1 << item_bits) - 1)) as u32,
+        );
+    }
+    true
 }

@@ -258,12 +258,17 @@ fn smaller_dictionary<V: FlatValue>(
     let total = |extent| {
         dictionary_bytes(&coded, kind, extent, encoder).map(|(entries, codes)| entries + codes)
     };
+    // Short stretches of numbers hide the repeats that a page has, and so favour the dictionary.
+    // A long one may not be like the rest. Unless it is the whole, both must agree.
+    let wins_at_length = || {
+        let rival = EncodingTrial::of_values(values, rival, kind, Extent::LongStretch);
+        Result::<_>::Ok(total(Extent::LongStretch)? < rival.estimate(encoder)?)
+    };
     let wins = match extent {
         Extent::Stretches if kind == ValueOrder::Bytes => total(extent)? < 0.95 * rival_bytes,
-        // A page finds more repeats than short stretches of it, which favour the dictionary.
         Extent::Stretches => {
-            let rival = EncodingTrial::of_values(values, rival, kind, Extent::LongStretch);
-            total(Extent::LongStretch)? < rival.estimate(encoder)?
+            (values.len() <= LONG_STRETCH || total(extent)? < 0.95 * rival_bytes)
+                && wins_at_length()?
         }
         _ => total(extent)? < rival_bytes,
     };

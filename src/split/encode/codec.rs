@@ -194,14 +194,8 @@ impl Compressor {
                 zstd(page, &settings, step, job)
             }
             Self::ZstdLongMatches => {
-                // Level 3 tries its longer match first, and so takes fewer chance ones in text.
-                let level = if page.content == Content::Other {
-                    USUAL_LEVEL
-                } else {
-                    1
-                };
                 let settings = [
-                    CParameter::CompressionLevel(level),
+                    CParameter::CompressionLevel(1),
                     CParameter::MinMatch(7),
                     CParameter::HashLog(17),
                 ];

@@ -205,8 +205,7 @@ impl ColumnEncoder<'_> {
                     coded.encode(&coded.codes[values.clone()], &mut raw);
                     dictionary::extremes(&coded.entries, coded.codes[values].iter().copied(), kind)
                 } else {
-                    V::encode(&dense.values[values.clone()], encoding, kind, &mut raw);
-                    V::extremes(&dense.values[values], kind)
+                    V::encode_with_extremes(&dense.values[values], encoding, kind, &mut raw)
                 };
                 self.page(&raw, (encoding, compressor), rows.len(), nulls, extremes)
             },

@@ -25,19 +25,21 @@ pub trait FlatValue: Copy + Default + Eq + Hash + Send + Sync {
     fn string_bytes(values: &[Self]) -> usize;
     fn encode(values: &[Self], encoding: Encoding, kind: ValueOrder, page: &mut RawPage);
 
+    /// Encodes the values, and gives their [`FlatValue::extremes`].
+    fn encode_with_extremes(
+        values: &[Self],
+        encoding: Encoding,
+        kind: ValueOrder,
+        page: &mut RawPage,
+    ) -> Option<(Self, Self)> {
+        Self::encode(values, encoding, kind, page);
+        Self::extremes(values, kind)
+    }
+
     /// The least and the greatest value. Any NaN is the greatest.
     fn extremes(values: &[Self], kind: ValueOrder) -> Option<(Self, Self)> {
         let first = *values.first()?;
-        Some(values.iter().fold((first, first), |(min, max), &value| {
-            match (
-                value.order(min, kind).is_lt(),
-                value.order(max, kind).is_gt(),
-            ) {
-                (true, _) => (value, max),
-                (_, true) => (min, value),
-                _ => (min, max),
-            }
-        }))
+        Some(widen((first, first), values, kind))
     }
 }
 
@@ -155,47 +157,83 @@ impl FlatValue for &[u8] {
     }
 
     fn encode(values: &[Self], encoding: Encoding, _: ValueOrder, page: &mut RawPage) {
-        match encoding {
-            Encoding::Delta => {
-                let befores = std::iter::once(&[][..]).chain(values.iter().copied());
-                let shared = values
-                    .iter()
-                    .zip(befores)
-                    .map(|(value, before)| shared_prefix(value, before) as u64);
-                let shared: Vec<u64> = shared.collect();
-                bits::delta(&shared, 4, false, &mut page.bytes);
-                page.cut(0);
-                let rests: Vec<&[u8]> = values
-                    .iter()
-                    .zip(shared)
-                    .map(|(value, shared)| &value[shared as usize..])
-                    .collect();
-                <&[u8]>::encode(&rests, Encoding::DeltaLength, ValueOrder::Bytes, page);
-            }
-            Encoding::DeltaLength => {
-                bits::delta(
-                    &values
-                        .iter()
-                        .map(|value| value.len() as u64)
-                        .collect::<Vec<_>>(),
-                    4,
-                    false,
-                    &mut page.bytes,
-                );
-                page.cut(0);
-                page.bytes.reserve(Self::string_bytes(values));
-                values
-                    .iter()
-                    .for_each(|value| page.bytes.extend_from_slice(value));
-            }
-            _ => {
-                page.bytes
-                    .reserve(Self::string_bytes(values) + 4 * values.len());
-                for value in values {
-                    page.bytes.extend((value.len() as u32).to_le_bytes());
-                    page.bytes.extend_from_slice(value);
-                }
-            }
+        encode_strings(values, encoding, page, |_| {});
+    }
+
+    fn encode_with_extremes(
+        values: &[Self],
+        encoding: Encoding,
+        kind: ValueOrder,
+        page: &mut RawPage,
+    ) -> Option<(Self, Self)> {
+        let mut extremes = values.first().map(|&first| (first, first));
+        encode_strings(values, encoding, page, |step| {
+            extremes = extremes.map(|extremes| widen(extremes, step, kind));
+        });
+        extremes
+    }
+}
+
+/// The least and the greatest of `extremes` and `values`.
+fn widen<V: FlatValue>(extremes: (V, V), values: &[V], kind: ValueOrder) -> (V, V) {
+    values.iter().fold(extremes, |(min, max), &value| {
+        if value.order(min, kind).is_lt() {
+            (value, max)
+        } else if value.order(max, kind).is_gt() {
+            (min, value)
+        } else {
+            (min, max)
+        }
+    })
+}
+
+/// Sorted strings lie all over memory, so each is fetched once: `visit` gets them a few at a time,
+/// while they are in the cache.
+fn encode_strings<'a>(
+    values: &[&'a [u8]],
+    encoding: Encoding,
+    page: &mut RawPage,
+    mut visit: impl FnMut(&[&'a [u8]]),
+) {
+    let steps = values.chunks(64).flat_map(|step| {
+        <&[u8]>::prefetch(step);
+        visit(step);
+        step
+    });
+    let lengths = |lengths: Vec<u64>, page: &mut RawPage| {
+        bits::delta(&lengths, 4, false, &mut page.bytes);
+        page.cut(0);
+    };
+    let text_bytes = <&[u8]>::string_bytes(values);
+    match encoding {
+        Encoding::Delta => {
+            let (mut rests, mut before) = (Vec::with_capacity(text_bytes), &[][..]);
+            let mut shared = Vec::with_capacity(values.len());
+            steps.for_each(|&value| {
+                let length = shared_prefix(value, std::mem::replace(&mut before, value));
+                rests.extend_from_slice(&value[length..]);
+                shared.push(length as u64);
+            });
+            let rest = |(value, shared): (&&[u8], &u64)| value.len() as u64 - shared;
+            let rest_lengths = values.iter().zip(&shared).map(rest).collect();
+            lengths(shared, page);
+            lengths(rest_lengths, page);
+            page.bytes.extend_from_slice(&rests);
+        }
+        Encoding::DeltaLength => {
+            lengths(
+                values.iter().map(|value| value.len() as u64).collect(),
+                page,
+            );
+            page.bytes.reserve(text_bytes);
+            steps.for_each(|value| page.bytes.extend_from_slice(value));
+        }
+        _ => {
+            page.bytes.reserve(text_bytes + 4 * values.len());
+            steps.for_each(|value| {
+                page.bytes.extend((value.len() as u32).to_le_bytes());
+                page.bytes.extend_from_slice(value);
+            });
         }
     }
 }
