@@ -17,6 +17,8 @@ use crate::{Error, Result};
 const MAX_SELECTOR_BYTES: usize = 1 << 20;
 const QUOTES: [char; 3] = ['"', '\'', '`'];
 
+type MakeMatcher<'a> = &'a mut dyn FnMut(&str, Op, &str) -> Result<Matcher>;
+
 /// Matchers that must all hold. The default selects every row.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Selector {
@@ -31,6 +33,11 @@ impl Selector {
 
     /// Parses `name`, `name{label="value", ...}` or `{label="value", ...}`.
     pub fn parse(text: &str) -> Result<Self> {
+        Self::parse_with(text, &mut Matcher::new)
+    }
+
+    /// The same, where `make` may refuse a matcher before its regex is compiled.
+    pub fn parse_with(text: &str, make: MakeMatcher) -> Result<Self> {
         if text.len() > MAX_SELECTOR_BYTES {
             return Err(Error::Limit(format!(
                 "the selector has {} bytes and the limit is {MAX_SELECTOR_BYTES}; \
@@ -39,7 +46,7 @@ impl Selector {
             )));
         }
         SelectorParser { text, rest: text }
-            .selector()
+            .selector(make)
             .map(Self::new)
     }
 
@@ -119,14 +126,14 @@ struct SelectorParser<'a> {
 }
 
 impl SelectorParser<'_> {
-    fn selector(mut self) -> Result<Vec<Matcher>> {
+    fn selector(mut self, make: MakeMatcher) -> Result<Vec<Matcher>> {
         let mut matchers = Vec::new();
         if let Some(name) = self.name()? {
-            matchers.push(Matcher::new(METRIC_LABEL, Op::Equal, &name)?);
+            matchers.push(make(METRIC_LABEL, Op::Equal, &name)?);
         }
         if self.eat("{") {
             while !self.eat("}") {
-                matchers.push(self.matcher()?);
+                matchers.push(self.matcher(make)?);
                 if !self.eat(",") && !self.rest.starts_with('}') {
                     return Err(self.error("expected `,` or `}`"));
                 }
@@ -146,7 +153,7 @@ impl SelectorParser<'_> {
         Ok(matchers)
     }
 
-    fn matcher(&mut self) -> Result<Matcher> {
+    fn matcher(&mut self, make: MakeMatcher) -> Result<Matcher> {
         let quoted = self.rest.starts_with(QUOTES);
         let Some(name) = self.name()? else {
             return Err(self.error("expected a label name or `}`"));
@@ -156,10 +163,10 @@ impl SelectorParser<'_> {
             .find(|op| self.eat(op.symbol()));
         match op {
             Some(op) => match self.string()? {
-                Some(value) => Matcher::new(&name, op, &value),
+                Some(value) => make(&name, op, &value),
                 None => Err(self.error("expected a value in quotes")),
             },
-            None if quoted => Matcher::new(METRIC_LABEL, Op::Equal, &name),
+            None if quoted => make(METRIC_LABEL, Op::Equal, &name),
             None => Err(self.error("expected `=`, `!=`, `=~` or `!~`")),
         }
     }

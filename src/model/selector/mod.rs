@@ -7,4 +7,5 @@ mod verdict;
 
 pub use grammar::Selector;
 pub use matcher::{METRIC_LABEL, Matcher, Op};
+pub(crate) use pattern::regex_weight;
 pub(crate) use verdict::Verdict;

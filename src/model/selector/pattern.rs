@@ -1,6 +1,7 @@
 //! The set of texts that a value or a regex stands for.
 
 use regex::{Regex, RegexBuilder};
+use regex_syntax::ast::{self, Ast, RepetitionKind, RepetitionRange};
 use regex_syntax::hir::literal::Extractor;
 use regex_syntax::hir::{Hir, Look};
 
@@ -147,6 +148,45 @@ impl Pattern {
             _ => Verdict::Unknown,
         }
     }
+}
+
+/// What it costs to compile a regex, in plain characters, found without compiling it.
+pub fn regex_weight(source: &str) -> u64 {
+    const CLASS: u64 = 16;
+    /// A Unicode class has hundreds of ranges, and to ignore case in a class walks all of it.
+    const WIDE_CLASS: u64 = 5000;
+    fn weight(node: &Ast, class: u64) -> u64 {
+        let sum = |nodes: &[Ast]| {
+            let weights = nodes.iter().map(|node| weight(node, class));
+            weights.fold(1, u64::saturating_add)
+        };
+        match node {
+            Ast::Concat(all) => sum(&all.asts),
+            Ast::Alternation(any) => sum(&any.asts),
+            Ast::Group(group) => weight(&group.ast, class).saturating_add(2),
+            Ast::Repetition(repeat) => {
+                use RepetitionRange::{AtLeast, Bounded, Exactly};
+                let times = match repeat.op.kind {
+                    RepetitionKind::Range(Exactly(n) | AtLeast(n) | Bounded(_, n)) => n.max(1),
+                    _ => 1,
+                };
+                weight(&repeat.ast, class).saturating_mul(times.into())
+            }
+            Ast::ClassBracketed(_) | Ast::ClassUnicode(_) => class,
+            Ast::Dot(_) => CLASS / 2,
+            _ => 1,
+        }
+    }
+    let translated = from_re2(source);
+    let mut flags =
+        (translated.split("(?").skip(1)).filter_map(|rest| rest.split([')', ':', '<']).next());
+    let properties = translated.matches(r"\p").count() + translated.matches(r"\P").count();
+    let is_wide = properties > 0 || flags.any(|flags| flags.contains('i'));
+    let class = if is_wide { WIDE_CLASS } else { CLASS };
+    let parsed = ast::parse::Parser::new().parse(&translated);
+    let own = parsed.map_or(0, |root| weight(&root, class));
+    own.max(source.len() as u64)
+        .max(properties as u64 * WIDE_CLASS)
 }
 
 /// Respells what RE2 and the `regex` crate read differently. In RE2 `\d`, `\w`, `\s` and `\b`

@@ -1,5 +1,6 @@
 //! Prometheus remote read: a server's samples as a metrics table.
 
+pub(crate) mod answer;
 mod checkpoints;
 mod fetched;
 mod reader;

@@ -1,21 +1,53 @@
-//! Answering queries.
+//! Answering queries: remote read in `remote`, and the calls for labels, series and exemplars in
+//! `api`.
 
+mod answer;
+mod api;
+mod expression;
+mod limits;
+mod remote;
+mod underscores;
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use axum::Router;
+use axum::routing::post;
+
+use super::metrics::Exposition;
 use super::service::Service;
 use super::shared::Shared;
 use crate::index::Index;
-use axum::Router;
-use std::sync::Arc;
+use answer::Answers;
 
-pub(super) struct Reader;
+/// The routes that read.
+pub(super) struct Reader {
+    index: Index,
+    answers: Answers,
+    samples_sent: Arc<AtomicU64>,
+}
 
 impl Reader {
-    pub fn new(_: &Index, _: &Arc<Shared>) -> Self {
-        Self
+    pub fn new(index: &Index, shared: &Arc<Shared>) -> Self {
+        Self {
+            index: index.clone(),
+            answers: Answers::new(shared),
+            samples_sent: Arc::default(),
+        }
     }
 }
 
 impl Service for Reader {
     fn routes(self: Arc<Self>) -> Router {
-        Router::new()
+        let (index, answers) = (self.index.clone(), self.answers.clone());
+        let others = api::routes(index.clone(), answers.clone());
+        let read = move |request| remote::read(index, answers, self.samples_sent.clone(), request);
+        others.route("/api/v1/read", post(read))
+    }
+
+    fn metrics(&self, out: &mut Exposition) {
+        let name = "sortsplit_read_samples_total";
+        out.family(name, "counter", "Samples in answers to remote read.");
+        out.sample(name, &[], self.samples_sent.load(Relaxed) as f64);
     }
 }
