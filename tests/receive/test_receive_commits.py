@@ -144,6 +144,19 @@ def test_two_servers_and_a_new_metastore_know_the_same_repeats(index, tmp_path):
     assert values(index) == list(range(20))
 
 
+@pytest.mark.parametrize("has_database", [False, True])
+def test_a_bucket_keeps_repeats_across_a_restart(minio, request, has_database):
+    metastore = request.getfixturevalue("postgres").new_metastore() if has_database else None
+    index = ss.Index.create(
+        minio.url, ss.METRICS, storage_options=minio.options, metastore=metastore
+    )
+    for count in (2, 3):
+        with index.serve(listen=0, receive=True) as server, ThreadPoolExecutor(3) as pool:
+            bodies = [series("m", n, at=T0 + n) for n in range(count)]
+            assert {a.status for a in pool.map(write, [server.url] * count, bodies)} == {204}
+    assert values(index) == [0, 1, 2]
+
+
 def test_a_request_that_a_restore_undid_can_be_sent_again(index):
     with index.serve(listen=0, receive=True) as server:
         write(server.url, series("m", 1))

@@ -125,6 +125,18 @@ def test_json_is_answered_in_json_and_joins_remote_write(index, url):
     assert values(index) == [1, 2, 3] == index.select("m")[0].values.tolist()
 
 
+@pytest.mark.parametrize(
+    ("name", "signal"), [("metrics", "metrics"), ("logs", "logs"), ("trace", "traces")]
+)
+def test_the_protocols_examples_give_the_rows_of_their_files(tmp_path, test_data, name, signal):
+    file, schema = test_data / "otlp" / f"{name}.json", "service_name|timestamp/V2"
+    sent, loaded = (ss.Index.create(tmp_path / folder, schema) for folder in "ab")
+    with sent.serve(listen=0, receive=True) as server:
+        assert ask(server.url, f"/v1/{signal}", file.read_bytes(), JSON).body == b"{}"
+    loaded.append(ss.read_source(file))
+    assert sent.scan().read_all().to_pylist() == loaded.scan().read_all().to_pylist()
+
+
 def test_partial_success_counts_what_was_left_out(index, url):
     answer = ask(url, "/v1/metrics", json.dumps(gauge((T0, 1), (0, 9))), JSON)
     assert answer.status == 200
