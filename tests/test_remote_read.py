@@ -117,13 +117,12 @@ def test_reserved_and_rare_labels_are_kept(mock):
     assert table.num_columns == 256 + 4
 
 
-def test_native_histograms_are_refused_by_name(prometheus, mock):
+def test_native_histograms_can_be_left_out(prometheus, mock):
     histogram = time_series({"__name__": "latency"}, histograms=[T0])
     prompb.write(prometheus.write_url, histogram, time_series({"__name__": "up"}, [(T0, 0)]))
     mock.fault = lambda request: whole_answer(histogram)
     for url in (prometheus.url, mock.url):
-        with pytest.raises(ss.SourceError, match='"latency" has native histograms'):
-            fetch(url)
+        assert [row["count"] for row in fetch(url, "latency")["native_histogram"].to_pylist()] == [1]
     with pytest.warns(ss.SortsplitWarning, match='"latency"'):
         table = fetch(prometheus.url, skip_native_histograms=True)
     assert table["metric_name"].to_pylist() == ["up"]

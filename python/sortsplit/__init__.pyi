@@ -42,6 +42,7 @@ from ._schema import (
 from ._series import (
     Exemplar as Exemplar,
     ExemplarSeries as ExemplarSeries,
+    Histogram as Histogram,
     Series as Series,
     SeriesSet as SeriesSet,
 )

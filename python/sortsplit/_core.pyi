@@ -1,5 +1,5 @@
 from collections.abc import Iterable, Mapping
-from typing import BinaryIO, NewType, Self, TypeAlias, final
+from typing import Any, BinaryIO, NewType, Self, TypeAlias, final
 
 import numpy as np
 import pyarrow as pa
@@ -119,7 +119,7 @@ class SeriesSet:
     @property
     def warnings(self) -> list[str]: ...
     def __len__(self) -> int: ...
-    def series(self, position: int) -> tuple[_Labels, NDArray[np.int64], NDArray[np.float64]]: ...
+    def series(self, position: int) -> tuple[_Labels, NDArray[np.int64], NDArray[np.float64], list[tuple[int, dict[str, Any]]]]: ...
 
 @final
 class Index:

@@ -1,8 +1,8 @@
 """Series and exemplars, as queries return them."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, overload
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Literal, overload
 
 import numpy as np
 import pyarrow as pa
@@ -22,6 +22,38 @@ def _labels_text(labels: dict[str, str]) -> str:
     return f"{labels.get('__name__', '')}{{{', '.join(pairs)}}}"
 
 
+@dataclass(frozen=True)
+class Histogram:
+    """A sample of a native histogram. Its counts are all integers, or all floats."""
+
+    timestamp: np.datetime64
+    count: float
+    sum: float
+    schema: int
+    """Bucket ``i`` ends at ``2 ** (i / 2**schema)``, or with -53 at ``custom_values[i]``."""
+    zero_threshold: float
+    zero_count: float
+    positive_spans: list[tuple[int, int]]
+    """Runs of buckets: the first index, or later the gap since the last run, and the length."""
+    positive_counts: list[float]
+    """Each bucket's own count."""
+    negative_spans: list[tuple[int, int]]
+    negative_counts: list[float]
+    custom_values: list[float]
+    bounds: list[tuple[float, float]] = field(repr=False)
+    """The lower and upper bound for each of ``positive_counts + negative_counts``."""
+    reset_hint: Literal["unknown", "reset", "no_reset", "gauge"]
+    is_stale: bool
+    """Whether it only marks the end of its series."""
+
+    @property
+    def buckets(self) -> list[tuple[float, float, float]]:
+        """The lower bound, upper bound and count of each bucket that is not empty, lowest first."""
+        counts = [*self.positive_counts, *self.negative_counts, self.zero_count]
+        bounds = [*self.bounds, (-self.zero_threshold, self.zero_threshold)]
+        return sorted((*ends, count) for ends, count in zip(bounds, counts, strict=True) if count)
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class Series:
     """One series: its labels, and one sample per timestamp, oldest first."""
@@ -31,9 +63,12 @@ class Series:
     timestamps: NDArray[np.datetime64]
     """In UTC, in the unit of the index's time column."""
     values: NDArray[np.float64]
+    histograms: list[Histogram] = field(default_factory=list)
+    """The samples that are native histograms. ``timestamps`` and ``values`` have the others."""
 
     def __repr__(self) -> str:
-        return f"<Series {_labels_text(self.labels)}: {len(self.values):,} samples>"
+        samples = len(self.values) + len(self.histograms)
+        return f"<Series {_labels_text(self.labels)}: {samples:,} samples>"
 
 
 class SeriesSet(Sequence[Series]):
@@ -57,8 +92,9 @@ class SeriesSet(Sequence[Series]):
     def __getitem__(self, position: int | slice) -> Series | list[Series]:
         if isinstance(position, slice):
             return [self[at] for at in range(len(self))[position]]
-        labels, ticks, values = self._inner.series(range(len(self))[position])
-        return Series(labels, ticks.view(self._time_type), values)
+        labels, ticks, values, found = self._inner.series(range(len(self))[position])
+        histograms = [Histogram(np.int64(tick).view(self._time_type), **own) for tick, own in found]
+        return Series(labels, ticks.view(self._time_type), values, histograms)
 
     def to_table(self) -> pa.Table:
         """A row for each sample: ``metric_name``, the other labels, ``timestamp`` and ``value``."""
@@ -72,10 +108,10 @@ class SeriesSet(Sequence[Series]):
         return f"<SeriesSet: {len(self):,} series, {len(self.warnings)} warnings>"
 
     def _repr_html_(self) -> str:
-        rows: list[Sequence[object]] = [
-            (_labels_text(s.labels), len(s.values), s.timestamps[0], s.timestamps[-1])
-            for s in self[:_SHOWN]
-        ]
+        rows: list[Sequence[object]] = []
+        for series in self[:_SHOWN]:
+            times = np.append(series.timestamps, np.array([own.timestamp for own in series.histograms], self._time_type))
+            rows.append((_labels_text(series.labels), len(times), times.min(), times.max()))
         if len(self) > _SHOWN:
             rows.append((f"and {len(self) - _SHOWN:,} more",))
         notes = html_table([("warning", warning) for warning in self.warnings])

@@ -1,6 +1,8 @@
 //! Series, and merging them from any number of splits or stores.
 
-use super::{Histogram, Labels, change_unit, labels_text};
+use std::cmp::Reverse;
+
+use super::{STALE_BITS, Histogram, Labels, change_unit, labels_text};
 use crate::Result;
 use crate::core::time::{TimeUnit, time_text};
 
@@ -23,13 +25,14 @@ pub struct Series {
 impl Series {
     /// How many samples it has.
     pub fn num_samples(&self) -> usize {
-        self.values.len()
+        self.values.len() + self.histograms.len()
     }
 
     /// Leaves it its labels, and the room that its samples took.
     pub(crate) fn clear_samples(&mut self) {
         self.timestamps.clear();
         self.values.clear();
+        self.histograms.clear();
     }
 
     /// Splits keep a series newest first by default.
@@ -38,6 +41,7 @@ impl Series {
             self.timestamps.reverse();
             self.values.reverse();
         }
+        self.histograms.sort_by_key(|(time, _)| *time);
     }
 }
 
@@ -88,6 +92,11 @@ impl SeriesSet {
                 if set.unit != unit {
                     let ticks = change_unit(&series.timestamps.into(), set.unit, unit, false)?;
                     series.timestamps = ticks.values().to_vec();
+                    let times = series.histograms.iter().map(|(time, _)| *time).collect();
+                    let ticks = change_unit(&times, set.unit, unit, false)?;
+                    for (sample, tick) in series.histograms.iter_mut().zip(ticks.values()) {
+                        sample.0 = *tick;
+                    }
                 }
                 parts.add(series, rank);
             }
@@ -117,6 +126,7 @@ impl Parts {
             {
                 last.timestamps.extend(part.timestamps);
                 last.values.extend(part.values);
+                last.histograms.extend(part.histograms);
             }
             _ => parts.push((part, rank)),
         }
@@ -142,6 +152,37 @@ impl Parts {
 /// One series from its parts, and each time that has several rows, with whether their values differ.
 /// At a conflict the lowest rank wins and then the greatest value, whatever was compacted.
 pub(crate) fn join(mut parts: Vec<(Series, usize)>) -> (Series, Vec<(i64, bool)>) {
+    let mut histograms = Vec::new();
+    for (part, rank) in &mut parts {
+        histograms.extend((part.histograms.drain(..)).map(|(time, own)| (time, *rank, Reverse(own))));
+    }
+    let (mut joined, mut ties) = join_floats(parts);
+    if histograms.is_empty() {
+        return (joined, ties);
+    }
+    histograms.sort();
+    for (time, _, Reverse(histogram)) in histograms {
+        if let Ok(at) = joined.timestamps.binary_search(&time) {
+            // A float stands before a histogram, unless it only marks the end of the floats.
+            let is_stale = joined.values[at].to_bits() == STALE_BITS;
+            ties.push((time, !(is_stale && histogram.is_stale())));
+            if !is_stale || histogram.is_stale() {
+                continue;
+            }
+            joined.timestamps.remove(at);
+            joined.values.remove(at);
+        }
+        match joined.histograms.last().filter(|last| last.0 == time) {
+            Some((_, kept)) => ties.push((time, kept.digest() != histogram.digest())),
+            None => joined.histograms.push((time, histogram)),
+        }
+    }
+    ties.sort_by_key(|&(time, differs)| (time, !differs));
+    ties.dedup_by_key(|tie| tie.0);
+    (joined, ties)
+}
+
+fn join_floats(mut parts: Vec<(Series, usize)>) -> (Series, Vec<(i64, bool)>) {
     parts.sort_by_key(|(part, _)| part.timestamps.first().copied());
     let mut joined = Series::default();
     if parts

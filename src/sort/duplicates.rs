@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use super::place::Course;
 use super::sorted::Sorted;
-use crate::model::{Identity, Role, Roles, labels_text};
+use crate::model::{HistogramColumn, Identity, Role, Roles, labels_text};
 use crate::series::Series;
 use crate::series::column::{Chunking, Column};
 use crate::{Error, Job, Result, Table};
@@ -143,23 +143,33 @@ fn find_conflict(
     let chunking = Chunking::of(table)?;
     let times = Column::of(table, time, &chunking)?;
     let values = Column::of(table, value, &chunking)?;
+    let histograms = table.batches.iter().map(HistogramColumn::of);
+    let histograms = histograms.collect::<Result<Vec<_>>>()?;
+    let histogram = |row: u32| {
+        let (chunk, offset) = chunking.locate(row);
+        histograms[chunk].as_ref().map_or(Ok(None), |own| own.get(offset))
+    };
     let point = |row: u32| (series[row as usize], times.get(row));
     let hasher = foldhash::fast::RandomState::default();
     let hash = |row: &u32| hasher.hash_one(point(*row));
     let mut seen = HashTable::new();
     for row in suspects(&series, series_of_group.len(), Some(&times)).set_indices_u32() {
-        // As in `select()`, a row without a time or a value is no sample.
-        if times.get(row).is_none() || values.get(row).is_none() {
+        // As in `select()`, a row without a time, or with neither a value nor a histogram, is no sample.
+        let digest = histogram(row)?.map(|own| own.digest());
+        if times.get(row).is_none() || values.get(row).is_none() && digest.is_none() {
             continue;
         }
         let same_point = seen.entry(hash(&row), |other| point(*other) == point(row), hash);
         let first = *same_point.or_insert(row).get();
-        if values.get(first) == values.get(row) {
+        if first == row || values.get(first) == values.get(row) && histogram(first)?.map(|own| own.digest()) == digest {
             continue;
         }
         let text = |column: usize, row: u32| {
             let (chunk, offset) = chunking.locate(row);
-            array_value_to_string(table.batches[chunk].column(column), offset)
+            Ok::<_, Error>(match histogram(row)?.filter(|_| column == value) {
+                Some(own) => format!("(a histogram of {} observations)", own.number(own.count)),
+                None => array_value_to_string(table.batches[chunk].column(column), offset)?,
+            })
         };
         return Err(Error::DuplicateSample(format!(
             "the series {} has the values {} and {} at {}; remove one, or use duplicates=\"keep\"",

@@ -34,7 +34,7 @@ impl Index {
             return Ok(());
         };
         let wanted =
-            |name: &str| columns.holds_labels(name) || name == time.name || name == names::VALUE;
+            |name: &str| columns.holds_labels(name) || [&time.name, names::VALUE, names::HISTOGRAM].contains(&name);
         let roles = |table: &Table| {
             let tags = columns.spec(&settings.schema, &table.schema).tags;
             Roles::of(

@@ -8,7 +8,7 @@ use arrow::datatypes::DataType;
 
 use super::packed::pack;
 use super::runs::Run;
-use crate::model::{Identity, Series, names, time};
+use crate::model::{HistogramColumn, Identity, Series, names, time};
 use crate::{Job, Result, Table};
 
 /// A long series is cut into records of about so many samples, so that blocks stay small.
@@ -38,24 +38,32 @@ pub fn positions(table: &Table, wanted: impl Fn(&str) -> bool) -> Vec<usize> {
 pub struct Samples {
     pub times: Int64Array,
     pub values: Float64Array,
+    pub histograms: Option<HistogramColumn>,
 }
 
 impl Samples {
     /// Whether [`Samples::of`] reads a column.
     pub fn needs(column: &str, time_column: &str) -> bool {
-        column == time_column || column == names::VALUE
+        column == time_column || column == names::VALUE || column == names::HISTOGRAM
     }
 
     pub fn of(batch: &RecordBatch, time_column: &str) -> Result<Self> {
         Ok(Self {
             times: ticks(batch, time_column)?,
             values: floats(batch, names::VALUE)?,
+            histograms: HistogramColumn::of(batch)?,
         })
     }
 
-    /// A row without a time or a value is no sample.
+    /// A row without a time, or with neither a value nor a histogram, is no sample.
     fn add_rows(&self, rows: Range<usize>, series: &mut Series) -> Result<()> {
-        let Self { times, values } = self;
+        let Self { times, values, histograms } = self;
+        if let Some(column) = histograms {
+            for row in rows.clone().filter(|row| times.is_valid(*row)) {
+                let histogram = column.get(row)?;
+                series.histograms.extend(histogram.map(|own| (times.value(row), own)));
+            }
+        }
         if times.null_count() + values.null_count() == 0 {
             (series.timestamps).extend_from_slice(&times.values()[rows.clone()]);
             series.values.extend_from_slice(&values.values()[rows]);

@@ -14,7 +14,7 @@ use crate::core::time::{TimeUnit, time_text};
 use crate::core::types;
 use crate::index::append::digest;
 use crate::index::{Column, Index};
-use crate::model::{Conflicts, LabelKeyReader, Roles, Series, SeriesSet};
+use crate::model::{is_histogram_field, Conflicts, LabelKeyReader, Roles, Series, SeriesSet};
 use crate::model::{join, labels_text, names, time};
 use crate::split::read::Query;
 use crate::split::{ColumnSummary, SplitMetadata};
@@ -256,7 +256,11 @@ impl MatchingRows {
                     digest::add_column(field, batch.column(at), &mut hashes)?;
                 }
                 let mut samples = Samples::of(batch, &time.name)?;
-                let nulls = samples.values.nulls().cloned();
+                let mut nulls = samples.values.nulls().cloned();
+                if let Some(histograms) = samples.histograms.take() {
+                    let is_sample = |(row, has_value): (_, bool)| has_value || histograms.has(row);
+                    nulls = nulls.map(|own| own.iter().enumerate().map(is_sample).collect());
+                }
                 samples.values = Float64Array::new(Buffer::from_vec(hashes).into(), nulls);
                 Ok(samples)
             };
@@ -296,5 +300,5 @@ impl MatchingRows {
 /// Whether rows that differ in a column which holds no label may be two series. What describes a
 /// sample, such as its type, its exemplar or a second time, makes no other series of it.
 fn may_tell_series_apart(column: &Column) -> bool {
-    !names::is_reserved(column.name()) && !column.field.data_type().is_temporal()
+    !names::is_reserved(column.name()) && !is_histogram_field(&column.field) && !column.field.data_type().is_temporal()
 }

@@ -1,14 +1,15 @@
 //! Histograms as one struct column, and back.
 
-use std::cell::RefCell;
 use std::sync::{Arc, LazyLock};
 
 use arrow::array::{
     Array, ArrayRef, ArrowPrimitiveType, AsArray, Float64Array, Int32Array, Int64Array, ListArray,
-    PrimitiveArray, StructArray,
+    PrimitiveArray, RecordBatch, StructArray,
 };
 use arrow::buffer::{NullBuffer, OffsetBuffer};
 use arrow::datatypes::{DataType, Field, Fields, Float64Type, Int32Type, Int64Type};
+
+use parking_lot::Mutex;
 
 use super::{BucketLayout, BucketSpan, Histogram, ResetHint};
 use crate::model::names::HISTOGRAM;
@@ -151,7 +152,7 @@ fn build(rows: &Rows) -> Result<StructArray> {
 pub struct HistogramColumn {
     rows: StructArray,
     /// The layout of the last row that was read, which the next one mostly shares.
-    layout: RefCell<Arc<BucketLayout>>,
+    layout: Mutex<Arc<BucketLayout>>,
 }
 
 impl HistogramColumn {
@@ -160,8 +161,21 @@ impl HistogramColumn {
         let rows = arrow::compute::cast(column, histogram_field().data_type())?;
         Ok(Self {
             rows: rows.as_struct().clone(),
-            layout: RefCell::default(),
+            layout: Mutex::default(),
         })
+    }
+
+    /// The histograms of a batch, if it has any.
+    pub fn of(batch: &RecordBatch) -> Result<Option<Self>> {
+        let fields = batch.schema_ref().fields().iter();
+        let mut columns = fields.zip(batch.columns());
+        let found = columns.find(|(field, rows)| is_histogram_field(field) && rows.null_count() < rows.len());
+        found.map(|(_, rows)| Self::new(rows)).transpose()
+    }
+
+    /// Whether a row has a histogram.
+    pub fn has(&self, row: usize) -> bool {
+        self.rows.is_valid(row)
     }
 
     /// The histogram of a row, if it has one.
@@ -229,7 +243,7 @@ impl HistogramColumn {
         };
         let positive = layout.positive_len().min(buckets.len());
         layout.check(positive, buckets.len() - positive)?;
-        let mut shared = self.layout.borrow_mut();
+        let mut shared = self.layout.lock();
         if **shared != layout {
             *shared = Arc::new(layout);
         }

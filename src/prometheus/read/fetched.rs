@@ -7,7 +7,7 @@ use arrow::array::{Array, Float64Array, RecordBatch, TimestampMillisecondArray};
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef, TimeUnit};
 
 use super::spool::{AnswerSpool, SeriesPiece};
-use crate::model::{LabelName, fit, names};
+use crate::model::{histogram_column, histogram_field, LabelName, fit, names};
 use crate::prometheus::proto::NAME_LABEL;
 use crate::source::columns::ColumnRules;
 use crate::source::tags::{KeyColumns, TagSets, string_map};
@@ -15,6 +15,8 @@ use crate::source::{ReadingOptions, reshape};
 use crate::{Error, Job, Result};
 
 const BATCH_ROWS: usize = 1 << 17;
+/// A batch also ends with the piece that brings its histograms to this size.
+const BATCH_HISTOGRAM_BYTES: usize = 16 << 20;
 
 /// Batches of one schema: `metric_name`, a dictionary column per label, `timestamp` and `value`.
 pub struct Fetched {
@@ -48,7 +50,9 @@ impl Fetched {
         plan.choose_typed_time(&[names::TIMESTAMP], Some(names::TIMESTAMP));
         let mut spool = fetch()?;
         let mut counts = BTreeMap::<String, u64>::new();
+        let mut has_histograms = false;
         while let Some(piece) = spool.next(false, job)? {
+            has_histograms |= !piece.histograms.is_empty();
             for label in piece.labels {
                 *counts.entry(label.name).or_default() += 1;
             }
@@ -82,6 +86,7 @@ impl Fetched {
         let time = DataType::Timestamp(TimeUnit::Millisecond, Some("UTC".into()));
         fields.push(Field::new(names::TIMESTAMP, time, true));
         fields.push(Field::new(names::VALUE, DataType::Float64, true));
+        fields.extend(has_histograms.then(histogram_field));
         let raw_schema = Arc::new(Schema::new(fields));
         Ok(Self {
             spool,
@@ -112,8 +117,9 @@ impl Fetched {
     fn next_batch(&mut self) -> Result<Option<RecordBatch>> {
         let mut tags = TagSets::default();
         let (mut sets, mut times, mut values) = (Vec::new(), Vec::new(), Vec::new());
-        while sets.len() < BATCH_ROWS {
-            let (piece, used) = match self.carried.take() {
+        let (mut histograms, mut histogram_bytes) = (Vec::new(), 0);
+        while sets.len() < BATCH_ROWS && histogram_bytes < BATCH_HISTOGRAM_BYTES {
+            let (mut piece, used) = match self.carried.take() {
                 Some(carried) => carried,
                 None => match self.spool.next(true, &self.job)? {
                     Some(piece) => (piece, 0),
@@ -126,9 +132,16 @@ impl Fetched {
                 tags.push(key, &label.value);
             }
             let samples = &piece.samples[used..end];
-            sets.extend(std::iter::repeat_n(tags.end_set(), samples.len()));
+            sets.extend(std::iter::repeat_n(tags.end_set(), samples.len() + piece.histograms.len()));
             times.extend(samples.iter().map(|sample| sample.timestamp_ms));
             values.extend(samples.iter().map(|s| f64::from_bits(s.value_bits)));
+            for (time_ms, histogram) in piece.histograms.drain(..) {
+                histogram_bytes += histogram.size_bytes();
+                histograms.resize(times.len(), None);
+                histograms.push(Some(histogram));
+                times.push(time_ms);
+                values.push(0.0);
+            }
             self.carried = (end < piece.samples.len()).then_some((piece, end));
         }
         if sets.is_empty() {
@@ -138,7 +151,14 @@ impl Fetched {
         let mut columns = tags.into_columns(&sets, &has_column)?;
         let times = TimestampMillisecondArray::from(times).with_timezone("UTC");
         columns.push((names::TIMESTAMP.into(), Arc::new(times)));
-        columns.push((names::VALUE.into(), Arc::new(Float64Array::from(values))));
+        let mut floats = None;
+        if !histograms.is_empty() {
+            histograms.resize(sets.len(), None);
+            floats = Some(histograms.iter().map(Option::is_none).collect());
+            let column = histogram_column(histograms.iter().map(Option::as_ref))?;
+            columns.push((names::HISTOGRAM.into(), column));
+        }
+        columns.push((names::VALUE.into(), Arc::new(Float64Array::new(values.into(), floats))));
         let raw = fit(&RecordBatch::try_from_iter(columns)?, &self.raw_schema)?;
         shaped(raw, &self.plan).map(Some)
     }

@@ -6,7 +6,7 @@
 use super::slices::Slice;
 use crate::Result;
 use crate::model::selector::{Matcher, Op, Selector};
-use crate::prometheus::proto::{LabelMatcher, NAME_LABEL, WireLabel, WireSample};
+use crate::prometheus::proto::{LabelMatcher, NAME_LABEL, WireLabel};
 
 /// The series that match any of `selectors`, less the samples that are stored already.
 #[derive(Default)]
@@ -33,10 +33,10 @@ impl Selection {
     }
 
     /// Removes those samples of a series that were stored under any selector.
-    pub fn drop_stored(&self, labels: &[WireLabel], samples: &mut Vec<WireSample>) {
+    pub fn drop_stored<T>(&self, labels: &[WireLabel], samples: &mut Vec<T>, time_ms: fn(&T) -> i64) {
         for (selector, slice) in &self.stored {
             if selects(selector, labels) {
-                samples.retain(|sample| !slice.contains(sample.timestamp_ms));
+                samples.retain(|sample| !slice.contains(time_ms(sample)));
             }
         }
     }

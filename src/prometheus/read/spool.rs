@@ -14,6 +14,7 @@ use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::selection::{Selection, value_of};
 use super::slices::Slice;
+use crate::model::Histogram;
 use crate::prometheus::chunk;
 use crate::prometheus::proto::{self, ChunkedSeries, Envelope, TimeSeries, WireLabel, WireSample};
 use crate::storage::{Answer, Endpoint};
@@ -56,6 +57,8 @@ pub(super) struct AnswerSpool {
 pub(super) struct SeriesPiece {
     pub labels: Vec<WireLabel>,
     pub samples: Vec<WireSample>,
+    /// Without samples asked for, any one histogram stands for all.
+    pub histograms: Vec<(i64, Histogram)>,
 }
 
 impl AnswerSpool {
@@ -222,7 +225,7 @@ impl AnswerSpool {
     ) -> Result<Option<SeriesPiece>> {
         let part = &self.parts[self.part];
         let is_wanted = |labels: &[_]| self.selection.first_match(labels) == Some(part.selector);
-        let (labels, mut samples) = if part.is_streamed {
+        let (labels, mut samples, mut histograms) = if part.is_streamed {
             let series: ChunkedSeries = self.parse(series)?;
             if !is_wanted(&series.labels) {
                 return Ok(None);
@@ -230,9 +233,8 @@ impl AnswerSpool {
             let mut decoded = chunk::Samples::default();
             for own in &series.chunks {
                 let encoding = u8::try_from(own.encoding).unwrap_or(0);
-                if chunk::is_histogram(encoding) {
-                    self.native_histogram(&series.labels, job)?;
-                } else if with_samples || !chunk::is_known(encoding) {
+                let is_first_histogram = chunk::is_histogram(encoding) && decoded.histograms.is_empty();
+                if with_samples || is_first_histogram || !chunk::is_known(encoding) {
                     chunk::decode(encoding, &own.data, &mut decoded)
                         .map_err(|error| self.damaged(&error.to_string()))?;
                 }
@@ -244,17 +246,28 @@ impl AnswerSpool {
                     timestamp_ms,
                 })
                 .collect();
-            (series.labels, samples)
+            (series.labels, samples, decoded.histograms)
         } else {
             let series: TimeSeries = self.parse(series)?;
             if !is_wanted(&series.labels) {
                 return Ok(None);
             }
-            if !series.histograms.is_empty() {
-                self.native_histogram(&series.labels, job)?;
-            }
-            (series.labels, series.samples)
+            let histograms = series.histograms.iter().map(|wire| {
+                let histogram = wire.to_histogram().map_err(|cause| self.damaged(&cause))?;
+                Ok((wire.timestamp_ms, histogram))
+            });
+            (series.labels, series.samples, histograms.collect::<Result<_>>()?)
         };
+        if self.skip_histograms && !std::mem::take(&mut histograms).is_empty() {
+            job.warn(format!(
+                "{}: the metric {:?} has native histograms; they were left out",
+                self.server,
+                value_of(&labels, proto::NAME_LABEL).unwrap_or_default()
+            ));
+        }
+        histograms.retain(|(time_ms, _)| !with_samples || part.slice.contains(*time_ms));
+        histograms.sort_by_key(|(time_ms, _)| *time_ms);
+        histograms.dedup_by(|a, b| a.0 == b.0 && a.1.digest() == b.1.digest());
         // Chunks may reach past the range, and overlap.
         samples.retain(|sample| with_samples && part.slice.contains(sample.timestamp_ms));
         if !samples.is_sorted_by(|a, b| a.timestamp_ms < b.timestamp_ms) {
@@ -268,16 +281,18 @@ impl AnswerSpool {
             )
         };
         let series = labels.iter().fold(0, hash_label);
-        for sample in &samples {
-            let bytes = [
-                sample.timestamp_ms.to_le_bytes(),
-                sample.value_bits.to_le_bytes(),
-            ];
+        let floats = samples.iter().map(|own| (own.timestamp_ms, own.value_bits));
+        let digests = histograms.iter().filter(|_| with_samples).map(|own| (own.0, own.1.digest()));
+        for (time_ms, bits) in floats.chain(digests) {
+            let bytes = [time_ms.to_le_bytes(), bits.to_le_bytes()];
             self.digest =
                 (self.digest).wrapping_add(xxh3_64_with_seed(bytes.as_flattened(), series));
         }
-        self.selection.drop_stored(&labels, &mut samples);
-        Ok(Some(SeriesPiece { labels, samples }))
+        self.selection.drop_stored(&labels, &mut samples, |own| own.timestamp_ms);
+        if with_samples {
+ self.selection.drop_stored(&labels, &mut histograms, |own| own.0);
+}
+        Ok(Some(SeriesPiece { labels, samples, histograms }))
     }
 
     fn parse<M: Message + Default>(&self, bytes: Bytes) -> Result<M> {
@@ -297,20 +312,5 @@ impl AnswerSpool {
             self.server,
             MAX_MESSAGE_BYTES >> 20
         ))
-    }
-
-    fn native_histogram(&self, labels: &[WireLabel], job: &Job) -> Result<()> {
-        let found = format!(
-            "{}: the metric {:?} has native histograms, which sortsplit cannot store",
-            self.server,
-            value_of(labels, proto::NAME_LABEL).unwrap_or_default()
-        );
-        if self.skip_histograms {
-            job.warn(format!("{found}; they were left out"));
-            return Ok(());
-        }
-        Err(Error::Source(format!(
-            "{found}; exclude it in the selector, or pass skip_native_histograms"
-        )))
     }
 }
