@@ -36,11 +36,17 @@ def message(time, sample):
     parts += [bytes([120]) + varint(time), double(5, bits(0 if custom else 2**-128))]
     parts += [double(16, bits(bound)) for bound in custom]
     for tag, count in [(1, zero + sum(positive) + sum(negative)), (6, zero)]:
-        parts.append(double(tag + 1, bits(count)) if is_float else bytes([tag << 3]) + varint(count))
+        parts.append(
+            double(tag + 1, bits(count)) if is_float else bytes([tag << 3]) + varint(count)
+        )
     for tag, counts in [(11, positive), (8, negative)]:
         if counts:
             parts.append(nested(tag, bytes([8]) + zigzag(1) + bytes([16]) + varint(len(counts))))
-            deltas = b"".join(zigzag(b - a) for a, b in itertools.pairwise([0, *counts])) if not is_float else b""
+            deltas = (
+                b"".join(zigzag(b - a) for a, b in itertools.pairwise([0, *counts]))
+                if not is_float
+                else b""
+            )
             floats = struct.pack(f"<{len(counts)}d", *counts)
             parts.append(nested(tag + 2, floats) if is_float else nested(tag + 1, deltas))
     return nested(4, b"".join(parts))
@@ -49,11 +55,15 @@ def message(time, sample):
 def send(prometheus, series):
     for name, samples in series.items():
         label = nested(1, nested(1, b"__name__") + nested(2, name.encode()))
-        prompb.write(prometheus.write_url, nested(1, label + b"".join(message(*own) for own in samples)))
+        # Prometheus stores a request's integer histograms, as a stale marker is, before its floats.
+        for _, run in itertools.groupby(samples, lambda own: own[1] is None):
+            prompb.write(
+                prometheus.write_url, nested(1, label + b"".join(message(*own) for own in run))
+            )
 
 
 def made(version, length=300):
-    """Series with resets, stale markers, new buckets and changes of schema."""
+    """Series with resets, new buckets, changes of schema and, where Prometheus can stream them, stale markers."""
     rng, series = random.Random(5), {}
     for name in ["integer", "float", "gauge", *(["custom"] if version == 3 else [])]:
         one, samples, counts = 0.3 if name == "float" else 1, [], []
@@ -65,8 +75,18 @@ def made(version, length=300):
             total, hint = rng.random() * 1e6, 3 * (name == "gauge")
             sample = (3 - at // 200, counts[0], counts[3:], counts[1:3], total, [], hint)
             if name == "custom":
-                sample = (-53, 0, counts, [], total, [-1, 0.005, 0.1, 1 / 3, 2, 5, 10, 1e9, 1e10, 1e11], 0)
-            samples.append((T0 + at * 5000 + rng.randrange(9), None if at == 140 else sample))
+                sample = (
+                    -53,
+                    0,
+                    counts,
+                    [],
+                    total,
+                    [-1, 0.005, 0.1, 1 / 3, 2, 5, 10, 1e9, 1e10, 1e11],
+                    0,
+                )
+            samples.append(
+                (T0 + at * 5000 + rng.randrange(9), None if at == 140 and version == 3 else sample)
+            )
         series[name] = samples
     return series
 
@@ -101,14 +121,15 @@ def loaded(start_prometheus, prometheus_version, tmp_path):
     prometheus, series = start_prometheus(version=prometheus_version), made(prometheus_version)
     send(prometheus, series)
     prompb.write(prometheus.write_url, prompb.time_series({"__name__": "up"}, [(T0, bits(1))]))
-    index = ss.Index.create(tmp_path / "index")
+    index = ss.Index.create(tmp_path / "index", ss.METRICS)
     ss.backfill(ss.RemoteRead(prometheus.url, start=T0, end=END, slice="10m"), index)
     return prometheus, series, index
 
 
 def test_remote_read_stores_every_sample_and_upkeep_keeps_it(loaded):
     prometheus, series, index = loaded
-    assert selected(index) == expected(series)
+    for name, samples in expected(series).items():
+        assert selected(index)[name] == samples, name
     assert index.select("up")[0].values.tolist() == [1]
 
     for own in index.select('{__name__!="up"}'):
@@ -132,7 +153,9 @@ def test_remote_read_stores_every_sample_and_upkeep_keeps_it(loaded):
 def test_other_engines_read_the_column(loaded, tmp_path):
     _, series, _ = loaded
     sums = sorted(own[4] for _, own in series["integer"] if own)
-    rows = pl.scan_delta(str(tmp_path / "index")).filter(pl.col("metric_name") == "integer").collect()
+    rows = (
+        pl.scan_delta(str(tmp_path / "index")).filter(pl.col("metric_name") == "integer").collect()
+    )
     assert sorted(rows["native_histogram"].struct.field("sum").drop_nans()) == sums
     counts = duckdb.sql(
         f"""SELECT h.count, h.zero_count + list_sum(h.buckets)
@@ -150,14 +173,18 @@ def test_two_histograms_at_one_time_conflict(mock, tmp_path):
         mock.fault = lambda request: Reply(200, prompb.compress(answer))
         return ss.RemoteRead(mock.url, start=T0, end=T0 + 1).read().read_all()
 
-    index = ss.Index.create(tmp_path / "index")
+    index = ss.Index.create(tmp_path / "index", ss.METRICS)
     index.append(rows(1, 2))
     index.append(rows(1, 2, 0))
     assert index.select().warnings == []
     index.append(rows(2, 1))
     assert len(index.select()[0].histograms) == len(index.select().warnings) == 1
 
-    same, other = pa.concat_tables([rows(1, 2), rows(1, 2, 0)]), pa.concat_tables([rows(1), rows(2)])
-    ss.write_split(same, tmp_path / "same.parquet", duplicates="error")
+    same, other = (
+        pa.concat_tables([rows(1, 2), rows(1, 2, 0)]),
+        pa.concat_tables([rows(1), rows(2)]),
+    )
+    strict = ss.Index.create(tmp_path / "strict", ss.METRICS, duplicates="error")
+    strict.append(same)
     with pytest.raises(ss.DuplicateSampleError, match="a histogram of 2 observations"):
-        ss.write_split(other, tmp_path / "other.parquet", duplicates="error")
+        strict.append(other)

@@ -122,7 +122,9 @@ def test_native_histograms_can_be_left_out(prometheus, mock):
     prompb.write(prometheus.write_url, histogram, time_series({"__name__": "up"}, [(T0, 0)]))
     mock.fault = lambda request: whole_answer(histogram)
     for url in (prometheus.url, mock.url):
-        assert [row["count"] for row in fetch(url, "latency")["native_histogram"].to_pylist()] == [1]
+        assert [row["count"] for row in fetch(url, "latency")["native_histogram"].to_pylist()] == [
+            1
+        ]
     with pytest.warns(ss.SortsplitWarning, match='"latency"'):
         table = fetch(prometheus.url, skip_native_histograms=True)
     assert table["metric_name"].to_pylist() == ["up"]

@@ -110,7 +110,10 @@ class SeriesSet(Sequence[Series]):
     def _repr_html_(self) -> str:
         rows: list[Sequence[object]] = []
         for series in self[:_SHOWN]:
-            times = np.append(series.timestamps, np.array([own.timestamp for own in series.histograms], self._time_type))
+            times = np.append(
+                series.timestamps,
+                np.array([own.timestamp for own in series.histograms], self._time_type),
+            )
             rows.append((_labels_text(series.labels), len(times), times.min(), times.max()))
         if len(self) > _SHOWN:
             rows.append((f"and {len(self) - _SHOWN:,} more",))

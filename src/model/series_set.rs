@@ -2,7 +2,7 @@
 
 use std::cmp::Reverse;
 
-use super::{STALE_BITS, Histogram, Labels, change_unit, labels_text};
+use super::{Histogram, Labels, STALE_BITS, change_unit, labels_text};
 use crate::Result;
 use crate::core::time::{TimeUnit, time_text};
 
@@ -154,7 +154,8 @@ impl Parts {
 pub(crate) fn join(mut parts: Vec<(Series, usize)>) -> (Series, Vec<(i64, bool)>) {
     let mut histograms = Vec::new();
     for (part, rank) in &mut parts {
-        histograms.extend((part.histograms.drain(..)).map(|(time, own)| (time, *rank, Reverse(own))));
+        histograms
+            .extend((part.histograms.drain(..)).map(|(time, own)| (time, *rank, Reverse(own))));
     }
     let (mut joined, mut ties) = join_floats(parts);
     if histograms.is_empty() {

@@ -9,7 +9,7 @@ use arrow::compute::cast;
 use arrow::datatypes::{DataType, Field, Schema};
 
 use super::series_set::{Series, SeriesSet};
-use super::{Histogram, histogram_column, histogram_field, LabelName, names};
+use super::{Histogram, LabelName, histogram_column, histogram_field, names};
 use crate::{Result, Table};
 
 /// A batch ends after so many bytes of labels, far below the 2 GiB that a text column holds.
@@ -27,13 +27,17 @@ impl SeriesSet {
         let mut labels: Vec<_> = labels.into_iter().map(LabelName::new).collect();
         labels.sort_by_key(|label| *label != LabelName::METRIC);
         let time_type = DataType::Timestamp(self.unit.into(), Some("UTC".into()));
-        let has_histograms = self.series.iter().any(|series| !series.histograms.is_empty());
+        let has_histograms = self
+            .series
+            .iter()
+            .any(|series| !series.histograms.is_empty());
         let fields = (labels.iter())
             .map(|label| Field::new(label.column().as_str(), DataType::Utf8, true))
             .chain([
                 Field::new(names::TIMESTAMP, time_type.clone(), true),
                 Field::new(names::VALUE, DataType::Float64, true),
-            ]).chain(has_histograms.then(histogram_field));
+            ])
+            .chain(has_histograms.then(histogram_field));
         let schema = Arc::new(Schema::new(fields.collect::<Vec<_>>()));
         let batches = self.stretches().into_iter().map(|batch| {
             let mut arrays: Vec<_> = labels.iter().map(|label| texts(*label, &batch)).collect();
@@ -44,7 +48,10 @@ impl SeriesSet {
                 values.append_slice(own_values);
                 (0..histograms.len()).for_each(|_| values.append_null());
             }
-            arrays.extend([cast(&Int64Array::from(ticks), &time_type)?, Arc::new(values.finish())]);
+            arrays.extend([
+                cast(&Int64Array::from(ticks), &time_type)?,
+                Arc::new(values.finish()),
+            ]);
             if has_histograms {
                 let rows = batch.iter().flat_map(|(_, ticks, _, histograms)| {
                     repeat_n(None, ticks.len()).chain(histograms.iter().map(|own| Some(&own.1)))
@@ -73,8 +80,14 @@ impl SeriesSet {
                 let count = ticks.partition_point(is_next).min(rows);
                 let is_next = |own: &(i64, _)| ticks.first().is_none_or(|next| own.0 < *next);
                 let own;
-                (own, histograms) = histograms.split_at(histograms.partition_point(is_next).min(rows));
-                let stretch = (series, &ticks[..count], &series.values[floats..][..count], own);
+                (own, histograms) =
+                    histograms.split_at(histograms.partition_point(is_next).min(rows));
+                let stretch = (
+                    series,
+                    &ticks[..count],
+                    &series.values[floats..][..count],
+                    own,
+                );
                 match batches.last_mut().filter(|_| bytes < BATCH_TEXT_BYTES) {
                     Some(batch) => batch.push(stretch),
                     None => {
@@ -98,7 +111,10 @@ fn texts(label: LabelName, batch: &[Stretch]) -> ArrayRef {
             .labels
             .iter()
             .find(|(name, _)| &**name == label.as_str());
-        texts.extend(repeat_n(found.map(|(_, text)| &**text), ticks.len() + histograms.len()));
+        texts.extend(repeat_n(
+            found.map(|(_, text)| &**text),
+            ticks.len() + histograms.len(),
+        ));
     }
     Arc::new(texts.finish())
 }

@@ -147,7 +147,9 @@ fn find_conflict(
     let histograms = histograms.collect::<Result<Vec<_>>>()?;
     let histogram = |row: u32| {
         let (chunk, offset) = chunking.locate(row);
-        histograms[chunk].as_ref().map_or(Ok(None), |own| own.get(offset))
+        histograms[chunk]
+            .as_ref()
+            .map_or(Ok(None), |own| own.get(offset))
     };
     let point = |row: u32| (series[row as usize], times.get(row));
     let hasher = foldhash::fast::RandomState::default();
@@ -161,7 +163,10 @@ fn find_conflict(
         }
         let same_point = seen.entry(hash(&row), |other| point(*other) == point(row), hash);
         let first = *same_point.or_insert(row).get();
-        if first == row || values.get(first) == values.get(row) && histogram(first)?.map(|own| own.digest()) == digest {
+        if first == row
+            || values.get(first) == values.get(row)
+                && histogram(first)?.map(|own| own.digest()) == digest
+        {
             continue;
         }
         let text = |column: usize, row: u32| {

@@ -70,7 +70,9 @@ def time_series(labels, samples=(), histograms=()):
 
 
 def write(url, *series):
-    request = urllib.request.Request(url, compress(b"".join(series)))
+    request = urllib.request.Request(
+        url, compress(b"".join(series)), {"Content-Type": "application/x-protobuf"}
+    )
     urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request, timeout=60).close()
 
 

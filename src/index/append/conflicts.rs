@@ -33,8 +33,10 @@ impl Index {
         let (Some(time), Some(_)) = (&columns.time, columns.get(names::VALUE)) else {
             return Ok(());
         };
-        let wanted =
-            |name: &str| columns.holds_labels(name) || [&time.name, names::VALUE, names::HISTOGRAM].contains(&name);
+        let wanted = |name: &str| {
+            columns.holds_labels(name)
+                || [&time.name, names::VALUE, names::HISTOGRAM].contains(&name)
+        };
         let roles = |table: &Table| {
             let tags = columns.spec(&settings.schema, &table.schema).tags;
             Roles::of(

@@ -71,7 +71,15 @@ fn pack_histograms(histograms: &[(i64, Histogram)], out: &mut Vec<u8>) {
         let layout = &own.layout;
         let is_new = last.replace(layout) != Some(layout);
         let (is_float, hint) = (own.is_float.into(), own.reset_hint as u64);
-        list(&[*time as u64, is_float, own.count, own.zero_count, own.sum_bits, hint, is_new.into()]);
+        list(&[
+            *time as u64,
+            is_float,
+            own.count,
+            own.zero_count,
+            own.sum_bits,
+            hint,
+            is_new.into(),
+        ]);
         list(&own.buckets);
         if is_new {
             list(&[layout.schema as u64, layout.zero_threshold_bits]);
@@ -93,7 +101,10 @@ fn unpack_histograms(mut bytes: &[u8], histograms: &mut Vec<(i64, Histogram)>) {
     while let [time, is_float, count, zero_count, sum_bits, hint, is_new] = list()[..] {
         let buckets = list();
         if is_new == 1 {
-            let span = |word: u64| BucketSpan { offset: (word >> 32) as i32, length: word as u32 };
+            let span = |word: u64| BucketSpan {
+                offset: (word >> 32) as i32,
+                length: word as u32,
+            };
             let head = list();
             layout = Some(Arc::new(BucketLayout {
                 schema: head[0] as i32,

@@ -57,11 +57,17 @@ impl Samples {
 
     /// A row without a time, or with neither a value nor a histogram, is no sample.
     fn add_rows(&self, rows: Range<usize>, series: &mut Series) -> Result<()> {
-        let Self { times, values, histograms } = self;
+        let Self {
+            times,
+            values,
+            histograms,
+        } = self;
         if let Some(column) = histograms {
             for row in rows.clone().filter(|row| times.is_valid(*row)) {
                 let histogram = column.get(row)?;
-                series.histograms.extend(histogram.map(|own| (times.value(row), own)));
+                series
+                    .histograms
+                    .extend(histogram.map(|own| (times.value(row), own)));
             }
         }
         if times.null_count() + values.null_count() == 0 {

@@ -14,7 +14,7 @@ use crate::core::time::{TimeUnit, time_text};
 use crate::core::types;
 use crate::index::append::digest;
 use crate::index::{Column, Index};
-use crate::model::{is_histogram_field, Conflicts, LabelKeyReader, Roles, Series, SeriesSet};
+use crate::model::{Conflicts, LabelKeyReader, Roles, Series, SeriesSet, is_histogram_field};
 use crate::model::{join, labels_text, names, time};
 use crate::split::read::Query;
 use crate::split::{ColumnSummary, SplitMetadata};
@@ -300,5 +300,7 @@ impl MatchingRows {
 /// Whether rows that differ in a column which holds no label may be two series. What describes a
 /// sample, such as its type, its exemplar or a second time, makes no other series of it.
 fn may_tell_series_apart(column: &Column) -> bool {
-    !names::is_reserved(column.name()) && !is_histogram_field(&column.field) && !column.field.data_type().is_temporal()
+    !names::is_reserved(column.name())
+        && !is_histogram_field(&column.field)
+        && !column.field.data_type().is_temporal()
 }

@@ -169,7 +169,8 @@ impl HistogramColumn {
     pub fn of(batch: &RecordBatch) -> Result<Option<Self>> {
         let fields = batch.schema_ref().fields().iter();
         let mut columns = fields.zip(batch.columns());
-        let found = columns.find(|(field, rows)| is_histogram_field(field) && rows.null_count() < rows.len());
+        let found = columns
+            .find(|(field, rows)| is_histogram_field(field) && rows.null_count() < rows.len());
         found.map(|(_, rows)| Self::new(rows)).transpose()
     }
 

@@ -7,7 +7,7 @@ use arrow::array::{Array, Float64Array, RecordBatch, TimestampMillisecondArray};
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef, TimeUnit};
 
 use super::spool::{AnswerSpool, SeriesPiece};
-use crate::model::{histogram_column, histogram_field, LabelName, fit, names};
+use crate::model::{LabelName, fit, histogram_column, histogram_field, names};
 use crate::prometheus::proto::NAME_LABEL;
 use crate::source::columns::ColumnRules;
 use crate::source::tags::{KeyColumns, TagSets, string_map};
@@ -132,7 +132,10 @@ impl Fetched {
                 tags.push(key, &label.value);
             }
             let samples = &piece.samples[used..end];
-            sets.extend(std::iter::repeat_n(tags.end_set(), samples.len() + piece.histograms.len()));
+            sets.extend(std::iter::repeat_n(
+                tags.end_set(),
+                samples.len() + piece.histograms.len(),
+            ));
             times.extend(samples.iter().map(|sample| sample.timestamp_ms));
             values.extend(samples.iter().map(|s| f64::from_bits(s.value_bits)));
             for (time_ms, histogram) in piece.histograms.drain(..) {
@@ -158,7 +161,10 @@ impl Fetched {
             let column = histogram_column(histograms.iter().map(Option::as_ref))?;
             columns.push((names::HISTOGRAM.into(), column));
         }
-        columns.push((names::VALUE.into(), Arc::new(Float64Array::new(values.into(), floats))));
+        columns.push((
+            names::VALUE.into(),
+            Arc::new(Float64Array::new(values.into(), floats)),
+        ));
         let raw = fit(&RecordBatch::try_from_iter(columns)?, &self.raw_schema)?;
         shaped(raw, &self.plan).map(Some)
     }

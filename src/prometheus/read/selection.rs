@@ -33,7 +33,12 @@ impl Selection {
     }
 
     /// Removes those samples of a series that were stored under any selector.
-    pub fn drop_stored<T>(&self, labels: &[WireLabel], samples: &mut Vec<T>, time_ms: fn(&T) -> i64) {
+    pub fn drop_stored<T>(
+        &self,
+        labels: &[WireLabel],
+        samples: &mut Vec<T>,
+        time_ms: fn(&T) -> i64,
+    ) {
         for (selector, slice) in &self.stored {
             if selects(selector, labels) {
                 samples.retain(|sample| !slice.contains(time_ms(sample)));

@@ -233,7 +233,8 @@ impl AnswerSpool {
             let mut decoded = chunk::Samples::default();
             for own in &series.chunks {
                 let encoding = u8::try_from(own.encoding).unwrap_or(0);
-                let is_first_histogram = chunk::is_histogram(encoding) && decoded.histograms.is_empty();
+                let is_first_histogram =
+                    chunk::is_histogram(encoding) && decoded.histograms.is_empty();
                 if with_samples || is_first_histogram || !chunk::is_known(encoding) {
                     chunk::decode(encoding, &own.data, &mut decoded)
                         .map_err(|error| self.damaged(&error.to_string()))?;
@@ -256,7 +257,11 @@ impl AnswerSpool {
                 let histogram = wire.to_histogram().map_err(|cause| self.damaged(&cause))?;
                 Ok((wire.timestamp_ms, histogram))
             });
-            (series.labels, series.samples, histograms.collect::<Result<_>>()?)
+            (
+                series.labels,
+                series.samples,
+                histograms.collect::<Result<_>>()?,
+            )
         };
         if self.skip_histograms && !std::mem::take(&mut histograms).is_empty() {
             job.warn(format!(
@@ -282,17 +287,26 @@ impl AnswerSpool {
         };
         let series = labels.iter().fold(0, hash_label);
         let floats = samples.iter().map(|own| (own.timestamp_ms, own.value_bits));
-        let digests = histograms.iter().filter(|_| with_samples).map(|own| (own.0, own.1.digest()));
+        let digests = histograms
+            .iter()
+            .filter(|_| with_samples)
+            .map(|own| (own.0, own.1.digest()));
         for (time_ms, bits) in floats.chain(digests) {
             let bytes = [time_ms.to_le_bytes(), bits.to_le_bytes()];
             self.digest =
                 (self.digest).wrapping_add(xxh3_64_with_seed(bytes.as_flattened(), series));
         }
-        self.selection.drop_stored(&labels, &mut samples, |own| own.timestamp_ms);
+        self.selection
+            .drop_stored(&labels, &mut samples, |own| own.timestamp_ms);
         if with_samples {
- self.selection.drop_stored(&labels, &mut histograms, |own| own.0);
-}
-        Ok(Some(SeriesPiece { labels, samples, histograms }))
+            self.selection
+                .drop_stored(&labels, &mut histograms, |own| own.0);
+        }
+        Ok(Some(SeriesPiece {
+            labels,
+            samples,
+            histograms,
+        }))
     }
 
     fn parse<M: Message + Default>(&self, bytes: Bytes) -> Result<M> {

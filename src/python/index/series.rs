@@ -7,7 +7,7 @@ use pyo3::prelude::*;
 use pyo3::types::{IntoPyDict, PyDict};
 
 use crate::index::SeriesList;
-use crate::model::{BucketSpan, Histogram, ExemplarSeries, Labels};
+use crate::model::{BucketSpan, ExemplarSeries, Histogram, Labels};
 use crate::python::batches::to_table;
 use crate::python::call::run;
 
@@ -36,7 +36,10 @@ fn histogram_fields<'py>(py: Python<'py>, histogram: &Histogram) -> PyResult<Dic
     };
     let numbers = |counts: &[u64]| counts.iter().map(number).collect::<PyResult<Vec<_>>>();
     let spans = |spans: &[BucketSpan]| -> Vec<_> {
-        spans.iter().map(|span| (span.offset, span.length)).collect()
+        spans
+            .iter()
+            .map(|span| (span.offset, span.length))
+            .collect()
     };
     let (positive, negative) = histogram.sides();
     let hint = ["unknown", "reset", "no_reset", "gauge"][histogram.reset_hint as usize];
@@ -104,7 +107,9 @@ impl PySeriesSet {
             dict(py, &series.labels)?,
             PyArray1::from_slice(py, &series.timestamps),
             PyArray1::from_slice(py, &series.values),
-            (series.histograms.iter()).map(|(tick, own)| Ok((*tick, histogram_fields(py, own)?))).collect::<PyResult<_>>()?,
+            (series.histograms.iter())
+                .map(|(tick, own)| Ok((*tick, histogram_fields(py, own)?)))
+                .collect::<PyResult<_>>()?,
         ))
     }
 }

@@ -25,10 +25,13 @@ use super::column::ColumnEncoder;
 use super::pages::parquet_encoding;
 use super::stored::EncodedChunk;
 use crate::Result;
+use crate::model::is_histogram_field;
 use crate::sort::Sorted;
 use crate::split::Encoding;
 use crate::split::footer::drop_bounds;
 
+/// Lower levels of zstd often miss that a bucket repeats the row before, and take up to six times the bytes.
+const HISTOGRAM_LEVEL: i32 = 9;
 const STEP_ROWS: usize = 1 << 13;
 const TRIAL_ROWS: usize = 1 << 12;
 
@@ -56,6 +59,7 @@ impl ColumnEncoder<'_> {
             {
                 Encoding::Plain
             }
+            None if is_histogram_field(self.field) => Encoding::Dictionary,
             None if bytes(Encoding::Plain)? < bytes(Encoding::Dictionary)? => Encoding::Plain,
             None => Encoding::Dictionary,
         };
@@ -76,6 +80,27 @@ impl ColumnEncoder<'_> {
             .set_bloom_filter_enabled(self.has_bloom_filter());
         if encoding != Encoding::Dictionary {
             properties = properties.set_encoding(parquet_encoding(encoding, false));
+        }
+        if is_histogram_field(self.field) && self.fixed().is_none() {
+            // Totals rise from row to row. Most buckets repeat the row before, which zstd finds
+            // only among plain values. What describes the buckets seldom changes.
+            for leaf in self.leaves {
+                let own = match leaf.path().parts()[1].as_str() {
+                    "count" | "zero_count" if leaf.physical_type() == Type::INT64 => {
+                        Encoding::Delta
+                    }
+                    name if name == "sum"
+                        || name.ends_with("buckets")
+                        || name.ends_with("count") =>
+                    {
+                        Encoding::Plain
+                    }
+                    _ => continue,
+                };
+                properties = properties
+                    .set_column_dictionary_enabled(leaf.path().clone(), false)
+                    .set_column_encoding(leaf.path().clone(), parquet_encoding(own, false));
+            }
         }
         let schema = Arc::new(Schema::new([Arc::clone(self.field)]));
         let (file, factory) =
@@ -131,7 +156,13 @@ impl ColumnEncoder<'_> {
         written: &ColumnChunkMetaData,
         description: ColumnCloseResult,
     ) -> Result<EncodedChunk> {
-        let compressor = Compressor::tuned(self.options, &[], self.job)?;
+        let mut compressor = Compressor::tuned(self.options, &[], self.job)?;
+        if let Compressor::Zstd(level) = &mut compressor
+            && is_histogram_field(self.field)
+            && self.options.compression_level.is_none()
+        {
+            *level = HISTOGRAM_LEVEL;
+        }
         let rows = description.rows_written as usize;
         let pages = SerializedPageReader::new(Arc::new(bytes), written, rows, None)?;
         let pages = pages.collect::<Result<Vec<_>, _>>()?;
