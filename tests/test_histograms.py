@@ -63,9 +63,12 @@ def send(prometheus, series):
 
 
 def made(version, length=300):
-    """Series with resets, new buckets, changes of schema and, where Prometheus can stream them, stale markers."""
+    """Series with resets, stale markers, new buckets and changes of schema.
+
+    Prometheus 2.42 has no custom buckets, and fails to stream part of a chunk of gauges.
+    """
     rng, series = random.Random(5), {}
-    for name in ["integer", "float", "gauge", *(["custom"] if version == 3 else [])]:
+    for name in ["integer", "float", *(["gauge", "custom"] if version == 3 else [])]:
         one, samples, counts = 0.3 if name == "float" else 1, [], []
         for at in range(length):
             if at % 110 == 0 or name == "gauge":
@@ -84,9 +87,7 @@ def made(version, length=300):
                     [-1, 0.005, 0.1, 1 / 3, 2, 5, 10, 1e9, 1e10, 1e11],
                     0,
                 )
-            samples.append(
-                (T0 + at * 5000 + rng.randrange(9), None if at == 140 and version == 3 else sample)
-            )
+            samples.append((T0 + at * 5000 + rng.randrange(9), None if at == 140 else sample))
         series[name] = samples
     return series
 
@@ -145,8 +146,8 @@ def test_remote_read_stores_every_sample_and_upkeep_keeps_it(loaded):
     index.compact()
     index.rewrite("metric_name|timestamp/V2")
     assert selected(index) == expected(series)
-    index.delete("gauge")
-    assert selected(index) == expected({k: v for k, v in series.items() if k != "gauge"})
+    index.delete("float")
+    assert selected(index) == expected({k: v for k, v in series.items() if k != "float"})
     assert index.verify().ok
 
 
