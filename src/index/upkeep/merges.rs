@@ -94,6 +94,9 @@ impl MergeWriter<'_> {
         .max();
         let at_once = (self.memory_limit / ample.unwrap_or(0).max(1))
             .clamp(1, merges.len().min(threads()).min(MAX_MERGES_AT_ONCE));
+        // The allocator keeps freed pages for each thread, so small pages leave room for more threads.
+        let has_large_pages = (merges.iter()).any(|merge| Merge::has_large_pages(&merge.inputs));
+        let job = &job.within(self.memory_limit as u64 * 3 / if has_large_pages { 4 } else { 1 });
         let merged = Mutex::new(BTreeMap::new());
         let run = |(number, open): (usize, OpenMerge)| {
             let (inputs, id) = (&open.inputs, &ids[number]);

@@ -63,6 +63,11 @@ impl Merge<'_> {
         (bytes.fold(0, usize::saturating_add)).saturating_mul(PIECES_IN_MEMORY)
     }
 
+    /// Whether `inputs` have pages so large that every thread which touches some keeps much memory.
+    pub fn has_large_pages(inputs: &[MergeInput]) -> bool {
+        (inputs.iter()).any(|input| page_bytes(&input.file) >= MAX_INPUT_BYTES / 2)
+    }
+
     /// The result's origins, if the inputs' footers and blocks are enough to tell them.
     fn joined_origins(
         &self,
