@@ -254,3 +254,15 @@ def test_a_short_line_is_shown(tmp_path, separator):
     (tmp_path / "a").write_text("timestamp,value\n1706702400,1\n3 rows\n".replace(",", separator))
     with pytest.raises(ss.SourceError, match=r'line 3: .* starts with "3 rows"; complete or'):
         ss.read_source(tmp_path / "a").read_all()
+
+
+def test_records_and_line_numbers_survive_the_cuts_of_a_short_file(tmp_path):
+    notes = [f"note {n}" + "\nmore,of it" * (n % 40) for n in range(4000)]
+    cells = (f'"{note}"' if "\n" in note else note for note in notes)
+    text = "timestamp,note,value\n" + "".join(f"1700000000,{cell},1\n" for cell in cells)
+    assert 800_000 < len(text) < 1 << 20
+    (path := tmp_path / "notes.csv").write_text(text)
+    assert ss.read_source(path).read_all()["note"].to_pylist() == notes
+    path.write_text(text + "1700000000,last\n")
+    with pytest.raises(ss.SourceError, match=f"line {len(text.splitlines()) + 1}:"):
+        ss.read_source(path).read_all()

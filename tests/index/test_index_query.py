@@ -1,3 +1,4 @@
+import os
 import random
 import re
 import shutil
@@ -224,3 +225,15 @@ def test_mistaken_arguments_are_named(index, tmp_path):
         ss.Index("folder")
     with pytest.raises(ss.ArgumentError, match="name=3"):
         index.label_values(3)
+
+
+def test_a_kept_footer_hides_neither_a_cut_file_nor_a_lost_one(index):
+    [split] = index.append(points([1, 2]))
+    assert len(index.select()) == 1
+    with open(split.path, "r+b") as file:
+        file.truncate(split.size_bytes - 1)
+    with pytest.raises(ss.CorruptFileError, match=split.split_id):
+        index.select()
+    os.remove(split.path)
+    with pytest.raises(ss.NotFoundError, match="is gone"):
+        index.select()
