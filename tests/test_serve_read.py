@@ -309,3 +309,24 @@ def test_exemplars_are_found_for_each_selector_of_an_expression(tmp_path):
         {"seriesLabels": {"__name__": name, "le": "}"}, "exemplars": [exemplar]}
         for name in names[:2]
     ]
+
+
+def test_times_before_1970_and_an_empty_index_are_answered(tmp_path):
+    index, samples = ss.Index.create(tmp_path / "index", ss.METRICS), [(-5, bits(1)), (0, 0)]
+    request = read_request((-9, 9, [("__name__", "=", "up")]))
+    with index.serve(listen=0) as server:
+        assert sampled_series(ask(server, "/api/v1/read", request).body) == [[]]
+        assert api(server, "GET", "labels", {}) == {"status": "success", "data": []}
+        index.append(table([({"__name__": "up"}, samples)]))
+        [[(_, found)]] = sampled_series(ask(server, "/api/v1/read", request).body)
+    assert found == samples
+
+
+def test_an_answer_that_takes_too_long_is_broken_off(large):
+    with large.serve(listen=0, query_timeout=1) as server:
+        connection, answer = begin_reading(server)
+        if answer.status != 504:
+            sleep(1.2)
+            with pytest.raises(http.client.IncompleteRead):
+                answer.read()
+        connection.close()

@@ -10,7 +10,7 @@ use arrow::datatypes::Schema;
 use super::Matcher;
 use super::matcher::{METRIC_LABEL, Op, is_name_character};
 use crate::core::types;
-use crate::model::{LabelName, float_text, likely_name};
+use crate::model::{LabelName, Labels, float_text, likely_name};
 use crate::{Error, Result};
 
 /// Room for a regex that lists tens of thousands of hosts.
@@ -103,6 +103,11 @@ impl Selector {
             });
         }
         Ok(absent)
+    }
+
+    /// Whether the series with these labels is selected.
+    pub fn selects(&self, labels: &Labels) -> bool {
+        self.matches(|name| Some(&*labels.iter().find(|pair| *pair.0 == *name)?.1))
     }
 
     /// Whether a series is selected, given a lookup of its labels.

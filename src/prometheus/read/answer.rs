@@ -7,10 +7,10 @@ use tempfile::SpooledTempFile;
 
 use crate::model::{Labels, Series};
 use crate::prometheus::chunk;
+use crate::prometheus::proto::WireHistogram;
 pub(crate) use crate::prometheus::proto::{
     BODY_HEADERS, Envelope, ReadQuery, SAMPLES, STREAMED_XOR_CHUNKS,
 };
-use crate::prometheus::proto::{WireHistogram, WireSample};
 use crate::{Error, Result};
 
 /// Prometheus reads frames of up to 50 MB, and takes each for a series of its own. So a series is
@@ -38,6 +38,23 @@ fn put_labels(labels: &Labels, out: &mut Vec<u8>) {
         put(1, name.as_bytes(), out);
         put(2, value.as_bytes(), out);
     }
+}
+
+/// A series' field 2, which is a `Sample`: field 1 a double, and field 2 a varint. It is put
+/// together on the stack, since prost would check the vector's room for every byte.
+fn put_sample(time_ms: i64, value: f64, out: &mut Vec<u8>) {
+    let mut field = [0; 22];
+    (field[0], field[2], field[11]) = (2 << 3 | 2, 1 << 3 | 1, 2 << 3);
+    field[3..11].copy_from_slice(&value.to_le_bytes());
+    let (mut rest, mut last) = (time_ms.cast_unsigned(), 12);
+    while rest >= 0x80 {
+        field[last] = rest as u8 | 0x80;
+        (rest, last) = (rest >> 7, last + 1);
+    }
+    (field[last], field[1]) = (rest as u8, last as u8 - 1);
+    let end = out.len() + last + 1;
+    out.extend_from_slice(&field);
+    out.truncate(end);
 }
 
 /// Writes series as frames: a length, a CRC-32C, and a `ChunkedReadResponse` with one series.
@@ -115,12 +132,8 @@ impl SampledResult {
     pub fn add(&mut self, series: &Series) -> Result<()> {
         self.series.clear();
         put_labels(&series.labels, &mut self.series);
-        for (&timestamp_ms, value) in series.timestamps.iter().zip(&series.values) {
-            let sample = WireSample {
-                value_bits: value.to_bits(),
-                timestamp_ms,
-            };
-            encoding::message::encode(2, &sample, &mut self.series);
+        for (time_ms, value) in series.timestamps.iter().zip(&series.values) {
+            put_sample(*time_ms, *value, &mut self.series);
         }
         for (time_ms, histogram) in &series.histograms {
             let histogram = WireHistogram::new(*time_ms, histogram);

@@ -217,10 +217,9 @@ fn series<'a>(index: &'a Index, queries: &'a [Query], job: &'a Job) -> Items<'a>
     };
     let of_query = move |(position, query): (usize, &Query)| -> Items<'a> {
         let is_new = move |labels: &Labels| {
-            let value = |name: &str| Some(&*labels.iter().find(|pair| *pair.0 == *name)?.1);
             !queries[..position]
                 .iter()
-                .any(|earlier| earlier.selector.matches(value))
+                .any(|earlier| earlier.selector.selects(labels))
         };
         match index.stream_series(query, options, job) {
             Ok(stream) => Box::new(stream.filter_map(move |series| {

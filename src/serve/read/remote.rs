@@ -201,9 +201,7 @@ impl Reading {
         let (stored, before) = (stored_query(&self.index, query, job)?, self.samples);
         let shown = |mut series: Series| {
             respell(&mut series.labels);
-            let labels = &series.labels;
-            let value = |name: &str| Some(&*labels.iter().find(|pair| *pair.0 == *name)?.1);
-            query.selector.matches(value).then_some(series)
+            query.selector.selects(&series.labels).then_some(series)
         };
         // Series that come to share their labels must be merged. That is rare, so a first reading
         // only notes them, and a second one holds them back.

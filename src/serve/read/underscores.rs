@@ -57,7 +57,10 @@ pub(super) fn stored_query(index: &Index, query: &Query, job: &Job) -> Result<Qu
         selector: Selector::new(matchers.to_vec()),
         ..query.clone()
     };
-    if let Some(name) = on_name.iter().find(|matcher| matcher.op() == Op::Equal) {
+    let exact = on_name.iter().find(|matcher| matcher.op() == Op::Equal);
+    if let Some(&name) = exact.filter(|name| !name.value().contains('_')) {
+        matchers.push(name.clone());
+    } else if let Some(name) = exact {
         let any_sign = regex::escape(name.value()).replace('_', "[^a-zA-Z0-9:]");
         let optional = if name.value().starts_with('_') {
             "]?"
@@ -68,6 +71,7 @@ pub(super) fn stored_query(index: &Index, query: &Query, job: &Job) -> Result<Qu
         matchers.push(Matcher::new(METRIC_LABEL, Op::Matches, &spellings)?);
     } else if !on_name.is_empty() {
         let mut names = index.label_values(METRIC_LABEL, &with(&matchers), job)?;
+        // The empty name stands for the series that have none.
         names.push(String::new());
         names.retain(|name| {
             let shown = respelled(name, true);
