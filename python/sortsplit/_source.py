@@ -9,7 +9,7 @@ from typing import Any, Literal, Protocol, TypeAlias, TypedDict, Unpack, cast
 import pyarrow as pa
 
 from sortsplit import _core
-from sortsplit._arguments import PathLike, StorageOptions, TimeUnit, path_text, storage_settings
+from sortsplit._arguments import PathLike, StorageOptions, Time, TimeUnit, path_text, storage_settings
 from sortsplit._arrow import as_arrow
 from sortsplit._remote import RemoteRead
 from sortsplit._schema import SortSchema
@@ -31,6 +31,7 @@ Format: TypeAlias = Literal[
     "influx",
     "influx_csv",
     "prometheus_json",
+    "tsdb",
 ]
 ColumnType: TypeAlias = Literal["string", "int64", "float64", "bool", "timestamp"]
 DateOrder: TypeAlias = Literal["dmy", "mdy", "ymd"]
@@ -85,6 +86,12 @@ class ReadingOptions(TypedDict, total=False):
     """How a file's path ends, with the names of columns in braces: ``"{host}.csv"``."""
     constants: Mapping[str, str | int] | None
     """Columns to add, and the text that each has in every row."""
+    selector: str | Sequence[str] | None
+    """For TSDB blocks: the series to read, which are those that match any of several."""
+    start: Time | None
+    """For TSDB blocks: the first instant to read."""
+    end: Time | None
+    """For TSDB blocks: the instant to stop before."""
     on_error: OnError | None
     """``"skip"`` counts bad records and saves them in ``rejects``."""
     rejects: PathLike | None
@@ -157,7 +164,8 @@ def read_source(
 
     Args:
         source: Files, folders, globs or object-store URLs, gzip or zstd compressed too; pipes, and
-            ``"-"`` for standard input; an ``Index`` or its location; or a ``RemoteRead``.
+            ``"-"`` for standard input; TSDB blocks; an ``Index`` or its location; or a
+            ``RemoteRead``.
         schema: Headers of text files take the spelling of its columns.
         dictionaries: Leave text dictionary-encoded, which ``write_split`` sorts fastest.
         storage_options: Settings of the object store, beside its environment variables.

@@ -1,4 +1,4 @@
-//! Prometheus's text formats, remote read and remote write.
+//! Prometheus's text formats, TSDB blocks, remote read and remote write.
 
 pub mod chunk;
 mod exposition;
@@ -7,6 +7,8 @@ mod json;
 mod proto;
 pub(crate) mod proto_v2;
 pub mod read;
+mod rows;
+pub mod tsdb;
 pub mod write;
 mod written;
 

@@ -16,6 +16,8 @@ use crate::{Error, Result};
 const NULL_HASH: u64 = 0x5851_f42d_4c95_7f2d;
 /// A view holds a string of up to this many bytes itself.
 const INLINE_VIEW_BYTES: u32 = 12;
+/// With runs this long on average, a search for a row's run costs less than a key for each row.
+const LONG_RUN_ROWS: usize = 16;
 
 enum Storage {
     Offsets(ScalarBuffer<i32>, Buffer),
@@ -25,6 +27,8 @@ enum Storage {
     Fixed(usize, Buffer),
     /// Keys of this many bytes each, into a dictionary.
     Keys(usize, Buffer, Arc<Cells>),
+    /// The row at which each run ends, and the runs' values.
+    Runs(Vec<u32>, Arc<Cells>),
     /// Offsets into keys and values.
     Map(ScalarBuffer<i32>, Box<[Cells; 2]>),
     Null,
@@ -55,7 +59,7 @@ impl LastDictionary {
 }
 
 impl Cells {
-    /// Wraps an array. Booleans become bytes, and runs become dictionary keys.
+    /// Wraps an array. Booleans become bytes, and short runs become dictionary keys.
     pub fn new(array: &dyn Array, last: &mut LastDictionary) -> Result<Self> {
         let fixed = |array: &dyn Array, width: usize| {
             let data = array.to_data();
@@ -92,15 +96,19 @@ impl Cells {
             }
             DataType::RunEndEncoded(..) => downcast_run_array!(
                 array => {
-                    let (ends, mut keys) = (array.run_ends(), Vec::with_capacity(array.len()));
-                    let runs = ends.values().iter().enumerate();
-                    for (key, end) in runs.skip(ends.get_start_physical_index()) {
-                        keys.resize((end.as_usize() - ends.offset()).min(array.len()), key as u32);
-                        if keys.len() == array.len() {
-                            break;
+                    let ends = array.run_ends().sliced_values().map(|end| end.as_usize() as u32);
+                    let (ends, first) = (Vec::from_iter(ends), array.get_start_physical_index());
+                    if array.len() >= LONG_RUN_ROWS * ends.len() {
+                        let values = array.values().slice(first, ends.len());
+                        Storage::Runs(ends, Self::new(&values, last)?.into())
+                    } else {
+                        let mut keys = Vec::with_capacity(array.len());
+                        for (key, end) in (first as u32..).zip(ends) {
+                            keys.resize(end as usize, key);
                         }
+                        let values = last.share(array.values())?;
+                        Storage::Keys(4, Buffer::from_vec(keys), values)
                     }
-                    Storage::Keys(4, Buffer::from_vec(keys), last.share(array.values())?)
                 },
                 other => return Err(Error::Data(format!("{other} is not a valid run-end type")))
             ),
@@ -156,16 +164,19 @@ impl Cells {
             }
             Storage::Views(views) => Some(views.value(row)),
             Storage::Fixed(width, bytes) => Some(&bytes[row * width..][..*width]),
-            Storage::Keys(..) => self.get_nested(row),
+            Storage::Keys(..) | Storage::Runs(..) => self.get_nested(row),
             Storage::Map(..) | Storage::Null => None,
         }
     }
 
-    /// A dictionary whose values are themselves encoded.
+    /// A run's value, or a dictionary whose values are themselves encoded.
     #[cold]
     #[inline(never)]
     fn get_nested(&self, row: usize) -> Option<&[u8]> {
-        self.get(row)
+        match &self.layout {
+            Storage::Runs(ends, values) => values.get(run_of(ends, row)),
+            _ => self.get(row),
+        }
     }
 
     /// Whether a row is null. A key into a dictionary is not, even if its entry is.
@@ -331,6 +342,14 @@ impl Cells {
             Storage::Fixed(8, bytes) | Storage::Keys(8, bytes, _) => {
                 mark::<8>(bytes, start, changes)
             }
+            Storage::Runs(ends, _) => {
+                for end in &ends[run_of(ends, start - 1)..] {
+                    let Some(change) = changes.get_mut(*end as usize - start) else {
+                        break;
+                    };
+                    *change = true;
+                }
+            }
             _ if self.same_stretch(start - 1, self, start, changes.len()) => return,
             _ if changes.len() > 16 => {
                 let (first, second) = changes.split_at_mut(changes.len() / 2);
@@ -409,9 +428,21 @@ impl Cells {
                 (Storage::Keys(width, left, x), Storage::Keys(_, right, y)) => {
                     Arc::ptr_eq(x, y) && same_fixed(*width, left, right)
                 }
+                (Storage::Runs(left, x), Storage::Runs(right, y)) => {
+                    let (i, j) = (run_of(left, a), run_of(right, b));
+                    let holds =
+                        |end: Option<&u32>, row| end.is_some_and(|end| row <= *end as usize);
+                    holds(left.get(i), a + count)
+                        && holds(right.get(j), b + count)
+                        && x.same(i, y, j)
+                }
                 _ => false,
             }
     }
+}
+
+fn run_of(ends: &[u32], row: usize) -> usize {
+    ends.partition_point(|end| *end as usize <= row)
 }
 
 fn bits(nulls: &NullBuffer, start: usize, count: usize) -> BitChunks<'_> {

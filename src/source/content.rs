@@ -43,7 +43,7 @@ const UNSUPPORTED: [(&[u8], &str); 14] = [
     ),
     (
         b"\x85\xbd\x40\xdd",
-        "a file of a Prometheus block; export it with promtool tsdb dump",
+        "a file of a Prometheus block; give the block's folder",
     ),
     (b"%PDF-", "a PDF document; export its data as CSV"),
 ];

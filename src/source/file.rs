@@ -30,6 +30,8 @@ use crate::{Error, Job, Result};
 
 /// Where skipped records go unless the user says.
 const REJECTS: &str = "sortsplit-rejects";
+/// The name of the format of blocks.
+const TSDB: &str = "tsdb";
 
 /// Checked options, and what the files of one read share.
 #[derive(Clone)]
@@ -54,6 +56,7 @@ impl Reading {
     pub fn new(options: &ReadingOptions, taken: &[String]) -> Result<Self> {
         let plan = ColumnRules::new(options, taken)?;
         given_delimiter(options)?;
+        options.selectors().and(options.time_ms())?;
         let encoding = options.encoding.as_deref().map(|label| {
             let spellings = [
                 label.to_owned(),
@@ -120,6 +123,9 @@ impl Reading {
     pub fn refuse_unused_options(&self, files: &[SourceFile], job: &Job) -> Result<()> {
         type Serves = fn(&ColumnRules) -> bool;
         let options = &*self.options;
+        if let Some(file) = files.iter().find(|file| file.block.is_none()) {
+            options.refuse_block_options(&file.path)?;
+        }
         let is_csv: Serves = |rules| rules.format.ends_with("csv");
         let is_table: Serves =
             |rules| matches!(rules.format, "csv" | "jsonl" | "parquet" | "arrow");
@@ -227,6 +233,20 @@ impl FileReader {
         job: &Job,
     ) -> Result<Box<dyn Source>> {
         let options = &*reading.options;
+        let format = options.format.as_deref();
+        if let Some(part) = &file.block {
+            let FormatDecoder::Block(open) = Format::named(format.unwrap_or(TSDB))?.decoder else {
+                return Err(Error::Source(
+                    "it is a TSDB block; leave format= out".into(),
+                ));
+            };
+            plan.format = TSDB;
+            return open(part, reading.outlets(None), plan, job);
+        } else if format == Some(TSDB) {
+            return Err(Error::Source(
+                "it is a file, and a block is a folder".into(),
+            ));
+        }
         let location = file.location(&options.storage)?;
         let object = location.open(job)?;
         let mut content = Content::open(&object, position)?;
@@ -316,7 +336,7 @@ impl FileReader {
                 FormatDecoder::Text(evidence, _) | FormatDecoder::Sequence(evidence, _) => {
                     evidence(&head, extension)
                 }
-                FormatDecoder::Bytes(..) => None,
+                FormatDecoder::Bytes(..) | FormatDecoder::Block(_) => None,
             })
         {
             refuse_text(&head, evidence, options)?;

@@ -2,6 +2,7 @@
 
 use super::columns::ColumnRules;
 use super::content::Content;
+use super::files::BlockPart;
 use super::options::ReadingOptions;
 use super::parts::Outlets;
 use super::rows::Source;
@@ -39,6 +40,8 @@ pub(crate) enum FormatDecoder {
     Text(fn(&Block, &str) -> Option<Evidence>, OpenText),
     /// Text in which a line cannot be read without those before it.
     Sequence(fn(&Block, &str) -> Option<Evidence>, OpenSequence),
+    /// The folder of a TSDB block, which listing has recognised.
+    Block(OpenBlock),
 }
 
 /// It gets the file, unless the bytes come from memory, and what that holds.
@@ -50,6 +53,8 @@ pub(crate) type OpenSequence =
 /// It may take a header off the file's first block.
 pub(crate) type OpenText =
     fn(&mut Block, &ReadingOptions, &mut ColumnRules, &Job) -> Result<Box<dyn Parser>>;
+pub(crate) type OpenBlock =
+    fn(&BlockPart, Outlets, &mut ColumnRules, &Job) -> Result<Box<dyn Source>>;
 
 inventory::collect!(Format);
 

@@ -3,6 +3,7 @@
 //! [`list`] finds the files, a [`FileReader`] reads one of them, and [`read`] joins several under
 //! one schema. Repetitive text comes as dictionaries, which is what the sorter is fastest on.
 
+pub(crate) mod block_overlap;
 pub(crate) mod cells;
 mod columnar;
 pub(crate) mod columns;
@@ -24,6 +25,7 @@ mod pipes;
 mod rejects;
 pub(crate) mod reshape;
 pub(crate) mod rows;
+pub(crate) mod runs;
 mod summary;
 pub(crate) mod tags;
 pub(crate) mod text;
@@ -34,7 +36,10 @@ pub(crate) mod wire;
 
 pub use columns::is_time_name;
 pub use file::{FileReader, Reading, count_rows};
-pub use files::{Lineage, SourceFile, SplitPlan, hive_values, list, split_id};
+pub use files::{
+    Block, BlockContents, BlockPart, Labels, Lineage, SourceFile, SplitPlan, hive_values, list,
+    split_id,
+};
 pub use options::{ColumnType, DateOrder, OnError, ReadingOptions};
 pub use path_columns::PathColumns;
 pub use pipes::PipeCopies;

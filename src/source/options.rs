@@ -6,7 +6,7 @@ use arrow::datatypes::DataType;
 use serde::{Deserialize, Serialize};
 
 pub use crate::core::time::DateOrder;
-use crate::core::time::TimeUnit;
+use crate::core::time::{Time, TimeUnit};
 use crate::core::types::{is_string, value_type};
 use crate::storage::StorageOptions;
 
@@ -99,6 +99,12 @@ pub struct ReadingOptions {
     pub path_columns: Option<String>,
     /// Columns to add, and the text that each has in every row.
     pub constants: BTreeMap<String, String>,
+    /// The series to read from blocks: those that match any of these, or all.
+    pub selector: Vec<String>,
+    /// The first instant to read from blocks.
+    pub start: Option<Time>,
+    /// The instant to stop before.
+    pub end: Option<Time>,
     /// What a bad record does.
     pub on_error: OnError,
     /// The folder for skipped records.

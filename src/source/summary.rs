@@ -6,6 +6,7 @@ use arrow::array::RecordBatch;
 use arrow::datatypes::{DataType, Schema};
 use serde::Serialize;
 
+use super::block_overlap::without_repeats;
 use super::columns::{FREE_TEXT, fold};
 use super::file::{FileReader, Reading};
 use super::files::SourceFile;
@@ -262,6 +263,7 @@ impl Summary {
     ) -> Result<Option<Self>> {
         let mut reading = reading.clone();
         (reading.buffer_bytes, reading.saves_rejects) = (0, false);
+        let files = &without_repeats(files.to_vec(), &reading);
         let count = FILES[usize::from(is_thorough)].min(files.len());
         let spread = (0..count).map(|step| &files[step * (files.len() - 1) / (count - 1).max(1)]);
         let look = |file| {

@@ -7,13 +7,15 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
-use arrow::datatypes::{FieldRef, Schema, SchemaRef};
+use arrow::datatypes::{DataType, Field, FieldRef, Schema, SchemaRef, TimeUnit};
 use hashbrown::{HashMap, HashSet};
 
+use super::block_overlap::without_repeats;
 use super::cells::shown;
 use super::columns::MAX_COLUMNS;
 use super::dictionary::text_type;
 use super::reshape::needs_type;
+use super::runs::{written_field, written_out};
 use super::{FileReader, PipeCopies, Reading, ReadingOptions, SourceFile, list};
 use crate::core::types::is_string;
 use crate::model::{SchemaUnion, fit, names};
@@ -38,7 +40,8 @@ impl<'a> FileColumns<'a> {
                 "with {path}, the files have more columns than the limit of {MAX_COLUMNS}"
             )));
         }
-        self.union.add(schema.fields()).map_err(|conflict| {
+        let fields = schema.fields().iter().map(|field| written_field(field));
+        self.union.add(&fields.collect()).map_err(|conflict| {
             Error::Source(format!(
                 "column {} is {} in {} but {} in {path}; give it one type with types=",
                 shown(&conflict.column),
@@ -90,6 +93,7 @@ pub fn read(sources: &[String], options: &ReadingOptions, job: &Job) -> Result<R
     let pipes = PipeCopies::replace(&mut sources, job)?;
     let listed = list(&sources, &options.storage, None, job)?;
     reading.refuse_unused_options(&listed, job)?;
+    let listed = without_repeats(listed, &reading);
     let (schema, files) = loop {
         match look_through(&listed, &reading, job)? {
             Some(_) if reading.must_read_again() => {}
@@ -184,8 +188,30 @@ fn look_through(
             false => field,
         }
     };
-    let fields: Vec<_> = union.union.schema().fields().iter().map(field).collect();
+    let mut fields: Vec<_> = union.union.schema().fields().iter().map(field).collect();
+    if listed.iter().all(|file| file.block.is_some()) {
+        fields = as_in_remote_read(fields);
+    }
     Ok(Some((Arc::new(Schema::new(fields)), files)))
+}
+
+/// The columns of blocks in the order of a remote read's: the name, the labels and the samples.
+fn as_in_remote_read(mut fields: Vec<Field>) -> Vec<Field> {
+    if fields.is_empty() {
+        let time = DataType::Timestamp(TimeUnit::Millisecond, Some("UTC".into()));
+        fields = vec![
+            Field::new(names::METRIC_NAME, text_type(), true),
+            Field::new(names::TIMESTAMP, time, true),
+            Field::new(names::VALUE, DataType::Float64, true),
+        ];
+    }
+    fields.sort_by_key(|field| match field.data_type() {
+        _ if field.name() == names::METRIC_NAME => (0, None),
+        text if is_string(text) => (1, Some(field.name().clone())),
+        DataType::Map(..) => (2, None),
+        _ => (3, None),
+    });
+    fields
 }
 
 impl Reader {
@@ -236,7 +262,17 @@ pub fn conform(batch: &RecordBatch, schema: &SchemaRef) -> Result<RecordBatch> {
             "it gained a column while it was being read; read it again".to_owned(),
         ));
     }
-    fit(batch, schema).map_err(needs_type)
+    let own = batch.schema_ref().fields();
+    if own.iter().all(|field| written_field(field) == **field) {
+        return fit(batch, schema).map_err(needs_type);
+    }
+    let columns = batch
+        .columns()
+        .iter()
+        .map(written_out)
+        .collect::<Result<_>>()?;
+    let own = Schema::new(Vec::from_iter(own.iter().map(|field| written_field(field))));
+    fit(&RecordBatch::try_new(own.into(), columns)?, schema).map_err(needs_type)
 }
 
 impl Iterator for Reader {

@@ -81,7 +81,9 @@ def reading_options(command: Command) -> Command:
     )
     @functools.wraps(command)
     def collect(*args: Any, **given: Any) -> Any:
-        flags = {name: given.pop(name) for name in ReadingOptions.__annotations__}
+        # A command that has the flags of `prometheus_options` gives them to servers too.
+        names = ReadingOptions.__annotations__.keys() - {"selector", "start", "end"}
+        flags = {name: given.pop(name) for name in sorted(names)}
         reading = {name: value for name, value in flags.items() if value not in (None, [], {})}
         if len(reading.get("time_column", ())) == 1:
             [reading["time_column"]] = reading["time_column"]

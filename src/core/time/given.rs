@@ -1,8 +1,10 @@
 //! Times and durations as options.
 
+use jiff::Timestamp;
 use serde::de::{Deserialize, Deserializer, Error as _};
+use serde::{Serialize, Serializer};
 
-use super::Time;
+use super::bound::{Time, time_text};
 use super::duration::duration_secs;
 use crate::core::given::TextOrNumber;
 
@@ -10,6 +12,18 @@ impl<'de> Deserialize<'de> for Time {
     fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
         let expected = TextOrNumber("a datetime, ISO 8601 text or an epoch number");
         Self::parse(&from.deserialize_any(expected)?).map_err(D::Error::custom)
+    }
+}
+
+impl Serialize for Time {
+    fn serialize<S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
+        match *self {
+            Self::Nanos(nanos) => {
+                let [least, most] = [Timestamp::MIN, Timestamp::MAX].map(Timestamp::as_nanosecond);
+                to.serialize_str(&time_text(nanos.clamp(least, most)))
+            }
+            Self::Number(number) => to.collect_str(&number),
+        }
     }
 }
 

@@ -1,5 +1,7 @@
 //! From paths, folders, globs and URLs to files.
 
+mod block;
+mod block_folders;
 mod delta;
 mod lineage;
 mod tables;
@@ -12,6 +14,8 @@ use globset::{GlobBuilder, GlobMatcher};
 use percent_encoding::percent_decode_str;
 use serde::{Deserialize, Serialize};
 
+pub use self::block::{Block, BlockContents, BlockPart, Labels};
+use self::block_folders::{blocks_in, is_beside_blocks};
 use self::lineage::INDEX_MARK;
 pub use self::lineage::{Lineage, SplitPlan, split_id};
 use self::tables::TableFolders;
@@ -38,7 +42,7 @@ const NOT_DATA: [&str; 12] = [
 ];
 const HIVE_NULL: &str = "__HIVE_DEFAULT_PARTITION__";
 
-/// A file as it was when it was listed.
+/// A file, or a TSDB block, as it was when it was listed.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct SourceFile {
     /// Its absolute path or URL.
@@ -55,6 +59,8 @@ pub struct SourceFile {
     /// For a live split, the splits of its index. It does not travel to workers.
     #[serde(skip)]
     pub lineage: Option<Arc<Lineage>>,
+    /// For a block, whose `path` is its folder's: what is to be read of it.
+    pub block: Option<BlockPart>,
 }
 
 impl From<&Entry> for SourceFile {
@@ -79,9 +85,25 @@ impl From<&Entry> for SourceFile {
             copy,
             is_split: false,
             lineage: None,
+            block: None,
             size_bytes: entry.size,
             version: format!("{}-{modified}-{mark}", entry.size),
             e_tag: entry.e_tag.clone(),
+        }
+    }
+}
+
+impl From<Block> for SourceFile {
+    fn from(block: Block) -> Self {
+        Self {
+            path: block.path.clone(),
+            size_bytes: block.files.values().sum(),
+            version: format!("{}-{}", block.ulid, block.tombstone_bytes()),
+            e_tag: None,
+            copy: None,
+            is_split: false,
+            lineage: None,
+            block: Some(block.into()),
         }
     }
 }
@@ -115,6 +137,14 @@ impl SourceFile {
 
     /// Fails if the file has been written since it was listed.
     pub fn check_unchanged(&self, storage: &StorageOptions, job: &Job) -> Result<()> {
+        if self.block.is_some() {
+            // A block is never written again, but a compaction removes it.
+            return self
+                .location(storage)?
+                .join("meta.json")
+                .open(job)
+                .map(drop);
+        }
         let now = self.location(storage)?.stat(job)?;
         // An ETag alone decides, since a store's listing and its objects may disagree on the time.
         let is_same = |now: Self| match &self.e_tag {
@@ -168,6 +198,8 @@ struct FileSearch<'a> {
     tables: TableFolders,
     /// Whether there are several sources, which a shell may have made of one pattern.
     has_several: bool,
+    /// Whether the source at hand is a place of blocks, which may have none to read.
+    has_met_blocks: bool,
     destination: Option<String>,
     job: &'a Job,
 }
@@ -228,7 +260,21 @@ impl FileSearch<'_> {
             return self.index(folder);
         }
         self.tables.learn(folder, &listing);
-        listing.into_iter().try_for_each(|entry| self.add(entry))
+        self.add_all(folder, listing)
+    }
+
+    /// Adds the blocks among these entries below `base`, or if there are none, the files.
+    fn add_all(&mut self, base: &Location, mut listing: Vec<Entry>) -> Result<()> {
+        listing.retain(|entry| !self.is_in_destination(&entry.location));
+        let Some(blocks) = blocks_in(base, &listing, self.job)? else {
+            return listing.into_iter().try_for_each(|entry| self.add(entry));
+        };
+        self.has_met_blocks = true;
+        for block in blocks {
+            let place = Location::parse(&block.path, base.options())?.identity();
+            self.found.push((place, block.into()));
+        }
+        Ok(())
     }
 
     /// Adds what `pattern` matches below `base`; a folder that matches brings its files.
@@ -241,21 +287,18 @@ impl FileSearch<'_> {
             let start = pattern
                 .split(|c| WILDCARDS.contains(&c) || c == '\\')
                 .next();
-            let listing = base.list_starting(start.unwrap_or_default(), self.job)?;
+            let mut listing = base.list_starting(start.unwrap_or_default(), self.job)?;
             self.tables.learn(base, &listing);
-            for entry in listing {
+            listing.retain(|entry| {
                 let folders = entry
                     .name
                     .match_indices('/')
                     .map(|(end, _)| &entry.name[..end]);
-                if folders
+                folders
                     .chain([&*entry.name])
                     .any(|name| matcher.is_match(name))
-                {
-                    self.add(entry)?;
-                }
-            }
-            return Ok(());
+            });
+            return self.add_all(base, listing);
         };
         if !path.is_dir() {
             return Ok(());
@@ -271,6 +314,7 @@ impl FileSearch<'_> {
         }) {
             let child = Location::local(path.join(name));
             match child.stat(self.job)? {
+                _ if is_beside_blocks(&child, self.job) => {}
                 Some(entry) if rest.is_empty() => self.add(entry)?,
                 Some(_) => {}
                 None if rest.is_empty() => self.folder(&child)?,
@@ -282,6 +326,9 @@ impl FileSearch<'_> {
 
     fn source(&mut self, text: &str, storage: &StorageOptions) -> Result<()> {
         let location = Location::parse(text, storage)?;
+        if self.has_several && is_beside_blocks(&location, self.job) {
+            return Ok(());
+        }
         let before = self.found.len();
         // Windows refuses to look up a name with a wildcard.
         let literal = match location.is_folder() {
@@ -315,7 +362,7 @@ impl FileSearch<'_> {
             }
             (None, _) => self.folder(&location)?,
         }
-        if self.found.len() == before {
+        if !std::mem::take(&mut self.has_met_blocks) && self.found.len() == before {
             let is_folder = location.local_path().map(|path| path.is_dir());
             return Err(Error::NotFound(match is_folder {
                 Some(true) => format!(
@@ -338,7 +385,7 @@ fn matcher(pattern: &str) -> Result<GlobMatcher> {
         .compile_matcher())
 }
 
-/// The files that `sources` name, each once: in the order given, and by name within a folder.
+/// The files and blocks that `sources` name, each once: in the order given, and by name within a folder.
 /// Folders and patterns leave out hidden files and markers such as `_SUCCESS`. They also leave out
 /// what lies inside `destination`.
 pub fn list(
@@ -351,12 +398,25 @@ pub fn list(
         found: Vec::new(),
         tables: TableFolders::default(),
         has_several: sources.len() > 1,
+        has_met_blocks: false,
         destination: destination.map(Location::identity),
         job,
     };
     sources
         .iter()
         .try_for_each(|source| search.source(source, storage))?;
+    // The series of two tenants must not pass for one.
+    let parts = search
+        .found
+        .iter_mut()
+        .filter_map(|own| own.1.block.as_mut());
+    let parts: Vec<_> = parts.filter(|part| part.block.tenant.is_some()).collect();
+    if parts
+        .iter()
+        .any(|own| own.block.tenant != parts[0].block.tenant)
+    {
+        (parts.into_iter()).for_each(|part| Arc::make_mut(&mut part.block).shows_tenant = true);
+    }
     let mut seen = HashSet::new();
     Ok((search.found.into_iter())
         .filter(|(place, file)| seen.insert((place.clone(), file.hive())))
