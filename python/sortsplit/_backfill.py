@@ -46,7 +46,7 @@ def backfill(
     ``failures``, or call its ``check()``. After a failure or a kill, call this again.
 
     Args:
-        sources: Files, folders, globs, object-store URLs, pipes, indexes and servers.
+        sources: Files, folders, globs, object-store URLs, pipes, TSDB blocks, indexes and servers.
         destination: An ``Index``, the location of one, or a ``Fanout``.
         executor: Runs the tasks. Its workers must reach the sources, the index and its metastore.
         memory_limit: For each running task.

@@ -9,7 +9,14 @@ from typing import Any, Literal, Protocol, TypeAlias, TypedDict, Unpack, cast
 import pyarrow as pa
 
 from sortsplit import _core
-from sortsplit._arguments import PathLike, StorageOptions, Time, TimeUnit, path_text, storage_settings
+from sortsplit._arguments import (
+    PathLike,
+    StorageOptions,
+    Time,
+    TimeUnit,
+    path_text,
+    storage_settings,
+)
 from sortsplit._arrow import as_arrow
 from sortsplit._remote import RemoteRead
 from sortsplit._schema import SortSchema

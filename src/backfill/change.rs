@@ -22,8 +22,10 @@ pub enum Changed {
 pub(super) type RowOptions = Map<String, Value>;
 
 pub(super) fn row_options(options: &ReadingOptions) -> RowOptions {
-    let bears_on_rows =
-        |name: &str| !name.starts_with('_') && !["on_error", "rejects"].contains(&name);
+    let bears_on_rows = |name: &str| {
+        !name.starts_with('_')
+            && !["on_error", "rejects", "selector", "start", "end"].contains(&name)
+    };
     let unset = json!(ReadingOptions::default());
     let mut given = json!(options).as_object().cloned().unwrap_or_default();
     given.retain(|name, value| bears_on_rows(name) && unset[name] != *value);

@@ -47,8 +47,11 @@ impl Driver<'_> {
             let has_failed = |file: &SourceFile| failed.get(&file.path) == Some(&file.version);
             let (given_up, open): (Vec<_>, Vec<_>) = files.into_iter().partition(has_failed);
             let given_up: HashSet<_> = given_up.into_iter().map(|file| file.path).collect();
-            let units = self.new_files(&open)?;
+            let (blocks, others): (Vec<_>, Vec<_>) =
+                open.iter().cloned().partition(|file| file.block.is_some());
+            let units = self.new_files(&others)?;
             self.load_all(units)?;
+            self.load_blocks(blocks)?;
 
             let mut reports = std::mem::take(&mut self.report.sources);
             let overtaken = std::mem::take(&mut self.overtaken);

@@ -1,7 +1,8 @@
-//! One run of a backfill. Its steps are in `discover`, `slices`, `schedule` and `publish`.
+//! One run of a backfill. Its steps are in `discover`, `blocks`, `slices`, `schedule` and `publish`.
 
 use std::collections::{HashMap, HashSet, VecDeque};
 
+use super::block_slices::StagedSlices;
 use super::task::{Unit, Work};
 use super::turn::Turns;
 use super::{BackfillOptions, BackfillReport, SourceReport, Status, Task, TaskOutcome};
@@ -43,6 +44,7 @@ pub(super) struct Driver<'a> {
     /// Sources that the index refused while tasks ran side by side. They get a turn of their own.
     pub refused: Vec<Unit>,
     pub waiting: VecDeque<PendingTask>,
+    pub staged_slices: StagedSlices,
     pub turns: Turns,
     /// The sources of this pass that another run may have stored first.
     pub overtaken: HashSet<String>,
@@ -76,6 +78,7 @@ pub fn backfill(
         is_parallel: false,
         refused: Vec::new(),
         waiting: VecDeque::new(),
+        staged_slices: StagedSlices::default(),
         turns: Turns::default(),
         overtaken: HashSet::new(),
         executor,

@@ -5,12 +5,15 @@
 //! Only the driver publishes, and always a file's splits together with its checkpoint. So a task
 //! may die, or run twice: what is not published is deleted with the lease, or by gc.
 
+mod block_slices;
+mod blocks;
 mod change;
 mod discover;
 mod driver;
 mod first_look;
 mod identify;
 mod judge;
+mod loaded_blocks;
 mod loaded_files;
 mod measure;
 mod older;

@@ -1,15 +1,15 @@
-//! Reading one file, or one slice of a remote read, into an appender.
+//! Reading one file, one block, or one slice of a remote read, into an appender.
 
 use std::collections::VecDeque;
 
 use arrow::array::RecordBatch;
 
 use super::open_file::OpenFile;
-use super::task::{SliceLoad, Unit};
+use super::task::{BlockLoad, SliceLoad, Unit};
 use super::{SourceReport, Status, blames_rows};
 use crate::index::{Appender, SourceId};
 use crate::prometheus::read::Fetched;
-use crate::source::{Reading, ReadingOptions};
+use crate::source::{FileReader, Reading, ReadingOptions};
 use crate::{Error, Job, MemoryCount, Result};
 
 /// How much of a source went into an appender.
@@ -24,6 +24,7 @@ pub(super) enum Appended {
 enum Stream<'a> {
     File(Box<OpenFile<'a>>),
     Slice(Box<Fetched>, &'a SliceLoad),
+    Block(Box<FileReader>, &'a BlockLoad),
     Ended,
 }
 
@@ -57,6 +58,9 @@ impl<'a> OpenSource<'a> {
                 Unit::File(load) => {
                     Stream::File(Box::new(OpenFile::new(load, reading, options, job)?))
                 }
+                Unit::Block(load) => {
+                    Stream::Block(Box::new(FileReader::open(&load.file, reading, job)?), load)
+                }
                 Unit::Slice(load) => Stream::Slice(
                     Box::new(load.remote.read(&[load.slice], options, job)?),
                     load,
@@ -82,6 +86,9 @@ impl<'a> OpenSource<'a> {
             Stream::File(file) => file.next()?,
             Stream::Slice(fetched, load) => {
                 (fetched.next().transpose()?).map(|batch| (batch, SourceId::of(&load.key)))
+            }
+            Stream::Block(reader, load) => {
+                (reader.next().transpose()?).map(|batch| (batch, SourceId::of(&load.key)))
             }
             Stream::Ended => None,
         };
@@ -113,6 +120,7 @@ impl<'a> OpenSource<'a> {
                 self.report.bytes_in = fetched.size_bytes();
                 self.report.record = Some(serde_json::json!(record));
             }
+            Stream::Block(_, load) => self.report.bytes_in = load.file.size_bytes,
             Stream::Ended => {}
         }
         Ok(())
@@ -134,8 +142,10 @@ impl<'a> OpenSource<'a> {
                 Some(Err(error)) => return Ok(Appended::Nothing(error)),
                 Some(Ok(batch)) => batch,
             };
-            if let Stream::File(file) = &self.stream {
-                progress(file.reader.bytes_read());
+            match &self.stream {
+                Stream::File(file) => progress(file.reader.bytes_read()),
+                Stream::Block(reader, load) => progress(reader.bytes_read() / load.slices() as u64),
+                _ => {}
             }
             if let Some(appender) = &mut appender {
                 has_begun = true;

@@ -19,7 +19,10 @@ impl Unit {
     /// The checkpoints that record it as stored.
     fn checkpoints(&self, report: &SourceReport) -> Vec<Checkpoint> {
         let mut checkpoints = self.swap().notes.clone();
-        checkpoints.push(set(self.key().to_owned(), &report.record));
+        checkpoints.push(match self {
+            Self::Block(load) => load.checkpoint(report.rows_read),
+            _ => set(self.key().to_owned(), &report.record),
+        });
         if let Self::File(load) = self {
             checkpoints.push(seen_at(&load.place, &load.file.version, &load.key, false));
         }
@@ -37,6 +40,8 @@ impl Unit {
                     is_touched(&seen_at(&load.place, "", "", false))
                         || others.has_content_like(&load.seen)
                 }
+                // The index compares a block's samples with what was committed meanwhile.
+                Self::Block(_) => false,
                 Self::Slice(load) => keys
                     .iter()
                     .any(|key| load.remote.may_overlap(&load.slice, key)),

@@ -67,7 +67,10 @@ impl Driver<'_> {
         self.load(units)?;
         self.is_parallel = false;
         let refused = std::mem::take(&mut self.refused);
-        self.load(refused)
+        self.load(refused)?;
+        // What is left belongs to blocks that failed.
+        self.has_stale_claims |= !self.staged_slices.take().is_empty();
+        Ok(())
     }
 
     pub(super) fn enqueue(&mut self, units: Vec<Unit>, alone: bool) {
@@ -80,6 +83,7 @@ impl Driver<'_> {
     fn start(&mut self) -> Result<()> {
         if self.has_stale_claims && self.running.is_empty() {
             (self.lease, self.has_stale_claims) = (None, false);
+            self.restart_slices();
         }
         while !self.has_stale_claims
             && (self.is_parallel || self.running.is_empty())
@@ -119,13 +123,17 @@ impl Driver<'_> {
         let (mut held, mut last_commit) = (StagedSources::default(), Instant::now());
         while !self.running.is_empty() || !self.waiting.is_empty() {
             self.start()?;
+            if self.running.is_empty() {
+                continue;
+            }
             let tasks = self.running.values().chain(&self.waiting);
             let left: u64 = tasks.map(|task| size(&task.units)).sum();
-            let (id, outcome) = self.wait("loading", unit, total - left, total)?;
+            let (id, outcome) = self.wait("loading", unit, total.saturating_sub(left), total)?;
             let Some(task) = self.running.remove(&id) else {
                 continue;
             };
             let finished = self.accept(&task, outcome);
+            let finished = self.admit_slices(&task.units, finished);
             if task.alone {
                 self.publish(finished)?;
             } else {

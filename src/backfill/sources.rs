@@ -1,11 +1,13 @@
 //! What backfills have loaded into an index, and taking a source out again.
 
 use std::collections::BTreeMap;
+use std::path::Path;
 
 use serde::Serialize;
 use serde_json::Value;
 
 use super::change::RowOptions;
+use super::loaded_blocks::LoadedBlocks;
 use super::loaded_files::{LoadedFiles, forget, forget_path, ids_of, losses, parse, place_of};
 use super::older;
 use super::task::{SliceRecord, slice_name};
@@ -14,7 +16,7 @@ use crate::index::{Index, SourceId};
 use crate::prometheus::read::{RemoteRead, describe_slice};
 use crate::{Error, Job, Result};
 
-/// A file, or a slice of a remote read, that an index has.
+/// A file, a block, or a slice of a remote read, that an index has.
 #[derive(Serialize)]
 pub struct LoadedSource {
     /// The path at which it was last seen, or its server, selectors and time.
@@ -35,7 +37,7 @@ pub struct LoadedSource {
 
 /// Which sources to unload.
 pub enum Wanted {
-    /// The one with this path, name or id.
+    /// The one with this path, name or id, or else the blocks below this folder.
     Named(String),
     /// The slices of this read that lie in its time.
     Remote(Box<RemoteRead>),
@@ -69,6 +71,9 @@ fn listed(
     let mut sources: Vec<_> = files
         .map(|(key, own)| source(key, own.path.clone(), own.rows, own.options.clone()))
         .collect();
+    for (key, own) in LoadedBlocks::new(checkpoints)?.blocks {
+        sources.push(source(&key, own.path, own.rows, Some(own.options)));
+    }
     for (key, value) in checkpoints {
         if let Some((server, slice)) = describe_slice(key, value) {
             let SliceRecord { rows, options, .. } = parse(key, value)?;
@@ -122,6 +127,7 @@ impl Index {
                 let places = loaded.paths.iter().filter(|(_, seen)| seen.source == *key);
                 notes.extend(places.flat_map(|(place, _)| forget_path(place)));
             }
+            notes.extend(LoadedBlocks::read_again_without(&keys, &turns.checkpoints)?);
             notes.extend(keys.into_iter().map(forget));
             if let Some(committed) = turns.commit(self, (&[], &dropped), notes, |_| false, job)? {
                 return Ok(Unloaded {
@@ -151,6 +157,17 @@ impl Index {
             Wanted::Named(name) => {
                 let storage = self.location().options();
                 let place = place_of(name, storage);
+                let blocks = LoadedBlocks::new(checkpoints)?.blocks;
+                let is_below = |own: &LoadedSource| {
+                    let path = blocks
+                        .contains_key(&own.key)
+                        .then(|| place_of(&own.source, storage));
+                    path.is_some_and(|path| Path::new(&path).starts_with(&place))
+                };
+                if sources.iter().any(is_below) {
+                    sources.retain(is_below);
+                    return Ok(sources);
+                }
                 let at_path = loaded.source_at(&place).map(|source| loaded.key(source));
                 sources.retain(|own| {
                     [&own.source, &own.id.to_string()].contains(&name)

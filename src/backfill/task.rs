@@ -4,6 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::SourceReport;
 use super::change::RowOptions;
+use super::loaded_blocks::StoredBlock;
 use super::loaded_files::StoredFile;
 use super::measure::{Answer, Measure};
 use crate::index::{Checkpoint, NewOnly, SourceId, Staged};
@@ -68,11 +69,23 @@ pub(super) struct SliceLoad {
     pub swap: Swap,
 }
 
+/// A TSDB block, or a slice of a large one.
+#[derive(Clone, Serialize, Deserialize)]
+pub(super) struct BlockLoad {
+    pub file: SourceFile,
+    /// The key of its checkpoint, and its value without the rows of this load.
+    pub key: String,
+    pub record: StoredBlock,
+    pub new_only: NewOnly,
+    pub swap: Swap,
+}
+
 /// What is stored whole or not at all.
 #[derive(Clone, Serialize, Deserialize)]
 pub(super) enum Unit {
     File(Box<FileLoad>),
     Slice(Box<SliceLoad>),
+    Block(Box<BlockLoad>),
 }
 
 pub(super) fn slice_name(server: &impl std::fmt::Display, slice: &Slice) -> String {
@@ -87,6 +100,7 @@ impl Unit {
     pub fn name(&self) -> String {
         match self {
             Self::File(load) => load.file.path.clone(),
+            Self::Block(load) => load.file.path.clone(),
             Self::Slice(load) => slice_name(&load.remote, &load.slice),
         }
     }
@@ -95,6 +109,7 @@ impl Unit {
         match self {
             Self::File(load) => &load.key,
             Self::Slice(load) => &load.key,
+            Self::Block(load) => &load.key,
         }
     }
 
@@ -102,6 +117,7 @@ impl Unit {
         match self {
             Self::File(load) => &load.swap,
             Self::Slice(load) => &load.swap,
+            Self::Block(load) => &load.swap,
         }
     }
 
@@ -111,6 +127,7 @@ impl Unit {
         let mut rule = match self {
             Self::File(_) => return None,
             Self::Slice(load) => load.new_only.clone(),
+            Self::Block(load) => load.new_only.clone(),
         };
         rule.ignored.extend(&self.swap().dropped);
         Some(rule)
@@ -121,6 +138,7 @@ impl Unit {
         match self {
             Self::File(load) => load.file.size_bytes,
             Self::Slice(_) => 1,
+            Self::Block(load) => load.file.size_bytes / load.slices() as u64,
         }
     }
 }

@@ -23,8 +23,8 @@ from sortsplit.cli.options import (
     storage_option,
     write_options,
 )
-from sortsplit.cli.remote import prometheus_options, sources_from
-from sortsplit.cli.source import reading_options
+from sortsplit.cli.remote import prometheus_options
+from sortsplit.cli.source import reading_options, scoped
 from sortsplit.errors import ArgumentError, NotFoundError
 
 
@@ -85,12 +85,14 @@ def backfill(
 ) -> None:
     """Load files into an index, each row exactly once. The index is created if need be.
 
-    A SOURCE is a file, a folder, a glob, an object-store URL, or a Prometheus server as
-    prometheus+http://HOST/api/v1/read. After a kill or a failure, run the same command again.
+    A SOURCE is a file, a folder, a glob, an object-store URL, a folder or bucket of TSDB blocks,
+    or a Prometheus server as prometheus+http://HOST/api/v1/read. After a kill or a failure, run
+    the same command again.
     Exits with 1 if a source failed or changed, or if a destination is still owed rows.
     """
     options = BackfillOptions(memory_limit=memory_limit, changed=changed, dry_run=dry_run)
-    load = prepare(sources_from(sources, selector, start, end), options, reading, storage_options)
+    found = scoped(sources, selector, start, end, reading)
+    load = prepare(found, options, reading, storage_options)
     at, settings = place(location, storage_options), given_settings(settings)
     index: Index | None
     try:

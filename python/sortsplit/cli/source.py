@@ -1,11 +1,14 @@
 """The options of every command that reads files."""
 
 import functools
+from collections.abc import Sequence
 from typing import Any, get_args
 
 import click
 
 from sortsplit._arguments import TimeUnit
+from sortsplit._remote import RemoteRead
+from sortsplit._remote_url import source_from_url
 from sortsplit._source import ColumnType, DateOrder, Format, OnError, ReadingOptions
 from sortsplit.cli.options import Command, pairs, time_unit_option, together
 
@@ -90,3 +93,17 @@ def reading_options(command: Command) -> Command:
         return command(*args, reading=reading, **given)
 
     return collect
+
+
+def scoped(
+    texts: Sequence[str],
+    selector: list[str] | None,
+    start: str | None,
+    end: str | None,
+    reading: ReadingOptions,
+) -> list[RemoteRead | str]:
+    """The sources. Servers take the selector and the times, and ``reading`` has them for blocks."""
+    found = [source_from_url(text, selector=selector, start=start, end=end) for text in texts]
+    if (selector or start or end) and any(isinstance(source, str) for source in found):
+        reading.update({"selector": selector, "start": start, "end": end})
+    return found

@@ -12,6 +12,7 @@ import click
 from sortsplit._display import text_table
 from sortsplit._options import WriteOptions
 from sortsplit._schema import SortSchema
+from sortsplit._source import ReadingOptions
 from sortsplit._study import MEMORY_LIMIT, StudyQuery, index_at, study
 from sortsplit._study_result import Study
 from sortsplit.cli.costs import costs_text
@@ -25,8 +26,8 @@ from sortsplit.cli.options import (
     tag_option,
     write_options,
 )
-from sortsplit.cli.remote import prometheus_options, sources_from
-from sortsplit.cli.source import reading_options
+from sortsplit.cli.remote import prometheus_options
+from sortsplit.cli.source import reading_options, scoped
 from sortsplit.errors import AlreadyExistsError, ArgumentError, StorageError
 
 _FILE = click.Path(dir_okay=False, path_type=Path)
@@ -152,8 +153,8 @@ def study_command(
     sortsplit study metrics/ -q 'cpu{host="web-1"}; name=dashboard; weight=5; start=now-1h'
     """
     _check_outputs(html, plot, overwrite)
-    scope = (settings.pop(name) for name in ("selector", "start", "end"))
-    found = sources_from(sources, *scope)
+    selector, start, end = (settings.pop(name) for name in ("selector", "start", "end"))
+    found = scoped(sources, selector, start, end, cast(ReadingOptions, reading))
     servers = [source for source in found if not isinstance(source, str)]
     if servers and len(found) > 1:
         raise ArgumentError("a study reads files or one Prometheus server; give one or the other")
