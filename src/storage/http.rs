@@ -315,6 +315,16 @@ impl Endpoint {
         self.ask(request.headers(self.header_map(&[])?), job)
     }
 
+    /// Gets the API `name` that lies beside this URL's last part, with `pairs` added to its query.
+    pub fn get_beside(&self, name: &str, pairs: &[(&str, String)], job: &Job) -> Result<Answer> {
+        let mut url = self.parsed();
+        if let Ok(mut parts) = url.path_segments_mut() {
+            parts.pop_if_empty().pop().push(name);
+        }
+        url.query_pairs_mut().extend_pairs(pairs);
+        self.get(&url[url::Position::BeforePath..], job)
+    }
+
     fn ask(&self, request: reqwest::RequestBuilder, job: &Job) -> Result<Answer> {
         let response = self.in_time(async { request.send().await }, job)?;
         let mut answer = Answer {

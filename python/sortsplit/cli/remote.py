@@ -10,7 +10,12 @@ from sortsplit.cli.options import list_option, together
 from sortsplit.errors import ArgumentError
 
 prometheus_options = together(
-    list_option("--selector", help="For a prometheus+http:// source: series to read. Repeatable."),
+    list_option(
+        "--selector",
+        help="For a prometheus+http:// source: series to read. Repeatable. More options follow a # "
+        "in its URL, joined by &: slice=2h (the time in one request), timeout=60s, ca_file=PATH, "
+        "bearer_token_file=PATH, header.NAME=VALUE and skip_native_histograms.",
+    ),
     click.option("--start", help="For a prometheus+http:// source: the first instant to read."),
     click.option("--end", help="For a prometheus+http:// source: the instant to stop before."),
 )

@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::checkpoints;
+use super::exemplars::{Exemplars, LEAD_MS};
 use super::fetched::Fetched;
 use super::selection::{self, Selection};
 use super::slices::{self, Slice};
@@ -282,11 +283,7 @@ impl RemoteRead {
     /// Whether the server answers a request with these credentials.
     fn admits_account(&self, job: &Job) -> Result<bool> {
         let (start_ms, end_ms) = (0, 1);
-        let answered = self.read(
-            &[Slice { start_ms, end_ms }],
-            &ReadingOptions::default(),
-            job,
-        );
+        let answered = self.fetch(&[Slice { start_ms, end_ms }], &Selector::default(), job);
         job.check().map(|()| answered.is_ok())
     }
 
@@ -319,11 +316,36 @@ impl RemoteRead {
 
     /// Fetches `slices`, and gives their rows in bounded memory, shaped by `options`.
     pub fn read(&self, slices: &[Slice], options: &ReadingOptions, job: &Job) -> Result<Fetched> {
-        Fetched::new(
-            options,
-            || self.fetch(slices, &Selector::default(), job),
-            job,
-        )
+        let all = Selector::default();
+        let mut fetched = Fetched::new(options, || self.fetch(slices, &all, job), job)?;
+        let (Some(first), Some(last)) = (slices.first(), slices.last()) else {
+            return Ok(fetched);
+        };
+        let lead = Slice {
+            start_ms: first.start_ms - LEAD_MS,
+            end_ms: first.start_ms,
+        };
+        let time = Slice {
+            end_ms: last.end_ms,
+            ..lead
+        };
+        fetched.add_exemplars(|spool| {
+            let (client, selectors) = ((&self.endpoint, &self.retrier), self.selection(&all)?);
+            let mut exemplars = Exemplars::fetch(client, &selectors.selectors, time, spool, job)?;
+            // Some of those just before the start belong to samples before it.
+            if exemplars.has_any_before(lead.end_ms) {
+                let mut whole = self.clone();
+                whole.stored.clear();
+                let mut earlier = whole.fetch(&[lead], &all, job)?;
+                while let Some(piece) = earlier.next(true, job)? {
+                    let floats = piece.samples.iter().map(|sample| sample.timestamp_ms);
+                    let times = floats.chain(piece.histograms.iter().map(|own| own.0));
+                    exemplars.take(&piece.labels, &times.collect::<Vec<_>>());
+                }
+            }
+            Ok(exemplars)
+        })?;
+        Ok(fetched)
     }
 
     /// Fetches, as one slice, what both this source and `query` select.

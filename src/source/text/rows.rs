@@ -29,6 +29,36 @@ pub struct ParsedExemplar {
     pub nanos: Option<i64>,
 }
 
+/// The exemplar columns of so many rows. Each exemplar comes with its row, in rising order.
+pub fn exemplar_columns(
+    exemplars: Vec<(usize, ParsedExemplar)>,
+    rows: usize,
+) -> Result<[(String, arrow::array::ArrayRef); 3]> {
+    let (mut labels, mut values, mut times) = (
+        string_map(),
+        TypedCells::new(CellType::Float),
+        TypedCells::new(CellType::Nanos),
+    );
+    let mut exemplars = exemplars.into_iter().peekable();
+    for row in 0..rows {
+        let found = exemplars.next_if(|(at, _)| *at == row);
+        if let Some((_, exemplar)) = &found {
+            for (key, value) in &exemplar.labels {
+                labels.keys().append_value(key);
+                labels.values().append_value(value);
+            }
+            values.set_float(row, exemplar.value);
+            (exemplar.nanos.into_iter()).for_each(|nanos| times.set(row, nanos));
+        }
+        labels.append(found.is_some())?;
+    }
+    Ok([
+        (names::EXEMPLAR_LABELS.to_owned(), Arc::new(labels.finish())),
+        (names::EXEMPLAR_VALUE.to_owned(), values.finish(rows)),
+        (names::EXEMPLAR_TIMESTAMP.to_owned(), times.finish(rows)),
+    ])
+}
+
 #[derive(Default)]
 pub struct ParsedRows {
     pub tags: TagSets,
@@ -130,30 +160,7 @@ impl ParsedRows {
             .map(|(_, (name, cells))| (name, cells.finish(rows)))
             .collect();
         if !self.exemplars.is_empty() {
-            let (mut labels, mut values, mut times) = (
-                string_map(),
-                TypedCells::new(CellType::Float),
-                TypedCells::new(CellType::Nanos),
-            );
-            let mut exemplars = self.exemplars.into_iter().peekable();
-            for row in 0..rows {
-                let found = exemplars.next_if(|(at, _)| *at == row);
-                if let Some((_, exemplar)) = &found {
-                    for (key, value) in &exemplar.labels {
-                        labels.keys().append_value(key);
-                        labels.values().append_value(value);
-                    }
-                    values.set_float(row, exemplar.value);
-                    exemplar
-                        .nanos
-                        .into_iter()
-                        .for_each(|nanos| times.set(row, nanos));
-                }
-                labels.append(found.is_some())?;
-            }
-            columns.push((names::EXEMPLAR_LABELS.to_owned(), Arc::new(labels.finish())));
-            columns.push((names::EXEMPLAR_VALUE.to_owned(), values.finish(rows)));
-            columns.push((names::EXEMPLAR_TIMESTAMP.to_owned(), times.finish(rows)));
+            columns.extend(exemplar_columns(self.exemplars, rows)?);
         }
         Ok(Parsed {
             rows,
