@@ -46,7 +46,7 @@ def top_up(server, index, selector="up", end=NOW, **options):
 def test_random_cron_histories_store_each_sample_once(server, index, seed):
     selectors = {"up": "abc", '{job="a"}': "a", '{job=~"a|b"}': "ab", '{job=~"b|c"}': "bc"}
     rng, clock = random.Random(seed), NOW - 8 * HOUR
-    written, expected, deleted = set(), set(), set()
+    written, expected, deleted, unsure = set(), set(), set(), set()
     for _ in range(12):
         clock += rng.randrange(1, 35) * MINUTE
         for job in "abc":
@@ -67,11 +67,16 @@ def test_random_cron_histories_store_each_sample_once(server, index, seed):
         if rng.random() < 0.2:
             job = rng.choice("abc")
             deleted |= {sample for sample in found if sample[0] == job}
+            gone = [at for own, at in found if own == job]
+            # Samples among the deleted ones that were not fetched yet may stay out.
+            unsure |= {(job, at) for _, at in written if gone and min(gone) <= at <= max(gone)}
             index.delete(f'{{job="{job}"}}')
         elif rng.random() < 0.3:
             index.compact()
-    top_up(server, index, "up", clock)
-    assert set(stored(index)).isdisjoint(deleted)
+    top_up(server, index, "up", clock + MINUTE)
+    found = stored(index)
+    assert len(found) == len(set(found))
+    assert written - unsure <= set(found) <= written - deleted
 
 
 def test_late_samples_come_and_deleted_ones_stay_out(server, index):

@@ -69,7 +69,8 @@ impl TopUp<'_> {
         let commit = state.map_or(0, |state| state.last_commit);
         // A run that goes on where the last one ended looks back from there, whatever the clock
         // says.
-        let stored_end = self.stored.iter().map(|(own, _)| own.slice.end_ms).max();
+        let ends = (self.stored.iter()).map(|(own, _)| (own.has_same_selectors, own.slice.end_ms));
+        let stored_end = ends.max().map(|(_, end_ms)| end_ms);
         let resumed_ms = stored_end.filter(|end| missing.last().is_some_and(|s| s.end_ms > *end));
         let is_recent = |(own, record): &Stored| {
             let looked_ms = record.fetched_ms.unwrap_or(now_ms);

@@ -25,7 +25,9 @@ also_option = click.option(
     metavar="URL",
     help="A secondary destination: an index's path or URL (add #metastore=URL if it has one), "
     "the http(s) URL of a remote write receiver, or quickwit+http://HOST:7281/INDEX_ID. "
-    "Repeatable.",
+    "Repeatable. A receiver's options follow a #, joined by &: max_samples=N, max_in_flight=N, "
+    "protocol=VERSION, utf8_names, timeout=30s, ca_file=PATH, bearer_token_file=PATH and "
+    "header.NAME=VALUE.",
 )
 
 _fanout_options = together(
