@@ -12,12 +12,12 @@ from sortsplit.errors import ArgumentError
 prometheus_options = together(
     list_option(
         "--selector",
-        help="For a prometheus+http:// source: series to read. Repeatable. More options follow a # "
-        "in its URL, joined by &: slice=2h (the time in one request), timeout=60s, ca_file=PATH, "
+        help="For TSDB blocks and servers: series to read. Repeatable. More options follow a # "
+        "in a prometheus+http:// URL, joined by &: slice=2h, timeout=60s, ca_file=PATH, "
         "bearer_token_file=PATH, header.NAME=VALUE and skip_native_histograms.",
     ),
-    click.option("--start", help="For a prometheus+http:// source: the first instant to read."),
-    click.option("--end", help="For a prometheus+http:// source: the instant to stop before."),
+    click.option("--start", help="For TSDB blocks and servers: the first instant to read."),
+    click.option("--end", help="For TSDB blocks and servers: the instant to stop before."),
 )
 
 

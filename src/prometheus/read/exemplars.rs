@@ -132,7 +132,8 @@ impl Exemplars {
             metrics.extend(value_of(&piece.labels, NAME_LABEL).map(str::to_owned));
         }
         spool.rewind();
-        let is_read = |labels: &LabelMap| labels.get(NAME_LABEL).is_some_and(|n| metrics.contains(n));
+        let is_read =
+            |labels: &LabelMap| labels.get(NAME_LABEL).is_some_and(|n| metrics.contains(n));
         self.waiting.retain(|labels, _| is_read(labels));
         for labels in self.waiting.keys() {
             let external = self.external.entry(labels[NAME_LABEL].clone());

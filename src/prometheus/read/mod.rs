@@ -2,6 +2,7 @@
 
 pub(crate) mod answer;
 mod checkpoints;
+mod exemplars;
 mod fetched;
 mod reader;
 mod selection;
