@@ -6,11 +6,13 @@ use std::sync::Arc;
 use arrow::array::{Array, Float64Array, RecordBatch, TimestampMillisecondArray};
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef, TimeUnit};
 
+use super::exemplars::Exemplars;
 use super::spool::{AnswerSpool, SeriesPiece};
 use crate::model::{LabelName, fit, histogram_column, histogram_field, names};
 use crate::prometheus::proto::NAME_LABEL;
 use crate::source::columns::ColumnRules;
 use crate::source::tags::{KeyColumns, TagSets, string_map};
+use crate::source::text::rows::exemplar_columns;
 use crate::source::{ReadingOptions, reshape};
 use crate::{Error, Job, Result};
 
@@ -28,6 +30,7 @@ pub struct Fetched {
     homes: KeyColumns,
     /// A piece that did not fit the last batch, and how many of its samples did.
     carried: Option<(SeriesPiece, usize)>,
+    exemplars: Exemplars,
     job: Job,
 }
 
@@ -95,8 +98,27 @@ impl Fetched {
             plan,
             homes,
             carried: None,
+            exemplars: Exemplars::default(),
             job: job.clone(),
         })
+    }
+
+    /// Gives the rows the exemplars that `fetch` finds, and columns for them if there are any.
+    pub(super) fn add_exemplars(
+        &mut self,
+        fetch: impl FnOnce(&mut AnswerSpool) -> Result<Exemplars>,
+    ) -> Result<()> {
+        self.exemplars = fetch(&mut self.spool)?;
+        if !self.exemplars.is_empty() {
+            let mut fields = self.raw_schema.fields().to_vec();
+            for (name, array) in exemplar_columns(Vec::new(), 0)? {
+                fields.push(Field::new(name, array.data_type().clone(), true).into());
+            }
+            self.raw_schema = Arc::new(Schema::new(fields));
+            let empty = RecordBatch::new_empty(self.raw_schema.clone());
+            self.schema = shaped(empty, &self.plan)?.schema();
+        }
+        Ok(())
     }
 
     /// The schema of every batch.
@@ -115,7 +137,7 @@ impl Fetched {
     }
 
     fn next_batch(&mut self) -> Result<Option<RecordBatch>> {
-        let mut tags = TagSets::default();
+        let (mut tags, mut exemplars) = (TagSets::default(), Vec::new());
         let (mut sets, mut times, mut values) = (Vec::new(), Vec::new(), Vec::new());
         let (mut histograms, mut histogram_bytes) = (Vec::new(), 0);
         while sets.len() < BATCH_ROWS && histogram_bytes < BATCH_HISTOGRAM_BYTES {
@@ -126,6 +148,7 @@ impl Fetched {
                     None => break,
                 },
             };
+            let first = times.len();
             let end = piece.samples.len().min(used + BATCH_ROWS - sets.len());
             for label in &piece.labels {
                 let key = tags.label_key(LabelName::new(&label.name));
@@ -145,6 +168,8 @@ impl Fetched {
                 times.push(time_ms);
                 values.push(0.0);
             }
+            let own = self.exemplars.take(&piece.labels, &times[first..]);
+            exemplars.extend(own.into_iter().map(|(at, own)| (first + at, own)));
             self.carried = (end < piece.samples.len()).then_some((piece, end));
         }
         if sets.is_empty() {
@@ -165,6 +190,9 @@ impl Fetched {
             names::VALUE.into(),
             Arc::new(Float64Array::new(values.into(), floats)),
         ));
+        if !self.exemplars.is_empty() {
+            columns.extend(exemplar_columns(exemplars, sets.len())?);
+        }
         let raw = fit(&RecordBatch::try_from_iter(columns)?, &self.raw_schema)?;
         shaped(raw, &self.plan).map(Some)
     }
