@@ -73,7 +73,11 @@ def test_random_cron_histories_store_each_sample_once(server, index, seed):
             index.delete(f'{{job="{job}"}}')
         elif rng.random() < 0.3:
             index.compact()
-    top_up(server, index, "up", clock + MINUTE)
+    # After a delete, what came late for other selectors takes a second run.
+    for minutes in (1, 2):
+        top_up(server, index, "up", clock + minutes * MINUTE)
+    served = ss.RemoteRead(server.url, "up", start=NOW - 10 * HOUR).read().read_all()
+    assert served.num_rows == len(written)
     found = stored(index)
     assert len(found) == len(set(found))
     assert written - unsure <= set(found) <= written - deleted
