@@ -109,9 +109,7 @@ def test_promql_gives_the_same_answers_across_windows_and_schemas(
         )
 
 
-def test_promql_gives_the_same_answers_of_native_histograms(
-    tmp_path, start_prometheus, prometheus_version
-):
+def test_promql_gives_the_same_answers_of_native_histograms(tmp_path, start_prometheus):
     def histogram(step):
         count = step % 90 + 1
         span = nested(11, bytes([8, 2, 16, 2]))
@@ -120,16 +118,31 @@ def test_promql_gives_the_same_answers_of_native_histograms(
         fields = struct.pack("<BQ", 25, STALE) + b"\x08\x00" if step == 130 else fields
         return nested(4, fields + b"\x78" + varint(START_MS + 15_000 * step))
 
-    own = start_prometheus(version=prometheus_version)
+    own = start_prometheus(version=3)
     name = nested(1, nested(1, b"__name__") + nested(2, b"latency"))
     message = nested(1, name + b"".join(map(histogram, range(240))))
     write(own, message)
     index = ss.Index.create(tmp_path / "index", ss.METRICS)
     with index.serve(listen=0, receive=True) as server:
         write(server, message)
-        reader = start_prometheus(version=prometheus_version, config=reading_from(server))
+        reader = start_prometheus(version=3, config=reading_from(server))
         expressions = ["latency", "latency[20m]", "histogram_quantile(0.9, rate(latency[2m]))"]
         assert_same_answers(own, reader, expressions)
+        # The client in Prometheus 2.42 ignores histograms, so the form that it asks for is
+        # compared with a server's own.
+        request = read_request((START_MS, END_MS, [("__name__", "=", "latency")]))
+        expected, found = (histograms_in(ask(s, "/api/v1/read", request)) for s in (own, server))
+    assert (len(found), found) == (240, expected)
+
+
+def histograms_in(answer):
+    """The count, sum and time of each histogram of the one series, and its buckets unless stale."""
+    [result] = prompb.fields(prompb.decompress(answer.body))[1]
+    [series] = prompb.fields(result)[1]
+    return [
+        [h.get(tag, [0]) for tag in ((3, 15) if h[3] == [STALE] else (1, 3, 11, 12, 15))]
+        for h in map(prompb.fields, prompb.fields(series)[4])
+    ]
 
 
 def test_dotted_names_are_kept_for_prometheus_3_and_respelled_for_2(
