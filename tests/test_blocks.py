@@ -107,9 +107,10 @@ def admin(server, path):
 )
 def test_real_blocks_give_what_their_server_gave(test_data, index, name):
     folder = test_data / "tsdb" / name
+    lines = lzma.decompress((folder / "floats.jsonl.xz").read_bytes()).splitlines()
     wanted = Counter(
         (frozenset(series["labels"].items()), time, int(bits, 16))
-        for series in map(json.loads, lzma.open(folder / "floats.jsonl.xz"))
+        for series in map(json.loads, lines)
         for time, bits in zip(series["t"], series["bits"], strict=True)
     )
     [block] = folder.glob("0*")

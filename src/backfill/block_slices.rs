@@ -1,10 +1,7 @@
 //! The slices of large blocks. They are staged apart, but a block is stored whole or not at all.
 
-use std::collections::BTreeMap;
-
-use super::driver::Driver;
+use super::driver::{Driver, StagedSources};
 use super::loaded_files::set;
-use super::publish::StagedSources;
 use super::task::{BlockLoad, Unit};
 use super::{SourceReport, Status};
 use crate::index::Checkpoint;
@@ -31,18 +28,6 @@ impl BlockLoad {
     }
 }
 
-/// The staged slices that wait for the rest of their block, by its key.
-#[derive(Default)]
-pub(super) struct StagedSlices(BTreeMap<String, StagedSources>);
-
-impl StagedSlices {
-    /// Gives them up, as their splits end with their lease.
-    pub fn take(&mut self) -> Vec<Unit> {
-        let held = std::mem::take(&mut self.0).into_values();
-        held.flat_map(|own| own.sources).map(|own| own.0).collect()
-    }
-}
-
 impl Driver<'_> {
     /// Takes what a task of these `units` has finished, and gives what can now be published.
     pub(super) fn admit_slices(
@@ -59,18 +44,18 @@ impl Driver<'_> {
         let failures: Vec<_> = self.report.sources.extract_if(.., is_failure).collect();
         if let Some(failure) = failures.into_iter().next() {
             self.report.sources.push(failure);
-            self.staged_slices.0.remove(&load.key);
+            self.staged_slices.remove(&load.key);
             (self.waiting).retain(|task| task.units.iter().all(|own| own.key() != load.key));
             self.has_stale_claims = true;
             return StagedSources::default();
         }
-        let held = self.staged_slices.0.entry(load.key.clone()).or_default();
+        let held = self.staged_slices.entry(load.key.clone()).or_default();
         held.staged.extend(finished.staged);
         held.sources.extend(finished.sources);
         if held.sources.len() < load.slices() {
             return StagedSources::default();
         }
-        let mut whole = self.staged_slices.0.remove(&load.key).unwrap_or_default();
+        let mut whole = self.staged_slices.remove(&load.key).unwrap_or_default();
         let reports = whole.sources.drain(..).map(|(_, report)| report);
         let report = reports.reduce(|mut all, own| {
             all.rows_read += own.rows_read;
@@ -82,7 +67,8 @@ impl Driver<'_> {
 
     /// Has the slices read again that were staged under a lease that has ended.
     pub(super) fn restart_slices(&mut self) {
-        for unit in self.staged_slices.take() {
+        let held = std::mem::take(&mut self.staged_slices).into_values();
+        for (unit, _) in held.flat_map(|own| own.sources) {
             self.enqueue(vec![unit], false);
         }
     }

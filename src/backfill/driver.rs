@@ -2,12 +2,11 @@
 
 use std::collections::{HashMap, HashSet, VecDeque};
 
-use super::block_slices::StagedSlices;
 use super::task::{Unit, Work};
 use super::turn::Turns;
 use super::{BackfillOptions, BackfillReport, SourceReport, Status, Task, TaskOutcome};
 use crate::core::executor::Executor;
-use crate::index::{Index, Lease};
+use crate::index::{Index, Lease, Staged};
 use crate::prometheus::read::RemoteRead;
 use crate::source::ReadingOptions;
 use crate::storage::Location;
@@ -28,6 +27,13 @@ pub(super) struct PendingTask {
     pub alone: bool,
 }
 
+/// Staged splits, and the sources whose rows they hold.
+#[derive(Default)]
+pub(super) struct StagedSources {
+    pub staged: Vec<Staged>,
+    pub sources: Vec<(Unit, SourceReport)>,
+}
+
 pub(super) struct Driver<'a> {
     pub options: &'a BackfillOptions,
     pub reading: ReadingOptions,
@@ -44,7 +50,8 @@ pub(super) struct Driver<'a> {
     /// Sources that the index refused while tasks ran side by side. They get a turn of their own.
     pub refused: Vec<Unit>,
     pub waiting: VecDeque<PendingTask>,
-    pub staged_slices: StagedSlices,
+    /// The staged slices that wait for the rest of their block, by its key.
+    pub staged_slices: HashMap<String, StagedSources>,
     pub turns: Turns,
     /// The sources of this pass that another run may have stored first.
     pub overtaken: HashSet<String>,
@@ -78,7 +85,7 @@ pub fn backfill(
         is_parallel: false,
         refused: Vec::new(),
         waiting: VecDeque::new(),
-        staged_slices: StagedSlices::default(),
+        staged_slices: HashMap::new(),
         turns: Turns::default(),
         overtaken: HashSet::new(),
         executor,

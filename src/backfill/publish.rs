@@ -1,19 +1,12 @@
 //! Committing what the workers staged, together with the checkpoints of its sources.
 
-use super::driver::Driver;
+use super::driver::{Driver, StagedSources};
 use super::loaded_files::{seen_at, set};
 use super::task::Unit;
 use super::turn::OthersWork;
 use super::{SourceReport, blames_rows};
 use crate::index::{Checkpoint, Index, Staged};
 use crate::{Error, Result};
-
-/// Staged splits, and the sources whose rows they hold.
-#[derive(Default)]
-pub(super) struct StagedSources {
-    pub staged: Vec<Staged>,
-    pub sources: Vec<(Unit, SourceReport)>,
-}
 
 impl Unit {
     /// The checkpoints that record it as stored.

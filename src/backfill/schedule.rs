@@ -2,8 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use super::driver::{Driver, PendingTask};
-use super::publish::StagedSources;
+use super::driver::{Driver, PendingTask, StagedSources};
 use super::task::{Load, Unit, Work};
 use super::{Status, TaskOutcome};
 use crate::Result;
@@ -69,7 +68,7 @@ impl Driver<'_> {
         let refused = std::mem::take(&mut self.refused);
         self.load(refused)?;
         // What is left belongs to blocks that failed.
-        self.has_stale_claims |= !self.staged_slices.take().is_empty();
+        self.has_stale_claims |= !std::mem::take(&mut self.staged_slices).is_empty();
         Ok(())
     }
 
