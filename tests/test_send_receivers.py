@@ -2,6 +2,7 @@
 
 import collections
 import itertools
+import struct
 import subprocess
 import sys
 import threading
@@ -207,3 +208,41 @@ def test_a_killed_send_loses_nothing_in_prometheus(index, prometheus, start_mock
 def test_bad_options_are_named(mock, options):
     with pytest.raises(ss.ArgumentError, match=next(iter(options))):
         ss.RemoteWrite(mock.url, **options)
+
+
+def histogram(at, number, kind):
+    """A field of a 1.0 ``TimeSeries`` with ``number`` observations in each of two buckets."""
+    nested, varint = prompb.nested, prompb.varint
+    if kind == "float":
+        counts = struct.pack("<Bd", 2 << 3 | 1, number) + struct.pack("<Bd", 7 << 3 | 1, 0)
+        counts += nested(13, struct.pack("<2d", number / 2, number / 2))
+    else:
+        counts = b"\x08" + varint(2 * number) + b"\x30\0" + nested(12, varint(2 * number) + b"\0")
+    if kind == "custom":
+        counts += b"\x20" + varint(2 * 53 - 1) + nested(16, struct.pack("<2d", 0.5, 7))
+    rest = struct.pack("<Bd", 3 << 3 | 1, number / 3) + nested(11, b"\x10\x02")
+    return nested(4, counts + rest + b"\x78" + varint(at))
+
+
+@protocols
+def test_native_histograms_arrive_as_they_were(
+    index, start_prometheus, prometheus_version, protocol
+):
+    flags = ["--enable-feature=native-histograms"]
+    first, second = (start_prometheus(version=prometheus_version, flags=flags) for _ in range(2))
+    kinds = ["integer", "float", "custom"] if prometheus_version == 3 else ["integer"]
+    for number in range(1, 13):
+        at, all_series = T0 + number * 600_000, []
+        for kind in [*kinds, "mixed"]:
+            is_float = kind == "mixed" and number // 3 % 2
+            floats = [(at, bits(number))] if is_float else []
+            fields = prompb.fields(prompb.time_series({"__name__": "h", "kind": kind}, floats))
+            own = b"" if is_float else histogram(at, number, kind)
+            all_series.append(prompb.nested(1, fields[1][0] + own))
+        prompb.write(first.write_url, *all_series)
+    ss.backfill(ss.RemoteRead(first.url, start=T0, end=T0 + DAY, slice="1d"), index).check()
+    report = index.send(ss.RemoteWrite(second.url, protocol=protocol, max_samples=7))
+    assert (report.ok, report[0].rows_delivered) == (True, 12 * (len(kinds) + 1))
+    sent, back = (server.query("h[1d]", (T0 + DAY) / 1000) for server in (first, second))
+    assert sum(len(series["histograms"]) for series in back) == 12 * len(kinds) + 6
+    assert back == sent
