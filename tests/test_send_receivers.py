@@ -225,8 +225,9 @@ def histogram(at, number, kind):
 
 
 @protocols
+@pytest.mark.parametrize("most", [7, 1000])
 def test_native_histograms_arrive_as_they_were(
-    index, start_prometheus, prometheus_version, protocol
+    index, most, start_prometheus, prometheus_version, protocol
 ):
     flags = ["--enable-feature=native-histograms"]
     first, second = (start_prometheus(version=prometheus_version, flags=flags) for _ in range(2))
@@ -241,7 +242,7 @@ def test_native_histograms_arrive_as_they_were(
             all_series.append(prompb.nested(1, fields[1][0] + own))
         prompb.write(first.write_url, *all_series)
     ss.backfill(ss.RemoteRead(first.url, start=T0, end=T0 + DAY, slice="1d"), index).check()
-    report = index.send(ss.RemoteWrite(second.url, protocol=protocol, max_samples=7))
+    report = index.send(ss.RemoteWrite(second.url, protocol=protocol, max_samples=most))
     assert (report.ok, report[0].rows_delivered) == (True, 12 * (len(kinds) + 1))
     sent, back = (server.query("h[1d]", (T0 + DAY) / 1000) for server in (first, second))
     assert sum(len(series["histograms"]) for series in back) == 12 * len(kinds) + 6

@@ -17,19 +17,6 @@ fn put(tag: u32, value: &[u8], into: &mut Vec<u8>) {
     into.extend_from_slice(value);
 }
 
-/// Cuts samples where floats change to histograms or back, as no `TimeSeries` may have both.
-fn of_one_kind(series: &Outgoing, part: &Range<usize>) -> impl Iterator<Item = Range<usize>> {
-    let is_histogram = |at: usize| series.histograms[at].is_some();
-    let (mut start, end) = (part.start, part.end);
-    std::iter::from_fn(move || {
-        let mut later = (start..end).take_while(|_| !series.histograms.is_empty());
-        let change = later.find(|at| is_histogram(*at) != is_histogram(start));
-        let same = start..change.unwrap_or(end);
-        start = same.end;
-        (!same.is_empty()).then_some(same)
-    })
-}
-
 /// Adds samples of one kind to a `TimeSeries`. Floats are its field 2 in both versions.
 fn put_samples(series: &Outgoing, part: Range<usize>, histograms_tag: u32, into: &mut Vec<u8>) {
     if let Some(histograms @ [Some(_), ..]) = series.histograms.get(part.clone()) {
@@ -57,11 +44,9 @@ fn put_samples(series: &Outgoing, part: Range<usize>, histograms_tag: u32, into:
 pub(super) fn v1(request: &WriteRequest<'_>) -> Vec<u8> {
     let (mut all, mut one) = (Vec::with_capacity(request.size_bytes), Vec::new());
     for (series, part) in &request.parts {
-        for same in of_one_kind(series, part) {
-            one.clone_from(&series.encoded_labels);
-            put_samples(series, same, 4, &mut one);
-            put(1, &one, &mut all);
-        }
+        one.clone_from(&series.encoded_labels);
+        put_samples(series, part.clone(), 4, &mut one);
+        put(1, &one, &mut all);
         // Prometheus gives each exemplar a `TimeSeries` of its own, and Cortex relies on that.
         for exemplar in series.exemplars_of(part) {
             one.clone_from(&series.encoded_labels);
@@ -97,21 +82,19 @@ pub(super) fn v2(request: &WriteRequest<'_>) -> Vec<u8> {
             help_ref: 0,
             unit_ref: symbols.of(&series.unit),
         };
-        for same in of_one_kind(series, part) {
-            one.clear();
-            uint32::encode_packed(1, &labels, &mut one);
-            put_samples(series, same.clone(), 3, &mut one);
-            for exemplar in series.exemplars_of(&same) {
-                let exemplar = Exemplar {
-                    labels_refs: symbols.of_labels(&exemplar.labels),
-                    value_bits: exemplar.value_bits,
-                    timestamp_ms: exemplar.timestamp_ms,
-                };
-                message::encode(4, &exemplar, &mut one);
-            }
-            message::encode(5, &metadata, &mut one);
-            put(5, &one, &mut all);
+        one.clear();
+        uint32::encode_packed(1, &labels, &mut one);
+        put_samples(series, part.clone(), 3, &mut one);
+        for exemplar in series.exemplars_of(part) {
+            let exemplar = Exemplar {
+                labels_refs: symbols.of_labels(&exemplar.labels),
+                value_bits: exemplar.value_bits,
+                timestamp_ms: exemplar.timestamp_ms,
+            };
+            message::encode(4, &exemplar, &mut one);
         }
+        message::encode(5, &metadata, &mut one);
+        put(5, &one, &mut all);
     }
     // Some receivers decode as they read, and so want the symbols first.
     let mut encoded = Vec::new();

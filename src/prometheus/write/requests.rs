@@ -19,7 +19,7 @@ type RunKey = (i64, usize);
 /// The samples of one request.
 #[derive(Default)]
 pub(super) struct WriteRequest<'a> {
-    /// Some samples of each of these series.
+    /// Some samples of each of these series, all of one kind.
     pub parts: Vec<(&'a Outgoing, Range<usize>)>,
     /// Their positions in the order of sending.
     pub positions: Range<u64>,
@@ -121,6 +121,16 @@ pub(super) fn plan<'a>(
         while let Some(wanted) = due.front_mut().filter(|wanted| wanted.start < *position) {
             let sample = |position: u64| run.start + (position - start) as usize;
             let part = sample(wanted.start)..sample(wanted.end.min(*position));
+            // Prometheus stores a request's samples kind by kind, and silently drops those that
+            // are then out of order. So a request has only one kind of each series.
+            let (earlier, later) = (one.kind_changes)
+                .split_at(one.kind_changes.partition_point(|at| *at <= part.start));
+            if earlier.last() == Some(&part.start)
+                && request.parts.iter().any(|(own, _)| std::ptr::eq(*own, one))
+            {
+                requests.push(std::mem::take(&mut request));
+            }
+            let part = part.start..later.first().map_or(part.end, |at| part.end.min(*at));
             let (count, bytes) = request.room(one, part.clone(), max_samples);
             let is_cut = count < part.len();
             if count > 0 && !(is_cut && request.is_best_closed(key, max_samples)) {

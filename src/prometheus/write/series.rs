@@ -26,6 +26,8 @@ pub(super) struct Outgoing {
     pub values: Vec<f64>,
     /// The encoded histogram of each sample that is one. It is empty in a series of floats alone.
     pub histograms: Vec<Option<Vec<u8>>>,
+    /// The samples of another kind than the one before: float, integer histogram or float histogram.
+    pub kind_changes: Vec<usize>,
     /// By time.
     exemplars: Vec<WireExemplar>,
 }
@@ -50,12 +52,12 @@ impl Outgoing {
             TimeUnit::Millisecond => tick,
             _ => millis(unit.to_nanos(tick)),
         };
-        let mut histograms = Vec::new();
+        let mut histograms: Vec<Option<(bool, Vec<u8>)>> = Vec::new();
         if !series.histograms.is_empty() {
             let floats = times.iter().zip(&values).map(|(t, v)| (*t, (*v, None)));
             let others = series.histograms.iter().map(|(tick, histogram)| {
                 let encoded = WireHistogram::new(to_ms(*tick), histogram).encode_to_vec();
-                (*tick, (0.0, Some(encoded)))
+                (*tick, (0.0, Some((histogram.is_float, encoded))))
             });
             let mut all: Vec<_> = floats.chain(others).collect();
             all.sort_by_key(|(tick, _)| *tick);
@@ -76,7 +78,11 @@ impl Outgoing {
         times.truncate(kept);
         values.truncate(kept);
         histograms.truncate(kept);
-        (self.times_ms, self.values, self.histograms) = (times, values, histograms);
+        let kind = |at: usize| histograms[at].as_ref().map(|(is_float, _)| *is_float);
+        let changes = (1..histograms.len()).filter(|at| kind(*at) != kind(at - 1));
+        self.kind_changes = changes.collect();
+        self.histograms = histograms.into_iter().map(|own| Some(own?.1)).collect();
+        (self.times_ms, self.values) = (times, values);
         kept == count
     }
 }
