@@ -2,12 +2,13 @@
 
 import atexit
 from collections.abc import Iterable
-from typing import Final, Self, TypedDict
+from typing import Literal, Self, TypedDict
 
 from sortsplit import _core
 from sortsplit._arguments import Duration, PathLike, Size, path_text
 
-_PATHS: Final = ("token_file", "tls_cert", "tls_key")
+_PATHS: tuple[Literal["token_file", "tls_cert", "tls_key"], ...]
+_PATHS = ("token_file", "tls_cert", "tls_key")
 
 
 class ServeOptions(TypedDict, total=False):
@@ -37,7 +38,7 @@ class Server:
 
     def __init__(self, index: _core.Index, options: ServeOptions) -> None:
         for name in _PATHS:
-            if (path := options.get(name)) is not None:
+            if name in options and (path := options[name]) is not None:
                 options[name] = path_text(path)
         self._inner = _core.Server.start(index, options)
         atexit.register(self.close)

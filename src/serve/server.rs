@@ -33,10 +33,12 @@ const DEFAULT_ADDRESS: &str = "127.0.0.1:9201";
 const NETWORK_THREADS: usize = 2;
 const CLOSE_POLL: Duration = Duration::from_millis(5);
 
+type Services = Vec<Arc<dyn Service>>;
+
 /// A running server. To drop it without [`Server::close`] cuts off the requests in hand.
 pub struct Server {
     url: String,
-    services: Vec<Arc<dyn Service>>,
+    services: Services,
     closing: watch::Sender<()>,
     accepting: JoinHandle<()>,
     runtime: Option<Runtime>,
@@ -48,7 +50,7 @@ fn services(
     options: &ServeOptions,
     shared: &Arc<Shared>,
     job: &Job,
-) -> Result<Vec<Arc<dyn Service>>> {
+) -> Result<Services> {
     let mut services: Vec<Arc<dyn Service>> = vec![Arc::new(Reader::new(index, shared))];
     if let Some(grace) = options.receiving_grace()? {
         services.push(Arc::new(Receiving::start(
@@ -197,7 +199,7 @@ async fn around(
 }
 
 async fn metrics(
-    State((services, shared)): State<(Vec<Arc<dyn Service>>, Arc<Shared>)>,
+    State((services, shared)): State<(Services, Arc<Shared>)>,
 ) -> Result<Response, Refusal> {
     let mut out = Exposition::default();
     shared.metrics(&mut out);
