@@ -37,6 +37,9 @@ pub struct CompactOptions {
     pub target_split_bytes: Option<u64>,
     /// Whether to rewrite a large split even to add a small one to it.
     pub full: bool,
+    /// What a merge may hold, in place of 512 MiB. It takes as many splits, in shorter row groups.
+    #[serde(skip)]
+    pub merge_memory_bytes: Option<usize>,
 }
 
 /// What a compaction did.
@@ -135,6 +138,7 @@ impl MergePolicy {
 pub struct CompactTask {
     target_split_bytes: Option<u64>,
     full: bool,
+    merge_memory_bytes: Option<usize>,
     split_ids: HashSet<String>,
 }
 
@@ -162,6 +166,7 @@ impl CompactTask {
             options: CompactOptions {
                 target_split_bytes: self.target_split_bytes,
                 full: self.full,
+                merge_memory_bytes: self.merge_memory_bytes,
             },
             duplicates: match settings.duplicates {
                 Duplicates::Drop => Duplicates::Drop,
@@ -228,6 +233,7 @@ impl Index {
         let task = |windows: &[Vec<String>]| CompactTask {
             target_split_bytes: options.target_split_bytes,
             full: options.full,
+            merge_memory_bytes: options.merge_memory_bytes,
             split_ids: windows.iter().flatten().cloned().collect(),
         };
         let CompactOutcome {
@@ -243,7 +249,7 @@ impl Index {
 
     /// Compacts an index that small commits keep arriving in. Splits of a window are merged only
     /// once there is a whole merge of them of about one size, so a row is rewritten only a few times.
-    pub fn compact_tiers(&self, job: &Job) -> Result<()> {
+    pub fn compact_tiers(&self, merge_memory_bytes: usize, job: &Job) -> Result<()> {
         let width = fan_in(MERGE_MEMORY_BYTES, MAX_INPUT_BYTES);
         let snapshot = self.snapshot(&Default::default(), job)?;
         let settings = &snapshot.state.settings;
@@ -260,6 +266,7 @@ impl Index {
             let task = CompactTask {
                 target_split_bytes: None,
                 full: true,
+                merge_memory_bytes: Some(merge_memory_bytes),
                 split_ids: split_ids.iter().cloned().collect(),
             };
             task.run(self, job)?.damage.check("merged")?;
@@ -295,6 +302,7 @@ impl Index {
             options: CompactOptions {
                 target_split_bytes: Some(target_bytes.unwrap_or(u64::MAX)),
                 full: target_bytes.is_none(),
+                merge_memory_bytes: None,
             },
             duplicates: settings.duplicates,
             lease_id: &staged.lease_id,
@@ -403,7 +411,7 @@ impl Merger<'_> {
             options: &self.settings.options,
             duplicates: self.duplicates,
             lease_id: self.lease_id,
-            memory_limit: self.memory_limit,
+            memory_limit: self.options.merge_memory_bytes.unwrap_or(self.memory_limit),
         };
         let mut files = writer.open(merges, job)?.into_iter().map(MergeInput::from);
         let opened = merges.iter().map(|inputs| {

@@ -11,6 +11,8 @@ use crate::{Error, Job, Result};
 
 /// How many of the latest requests are known if they come again.
 const REMEMBERED_REQUESTS: u64 = 50_000;
+/// The memory of a merge, which is what sets the server's peak.
+const MERGE_BYTES: usize = 128 << 20;
 const TICK: Duration = Duration::from_millis(250);
 /// After how many commits there may be a tier to merge.
 const TIER_COMMITS: u64 = 16;
@@ -54,7 +56,7 @@ pub(super) fn keep_up(store: &RowStore, grace: Duration, shared: &Shared, job: &
         }
         let is_due = seen_at.elapsed() >= QUIET || compacted_at.elapsed() >= COMPACTION_INTERVAL;
         if commits >= tiered + TIER_COMMITS {
-            everywhere("compaction", &|index| index.compact_tiers(job));
+            everywhere("compaction", &|index| index.compact_tiers(MERGE_BYTES, job));
             tiered = commits;
         }
         if commits > compacted && is_due {
@@ -76,5 +78,9 @@ pub(super) fn keep_up(store: &RowStore, grace: Duration, shared: &Shared, job: &
 
 fn compact(index: &Index, job: &Job) -> Result<()> {
     let mut here = InProcess::new(|task: &CompactTask, _, job| task.run(index, job));
-    (index.compact(CompactOptions::default(), &mut here, job)).map(drop)
+    let options = CompactOptions {
+        merge_memory_bytes: Some(MERGE_BYTES),
+        ..CompactOptions::default()
+    };
+    (index.compact(options, &mut here, job)).map(drop)
 }
