@@ -5,6 +5,13 @@ export VIRTUAL_ENV := $(CURDIR)/.venv
 export PATH := $(BIN):$(PATH)
 export PYO3_PYTHON := $(BIN)/python
 
+# The unit tests and clippy share the built dependencies of the module, so they need its profile and
+# features. They compile this crate without optimisation, which is quick. They also get a pyo3 of
+# their own: its build depends on variables that maturin sets, so a shared one would be built again
+# at each change of target, and the optimised crate after it.
+CHECKS := --release --locked --features sortsplit/python \
+	$(foreach crate,sortsplit pyo3 pyo3-ffi,--config profile.release.package.$(crate).opt-level=0)
+
 .PHONY: demo test lint bench build
 
 demo: build
@@ -14,15 +21,15 @@ demo: build
 test: .venv/dev build
 	-$(MAKE) .venv/old-readers/ready
 	-$(MAKE) .venv/duckdb-delta/ready
-	cargo test --release --locked --lib
+	PYO3_BUILD_EXTENSION_MODULE=1 cargo test $(CHECKS) --lib
 	SORTSPLIT_OLD_READERS=$$(test -e .venv/old-readers/ready && echo $(VIRTUAL_ENV)/old-readers/bin/python) \
 	SORTSPLIT_DUCKDB_DELTA=$$(test -e .venv/duckdb-delta/ready && echo $(VIRTUAL_ENV)/duckdb-delta) \
 		$(BIN)/pytest
 
 lint: .venv/dev build
 	cargo fmt --all --check
-	cargo clippy --release --locked --workspace --all-targets --no-default-features \
-		--features sortsplit/python -- -D warnings
+	PYO3_BUILD_EXTENSION_MODULE=1 cargo clippy $(CHECKS) --workspace --all-targets \
+		--no-default-features -- -D warnings
 	$(BIN)/ruff format --check
 	$(BIN)/ruff check
 	$(BIN)/mypy
@@ -40,7 +47,7 @@ build: .venv/ready
 	touch $@
 
 .venv/dev: .venv/ready pyproject.toml
-	$(BIN)/python -m pip install --quiet --group dev
+	$(BIN)/python -m pip install --quiet --group test
 	touch $@
 
 .venv/old-readers/ready: .venv/ready tests/old-readers.txt

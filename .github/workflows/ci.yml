@@ -11,11 +11,13 @@ permissions:
 jobs:
   test:
     runs-on: ubuntu-latest
+    # Debian, as some test services come from its mirror.
+    container: python:3.11-bookworm
     steps:
       - uses: actions/checkout@v4
-      - uses: actions/setup-python@v5
+      - uses: actions/setup-node@v4
         with:
-          python-version: "3.11"
+          node-version: 20
       - uses: dtolnay/rust-toolchain@1.95
         with:
           components: clippy, rustfmt

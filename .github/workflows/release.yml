@@ -29,7 +29,7 @@ jobs:
       - name: Test the installed wheel
         run: |
           python -m pip install --upgrade pip
-          python -m pip install --group dev dist/*.whl
+          python -m pip install --group test dist/*.whl
           python -m pytest tests/split tests/test_pinned.py -k "not old_readers"
       - uses: actions/upload-artifact@v4
         with:
