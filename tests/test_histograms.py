@@ -1,4 +1,4 @@
-"""Native histograms, refereed by real servers and by a wire format written apart from the product."""
+"""Native histograms, refereed by real servers and by a wire format of their own."""
 
 import itertools
 import random
@@ -164,7 +164,8 @@ def test_other_engines_read_the_column(loaded, tmp_path):
               FROM read_parquet('{tmp_path}/index/data/*.parquet', union_by_name = true)
               WHERE metric_name = 'integer') WHERE NOT isnan(h.sum)"""
     ).fetchall()
-    assert len(counts) == len(sums) and all(count == total for count, total in counts)
+    assert len(counts) == len(sums)
+    assert all(count == total for count, total in counts)
 
 
 def test_two_histograms_at_one_time_conflict(mock, tmp_path):
@@ -189,3 +190,25 @@ def test_two_histograms_at_one_time_conflict(mock, tmp_path):
     strict.append(same)
     with pytest.raises(ss.DuplicateSampleError, match="a histogram of 2 observations"):
         strict.append(other)
+
+
+def test_an_unknown_chunk_encoding_is_fetched_as_samples(mock):
+    label = nested(1, nested(1, b"__name__") + nested(2, b"up"))
+    frame, crc = nested(1, label + nested(2, bytes([24, 99]) + nested(4, b"new"))), 0xFFFFFFFF
+    for byte in frame:
+        crc ^= byte
+        for _ in range(8):
+            crc = crc >> 1 ^ 0x82F63B78 * (crc & 1)
+    stream = varint(len(frame)) + struct.pack(">I", crc ^ 0xFFFFFFFF) + frame
+    samples = nested(1, prompb.time_series({"__name__": "up"}, [(T0, bits(7))]))
+
+    def answer(request):
+        if "exemplars" in request.path:
+            return Reply(200, b'{"status": "success", "data": []}')
+        if prompb.fields(prompb.decompress(request.body))[2] == [bytes([0])]:
+            return Reply(200, prompb.compress(samples))
+        return Reply(200, stream, {"Content-Type": "application/x-streamed-protobuf"})
+
+    mock.fault = answer
+    table = ss.RemoteRead(mock.url, start=T0, end=T0 + 1).read().read_all()
+    assert table["value"].to_pylist() == [7]

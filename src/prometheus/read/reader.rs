@@ -41,6 +41,8 @@ pub struct RemoteRead {
     end_ms: Option<i64>,
     slice_ms: i64,
     skip_histograms: bool,
+    /// Whether to do without chunks, whose encoding may be newer than this release.
+    asks_for_samples: bool,
     #[serde(skip)]
     retrier: Retrier,
 }
@@ -75,8 +77,8 @@ fn millis(time: Time) -> i64 {
 
 impl RemoteRead {
     /// The samples in `time` of the series that match any of `selectors`, or of all series if
-    /// there is none. They are fetched `slice_secs` at a time. Native histograms are an error or,
-    /// with `skip_histograms`, a warning.
+    /// there is none. They are fetched `slice_secs` at a time. With `skip_histograms`, native
+    /// histograms are left out with a warning.
     pub fn new(
         endpoint: Endpoint,
         selectors: &[Selector],
@@ -105,6 +107,7 @@ impl RemoteRead {
             end_ms,
             slice_ms: i64::from(slice_secs) * 1000,
             skip_histograms,
+            asks_for_samples: false,
             retrier: Retrier::default(),
         })
     }
@@ -375,6 +378,19 @@ impl RemoteRead {
     }
 
     fn fetch(&self, slices: &[Slice], also: &Selector, job: &Job) -> Result<AnswerSpool> {
+        let mut spool = self.fetch_as_asked(slices, also, job)?;
+        if !spool.has_unknown_chunks(job)? {
+            return Ok(spool);
+        }
+        // The server can decode its own chunks.
+        let source = Self {
+            asks_for_samples: true,
+            ..self.clone()
+        };
+        source.fetch_as_asked(slices, also, job)
+    }
+
+    fn fetch_as_asked(&self, slices: &[Slice], also: &Selector, job: &Job) -> Result<AnswerSpool> {
         let selection = self.selection(also)?;
         let selectors = selection.selectors.clone();
         let mut spool = AnswerSpool::new(self.endpoint.clone(), selection, self.skip_histograms);
@@ -420,7 +436,10 @@ impl RemoteRead {
                 last_ms: slice.end_ms - 1,
                 matchers,
             }],
-            accepted_response_types: vec![proto::STREAMED_XOR_CHUNKS, proto::SAMPLES],
+            accepted_response_types: match self.asks_for_samples {
+                true => vec![proto::SAMPLES],
+                false => vec![proto::STREAMED_XOR_CHUNKS, proto::SAMPLES],
+            },
         };
         let body = proto::compress(&request.encode_to_vec())?;
         (self.retrier).run(job, || {

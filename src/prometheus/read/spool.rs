@@ -133,6 +133,26 @@ impl AnswerSpool {
         Ok(())
     }
 
+    /// Whether any chunk has an encoding that cannot be decoded here.
+    pub fn has_unknown_chunks(&mut self, job: &Job) -> Result<bool> {
+        let is_known =
+            |own: &proto::WireChunk| u8::try_from(own.encoding).is_ok_and(chunk::is_known);
+        let mut found = false;
+        while !found
+            && self.parts.iter().any(|part| part.is_streamed)
+            && let Some(series) = self.next_encoded(job)?
+        {
+            found = self.parts[self.part].is_streamed
+                && !self
+                    .parse::<ChunkedSeries>(series)?
+                    .chunks
+                    .iter()
+                    .all(is_known);
+        }
+        self.rewind();
+        Ok(found)
+    }
+
     pub fn rewind(&mut self) {
         (self.part, self.offset) = (0, 0);
         self.encoded.clear();
