@@ -1,6 +1,6 @@
 """Times an index's appends, compaction, queries and planning, beside their peers.
 
-python benchmarks/index.py [--folder FOLDER] [append commits compact query plan stores]
+python benchmarks/index.py [--folder FOLDER] [append commits compact query select plan stores]
 
 With --folder, the indexes that queries run on are kept there for the next run. The part "stores"
 starts PostgreSQL and an S3 emulator on loopback, as the tests do.
@@ -15,6 +15,7 @@ import statistics
 import sys
 import tempfile
 import time
+from datetime import datetime
 from pathlib import Path
 
 import datafusion
@@ -25,6 +26,8 @@ import peers
 import polars as pl
 import pyarrow as pa
 import pyarrow.compute as pc
+from read import in_clickhouse
+from write import peak_growth
 
 import sortsplit as ss
 
@@ -138,19 +141,40 @@ def query(_scratch, kept):
     selector, test = f'{name}{{host="{host}"}}', f"metric_name = '{name}' AND host = '{host}'"
     day = {"start": "2026-01-20", "end": "2026-01-21"}
     in_day = " AND timestamp >= '2026-01-20 00:00:00Z' AND timestamp < '2026-01-21 00:00:00Z'"
-    connection = peers.connect_duckdb()
+    connection, files = peers.connect_duckdb(), f"'{location}/data/*.parquet'"
     for case, times, more in (("one day", day, in_day), ("all time", {}, "")):
-        sql = f"SELECT timestamp, value FROM '{location}/data/*.parquet' WHERE {test}{more}"
+        sql = f"SELECT timestamp, value FROM {{}} WHERE {test}{more}"
+        tests = [pl.col("metric_name") == name, pl.col("host") == host]
+        if times:
+            start, end = (datetime.fromisoformat(f"{time}T00:00Z") for time in times.values())
+            tests.append(pl.col("timestamp").is_between(start, end, closed="left"))
 
-        def ours():
-            index = ss.Index.open(location)
+        def ours(index=None):
+            index = index or ss.Index.open(location)
             return index.scan(selector, columns=["timestamp", "value"], **times).read_all()
 
-        def theirs():
-            return connection.sql(sql).to_arrow_table()
+        others = {
+            "DuckDB": lambda: connection.sql(sql.format(files)).to_arrow_table(),
+            "ClickHouse": in_clickhouse(sql.format(f"file({files})")),
+            "Polars": lambda: (
+                pl.scan_parquet(files.strip("'")).filter(*tests).select("timestamp", "value")
+            ).collect(),
+        }
+        for theirs in others.values():
+            assert ours()["value"].sort() == pa.table(theirs())["value"].sort()
+        theirs = {peer: best(work, 5) for peer, work in others.items()}
+        report(f"one series, {case}, 1,000 splits", best(ours, 5), theirs)
+        held = ss.Index.open(location)
+        report("    on a handle that has read them before", best(lambda: ours(held), 5), {})
 
-        assert ours()["value"].sort() == theirs()["value"].sort()
-        report(f"one series, {case}, 1,000 splits", best(ours, 5), {"DuckDB": best(theirs, 5)})
+
+def select(scratch, _kept):
+    for series, points in ((5_000_000, 1), (50_000, 100)):
+        index = ss.Index.create(scratch / f"select-{series}", ss.METRICS, window="5m")
+        index.append(inputs.metrics(series * points, series))
+        seconds = []
+        grown = peak_growth(lambda: seconds.append(timed(index.select)))
+        report(f"select {series:,} series of {points}, in {grown >> 20} MiB", seconds[0], {})
 
 
 def plan(_scratch, kept):
@@ -231,7 +255,9 @@ def stores(scratch, _kept):
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (append, commits, compact, query, plan, stores)}
+    parts = {
+        part.__name__: part for part in (append, commits, compact, query, select, plan, stores)
+    }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", metavar="|".join(parts))
     parser.add_argument("--folder", type=Path)

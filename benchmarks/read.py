@@ -1,4 +1,4 @@
-"""Times ``read_split`` against DuckDB, DataFusion and Polars, all reading one split into Arrow.
+"""Times ``read_split`` against DuckDB, DataFusion, Polars and ClickHouse, all reading one split.
 
 python benchmarks/read.py
 """
@@ -12,6 +12,7 @@ from datetime import datetime, timedelta
 from pathlib import Path
 from typing import NamedTuple
 
+import chdb.session
 import datafusion
 import inputs
 import peers
@@ -47,6 +48,16 @@ def in_datafusion(path: str, **settings: str) -> datafusion.SessionContext:
     return context
 
 
+def in_clickhouse(sql: str) -> Callable[[], pa.Table]:
+    """A query whose answer comes as Arrow. Its session is set up outside the timing."""
+    session = chdb.session.Session()
+    session.query(
+        f"SET max_threads = {peers.THREADS}, output_format_arrow_compression_method = 'none', "
+        "date_time_input_format = 'best_effort', cast_string_to_date_time_mode = 'best_effort'"
+    )
+    return lambda: session.query(sql, "ArrowTable")
+
+
 def readers(path: str, case: Case) -> dict[str, Callable[[], object]]:
     """Connections, and DataFusion's table, are set up outside the timing."""
     duckdb, plain = peers.connect_duckdb(), in_datafusion(path)
@@ -62,6 +73,7 @@ def readers(path: str, case: Case) -> dict[str, Callable[[], object]]:
         "DataFusion": lambda: plain.sql(case.sql("split")).to_arrow_table(),
         "DataFusion, pushdown": lambda: pushing.sql(case.sql("split")).to_arrow_table(),
         "Polars": lambda: pl.scan_parquet(path).filter(*tests or [True]).collect(),
+        "ClickHouse": in_clickhouse(case.sql(f"file('{path}')")),
     }
 
 
@@ -115,7 +127,9 @@ def workloads() -> Iterator[tuple[str, pa.Table, ss.SortSchema, list[Case]]]:
     yield "small", table, ss.METRICS, [like_a_row(table, "metric_name", "host")]
     for name, load in inputs.real().items():
         table, schema = load()
-        yield name, table, schema, [like_a_row(table, schema.sort_columns[0].name)]
+        times = table["timestamp"].cast(pa.timestamp("ms", "UTC"), safe=False).sort()
+        last_twentieth = Case("the last twentieth", {}, times[len(times) * 19 // 20].as_py())
+        yield name, table, schema, [like_a_row(table, schema.sort_columns[0].name), last_twentieth]
 
 
 def main() -> None:

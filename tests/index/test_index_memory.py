@@ -57,7 +57,7 @@ import sys, pyarrow.parquet as pq, pyarrow as pa, sortsplit as ss
 def peak():
     with open("/proc/self/status") as status:
         return next(int(line.split()[1]) for line in status if line.startswith("VmHWM")) >> 10
-ss.set_threads(32)
+ss.set_threads(64)
 index, source, before = ss.Index.open(sys.argv[1]), sys.argv[2], peak()
 def stream():
     file = pq.ParquetFile(source, pre_buffer=False)
@@ -109,3 +109,28 @@ def test_a_rewrite_of_many_times_its_memory_limit_stays_near_it(tmp_path):
         index.append(points(range(part * rows, (part + 1) * rows), body=bodies))
     call = "index.rewrite('body|timestamp/V2', memory_limit='32MiB').rows_rewritten"
     check_peak(tmp_path, "", call, 10 * rows, 32 + 200)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads the peak from /proc")
+def test_compacting_texts_that_barely_repeat_stays_within_its_budget(tmp_path):
+    rng, rows = np.random.default_rng(0), 40_000
+    index = ss.Index.create(tmp_path / "index", "host|timestamp/V2")
+    for part in range(16):
+        texts = pa.array([rng.bytes(16).hex() * 32 for _ in range(rows // 2)])
+        hosts = pa.array(rng.integers(100, size=rows)).cast(pa.string())
+        secs = np.arange(part * rows, (part + 1) * rows) / 1000
+        index.append(points(secs, host=hosts, body=texts.take(rng.permutation(rows) // 2)))
+    check_peak(tmp_path, "", "index.compact(full=True).splits_written", 1, 512)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads the peak from /proc")
+def test_select_does_not_hold_its_answer(tmp_path):
+    series, labels = 10_000, {f"label_{n}": "x" * 8000 for n in range(12)}
+    index = ss.Index.create(tmp_path / "index", ss.METRICS)
+    codes = np.zeros(series, "i4")
+    labels = {name: pa.DictionaryArray.from_arrays(codes, [text]) for name, text in labels.items()}
+    hosts = [f"{number:05}" for number in range(series)]
+    index.append(points([1] * series, values=np.arange(series * 1.0), host=hosts, **labels))
+    # The labels come to 960 MB.
+    call = "sum(s.values[0] == int(s.labels['host']) == n for n, s in enumerate(index.select()))"
+    check_peak(tmp_path, "", call, series, 512)
