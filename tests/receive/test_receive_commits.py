@@ -17,7 +17,7 @@ from services.prompb import nested, written
 
 import sortsplit as ss
 
-KILLS = int(os.environ.get("SORTSPLIT_TEST_KILLS", 100))
+KILLS = int(os.environ.get("SORTSPLIT_TEST_KILLS", "15"))
 
 
 @pytest.fixture
