@@ -369,3 +369,9 @@ def test_reading_options_shape_blocks_and_selectors_are_for_blocks(write_block, 
         ss.read_source([data, tmp_path / "a.csv"], selector="a")
     with pytest.raises(ss.ArgumentError, match="start is after end"):
         ss.read_source(data, start=START + 1, end=START)
+
+
+def test_a_server_takes_its_selector_itself(mock):
+    with pytest.raises(ss.ArgumentError, match="leave them out for a RemoteRead"):
+        ss.read_source(ss.RemoteRead(mock.url, start=START), selector="a")
+    assert mock.requests == []

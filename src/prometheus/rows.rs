@@ -10,7 +10,7 @@ use crate::model::{Histogram, LabelName, histogram_column, histogram_field, name
 use crate::source::columns::ColumnRules;
 use crate::source::reshape::{self, Resolved, field_of};
 use crate::source::runs;
-use crate::source::tags::{KeyColumns, TagSets};
+use crate::source::tags::{KeyColumns, NamedArrays, TagSets};
 use crate::{Error, Result};
 
 /// Makes `plan` suit rows that are Prometheus's samples.
@@ -24,6 +24,12 @@ pub(super) fn plan_for_samples(plan: &mut ColumnRules) -> Result<()> {
     }
     plan.choose_typed_time(&[names::TIMESTAMP], Some(names::TIMESTAMP));
     Ok(())
+}
+
+/// Columns with the options of `plan` applied.
+pub(super) fn resolved(columns: NamedArrays, plan: &ColumnRules) -> Result<Resolved> {
+    let with_field = |(name, array): (String, ArrayRef)| (field_of(&name, &array), array);
+    reshape::resolve(columns.into_iter().map(with_field).collect(), plan, 0)
 }
 
 /// One batch in the making.
@@ -50,6 +56,11 @@ impl SampleRows {
 
     pub fn num_rows(&self) -> usize {
         self.times_ms.len()
+    }
+
+    /// The time of each row so far.
+    pub fn times_ms(&self) -> &[i64] {
+        &self.times_ms
     }
 
     /// Takes the samples of a series. Of two labels with one name, the later stands.
@@ -79,10 +90,7 @@ impl SampleRows {
     /// The columns, with the options of `plan` applied. Those of text are run-end encoded, with a
     /// run for each series.
     pub fn finish(mut self, homes: &KeyColumns, plan: &ColumnRules) -> Result<Resolved> {
-        let resolve = |columns: Vec<(String, ArrayRef)>| {
-            let with_field = |(name, array): (String, _)| (field_of(&name, &array), array);
-            reshape::resolve(columns.into_iter().map(with_field).collect(), plan, 0)
-        };
+        let resolve = |columns| resolved(columns, plan);
         let (rows, has_column) = (self.num_rows(), homes.settle(&self.tags));
         let sets: Vec<_> = (0..self.ends.len() as u32).collect();
         let labels = resolve(self.tags.into_columns(&sets, &has_column)?)?;

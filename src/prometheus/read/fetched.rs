@@ -3,17 +3,19 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use arrow::array::{Array, Float64Array, RecordBatch, TimestampMillisecondArray};
+use arrow::array::{Array, RecordBatch};
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef, TimeUnit};
 
 use super::exemplars::Exemplars;
 use super::spool::{AnswerSpool, SeriesPiece};
-use crate::model::{LabelName, fit, histogram_column, histogram_field, names};
+use crate::model::{LabelName, histogram_field, names};
+use crate::prometheus::chunk::Samples;
 use crate::prometheus::proto::NAME_LABEL;
+use crate::prometheus::rows::{SampleRows, plan_for_samples, resolved};
 use crate::source::columns::ColumnRules;
 use crate::source::tags::{KeyColumns, TagSets, string_map};
 use crate::source::text::rows::exemplar_columns;
-use crate::source::{ReadingOptions, reshape};
+use crate::source::{ReadingOptions, conform, reshape};
 use crate::{Error, Job, Result};
 
 const BATCH_ROWS: usize = 1 << 17;
@@ -43,14 +45,7 @@ impl Fetched {
         job: &Job,
     ) -> Result<Self> {
         let mut plan = ColumnRules::new(options, &[])?;
-        if plan.unpivots() {
-            return Err(Error::Argument(
-                "unpivot= cannot apply to a Prometheus source, which has a row per sample; load \
-                 it in a run of its own"
-                    .into(),
-            ));
-        }
-        plan.choose_typed_time(&[names::TIMESTAMP], Some(names::TIMESTAMP));
+        plan_for_samples(&mut plan)?;
         let mut spool = fetch()?;
         let mut counts = BTreeMap::<String, u64>::new();
         let mut has_histograms = false;
@@ -137,10 +132,8 @@ impl Fetched {
     }
 
     fn next_batch(&mut self) -> Result<Option<RecordBatch>> {
-        let (mut tags, mut exemplars) = (TagSets::default(), Vec::new());
-        let (mut sets, mut times, mut values) = (Vec::new(), Vec::new(), Vec::new());
-        let (mut histograms, mut histogram_bytes) = (Vec::new(), 0);
-        while sets.len() < BATCH_ROWS && histogram_bytes < BATCH_HISTOGRAM_BYTES {
+        let (mut rows, mut exemplars, mut histogram_bytes) = (SampleRows::default(), Vec::new(), 0);
+        while rows.num_rows() < BATCH_ROWS && histogram_bytes < BATCH_HISTOGRAM_BYTES {
             let (mut piece, used) = match self.carried.take() {
                 Some(carried) => carried,
                 None => match self.spool.next(true, &self.job)? {
@@ -148,53 +141,36 @@ impl Fetched {
                     None => break,
                 },
             };
-            let first = times.len();
-            let end = piece.samples.len().min(used + BATCH_ROWS - sets.len());
-            for label in &piece.labels {
-                let key = tags.label_key(LabelName::new(&label.name));
-                tags.push(key, &label.value);
-            }
-            let samples = &piece.samples[used..end];
-            sets.extend(std::iter::repeat_n(
-                tags.end_set(),
-                samples.len() + piece.histograms.len(),
-            ));
-            times.extend(samples.iter().map(|sample| sample.timestamp_ms));
-            values.extend(samples.iter().map(|s| f64::from_bits(s.value_bits)));
-            for (time_ms, histogram) in piece.histograms.drain(..) {
-                histogram_bytes += histogram.size_bytes();
-                histograms.resize(times.len(), None);
-                histograms.push(Some(histogram));
-                times.push(time_ms);
-                values.push(0.0);
-            }
-            let own = self.exemplars.take(&piece.labels, &times[first..]);
+            let first = rows.num_rows();
+            let end = piece.samples.len().min(used + BATCH_ROWS - first);
+            let floats = piece.samples[used..end].iter();
+            let mut samples = Samples {
+                times_ms: floats.clone().map(|own| own.timestamp_ms).collect(),
+                values: floats.map(|own| f64::from_bits(own.value_bits)).collect(),
+                histograms: std::mem::take(&mut piece.histograms),
+            };
+            let sizes = samples.histograms.iter().map(|own| own.1.size_bytes());
+            histogram_bytes += sizes.sum::<usize>();
+            let labels = piece.labels.iter().map(|own| (&*own.name, &*own.value));
+            rows.push(labels, &mut samples);
+            let own = self
+                .exemplars
+                .take(&piece.labels, &rows.times_ms()[first..]);
             exemplars.extend(own.into_iter().map(|(at, own)| (first + at, own)));
             self.carried = (end < piece.samples.len()).then_some((piece, end));
         }
-        if sets.is_empty() {
+        let count @ 1.. = rows.num_rows() else {
             return Ok(None);
-        }
-        let has_column = self.homes.settle(&tags);
-        let mut columns = tags.into_columns(&sets, &has_column)?;
-        let times = TimestampMillisecondArray::from(times).with_timezone("UTC");
-        columns.push((names::TIMESTAMP.into(), Arc::new(times)));
-        let mut floats = None;
-        if !histograms.is_empty() {
-            histograms.resize(sets.len(), None);
-            floats = Some(histograms.iter().map(Option::is_none).collect());
-            let column = histogram_column(histograms.iter().map(Option::as_ref))?;
-            columns.push((names::HISTOGRAM.into(), column));
-        }
-        columns.push((
-            names::VALUE.into(),
-            Arc::new(Float64Array::new(values.into(), floats)),
-        ));
+        };
+        let mut columns = rows.finish(&self.homes, &self.plan)?;
         if !self.exemplars.is_empty() {
-            columns.extend(exemplar_columns(exemplars, sets.len())?);
+            columns.extend(resolved(
+                exemplar_columns(exemplars, count)?.into(),
+                &self.plan,
+            )?);
         }
-        let raw = fit(&RecordBatch::try_from_iter(columns)?, &self.raw_schema)?;
-        shaped(raw, &self.plan).map(Some)
+        let batch = reshape::batches(columns, count, &[], &self.plan)?.swap_remove(0);
+        conform(&batch, &self.schema).map(Some)
     }
 }
 
@@ -209,6 +185,7 @@ fn shaped(batch: RecordBatch, plan: &ColumnRules) -> Result<RecordBatch> {
 impl ReadingOptions {
     /// Refuses the options that mean nothing where every source is a Prometheus server.
     pub fn refuse_file_options(&self) -> Result<()> {
+        self.refuse_block_options("a RemoteRead")?;
         let given = [
             ("format", self.format.is_some()),
             ("encoding", self.encoding.is_some()),
