@@ -45,6 +45,9 @@ def backfill(
     A source that fails stores nothing and does not stop the others: look at the report's
     ``failures``, or call its ``check()``. After a failure or a kill, call this again.
 
+    Each file's time column gets the index's name for it. A file that fails settles no column's
+    type, though under an executor files that load beside it may take its types.
+
     Args:
         sources: Files, folders, globs, object-store URLs, pipes, TSDB blocks, indexes and servers.
         destination: An ``Index``, the location of one, or a ``Fanout``.

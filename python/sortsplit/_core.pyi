@@ -30,6 +30,7 @@ from sortsplit._study_figures import Report
 from sortsplit._summary import SourceSummary
 
 __version__: str
+"""The release."""
 
 _Data: TypeAlias = pa.Table | pa.RecordBatchReader
 _Labels: TypeAlias = dict[str, str]
@@ -43,7 +44,9 @@ PRESETS: list[tuple[str, str]]
 
 def parse_schema(text: str) -> tuple[str, str, str | None, list[tuple[str, bool]], int]: ...
 def checked_options(options: WriteOptions) -> WriteOptions: ...
-def set_threads(count: int) -> None: ...
+def set_threads(count: int) -> None:
+    """Set how many threads later calls use. The default is one per core."""
+
 def timeseries_id(
     data: _Data, time_column: str | None, tags: Iterable[str] | None
 ) -> pa.Int64Array: ...

@@ -79,14 +79,15 @@ class Index:
 
         Args:
             location: A folder, or an object-store URL.
-            schema: The order of new splits. Unlike the other settings, it can be changed.
+            schema: The order of new splits. :meth:`rewrite` can change it, as it can the window
+                and the options. The other settings are fixed.
             window: No split crosses a window. A part of a day, whole days, or None. By default
                 ``"1d"``, and ``"15m"`` in the Quickwit layout.
             metastore: A ``postgresql://`` URL or a SQLite file. By default a SQLite file in
                 a local ``location``. An index in a bucket needs none: each machine keeps a cache.
             options: How splits are written.
             storage_options: Settings of the object store.
-            exist_ok: Open the index if there is one. Its settings stay as they are.
+            exist_ok: Open the index if there is one. Its settings stay, and any that differ warn.
             time_column: The time column, if it is not found by itself.
             time_unit: The unit of integer times, if their size does not show it.
             tags: The columns and map keys that identify a series, in place of the default choice.
@@ -170,6 +171,8 @@ class Index:
 
         The options are ``batch_id``, ``memory_limit`` and ``time_unit``, as for :meth:`appender`.
         A repeated batch returns no splits.
+
+        An append without an id that repeats an earlier commit's rows is stored, with a warning.
         """
         with self.appender(**options) as appender:
             appender.append(data)
@@ -220,7 +223,17 @@ class Index:
     def select(
         self, selector: str | None = None, *, start: Time | None = None, end: Time | None = None
     ) -> SeriesSet:
-        """The matching series in label order, merged across splits and schemas."""
+        """The matching series in label order, merged across splits and schemas.
+
+        Rows without a time or a value are left out. Of several values at one time the greatest is
+        returned, and the result's ``warnings`` say so. The answer may be larger than memory: a
+        large one is sorted through files in ``TMPDIR``, and each series is loaded when you come to
+        it.
+
+        Raises:
+            DataError: Rows of one series and time differ in a column that is not a tag, such
+                as a float ``le``, so they are probably two series.
+        """
         return SeriesSet(self._inner.select(rows(selector, start, end)))
 
     def exemplars(
@@ -255,7 +268,9 @@ class Index:
         """The ``rows``, ``series`` and ``size_bytes`` of each value of a label, largest first.
 
         The bytes add up to the size of the live splits, all of which are read. Rows without the
-        label have a null value.
+        label have a null value. Pages mix a label's values, so each value's rows are encoded alone,
+        and each stored column is shared out in proportion. Dropping a value saves about that much,
+        and less where it shares bytes with others.
         """
         return pa.Table.from_batches([_core.index_costs(self._inner, by)])
 
@@ -278,6 +293,8 @@ class Index:
         """The rows that :meth:`scan` would return, for DuckDB, Polars and pyarrow.
 
         Each file carries its bounds, so an engine's own filter skips files without opening them.
+
+        pyarrow does not list the fragments of a filtered dataset, but its ``files`` are there.
         """
         # Importing pyarrow.dataset takes longer than most queries.
         from sortsplit._dataset import dataset_of
@@ -305,9 +322,15 @@ class Index:
     ) -> Compaction:
         """Merge splits of the same schema and window, up to the target size.
 
-        ``target_split_size`` takes the place of the index's own. A large split is left alone until
-        there is half as much to add to it, unless ``full``. Replaced files stay on disk until
-        :meth:`gc`. ``executor`` shares the windows among its workers.
+        Every row and ``timeseries_id`` is kept. A split over 128 KiB is left alone until there is
+        half as much to add to it, so the rewrites of a row grow with the logarithm of the split's
+        size. Replaced files stay on disk until :meth:`gc`.
+
+        Args:
+            target_split_size: Takes the place of the index's own.
+            full: Rewrite large splits even to add small ones.
+            executor: Shares the windows among its workers, which must reach the index and its
+                metastore.
         """
         with pool_on(executor, self, _core.run_compact_task) as pool:
             return _core.compact(self._inner, options, pool)
@@ -324,6 +347,13 @@ class Index:
 
         It needs a selector or a time. Until :meth:`gc`, the old files stay on disk and
         :meth:`restore` can undo it. ``dry_run`` only counts.
+
+        Checkpoints and batch ids stay, so a repeated backfill or append does not bring the rows
+        back. Rows that are appended while it runs count as having come after it.
+
+        It refuses what is likely to remove more than was meant: a number that is not clearly a
+        time, such as ``end=2024``, or a test that every row passes because the index has no such
+        label, such as ``{hots!="web-3"}``.
         """
         return _core.delete(self._inner, rows(selector, start, end), bool(dry_run))
 
@@ -359,6 +389,10 @@ class Index:
 
         ``source`` is an entry of :meth:`sources`, its path or its id, or else a ``RemoteRead``,
         which stands for every slice that reaches into its time.
+
+        Under ``duplicates="drop"``, a row that several sources brought stays until the last of them
+        is unloaded, and for good if it was also appended without a source. An index whose last rows
+        are unloaded forgets its columns, so the next load may give them other types.
         """
         if isinstance(source, RemoteRead):
             return _core.unload(self._inner, source._inner)
@@ -370,6 +404,9 @@ class Index:
 
         Until :meth:`gc`, their files stay on disk and :meth:`restore` can undo it. ``dry_run`` only
         lists them.
+
+        Without windows it drops the splits that lie wholly before that time. Rows with a null time
+        stay, and batch ids are remembered.
         """
         splits, commit = _core.expire(self._inner, before, bool(dry_run))
         return Expiry(map(SplitMetadata, splits), commit, bool(dry_run))
@@ -383,13 +420,24 @@ class Index:
     ) -> Rewriting:
         """Write anew the splits that are not as asked for. After a kill, call it again.
 
-        Without ``start`` and ``end``, what is given also becomes the index's setting.
+        Without ``start`` and ``end``, what is given also becomes the index's setting. Otherwise the
+        settings stay, so a later compaction or delete in those windows writes with the index's own
+        options again. With no arguments, every split gets the index's present order and types.
+        Sources, checkpoints and batch ids are kept.
+
+        Each window is swapped in one commit, so a reader sees every row once, though some windows
+        may be old and some new. An append that was begun under another window may raise
+        :class:`ConflictError`.
+
+        Where labels change, ``timeseries_id`` is computed again. Dropping a tag may join series,
+        and the index's setting for duplicates then applies.
 
         Args:
             schema: The order; by default the index's.
-            window: Another window, or None for none.
+            window: Another window, or None for none. It cannot go with ``start`` or ``end``.
             options: Another encoding, such as ``WriteOptions(effort="smallest")``.
-            rename: New names of tags or payload columns, by their old names.
+            rename: New names of tags or payload columns, by their old names. A name that is in
+                use joins the two columns, and a row that would get two values is an error.
             drop: Tags or payload columns to remove.
             start: Only the windows that begin at or after this time.
             end: Only the windows that end at or before this time.
@@ -405,8 +453,9 @@ class Index:
     def gc(self, grace: Duration = "1h") -> Collected:
         """Delete the files that were replaced, expired or abandoned at least ``grace`` ago.
 
-        A read that takes longer than ``grace`` may fail. A living writer's files are never deleted.
-        The result says what was held back, and until when.
+        A read that takes longer than ``grace`` may fail. It never deletes a living writer's file,
+        one that a fan-out still owes, or one that the index did not write. The result says what
+        was held back, and until when.
         """
         return self._inner.gc(grace)
 
@@ -434,8 +483,19 @@ class Index:
     def repair(self, *, executor: Executor | None = None) -> Repair:
         """Mend what :meth:`verify` finds, and report what is gone.
 
-        The log is mended from the metastore or the reverse. Lost and damaged splits are taken out,
-        and the next backfill reloads their sources.
+        - A missing or changed log record is written again from the metastore, and a damaged log
+          checkpoint is replaced.
+        - A lost, damaged or disagreeing metastore is filled anew from the log and the footers. Stop
+          other writers first.
+        - A record that is in neither is marked as ``lost`` if its outcome is known. Otherwise the
+          repair refuses, and changes nothing.
+        - If compaction wrote a lost or damaged split and gc has not taken its inputs, those become
+          live again.
+        - Any other such split is taken out, and stays on disk until :meth:`gc`.
+
+        The next backfill replaces each source that lost rows, whatever its ``changed`` says. Rows
+        that you had deleted from such a file come back, but series deleted from a remote read do
+        not.
         """
         with pool_on(executor, None, _core.run_verify_task) as pool:
             return _core.repair(self._inner, pool)

@@ -70,6 +70,7 @@ class SplitMetadata:
 
     @cached_property
     def sort_schema(self) -> SortSchema:
+        """The order of its rows."""
         return SortSchema(self._fields["sort_schema"])
 
     @property
@@ -84,6 +85,7 @@ class SplitMetadata:
 
     @property
     def time_column(self) -> str | None:
+        """The name of the time column, if it has one."""
         return str(self._fields["time"]["column"]) if self._fields["time"] else None
 
     @property

@@ -18,16 +18,21 @@ class WriteOptions:
     """How a split is written. What is left unset is chosen by measuring."""
 
     compression: Codec = "zstd"
+    """The codec of the pages."""
     compression_level: int | None = None
+    """The codec's level, used as it is for every page."""
     effort: Effort = "default"
     """``"smallest"`` spends more time for a smaller file."""
     encodings: Mapping[str, Encoding] = field(default_factory=dict, hash=False)
     """Encodings by column name."""
     page_rows: int | None = None
+    """The most rows in a page."""
     row_group_rows: int | None = None
+    """The most rows in a row group."""
     bloom_filters: Sequence[str] = ()
     """Columns that get a bloom filter. Floats cannot."""
     layout: Layout = "default"
+    """``"quickwit"`` writes the form that Quickwit reads."""
     window: Duration | None = None
     """The window that a Quickwit split lies in: 15 minutes unless given."""
     truncate_times: bool = False

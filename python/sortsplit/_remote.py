@@ -45,12 +45,22 @@ class Sending(TypedDict):
 class RemoteRead:
     """A server's samples through Prometheus remote read.
 
-    It is a source for ``backfill``, ``study`` and ``read_source``, which need ``start``, and a
-    read-only secondary of a ``Fanout``. With a list of selectors it gives the series that match
-    any, each once. ``start`` is inclusive and ``end`` exclusive; as a source it ends a minute ago
-    by default. ``slice`` is how much time one request covers. ``timeout`` bounds each wait for the
-    server, in seconds. ``ca_file`` holds the PEM certificates to trust in place of the system's. A
-    pickle of it holds the credentials.
+    It is a source for ``backfill``, ``study`` and ``read_source``, and a read-only secondary of a
+    ``Fanout``, where its selector and times narrow each query. A pickle of it holds the
+    credentials.
+
+    Args:
+        url: The server, or its remote read endpoint.
+        selector: One selector or a list. A series that matches any is read once.
+        start: The earliest time, inclusive. A source needs it.
+        end: The latest time, exclusive. A source ends a minute ago by default.
+        slice: How much time one request covers. Slices are aligned to the epoch.
+        skip_native_histograms: Leave those out, with a warning that names the metric.
+        basic_auth: A user and a password.
+        bearer_token: A token for bearer authentication.
+        headers: More headers, such as ``X-Scope-OrgID``.
+        timeout: The longest wait for the server; 60 seconds by default.
+        ca_file: The PEM certificates to trust in place of the system's.
     """
 
     def __init__(
@@ -100,10 +110,16 @@ class RemoteRead:
 class RemoteWrite:
     """A receiver of Prometheus remote writes, for ``Index.send`` or as a secondary of a ``Fanout``.
 
-    A request holds at most ``max_samples``, and up to ``max_in_flight`` of different series are
-    sent at once. Characters that Prometheus 2 does not allow in metric and label names are sent as
-    ``_``, unless ``utf8_names`` is set. With ``protocol="2.0"``, a receiver that does not take that
-    version is sent 1.0. The other options are as for ``RemoteRead``.
+    The options of the connection are as for :class:`RemoteRead`, but the timeout is 30 seconds.
+
+    Args:
+        url: The server, or its remote write endpoint.
+        protocol: ``"2.0"`` adds each metric's type and unit, and checks the receiver's counts of
+            what it wrote. A receiver that does not know it is sent 1.0, with a warning.
+        max_samples: In one request, which also ends at about 1 MiB before compression.
+        max_in_flight: How many requests, of different series, wait for their answer at once.
+        utf8_names: Send names as they are. By default, characters that Prometheus 2 does not allow
+            in them become ``_``.
     """
 
     def __init__(

@@ -60,5 +60,8 @@ class SortSchema:
 
 PRESETS = {name: SortSchema(text) for name, text in _core.PRESETS}
 METRICS = PRESETS["METRICS"]
+"""The preset sort schema for metrics."""
 LOGS = PRESETS["LOGS"]
+"""The preset sort schema for logs."""
 TRACES = PRESETS["TRACES"]
+"""The preset sort schema for traces."""

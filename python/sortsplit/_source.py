@@ -62,7 +62,9 @@ class ReadingOptions(TypedDict, total=False):
     encoding: str | None
     """The encoding of text without a byte-order mark. UTF-8 by default."""
     delimiter: str | None
+    """What separates the cells of a CSV file."""
     decimal: Literal[".", ","] | None
+    """The decimal mark."""
     header_line: int | None
     """The line, counted from 1, that names a CSV file's columns."""
     column_names: Sequence[str] | None
@@ -70,27 +72,31 @@ class ReadingOptions(TypedDict, total=False):
     time_column: str | Sequence[str] | None
     """The column that holds the time, or several whose cells are joined with a space."""
     time_format: str | None
-    """How times are spelled, as for ``strptime``: ``"%y%m%d %H%M%S"``."""
+    """How times are spelled, as for ``strptime``: ``"%y%m%d %H%M%S"``. ``%f`` is a fraction."""
     time_unit: TimeUnit | None
-    """The unit of times that are given as numbers."""
+    """The unit of times that are given as numbers. It overrides an exposition format's unit."""
     time_resolution: TimeUnit | None
     """The unit to give every column of timestamps. Finer digits are cut."""
     time_zone: str | tzinfo | None
-    """The zone of times that name none. UTC by default."""
+    """The zone of times that name none, such as ``"Europe/Paris"``; UTC by default."""
     date_order: DateOrder | None
     """How to read a date such as 01/02/2024."""
     default_time: datetime | str | int | None
-    """The time of rows that have none."""
+    """The time of rows that have none, as on a saved ``/metrics`` page. It may be ``"now"``."""
     rename: Mapping[str, str] | None
     """New names by old name."""
     types: Mapping[str, ColumnType | pa.DataType | type] | None
+    """``"string"``, ``"int64"``, ``"float64"``, ``"bool"`` or ``"timestamp"``, by column."""
     drop: Sequence[str] | None
+    """Columns to leave out."""
     unpivot: Sequence[str] | None
-    """Columns, or patterns with ``*``, that each hold one metric."""
+    """Columns that each hold one metric. A pattern such as ``"*"`` or ``"cpu_*"`` takes numeric
+    columns only. An empty cell is no point."""
     keep: Sequence[str] | None
     """Columns that stay tags though a pattern in ``unpivot`` matches them."""
     path_columns: str | None
-    """How a file's path ends, with the names of columns in braces: ``"{host}.csv"``."""
+    """How each path ends, with new columns in braces: ``"{region}/{host}.csv"``. ``*`` is any text
+    within a name, and endings such as ``.1`` and ``.gz`` may follow."""
     constants: Mapping[str, str | int] | None
     """Columns to add, and the text that each has in every row."""
     selector: str | Sequence[str] | None

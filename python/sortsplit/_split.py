@@ -54,7 +54,11 @@ def sort(
     tags: Iterable[str] | None = None,
     time_column: str | None = None,
 ) -> pa.Table:
-    """The rows in the order of ``schema``, with ``timeseries_id`` appended if it names one."""
+    """The rows in the order of ``schema``, with ``timeseries_id`` appended if it names one.
+
+    Columns keep their types, but run-end strings become dictionaries, and nested columns take the
+    types that a split stores.
+    """
     spec = SortSpec(schema=SortSchema(schema), time_column=time_column, time_unit=None, tags=tags)
     return _core.sort(as_arrow(data), spec)
 
@@ -76,6 +80,17 @@ def write_split(
 
     ``path`` is a file or URL, or a folder, in which the split is named by its id. A stream that
     does not fit ``memory_limit`` is sorted in runs on disk; a table in memory is never spilled.
+
+    Args:
+        data: A table or a stream.
+        schema: The order of the rows.
+        options: The codec, the effort, and other choices of encoding.
+        overwrite: Replace a file that exists.
+        tags: The columns and map keys that identify a series, in place of the default choice.
+        time_column: The time column, if it is not found by itself.
+        time_unit: The unit of integer times, if their size does not show it.
+        memory_limit: Runs past it go beside a local ``path``, or else to the temporary folder.
+        storage_options: Settings of the object store.
 
     Raises:
         AlreadyExistsError: The file exists, and ``overwrite`` is false.
@@ -105,6 +120,7 @@ class Verification:
 
     @property
     def ok(self) -> bool:
+        """Whether there is no problem."""
         return not self.problems
 
     def __bool__(self) -> bool:
@@ -119,5 +135,7 @@ def verify(path: PathLike, *, storage_options: StorageOptions | None = None) -> 
 
     Damage is reported in ``problems``. Only a file that cannot be fetched, or has a newer format,
     raises.
+
+    It decodes every page, and holds a column chunk per thread in memory.
     """
     return Verification(path_text(path), _core.verify(place(path, storage_options)))

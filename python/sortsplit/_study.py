@@ -67,6 +67,9 @@ def study(
 ) -> Study:
     """Store ``data`` as an index would, in several orders, and compare the results.
 
+    An index does not remember the order in which rows arrived, so its unsorted baselines are in
+    order of time.
+
     Args:
         data: A table, a stream, a ``RemoteRead``, or files, folders, globs and URLs of any size.
             Or an ``Index``, whose settings are then the defaults.
@@ -74,7 +77,8 @@ def study(
         queries: Selectors or :class:`StudyQuery` dicts. The bytes that they read count towards
             which candidate is best. With none, the usual ones are assumed, and weigh little.
         window: As in ``Index.create``, or a list to compare. None is one file.
-        nodes: How many writers the rows are dealt to, in turn, before compaction.
+        nodes: How many writers the rows are dealt to in turn, as by a load balancer. Each writes a
+            split for each window, and the report gives the bytes before and after compaction.
         options: How the splits are written, or a list to compare.
         target_split_size: As in ``Index.create``.
         tags: The columns that identify a series, and that a search may sort by.

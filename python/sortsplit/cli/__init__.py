@@ -97,7 +97,8 @@ class _Commands(click.Group):
 def main(threads: int | None) -> None:
     """Sorted, self-describing Parquet splits for telemetry.
 
-    Exit codes: 0 done, 1 the work or a check failed, 2 a bad argument, 130 interrupted.
+    Exit codes: 0 done, 1 the work or a check failed, 2 a bad argument, 130 interrupted. A pipe
+    that its reader has closed, as `head` does, also gives 1.
     """
     if threads is not None:
         _core.set_threads(threads)

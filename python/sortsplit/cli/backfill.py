@@ -45,8 +45,14 @@ def _create(at: Place, metastore: str | None, schema: SortSchema, settings: Any)
 @storage_option
 @click.option("--schema", type=SCHEMA, help="For a new index. [default: the preset that fits]")
 @click.option("--window", help="For a new index: the time that a split may span. [default: 1d]")
-@click.option("--target-split-size", metavar="SIZE", help="For a new index.")
-@click.option("--duplicates", type=click.Choice(get_args(Duplicates)), help="For a new index.")
+@click.option(
+    "--target-split-size", metavar="SIZE", help="For a new index: the size of a full split."
+)
+@click.option(
+    "--duplicates",
+    type=click.Choice(get_args(Duplicates)),
+    help="For a new index: what becomes of repeated samples.",
+)
 @click.option("--tag", "tags", multiple=True, help="For a new index: a tag column. Repeatable.")
 @write_options
 @reading_options
@@ -89,6 +95,9 @@ def backfill(
     or a Prometheus server as prometheus+http://HOST/api/v1/read. After a kill or a failure, run
     the same command again.
     Exits with 1 if a source failed or changed, or if a destination is still owed rows.
+
+    Settings for a new index are an error if they contradict an existing one. If the run that
+    created the index stored no row, the next one chooses them anew.
     """
     options = BackfillOptions(memory_limit=memory_limit, changed=changed, dry_run=dry_run)
     found = scoped(sources, selector, start, end, reading)

@@ -95,7 +95,9 @@ def write_options(command: Command) -> Command:
     """Passes ``options``: a WriteOptions, or None where no flag of it was given."""
 
     @together(
-        click.option("--compression", type=click.Choice(get_args(Codec)), help="[default: zstd]"),
+        click.option(
+            "--compression", type=click.Choice(get_args(Codec)), help="The codec. [default: zstd]"
+        ),
         click.option("--compression-level", type=int, help="The codec's level."),
         click.option(
             "--effort", type=click.Choice(get_args(Effort)), help="Time to spend on a small file."

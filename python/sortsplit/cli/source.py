@@ -24,7 +24,11 @@ def reading_options(command: Command) -> Command:
     """Passes ``reading``: the keywords of ``read_source`` whose flags were given."""
 
     @together(
-        click.option("--format", type=click.Choice(get_args(Format)), help="[default: by content]"),
+        click.option(
+            "--format",
+            type=click.Choice(get_args(Format)),
+            help="The format of every file. [default: by content]",
+        ),
         click.option("--encoding", help="The encoding of text files. [default: UTF-8]"),
         click.option("--delimiter", help="What separates CSV cells: a character, or 'tab'."),
         click.option("--decimal", type=click.Choice([".", ","]), help="The decimal mark."),

@@ -60,6 +60,9 @@ def write(
     """Sort files, folders, globs or URLs into one split.
 
     DESTINATION is a file or URL, or a folder, in which the split is named by its id.
+
+    A DESTINATION that is named like a text or compressed file is refused, as it is probably the
+    last match of a glob.
     """
     # In `write *.csv` the shell makes the last source the destination.
     if destination.lower().endswith(_NOT_PARQUET):
