@@ -326,7 +326,7 @@ def test_a_link_does_not_load_a_file_of_a_hive_folder_again(index, folder):
 def test_a_file_that_was_wholly_skipped_can_be_tried_again(index, folder):
     path = csv(folder / "a.csv", [], tail=f"{START},cpu,h,high\n")
     [failure] = ss.backfill(path, index, on_error="skip").failures
-    assert "every one of its 1 record(s) was skipped" in failure.message
+    assert "every record was skipped (1 in all)" in failure.message
     assert statuses(ss.backfill(path, index)) == {"a.csv": "failed"}
 
 

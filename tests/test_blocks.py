@@ -263,7 +263,7 @@ def test_a_bucket_of_tenants_shards_and_marks(write_block, data, index, minio):
     url, reach = f"{minio.url}/blocks", {"storage_options": minio.options}
     with pytest.warns(SortsplitWarning) as told:
         assert statuses(ss.backfill(url, index, **reach)) == ["loaded"] * 3
-    for word in ["2 block(s)", "marked for deletion", "unfinished", "downsampled"]:
+    for word in ["2 blocks", "marked for deletion", "unfinished", "downsampled"]:
         assert any(word in str(warning.message) for warning in told)
     tenants = [points((0, 1), __tenant_id__=tenant) for tenant in ("one", "two")]
     assert samples(index) == tenants[0] + tenants[1]

@@ -5,6 +5,7 @@ import random
 import re
 from datetime import UTC, date, datetime, time, timedelta
 
+import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -343,7 +344,7 @@ def test_a_run_that_stores_nothing_settles_nothing():
 
 
 def test_a_file_of_bad_records_alone_is_a_failure():
-    with pytest.raises(ss.SourceError, match="all of its 2"):
+    with pytest.raises(ss.SourceError, match="2 bad records and no good one"):
         read(f"timestamp,value\n{T},a\n{T},b\n", on_error="skip")
     run("backfill", "data", "--to", "index", "--on-error", "skip", code=1)
 
@@ -366,6 +367,27 @@ def test_sparse_rows_are_advised_a_longer_window(dry_run):
     if not dry_run:
         assert len(ss.Index.open("index").splits()) == 7
         assert len(stored("msg")) == 40
+
+
+def test_a_tag_that_may_be_the_metrics_name_is_pointed_out_and_can_be_mended():
+    save("a", "Time,Metric,Value\n2024-01-31 12:00,cpu,1\n")
+    assert "--rename Metric=metric_name" in run("study", "a")
+    loaded = run("backfill", "a", "--to", "index")
+    assert "--rename Metric=metric_name" in loaded
+    assert "1 row, 1 series" in loaded
+    with pytest.raises(ss.ArgumentError, match=r'backfill again .* changed="replace"'):
+        ss.Index.open("index").rewrite(rename={"Metric": "metric_name"})
+    run("backfill", "a", "--to", "index", "--rename", "Metric=metric_name", "--changed", "replace")
+    assert stored("metric_name") == ["cpu"]
+    assert not ss.summarize("a", rename={"Metric": "metric_name"}).advice
+
+
+def test_nanoseconds_that_engines_refuse_are_pointed_out_and_can_be_mended():
+    save("a", [{"time": "2024-01-31T12:00:00.000000123Z", "msg": "a"}])
+    assert "--time-resolution us" in run("backfill", "a", "--to", "index")
+    run("backfill", "a", "--to", "index", "--time-resolution", "us", "--changed", "replace")
+    assert pl.read_delta("index")["timestamp"].to_list() == [NOON]
+    assert "advice" not in run("backfill", "a", "--to", "new", "--time-resolution", "us")
 
 
 def test_columns_from_the_path_and_constants():

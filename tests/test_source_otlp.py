@@ -179,7 +179,7 @@ def test_large_integers_are_rounded_and_counted_and_empty_metrics_pass(tmp_path,
     index = ss.Index.create(tmp_path / "index", ss.METRICS)
     report = ss.backfill(tmp_path / "data", index).check()
     assert (report.rows_stored, report.values_rounded) == (4, 2)
-    assert "2 integer(s) past 2^53" in str(report)
+    assert "2 integers past 2^53" in str(report)
     values = sorted(pa.table(index.scan())["value"].to_pylist())
     assert values == [float(2**53 + n) for n in range(4)]
     with pytest.warns(UserWarning, match="rounded 2"):

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from sortsplit._display import html_table, text_table
+from sortsplit._display import counted, html_table, text_table
 from sortsplit.errors import DeliveryError, SortsplitError
 
 _COUNTS = ("admitted", "delivered", "pending", "rejected", "skipped", "discarded", "stored")
@@ -43,7 +43,7 @@ class Account:
         return vars(self) | {"error": self.error and {"type": kind, "message": str(self.error)}}
 
     def _remarks(self) -> list[str]:
-        backlog = f"{self.rows_pending:,} rows pending, {self.rows_rejected:,} rejected"
+        backlog = f"{counted(self.rows_pending, 'row')} pending, {self.rows_rejected:,} rejected"
         reason = f": {self.error}" if self.error else "; sync() with this destination sends them"
         remarks = self.problems if self.complete else [backlog + reason, *self.problems]
         return [f"{self.destination}: {remark}" for remark in remarks]

@@ -5,7 +5,7 @@ from dataclasses import asdict, dataclass
 from typing import Any, Literal, TypeAlias
 
 from sortsplit._accounts import DeliveryReport
-from sortsplit._display import html_table, size_text, text_table
+from sortsplit._display import counted, html_table, size_text, text_table
 from sortsplit._summary import SourceSummary
 from sortsplit.errors import DeliveryError, SourceError
 
@@ -120,14 +120,14 @@ class BackfillReport:
             ("rows read", f"{self.rows_read:,}"),
             ("  to store", f"{to_store:,} (dry run)")
             if self.dry_run
-            else ("  stored", f"{self.rows_stored:,} in {self.num_splits:,} split(s)"),
+            else ("  stored", f"{self.rows_stored:,} in {counted(self.num_splits, 'split')}"),
             ("  skipped", f"{self.rows_skipped:,}"),
             ("  refused", f"{self.rows_refused:,}"),
         ]
         if self.duplicates_dropped:
             rows.append(("  repeats", f"{self.duplicates_dropped:,}"))
         if self.values_rounded:
-            rows.append(("  rounded", f"{self.values_rounded:,} integer(s) past 2^53"))
+            rows.append(("  rounded", f"{counted(self.values_rounded, 'integer')} past 2^53"))
         if self.rows_replaced:
             rows.append(("rows replaced", f"{self.rows_replaced:,}"))
         rows.append(("bytes", f"{size_text(self.bytes_in)} in, {size_text(self.bytes_out)} out"))

@@ -1,4 +1,4 @@
-"""Sizes and tables as text and HTML."""
+"""Counts, sizes and tables as text and HTML."""
 
 from collections.abc import Iterable, Sequence
 from datetime import datetime
@@ -12,6 +12,11 @@ def size_text(size_bytes: float) -> str:
             return f"{size_bytes:.{0 if unit == 'B' else 1}f} {unit}"
         size_bytes /= 1000
     return f"{size_bytes:.1f} TB"
+
+
+def counted(count: int, noun: str) -> str:
+    """``1 row`` or ``1,200 rows``."""
+    return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
 def time_text(time: datetime) -> str:

@@ -4,7 +4,7 @@ from dataclasses import asdict, dataclass
 from datetime import datetime
 from typing import Any
 
-from sortsplit._display import time_text
+from sortsplit._display import counted, time_text
 
 
 @dataclass(frozen=True)
@@ -53,11 +53,11 @@ class IndexVerification:
         return self.ok
 
     def __str__(self) -> str:
-        checked = f"{self.num_commits:,} commits and {self.num_splits:,} splits"
+        checked = f"{counted(self.num_commits, 'commit')} and {counted(self.num_splits, 'split')}"
         verdict = (
             f"ok: {checked}"
             if self.ok
-            else f"{len(self.problems):,} problems in {checked}; "
+            else f"{counted(len(self.problems), 'problem')} in {checked}; "
             "repair() or `sortsplit index repair` mends them"
         )
         unknown = [f"{file} is no part of the index" for file in self.unknown_files]
@@ -82,7 +82,7 @@ class LostSplit:
         return asdict(self) | {name: time and time.isoformat() for name, time in times.items()}
 
     def __str__(self) -> str:
-        rows = f"{self.num_rows:,} rows" if self.num_rows else "an unknown number of rows"
+        rows = f"{counted(self.num_rows, 'row')}" if self.num_rows else "an unknown number of rows"
         if self.start and self.end:
             rows += f" from {time_text(self.start)} to {time_text(self.end)}"
         return f"{rows}: {self.problem}"
@@ -114,9 +114,8 @@ class Repair:
         lines = [f"mended: {fault}" for fault in self.mended]
         lines += [f"gone: {split}" for split in self.lost]
         if self.sources_to_reload:
-            lines.append(
-                f"run the backfill again, and it reloads {self.sources_to_reload:,} sources"
-            )
+            sources = counted(self.sources_to_reload, "source")
+            lines.append(f"run the backfill again, and it reloads {sources}")
         if self.batch_ids:
             lines.append(f"these batches can be appended again: {', '.join(self.batch_ids)}")
         return "\n".join(lines) or "nothing to repair"

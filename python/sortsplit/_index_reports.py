@@ -4,7 +4,7 @@ from dataclasses import asdict, dataclass
 from datetime import datetime
 from typing import Any
 
-from sortsplit._display import size_text, time_text
+from sortsplit._display import counted, size_text, time_text
 from sortsplit._read import ReadStats
 from sortsplit._schema import SortSchema
 
@@ -56,10 +56,12 @@ class Compaction:
         if not self.splits_merged:
             return "nothing to merge (only splits of one schema and window are merged)"
         dropped = (
-            f", less {self.duplicates_dropped:,} duplicates" if self.duplicates_dropped else ""
+            f", less {counted(self.duplicates_dropped, 'duplicate')}"
+            if self.duplicates_dropped
+            else ""
         )
         return (
-            f"merged {self.splits_merged:,} splits ({size_text(self.bytes_read)}) into "
+            f"merged {counted(self.splits_merged, 'split')} ({size_text(self.bytes_read)}) into "
             f"{self.splits_written:,} ({size_text(self.bytes_written)}){dropped}"
         )
 
@@ -85,9 +87,11 @@ class Collected:
         return asdict(self) | {"held_until": self.held_until and self.held_until.isoformat()}
 
     def __str__(self) -> str:
-        text = f"deleted {self.files_deleted:,} files ({size_text(self.bytes_deleted)})"
+        text = f"deleted {counted(self.files_deleted, 'file')} ({size_text(self.bytes_deleted)})"
         if self.files_held:
-            text += f"; holds back {self.files_held:,} files ({size_text(self.bytes_held)})"
+            text += (
+                f"; holds back {counted(self.files_held, 'file')} ({size_text(self.bytes_held)})"
+            )
         if self.held_until:
             text += f" until {time_text(self.held_until)}, when the grace period ends"
         if self.files_owed:

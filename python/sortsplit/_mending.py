@@ -5,7 +5,7 @@ from dataclasses import asdict, dataclass
 from typing import Any, TypedDict
 
 from sortsplit._arguments import Duration, Size, Time
-from sortsplit._display import size_text
+from sortsplit._display import counted, size_text
 from sortsplit._metadata import SplitMetadata
 from sortsplit._options import WriteOptions
 
@@ -52,8 +52,8 @@ class Deletion:
         if not self.rows_deleted:
             return "no row matches, so nothing was deleted"
         verb = "would delete" if self.dry_run else "deleted"
-        splits = self.splits_rewritten + self.splits_dropped
-        return f"{verb} {self.rows_deleted:,} rows of {splits:,} splits{undo_text(self.commit)}"
+        splits = counted(self.splits_rewritten + self.splits_dropped, "split")
+        return f"{verb} {counted(self.rows_deleted, 'row')} of {splits}{undo_text(self.commit)}"
 
 
 class Expiry(list[SplitMetadata]):
@@ -70,7 +70,7 @@ class Expiry(list[SplitMetadata]):
     def __str__(self) -> str:
         verb = "would expire" if self.dry_run else "expired"
         rows, size = sum(s.num_rows for s in self), sum(s.size_bytes for s in self)
-        total = f"{len(self):,} splits ({rows:,} rows, {size_text(size)})"
+        total = f"{counted(len(self), 'split')} ({counted(rows, 'row')}, {size_text(size)})"
         return f"{verb} {total}{undo_text(self.commit)}"
 
 
@@ -93,9 +93,11 @@ class Rewriting:
         if not self.splits_read:
             return "nothing to rewrite: the splits are as asked for already"
         dropped = (
-            f", less {self.duplicates_dropped:,} duplicates" if self.duplicates_dropped else ""
+            f", less {counted(self.duplicates_dropped, 'duplicate')}"
+            if self.duplicates_dropped
+            else ""
         )
         return (
-            f"rewrote {self.splits_read:,} splits ({size_text(self.bytes_read)}) as "
+            f"rewrote {counted(self.splits_read, 'split')} ({size_text(self.bytes_read)}) as "
             f"{self.splits_written:,} ({size_text(self.bytes_written)}){dropped}"
         )

@@ -9,7 +9,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from sortsplit import _core
-from sortsplit._display import html_table
+from sortsplit._display import counted, html_table
 
 if TYPE_CHECKING:
     import pandas
@@ -68,7 +68,7 @@ class Series:
 
     def __repr__(self) -> str:
         samples = len(self.values) + len(self.histograms)
-        return f"<Series {_labels_text(self.labels)}: {samples:,} samples>"
+        return f"<Series {_labels_text(self.labels)}: {counted(samples, 'sample')}>"
 
 
 class SeriesSet(Sequence[Series]):
@@ -105,7 +105,7 @@ class SeriesSet(Sequence[Series]):
         return self.to_table().to_pandas()
 
     def __repr__(self) -> str:
-        return f"<SeriesSet: {len(self):,} series, {len(self.warnings)} warnings>"
+        return f"<SeriesSet: {len(self):,} series, {counted(len(self.warnings), 'warning')}>"
 
     def _repr_html_(self) -> str:
         rows: list[Sequence[object]] = []

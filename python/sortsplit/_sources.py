@@ -3,6 +3,7 @@
 from dataclasses import asdict, dataclass
 from typing import Any
 
+from sortsplit._display import counted
 from sortsplit._mending import undo_text
 
 
@@ -47,5 +48,7 @@ class Unloaded:
         return asdict(self)
 
     def __str__(self) -> str:
-        what = self.sources[0] if len(self.sources) == 1 else f"{len(self.sources):,} slices"
-        return f"unloaded {what} with {self.rows_removed:,} rows{undo_text(self.commit)}"
+        what = (
+            self.sources[0] if len(self.sources) == 1 else f"{counted(len(self.sources), 'slice')}"
+        )
+        return f"unloaded {what} with {counted(self.rows_removed, 'row')}{undo_text(self.commit)}"

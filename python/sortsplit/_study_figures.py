@@ -7,7 +7,7 @@ from datetime import timedelta
 from string import ascii_lowercase
 from typing import Any, TypedDict
 
-from sortsplit._display import size_text
+from sortsplit._display import counted, size_text
 from sortsplit._options import WriteOptions
 from sortsplit._schema import SortSchema
 from sortsplit._summary import SourceColumn, SourceSummary
@@ -191,7 +191,7 @@ class Setup:
     """Whether that choice is within 2% of the best on the later windows too."""
 
     def __repr__(self) -> str:
-        return f"<Setup of {self.num_windows:,} windows, best {self.best!r}>"
+        return f"<Setup of {counted(self.num_windows, 'window')}, best {self.best!r}>"
 
 
 def _setup(report: Report, raw: _Setup, queries: list[AskedQuery]) -> Setup:
@@ -263,6 +263,8 @@ class Figures:
     covered: timedelta | None
     """The length of that range, less the windows without rows. Figures per day go by it."""
     signal: str
+    advice: tuple[str, ...]
+    """Reading options that would probably serve better."""
     columns: tuple[SourceColumn, ...]
     """What was understood of each column, as an index stores it."""
     nodes: int
@@ -291,6 +293,7 @@ class Figures:
             if secs
             else None,
             "signal": report["understood"].signal,
+            "advice": () if report["present"] else report["understood"].advice,
             "columns": report["understood"].columns,
             "nodes": nodes,
             "orders_tried": report["orders_tried"],

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from html import escape
 
 from sortsplit import _study_text
+from sortsplit._display import counted
 from sortsplit._study_figures import Figures, Layout
 from sortsplit._study_plot import svg
 
@@ -91,6 +92,6 @@ def _columns(study: Figures, layouts: dict[str, Layout]) -> str:
     rows = [["", *(cell(each, name) for each in layouts.values()), name] for name in names]
     return (
         f"<details{' open' * (len(names) <= _OPEN_COLUMNS)}>"
-        f"<summary>Size and encoding of {len(names):,} columns</summary>"
+        f"<summary>Size and encoding of {counted(len(names), 'column')}</summary>"
         f"{_table(rows, ['', *layouts, 'column'])}</details>"
     )

@@ -7,7 +7,7 @@ import textwrap
 import warnings
 from typing import TYPE_CHECKING, Any
 
-from sortsplit._display import size_text
+from sortsplit._display import counted, size_text
 from sortsplit._study_figures import Candidate, Figures
 from sortsplit._study_text import order_text, saving_text, setup_text
 
@@ -116,7 +116,7 @@ def _bars(axes: "Axes", study: Figures) -> None:
     axes.invert_yaxis()
     axes.set_xlim(0, max(left) * 1.42)
     axes.tick_params(axis="y", length=0)
-    _frame(axes, f"Bytes per column, {study.num_rows:,} rows", study)
+    _frame(axes, f"Bytes per column, {counted(study.num_rows, 'row')}", study)
     legend = axes.figure.legend(
         bars,
         [" " + (name if len(name) <= 30 else f"{name[:12]}…{name[-17:]}") for name, _ in stacks],

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from datetime import timedelta
 from typing import TypeAlias
 
-from sortsplit._display import size_text, text_table
+from sortsplit._display import counted, size_text, text_table
 from sortsplit._options import WriteOptions
 from sortsplit._study_figures import DAY_SECS, Candidate, Figures, Layout
 
@@ -76,7 +76,7 @@ def decision(study: Figures) -> list[str]:
         against = "under the present schema" if index else "unsorted"
         reads = best.size(best.bytes_read), best.size(old.bytes_read)
         lines.append(f"A {kind} reads {reads[0]}, against {reads[1]} {against} (geometric mean).")
-    return lines
+    return lines + [f"Advice: {advice}" for advice in study.advice]
 
 
 def commands(study: Figures) -> list[str]:
@@ -109,9 +109,11 @@ def _flags(options: WriteOptions) -> Iterator[str]:
 
 def facts(study: Figures) -> list[tuple[str, str]]:
     """The source, its times and columns, and how it was stored."""
-    lines = [("source", f"{study.source}, {study.num_rows:,} rows of {study.signal}")]
+    lines = [("source", f"{study.source}, {counted(study.num_rows, 'row')} of {study.signal}")]
     if study.index:
-        lines.append(("stored", f"{study.index.num_splits:,} splits, {study.index.schema}"))
+        lines.append(
+            ("stored", f"{counted(study.index.num_splits, 'split')}, {study.index.schema}")
+        )
     if study.time_range:
         covered = f", with rows in {_span_text(study.covered)}" if study.covered else ""
         lines.append(("time range", " to ".join(study.time_range) + covered))
@@ -217,8 +219,8 @@ def findings(study: Figures) -> Iterator[str]:
     if study.nodes > 1:
         yield (
             f"{study.nodes} nodes write {best.size(best.uncompacted_bytes)} in "
-            f"{best.uncompacted_splits:,} splits. Compaction leaves {best.size(best.size_bytes)} "
-            f"in {best.num_splits:,}."
+            f"{counted(best.uncompacted_splits, 'split')}. Compaction leaves "
+            f"{best.size(best.size_bytes)} in {best.num_splits:,}."
         )
     yield (
         f"Against standard encodings with the same codec ({best.size(study.standard.size_bytes)}), "
@@ -244,8 +246,8 @@ def findings(study: Figures) -> Iterator[str]:
         low, high = map(size_text, best.size_interval)
         yield (
             f"Figures marked ~ are estimates from {setup.measured_windows:,} of "
-            f"{setup.num_windows:,} windows. The best size is {low} to {high} (95% interval). With "
-            f"max_rows={study.num_rows} they are exact."
+            f"{counted(setup.num_windows, 'window')}. The best size is {low} to {high} "
+            f"(95% interval). With max_rows={study.num_rows} they are exact."
         )
 
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from typing import Any, Literal
 
-from sortsplit._display import html_table, text_table
+from sortsplit._display import counted, html_table, text_table
 
 _SHOWN = 12
 _ROLES = {"name": "metric", "sample": "value", "tag": "tags", "payload": "others"}
@@ -65,7 +65,7 @@ class SourceSummary:
     def rows(self) -> list[tuple[str, str]]:
         """The lines that it prints, each as a label and a text."""
         what = f"{self.signal} in {' and '.join(self.formats) or 'a table'}"
-        seen = f"{self.num_rows:,} rows" if self.is_whole else f"going by {self.num_rows:,} rows"
+        seen = ("" if self.is_whole else "going by ") + counted(self.num_rows, "row")
         series = "" if self.num_series is None else f", {self.num_series:,} series"
         time = self.time_column or "none"
         if self.time and self.time.first:
@@ -76,8 +76,10 @@ class SourceSummary:
             if columns := [column for column in self.columns if column.role == role]:
                 rows.append((f"  {label}", _listed(columns)))
         if self.num_windows:
-            each = f"about {self.num_rows // self.num_windows:,} row(s) and at least one split each"
-            rows.append(("  windows", f"{self.num_windows:,} of {self.window}, with {each}"))
+            windows = f"{self.num_windows:,} of {self.window}"
+            each = f"with about {counted(self.num_rows // self.num_windows, 'row')} each"
+            text = f"{windows}, {each}" if self.is_whole else f"at least {windows}"
+            rows.append(("  windows", text))
         return rows + [("advice", advice) for advice in self.advice]
 
     def to_dict(self) -> dict[str, Any]:

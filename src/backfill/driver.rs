@@ -108,6 +108,15 @@ pub fn backfill(
     for remote in &options.remotes {
         driver.load_slices(remote, index)?;
     }
+    // The old rows may have been the last with nanoseconds, which keep engines from the Delta view.
+    if let Some(index) = driver.index.filter(|_| driver.report.rows_replaced > 0)
+        && let Err(error) = index.note_whole_micros(job)
+    {
+        job.check()?;
+        job.warn(format!(
+            "the rows are stored, but the index needs repair(): {error}"
+        ));
+    }
     driver
         .report
         .sources

@@ -147,8 +147,8 @@ impl<'a> OpenFile<'a> {
             (report.rows_skipped, report.rejects) = (count, Some(saved.to_string()));
             if record.rows == 0 {
                 return Err(Error::Source(format!(
-                    "every one of its {count} record(s) was skipped, which a wrong option may \
-                     cause; the reasons are in {saved}"
+                    "every record was skipped ({count} in all), which a wrong option may cause; \
+                     the reasons are in {saved}"
                 )));
             }
         }

@@ -8,3 +8,4 @@ pub mod job;
 pub mod table;
 pub mod time;
 pub mod types;
+pub mod words;

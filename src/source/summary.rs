@@ -10,8 +10,9 @@ use super::block_overlap::without_repeats;
 use super::columns::{FREE_TEXT, fold};
 use super::file::{FileReader, Reading};
 use super::files::SourceFile;
-use crate::core::time::{duration_text, time_text};
+use crate::core::time::{TimeUnit, duration_text, time_text};
 use crate::core::types::{is_string, value_type};
+use crate::core::words::counted;
 use crate::model::{LOGS, METRICS, Role, Roles, TRACES, names, time, unite};
 use crate::series::Series;
 use crate::{Error, Job, Result, Table};
@@ -27,6 +28,8 @@ const FEW_ROWS: u64 = 10_000;
 const FEW_SPLITS: u64 = 20;
 /// The windows that are advised: an hour, a day, a week, a month and a year.
 const WINDOWS_SECS: [u64; 5] = [3600, 86_400, 7 * 86_400, 30 * 86_400, 365 * 86_400];
+/// What exports call the metric's name, as [`fold`] spells it. Any of them may also be a true tag.
+const METRIC_HEADERS: [&str; 6] = ["metric", "name", "measurement", "counter", "kpi", "item"];
 
 /// The kind of telemetry that rows are.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -103,6 +106,9 @@ pub struct SourceTimes {
     /// The second of each run of rows that share one.
     #[serde(skip)]
     seconds: Vec<i64>,
+    /// Whether a time has digits past the microsecond.
+    #[serde(skip)]
+    has_nanos: bool,
 }
 
 /// What some rows of a source show. Every count is of those rows.
@@ -156,6 +162,8 @@ impl SourceTimes {
         let range = ticks().min().zip(ticks().max());
         let unit = time::unit_of(field, None, range);
         let text = |ticks: Option<i64>| Some(time_text(unit?.to_nanos(ticks?)));
+        let has_nanos = (table.chunks(position))
+            .any(|chunk| time::coarsest_unit(chunk).is_ok_and(|unit| unit == TimeUnit::Nanosecond));
         let mut seconds = Vec::new();
         for second in ticks().filter_map(|ticks| Some(ticks.div_euclid(unit?.per_second()))) {
             if seconds.last() != Some(&second) {
@@ -167,6 +175,7 @@ impl SourceTimes {
             first: text(range.map(|range| range.0)),
             last: text(range.map(|range| range.1)),
             seconds,
+            has_nanos,
         })
     }
 }
@@ -182,8 +191,9 @@ pub fn window_advice(window_secs: u64, splits: u64, rows: u64) -> Option<String>
     let better = longer.clone().find(is_enough).or(longer.max())?;
     (!is_enough(&window_secs)).then(|| {
         format!(
-            "{splits} splits of about {per_split} row(s) each waste space; an index with \
+            "{splits} splits of about {} each waste space; an index with \
              window=\"{}\" suits these rows better",
+            counted(per_split, "row"),
             duration_text(better)
         )
     })
@@ -235,6 +245,19 @@ impl Summary {
         {
             let advice = "if each column of numbers is a metric, give unpivot=\"*\" to get series";
             summary.advice.push(advice.into());
+        }
+        let may_name_metrics = |column: &&SourceColumn| {
+            column.role == "tag" && METRIC_HEADERS.contains(&fold(&column.name).as_str())
+        };
+        if roles.find(Role::Sample).is_some()
+            && roles.find(Role::Name).is_none()
+            && let Some(column) = summary.columns.iter().find(may_name_metrics)
+        {
+            summary.advice.push(format!(
+                "if {name:?} names the metric, give rename={{{name:?}: \"metric_name\"}}, so that \
+                 selectors find it",
+                name = column.name
+            ));
         }
         let is_time_tag =
             |column: &&SourceColumn| column.role == "tag" && fold(&column.name).contains("time");
@@ -312,6 +335,11 @@ impl Summary {
             (self.window, self.num_windows) = (Some(duration_text(secs)), Some(count));
             let advice = window_advice(secs, count, self.num_rows);
             self.advice.extend(advice.filter(|_| self.is_whole));
+            if time.has_nanos {
+                let advice = "Polars and DuckDB refuse nanoseconds in a Delta table; to read the \
+                              index that way, give time_resolution=\"us\"";
+                self.advice.push(advice.into());
+            }
         }
         self
     }

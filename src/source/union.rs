@@ -18,6 +18,7 @@ use super::reshape::needs_type;
 use super::runs::{written_field, written_out};
 use super::{FileReader, PipeCopies, Reading, ReadingOptions, SourceFile, list};
 use crate::core::types::is_string;
+use crate::core::words::counted;
 use crate::model::{SchemaUnion, fit, names};
 use crate::{Error, Job, Result, Table};
 
@@ -71,16 +72,19 @@ fn tell_losses(reader: &FileReader, path: &str, job: &Job) -> Result<()> {
     if let Some((count, saved)) = reader.skipped() {
         if !reader.has_given_rows() {
             return Err(Error::Source(format!(
-                "{path}: all of its {count} record(s) are bad; {saved} has them, with the causes"
+                "{path}: it has {} and no good one; {saved} has the causes",
+                counted(count, "bad record")
             )));
         }
         job.warn(format!(
-            "{path}: skipped {count} bad record(s), saved in {saved}"
+            "{path}: skipped {}, saved in {saved}",
+            counted(count, "bad record")
         ));
     }
     if let count @ 1.. = reader.values_rounded() {
         job.warn(format!(
-            "{path}: rounded {count} integer(s) past 2^53 to the nearest float64"
+            "{path}: rounded {} past 2^53 to the nearest float64",
+            counted(count, "integer")
         ));
     }
     Ok(())

@@ -34,7 +34,7 @@ def test_the_life_of_an_index(cli, folder, metastore, new_metastore, tmp_path, m
     run("set-schema", "host|timestamp/V2")
     assert "host|timestamp/V2" in run("show")
     assert "exported 2 splits (3 rows" in run("export", tmp_path / "out")
-    assert "expired 1 splits (2 rows" in run("expire", "--before", "2023-12-10")
+    assert "expired 1 split (2 rows" in run("expire", "--before", "2023-12-10")
     assert run("gc", "--grace", "0", "--json")["files_deleted"] == 3
     assert run("rebuild", "--metastore", new_metastore(), "--json")["num_rows"] == 1
 
@@ -50,7 +50,7 @@ def test_the_commands_that_change_rows(cli, folder):
 
     assert cli("index", "delete", folder).exit_code == 2
     assert "would delete 2 rows" in run("delete", '{host="b"}', "--dry-run")
-    assert "would expire 1 splits" in run("expire", "--before", "2023-12-10", "--dry-run")
+    assert "would expire 1 split (" in run("expire", "--before", "2023-12-10", "--dry-run")
     assert "index restore INDEX 2" in run("delete", '{host="b"}', "--end", "2023-12-10")
     changes = ["--rename", "host=node", "--drop", "pod", "--compression", "snappy"]
     done = run("rewrite", "--schema", "node|timestamp/V2", *changes, "--processes", "2", "--json")

@@ -171,7 +171,7 @@ def test_expiry_has_a_dry_run_and_says_how_to_undo_it(index):
     index.append(points([1, DAY]))
     last = index.describe()["last_commit"]
     preview = index.expire(T0 + DAY, dry_run=True)
-    assert str(preview).startswith("would expire 1 splits")
+    assert str(preview).startswith("would expire 1 split (")
     assert len(index.splits()) == 2
     done = index.expire(T0 + DAY)
     assert done == preview

@@ -154,7 +154,7 @@ def test_the_commands(cli, folder):
     index = ss.Index.create(folder, ss.METRICS)
     index.append(points([1, DAY]))
     index.expire(T0 + DAY)
-    assert "holds back 1 files" in cli("index", "gc", folder).stdout
+    assert "holds back 1 file (" in cli("index", "gc", folder).stdout
     assert "restored commit 2 as commit 4" in cli("index", "restore", folder, 2).stdout
     assert "restore of 2" in cli("index", "history", folder).stdout
     [last] = json.loads(cli("index", "history", folder, "--limit", 1, "--json").stdout)

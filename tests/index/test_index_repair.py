@@ -105,7 +105,7 @@ def test_the_commands_mend_an_index_that_does_not_open(cli, folder, damage):
     found = cli("index", "verify", folder, "--json")
     assert (found.exit_code, json.loads(found.stdout)["ok"]) == (1, False)
     assert "mended: " in cli("index", "repair", folder).stdout
-    assert cli("index", "verify", folder).stdout == "ok: 3 commits and 1 splits\n"
+    assert cli("index", "verify", folder).stdout == "ok: 3 commits and 1 split\n"
     assert column(ss.Index.open(folder), "value") == [1]
 
 

@@ -6,7 +6,7 @@ from typing import Any, get_args
 
 import click
 
-from sortsplit._display import size_text, text_table, time_text
+from sortsplit._display import counted, size_text, text_table, time_text
 from sortsplit._fanout import Fanout
 from sortsplit._index import Index
 from sortsplit._index_display import summary
@@ -67,7 +67,9 @@ def _total(verb: str, splits: list[SplitMetadata], as_json: bool) -> None:
         echo_json([split.to_dict() for split in splits])
         return
     rows, size = sum(s.num_rows for s in splits), sum(s.size_bytes for s in splits)
-    click.echo(f"{verb} {len(splits):,} splits ({rows:,} rows, {size_text(size)})")
+    click.echo(
+        f"{verb} {counted(len(splits), 'split')} ({counted(rows, 'row')}, {size_text(size)})"
+    )
 
 
 def _show(opened: Index, as_json: bool) -> None:

@@ -15,7 +15,7 @@ import click
 import pyarrow as pa
 
 from sortsplit import _core
-from sortsplit._display import text_table
+from sortsplit._display import counted, text_table
 from sortsplit._feedback import warn
 from sortsplit.errors import AlreadyExistsError, ArgumentError, StorageError
 
@@ -116,7 +116,9 @@ class Output:
         sink.write(f"{text_table(zip(*columns.values(), strict=True), list(columns))}\n".encode())
         sink.flush()
         if hidden := len(rows.schema) - len(columns):
-            click.echo(f"{hidden} more column(s) do not fit; choose with --column.", err=True)
+            click.echo(
+                f"No room for {counted(hidden, 'more column')}; choose with --column.", err=True
+            )
         if sum(map(len, head)) > shown:
             click.echo("More rows follow; see --limit, --format and --output.", err=True)
 

@@ -28,6 +28,7 @@ from sortsplit.cli.options import (
 )
 from sortsplit.cli.remote import prometheus_options
 from sortsplit.cli.source import reading_options, scoped
+from sortsplit.cli.spelling import with_flags
 from sortsplit.errors import AlreadyExistsError, ArgumentError, StorageError
 
 _FILE = click.Path(dir_okay=False, path_type=Path)
@@ -174,9 +175,8 @@ def study_command(
         echo_json(result.to_dict() | ({} if costs is None else {"costs": costs.to_pylist()}))
     else:
         parts = [str(result), _column_table(result) if by_column else None]
-        click.echo(
-            "\n\n".join(filter(None, [*parts, None if costs is None else costs_text(costs)]))
-        )
+        text = "\n\n".join(filter(None, [*parts, None if costs is None else costs_text(costs)]))
+        click.echo(with_flags(text, click.get_current_context().command))
     try:
         if html:
             html.write_text(result.to_html(), encoding="utf-8")

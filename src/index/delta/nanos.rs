@@ -12,7 +12,7 @@ use crate::{Job, Result};
 
 impl Index {
     /// Reads the columns that may have digits past the microsecond, and commits which have none.
-    pub(in crate::index) fn note_whole_micros(&self, job: &Job) -> Result<()> {
+    pub(crate) fn note_whole_micros(&self, job: &Job) -> Result<()> {
         let snapshot = self.snapshot(&Query::default(), job)?;
         let columns = &snapshot.state.columns;
         let mut whole = HashSet::new();

@@ -58,6 +58,12 @@ impl Relabeling {
                     ![old.as_str(), new].contains(&column.name())
                         && column.name().to_lowercase() == new.to_lowercase()
                 };
+                if new == names::METRIC_NAME {
+                    return refuse(
+                        "and a rewrite cannot make that the metric's name; run the backfill again \
+                         with that rename= and with changed=\"replace\"",
+                    );
+                }
                 if new.is_empty() || [&old, new].iter().any(|n| has_meaning(n) || is_map(n)) {
                     return refuse(&format!(
                         "and it cannot become \"{new}\": the name of a map, an empty name and a \

@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use rayon::prelude::*;
 
 use super::block::{Block, PassedOver};
+use crate::core::words::counted;
 use crate::storage::{Entry, Location};
 use crate::{Error, Job, Result};
 
@@ -195,14 +196,15 @@ pub(super) fn blocks_in(
         let why = match why {
             PassedOver::Unfinished => "unfinished; a later run reads those that get finished",
             PassedOver::Deleted => "marked for deletion",
-            PassedOver::Downsampled => "downsampled, and hold no raw samples",
+            PassedOver::Downsampled => "downsampled, and so without raw samples",
             PassedOver::InSnapshot => {
                 "in a snapshot beside live blocks; name the snapshot to read it"
             }
         };
         let (count, first) = (folders.len(), below(base, folders[0]));
         job.warn(format!(
-            "passed over {count} block(s), such as {first}, which are {why}"
+            "passed over {}, such as {first}, being {why}",
+            counted(count, "block")
         ));
     }
     Ok(Some(blocks))
