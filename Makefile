@@ -12,7 +12,7 @@ export PYO3_PYTHON := $(BIN)/python
 CHECKS := --release --locked --features sortsplit/python \
 	$(foreach crate,sortsplit pyo3 pyo3-ffi,--config profile.release.package.$(crate).opt-level=0)
 
-.PHONY: demo test lint bench build
+.PHONY: demo test lint docs bench build
 
 demo: build
 	$(BIN)/sortsplit demo target/demo.parquet --overwrite
@@ -35,6 +35,9 @@ lint: .venv/dev build
 	$(BIN)/mypy
 	$(BIN)/python -m mypy.stubtest sortsplit._core --mypy-config-file pyproject.toml
 
+docs: .venv/docs build
+	$(BIN)/mkdocs build --strict
+
 bench: .venv/dev build
 	$(BIN)/python benchmarks/write.py
 
@@ -48,6 +51,10 @@ build: .venv/ready
 
 .venv/dev: .venv/ready pyproject.toml
 	$(BIN)/python -m pip install --quiet --group test
+	touch $@
+
+.venv/docs: .venv/ready pyproject.toml
+	$(BIN)/python -m pip install --quiet --group docs
 	touch $@
 
 .venv/old-readers/ready: .venv/ready tests/old-readers.txt

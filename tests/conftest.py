@@ -10,6 +10,7 @@ pytest_plugins = [
     "services.mock",
     "services.azure",
     "services.dask",
+    "services.delta",
     "services.gcs",
     "services.postgres",
     "services.prometheus",

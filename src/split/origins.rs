@@ -2,7 +2,8 @@
 //!
 //! Its metadata lists the origins with their row counts, which is all that a split of one origin
 //! needs. Any other also has blocks of runs between its last row group and its page index. They
-//! are no Parquet column, so no other reader sees them. `docs/format.md` gives the bytes.
+//! are no Parquet column, so no other reader sees them. `docs/reference/split-format.md` gives
+//! the bytes.
 
 use std::io::Write;
 use std::mem::replace;

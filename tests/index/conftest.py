@@ -1,5 +1,4 @@
 import pytest
-from services.delta import delta_reader, duckdb_delta  # noqa: F401
 
 import sortsplit as ss
 

@@ -1,4 +1,4 @@
-//! The metastore's tables and their version. docs/index-format.md describes them.
+//! The metastore's tables and their version. docs/reference/index-format.md describes them.
 
 use super::connection::Connection;
 use crate::{Error, Result};
