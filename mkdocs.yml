@@ -2,7 +2,7 @@ site_name: sortsplit
 site_description: Sorted, self-describing Parquet splits for telemetry
 site_dir: target/site
 strict: true
-hooks: [docs/build/home.py]
+hooks: [docs/build/pages.py]
 exclude_docs: /build/
 watch: [README.md, python/sortsplit]
 
@@ -18,8 +18,6 @@ theme:
   features: [content.code.copy, navigation.footer, navigation.sections, toc.follow]
 
 markdown_extensions:
-  - attr_list
-  - mkdocs-click
   - pymdownx.highlight
   - pymdownx.superfences
   - toc: {permalink: true}
@@ -47,7 +45,7 @@ plugins:
             show_source: false
 
 nav:
-  - index.md
+  - Overview: index.md
   - Guides:
       - guides/notebook.md
       - guides/schema.md

@@ -16,15 +16,21 @@ class Account:
 
     destination: str
     rows_admitted: int
+    """Committed for this destination."""
     rows_delivered: int
+    """Acknowledged. Those of secondary indexes count once all destinations have answered."""
     rows_pending: int
+    """Still to be sent."""
     rows_rejected: int
-    """Refused by the destination, and kept for ``sync(resend=True)``."""
+    """Refused by the destination, and kept for ``sync(resend=True)``. An index refuses a commit
+    whose column types, window or layout do not fit."""
     rows_skipped: int
     """Repeats and rows without a time or a value, which remote write does not send; in a send to an
     index, the rows that it had already."""
     rows_discarded: int
+    """Given up or redirected."""
     retries: int
+    """Requests that were repeats."""
     rows_stored: int | None
     """What a secondary index holds now; only ``reconcile()`` looks."""
     problems: list[str]

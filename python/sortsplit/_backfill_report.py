@@ -46,6 +46,7 @@ class BackfillReport:
     rows_replaced: int
     """Rows that were taken out for those of a changed source, or of a line that is now whole."""
     bytes_out: int
+    """The size of the new splits."""
     num_splits: int
     seconds: float
     dry_run: bool
@@ -56,6 +57,7 @@ class BackfillReport:
 
     @property
     def rows_read(self) -> int:
+        """Counted by the readers. A commit is not published unless the index's count agrees."""
         return sum(source.rows_read for source in self.sources)
 
     @property
@@ -75,6 +77,7 @@ class BackfillReport:
 
     @property
     def bytes_in(self) -> int:
+        """The size of the files that were loaded."""
         return sum(source.bytes_in for source in self.sources)
 
     @property

@@ -59,7 +59,9 @@ class SplitMetadata:
     regexes = _Field[list[str | None]]()
     null_counts = _Field[list[int]]()
     first_key = _Field[list[Value]]()
+    """The values of the sort columns in the first row."""
     last_key = _Field[list[Value]]()
+    """The same in the last row."""
 
     def __init__(self, inner: _core.Split) -> None:
         self._inner = inner

@@ -18,13 +18,14 @@ class WriteOptions:
     """How a split is written. What is left unset is chosen by measuring."""
 
     compression: Codec = "zstd"
-    """The codec of the pages."""
+    """The codec: ``"zstd"``, ``"snappy"``, ``"gzip"``, ``"lz4"`` or ``"none"``."""
     compression_level: int | None = None
     """The codec's level, used as it is for every page."""
     effort: Effort = "default"
     """``"smallest"`` spends more time for a smaller file."""
     encodings: Mapping[str, Encoding] = field(default_factory=dict, hash=False)
-    """Encodings by column name."""
+    """By column name: ``"plain"``, ``"dictionary"``, ``"delta"``, ``"delta_length"`` or
+    ``"byte_stream_split"``."""
     page_rows: int | None = None
     """The most rows in a page."""
     row_group_rows: int | None = None

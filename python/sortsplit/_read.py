@@ -81,8 +81,8 @@ def read_split(
     Args:
         path: A file or an object-store URL.
         selector: A Prometheus series selector, such as ``cpu{host=~"web-.*"}``.
-        start: The earliest time, inclusive: a datetime, ISO 8601 text or an epoch number. A naive
-            time is UTC.
+        start: The earliest time, inclusive: a datetime, an epoch number, or text such as
+            ``"2024-05-01"`` or ``"now-1h"``. A naive time is UTC.
         end: The latest time, exclusive.
         columns: The columns to return, in this order. The selector may name others.
         dictionaries: Give string columns as dictionaries: faster and smaller for many rows of tags.

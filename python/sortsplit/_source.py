@@ -64,7 +64,7 @@ class ReadingOptions(TypedDict, total=False):
     delimiter: str | None
     """What separates the cells of a CSV file."""
     decimal: Literal[".", ","] | None
-    """The decimal mark."""
+    """The decimal mark, ``"."`` or ``","``."""
     header_line: int | None
     """The line, counted from 1, that names a CSV file's columns."""
     column_names: Sequence[str] | None
@@ -80,7 +80,7 @@ class ReadingOptions(TypedDict, total=False):
     time_zone: str | tzinfo | None
     """The zone of times that name none, such as ``"Europe/Paris"``; UTC by default."""
     date_order: DateOrder | None
-    """How to read a date such as 01/02/2024."""
+    """How to read a date such as 01/02/2024: ``"dmy"``, ``"mdy"`` or ``"ymd"``."""
     default_time: datetime | str | int | None
     """The time of rows that have none, as on a saved ``/metrics`` page. It may be ``"now"``."""
     rename: Mapping[str, str] | None

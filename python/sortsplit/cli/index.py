@@ -88,7 +88,11 @@ def index() -> None:
 @_place
 @click.option("--schema", type=SCHEMA, required=True, help="A sort schema, or a preset's name.")
 @click.option("--window", help="A part of a day, whole days, or none. [default: 1d]")
-@click.option("--duplicates", type=click.Choice(get_args(Duplicates)), help="[default: keep]")
+@click.option(
+    "--duplicates",
+    type=click.Choice(get_args(Duplicates)),
+    help="Drop exact repeats, or refuse two values at one time. [default: keep]",
+)
 @click.option("--max-age", help="Refuse rows older than this, such as 30d.")
 @_target_option
 @click.option("--exist-ok", is_flag=True, help="Succeed if the index is there already.")
@@ -212,7 +216,7 @@ def compact(
 
 @index.command()
 @_opened
-@click.option("--before", required=True, help="ISO 8601 or an epoch number.")
+@click.option("--before", required=True, help="A date, an epoch number, or such as now-90d.")
 @click.option("--dry-run", is_flag=True, help="Count, but drop nothing.")
 @json_option
 def expire(opened: Index, before: str, dry_run: bool, as_json: bool) -> None:

@@ -21,7 +21,9 @@ from sortsplit.cli.rows import FORMATS, TABLE_ROWS, Output
 from sortsplit.errors import ArgumentError
 
 range_options = together(
-    click.option("--start", help="The earliest time, inclusive: ISO 8601 or an epoch number."),
+    click.option(
+        "--start", help="The earliest time, inclusive: a date, an epoch number, or such as now-1h."
+    ),
     click.option("--end", help="The latest time, exclusive."),
 )
 
