@@ -3,8 +3,10 @@
 import http.client
 import json
 import random
+import re
 import struct
 import urllib.parse
+from contextlib import ExitStack, closing
 from time import sleep
 
 import numpy as np
@@ -101,12 +103,52 @@ def test_promql_gives_the_same_answers_across_windows_and_schemas(
             "max_over_time(load[10m:1m])",
             "timestamp(load)",
             'absent(load{host="none"})',
+            'absent({__name__="load",node="a"})',
+            '{__name__="load",zone="zöne 1"}',
         ]
         assert_same_answers(own, reader, expressions)
         asked = {"match[]": "load", "start": START_MS / 1000, "end": END_MS / 1000}
         assert sorted(map(str, reader.api("series", **asked))) == sorted(
             map(str, own.api("series", **asked))
         )
+
+
+EXTERNAL = {"monitor": "m", "region": "eu.1"}
+
+
+@pytest.mark.parametrize("labelled", ["none", "all", "later"])
+def test_external_labels_change_no_answer(tmp_path, start_prometheus, prometheus_version, labelled):
+    """Remote write adds them to the samples, and a backfill of blocks does not."""
+    series = scraped()
+    if prometheus_version == 3 or labelled != "all":
+        # With the external labels after them, these two come in the other order.
+        series += [({"__name__": "load", **more}, series[1][1]) for more in ({}, {"disk": "a"})]
+    cut = {"none": 999, "all": 0, "later": 100}[labelled]
+    stored = [(labels, samples[:cut]) for labels, samples in series if cut]
+    stored += [(labels | EXTERNAL, samples[cut:]) for labels, samples in series if cut < 999]
+    own = start_prometheus(version=prometheus_version, out_of_order="1d")
+    write(own, *(prompb.time_series(*one) for one in series))
+    with holding(tmp_path, stored).serve(listen=0) as server:
+        config = reading_from(server)
+        if labelled == "later":
+            config["remote_read"][0]["url"] += "?monitor=m&region=eu.1"
+        reader = start_prometheus(
+            version=prometheus_version, out_of_order="1d", config=config, external_labels=EXTERNAL
+        )
+        write(reader, *(prompb.time_series(labels, samples[200:]) for labels, samples in series))
+        expressions = [
+            "load",
+            "count(load)",
+            'load{zone="zöne 1"}',
+            '{__name__="load",zone="zöne 1"}',
+            '{__name__=~"lo.*|requests_total",host="h1"}',
+            '{host="h1"}',
+            'absent(load{node="a"})',
+            'absent({__name__="load",node="a"})',
+            'absent(load{region="us"})',
+            "odd[2h]",
+        ]
+        assert_same_answers(own, reader, expressions)
 
 
 def test_promql_gives_the_same_answers_of_native_histograms(tmp_path, start_prometheus):
@@ -217,28 +259,85 @@ def test_a_long_answer_has_one_frame_for_each_series_in_label_order(large):
     ]
 
 
-def test_too_many_samples_are_refused_and_a_late_failure_breaks_the_answer(large):
-    with large.serve(listen=0, max_samples=1_000_000) as server:
-        answer = ask(server, "/api/v1/read", read_request(NOISE, streamed=True))
+def test_too_many_samples_are_refused_however_late(large):
+    with large.serve(listen=0, max_samples=3_000_000) as server:
+        answer = ask(server, "/api/v1/read", read_request(NOISE, NOISE, streamed=True))
         assert (answer.status, b"more than 1000000 samples" in answer.body) == (400, True)
-    with large.serve(listen=0, max_samples=3_000_000) as server:  # noqa: SIM117
-        with pytest.raises(http.client.IncompleteRead):
-            ask(server, "/api/v1/read", read_request(NOISE, NOISE, streamed=True))
+
+
+def metric(server, name):
+    text = ask(server, "/metrics").body.decode()
+    return float(re.search(rf"^sortsplit_{name} (\S+)$", text, re.M)[1])
+
+
+def wait_for(server, name, value):
+    for _ in range(1200):
+        if metric(server, name) == value:
+            return
+        sleep(0.05)
+    pytest.fail(f"{name} never became {value}")
+
+
+def send_query(server, *queries):
+    connection = http.client.HTTPConnection(server.url.removeprefix("http://"), timeout=60)
+    connection.request("POST", "/api/v1/read", read_request(*queries, streamed=True))
+    return connection
+
+
+def test_answers_that_are_not_read_keep_no_query_waiting(large):
+    """Prometheus opens one for each selector before it reads any. These pass 64 MiB together."""
+    half = (0, START_MS + 999, NOISE[2])
+    with large.serve(listen=0, client_timeout=600) as server, ExitStack() as stack:
+        answers = [
+            stack.enter_context(closing(send_query(server, half))).getresponse() for _ in range(17)
+        ]
+        first, *others = (answer.read() for answer in answers)
+    assert sum(count for *_, count in chunked_series(first)) == 1_000_000
+    assert all(other == first for other in others)
+
+
+def test_a_full_queue_refuses_and_work_stops_when_its_client_leaves(large):
+    with large.serve(listen=0, client_timeout=1, max_samples=10**9) as server:
+        with ExitStack() as stack:
+            for _ in range(8):
+                stack.enter_context(closing(send_query(server, *[NOISE] * 64)))
+            wait_for(server, "read_queries", 8)
+            answer = ask(server, "/api/v1/labels")
+            assert (answer.status, answer.headers["Retry-After"]) == (503, "1")
+        wait_for(server, "read_queries", 0)
+        assert metric(server, "read_samples_total") == 0
+        assert ask(server, "/api/v1/labels").status == 200
+
+
+def test_a_series_too_long_for_a_frame_is_still_one_series(tmp_path, start_prometheus):
+    chance, count = np.random.default_rng(2), 5_600_000
+    # Their bits differ in sign and exponent too, so each takes more than 8 bytes of a chunk.
+    values = chance.normal(size=count) * 10.0 ** chance.integers(-9, 9, count)
+    index = ss.Index.create(tmp_path / "index", ss.METRICS)
+    # The appends are out of order, and overlap.
+    for rows in (np.arange(2_000_000, count), np.arange(2_100_000)):
+        times = pa.array(START_MS + rows, pa.timestamp("ms"))
+        names = pa.repeat("long", len(rows))
+        index.append(pa.table({"metric_name": names, "timestamp": times, "value": values[rows]}))
+    with index.serve(listen=0) as server:
+        request = read_request((0, 2 * END_MS, [("__name__", "=", "long")]), streamed=True)
+        counts = [n for *_, n in chunked_series(ask(server, "/api/v1/read", request).body)]
+        assert (len(counts), sum(counts)) == (2, count)
+        reader = start_prometheus(version=3, config=reading_from(server))
+        promql = "sum_over_time(long[3h]) / count_over_time(long[3h])"
+        [mean] = reader.query(promql, END_MS / 1000 + 3600)
+    assert float(mean["value"][1]) == pytest.approx(values.mean(), rel=1e-9)
 
 
 def begin_reading(server):
-    connection = http.client.HTTPConnection(server.url.removeprefix("http://"), timeout=60)
-    connection.request("POST", "/api/v1/read", read_request(NOISE, streamed=True))
+    connection = send_query(server, NOISE)
     return connection, connection.getresponse()
 
 
 def test_a_client_that_stops_reading_is_cut_off(large):
     with large.serve(listen=0, client_timeout=1) as server:
         connection, answer = begin_reading(server)
-        for _ in range(600):
-            if b"sortsplit_http_connections 1\n" in ask(server, "/metrics").body:
-                break
-            sleep(0.05)
+        wait_for(server, "http_connections", 1)
         with pytest.raises((http.client.IncompleteRead, ConnectionError)):
             answer.read()
         connection.close()
@@ -317,6 +416,11 @@ def test_exemplars_are_found_for_each_selector_of_an_expression(tmp_path):
     )
     with index.serve(listen=0) as server:
         found = api(server, "POST", "query_exemplars", {"query": query})["data"]
+    with index.serve(listen=0, max_samples=100) as server:
+        assert (
+            "exemplars; select" in api(server, "POST", "query_exemplars", {"query": query})["error"]
+        )
+        assert "more than 200 bytes" in api(server, "GET", "label/__name__/values", {})["error"]
     exemplar = {"labels": {"trace_id": "t"}, "value": "0.5", "timestamp": START_MS / 1000}
     assert found == [
         {"seriesLabels": {"__name__": name, "le": "}"}, "exemplars": [exemplar]}

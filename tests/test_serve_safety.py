@@ -7,7 +7,8 @@ import socket
 import ssl
 import subprocess
 import sys
-from contextlib import closing
+import time
+from contextlib import ExitStack, closing
 from types import SimpleNamespace
 
 import pyarrow as pa
@@ -162,6 +163,24 @@ def test_slow_clients_are_dropped_and_further_ones_refused(index):
         assert slow_head.recv(99) == b""
         assert slow_body.recv(99).startswith(b"HTTP/1.1 408")
         assert ask(server, LABELS).status == 200
+
+
+def test_bodies_together_are_bounded_and_give_their_room_back(index):
+    """Eight bodies that lack their last byte take nearly all of the 64 MiB."""
+    size = 8 << 20
+    head = f"POST {READ} HTTP/1.1\r\nHost: localhost\r\nContent-Length: {size}\r\n\r\n".encode()
+
+    def answer_with(status):
+        answers = (ask(server, LABELS, b"limit=000000000000001") for _ in range(5000))
+        return next(answer for answer in answers if answer.status == status)
+
+    with index.serve(listen=0, max_body_size=size, max_decompressed_size=size) as server:
+        with ExitStack() as stack:
+            for _ in range(8):
+                stack.enter_context(connect(server)).sendall(head + bytes(size - 1))
+            time.sleep(0.5)
+            assert answer_with(503).headers["Retry-After"] == "1"
+        assert b"success" in answer_with(200).body
 
 
 @pytest.mark.parametrize("stop", [signal.SIGTERM, signal.SIGINT])

@@ -19,8 +19,9 @@ const TIME: usize = 0;
 const VALUE: usize = 1;
 /// The most samples, histograms and exemplars in one request.
 const MAX_ROWS: usize = 1 << 20;
-/// The most text that a request's labels may come to. In 2.0, any number can share one symbol.
-const MAX_LABEL_BYTES: usize = 128 << 20;
+/// The most memory that a request's labels and buckets may come to. In 2.0, any number of labels
+/// can share one symbol, and a bucket may be sent as a single byte.
+const MAX_HELD_BYTES: usize = 128 << 20;
 
 /// The message that a body holds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -67,9 +68,9 @@ impl WriteMessage {
             let version = ["1.0", "2.0"][self as usize];
             match flaw {
                 Flaw::TooMany => Error::Limit(format!(
-                    "the request has over {MAX_ROWS} samples, or over {} MiB of labels; lower the \
-                     sender's max_samples_per_send",
-                    MAX_LABEL_BYTES >> 20
+                    "the request has over {MAX_ROWS} samples, or over {} MiB of labels and \
+                     buckets; lower the sender's max_samples_per_send",
+                    MAX_HELD_BYTES >> 20
                 )),
                 _ => Error::Data(format!(
                     "the body is not a request of remote write {version}; check the sender's \
@@ -102,7 +103,7 @@ struct WriteReader<'a> {
     /// The last label that a series had at each position, with its key and its tag. Neighbouring
     /// series mostly differ in one value.
     recent: Vec<(RawLabel<'a>, u32, Tag)>,
-    label_bytes: usize,
+    held_bytes: usize,
 }
 
 impl<'a> WriteReader<'a> {
@@ -119,7 +120,7 @@ impl<'a> WriteReader<'a> {
             symbols: Vec::new(),
             keys: Default::default(),
             recent: Vec::new(),
-            label_bytes: 0,
+            held_bytes: 0,
         }
     }
 
@@ -133,6 +134,7 @@ impl<'a> WriteReader<'a> {
                 (WriteMessage::V1, 5) | (WriteMessage::V2, 1) => return Err(Flaw::Malformed),
                 _ => {}
             }
+            within(self.symbols.len() * size_of::<&[u8]>(), MAX_HELD_BYTES)?;
             within(all_series.len(), MAX_ROWS)
         })?;
         let histogram_field = [4, 3][message as usize];
@@ -191,8 +193,8 @@ impl<'a> WriteReader<'a> {
         let mut name = None;
         let mut add = |label: RawLabel<'a>| {
             labels.push(label);
-            self.label_bytes += size_of::<RawLabel>() + label.0.len() + label.1.len();
-            within(self.label_bytes, MAX_LABEL_BYTES)
+            self.held_bytes += size_of::<RawLabel>() + label.0.len() + label.1.len();
+            within(self.held_bytes, MAX_HELD_BYTES)
         };
         let mut refer = |symbol: u64| {
             let text = *self.symbols.get(symbol as usize).ok_or(Flaw::Malformed)?;
@@ -267,8 +269,14 @@ impl<'a> WriteReader<'a> {
     }
 
     fn histogram(&mut self, point: Wire) -> Decoded<Result<(), String>> {
-        let wire = WireHistogram::decode(point.bytes()?).map_err(|_| Flaw::Malformed)?;
+        let bytes = point.bytes()?;
+        within(
+            self.held_bytes + size_of::<u64>() * bytes.len(),
+            MAX_HELD_BYTES,
+        )?;
+        let wire = WireHistogram::decode(bytes).map_err(|_| Flaw::Malformed)?;
         Ok(wire.to_histogram().map(|histogram| {
+            self.held_bytes += size_of_val(&histogram.buckets[..]);
             self.histograms.push((self.rows.len(), histogram));
             self.rows.set(TIME, wire.timestamp_ms);
         }))

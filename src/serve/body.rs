@@ -36,7 +36,7 @@ pub(super) struct Body {
     sent: Bytes,
     encoding: Option<Encoding>,
     shared: Arc<Shared>,
-    room: Mutex<Vec<OwnedSemaphorePermit>>,
+    room: Mutex<Option<OwnedSemaphorePermit>>,
 }
 
 fn too_large(what: &str, limit: usize, option: &str) -> Refusal {
@@ -112,8 +112,8 @@ impl Body {
             Refusal::new(StatusCode::SERVICE_UNAVAILABLE, message)
         })?;
         match &mut *self.room.lock() {
-            room if room.is_empty() => room.push(permit),
-            room => room[0].merge(permit),
+            Some(room) => room.merge(permit),
+            none => *none = Some(permit),
         }
         Ok(())
     }

@@ -10,8 +10,10 @@ use std::time::Duration;
 
 use axum::Router;
 use hyper::server::conn::http1;
+use hyper::service::{Service, service_fn};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
+use parking_lot::Mutex;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt, ReadBuf};
@@ -62,6 +64,20 @@ pub(super) fn tls(options: &ServeOptions) -> Result<Option<TlsAcceptor>> {
         ))
     })?;
     Ok(Some(Arc::new(config).into()))
+}
+
+/// The labels that all queries on one connection have had matchers for. Each request carries it.
+#[derive(Clone, Default)]
+pub(super) struct CommonLabels(Arc<Mutex<Option<Vec<String>>>>);
+
+impl CommonLabels {
+    /// Those that are left after a query with these.
+    pub fn narrow<'a>(&self, labels: impl Iterator<Item = &'a str>) -> Vec<String> {
+        let mut common = self.0.lock();
+        let is_kept = |label: &String| common.as_ref().is_none_or(|all| all.contains(label));
+        let kept = labels.map(String::from).filter(is_kept).collect();
+        common.insert(kept).clone()
+    }
 }
 
 /// What every connection needs.
@@ -133,7 +149,14 @@ impl Connections {
 
     async fn converse(mut self, mut socket: impl AsyncRead + AsyncWrite + Unpin, has_room: bool) {
         if has_room {
-            let service = TowerToHyperService::new(self.router);
+            let (router, common) = (
+                TowerToHyperService::new(self.router),
+                CommonLabels::default(),
+            );
+            let service = service_fn(move |mut request: http::Request<_>| {
+                request.extensions_mut().insert(common.clone());
+                router.call(request)
+            });
             let connection = http1::Builder::new()
                 .timer(TokioTimer::new())
                 .header_read_timeout(self.shared.limits.client_timeout)

@@ -1,6 +1,7 @@
 //! Reading the exemplars of an index.
 
 use std::collections::BTreeMap;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use arrow::array::{Array, Int64Array};
 use parking_lot::Mutex;
@@ -18,7 +19,17 @@ use crate::{Error, Job, Result, Table};
 impl Index {
     /// The exemplars of the rows that match, by series in label order.
     pub fn exemplars(&self, query: &Query, job: &Job) -> Result<Vec<ExemplarSeries>> {
-        self.matching_rows(query, job)?.exemplars(job)
+        self.exemplars_within(query, usize::MAX, job)
+    }
+
+    /// The same, but it fails with [`Error::Limit`] once more than `most` rows have one.
+    pub fn exemplars_within(
+        &self,
+        query: &Query,
+        most: usize,
+        job: &Job,
+    ) -> Result<Vec<ExemplarSeries>> {
+        self.matching_rows(query, job)?.exemplars(most, job)
     }
 
     /// The exemplars in these splits, which are live or owed.
@@ -28,12 +39,13 @@ impl Index {
         query: &Query,
         job: &Job,
     ) -> Result<Vec<ExemplarSeries>> {
-        self.matching_rows_of(splits, query, job)?.exemplars(job)
+        self.matching_rows_of(splits, query, job)?
+            .exemplars(usize::MAX, job)
     }
 }
 
 impl MatchingRows {
-    fn exemplars(mut self, job: &Job) -> Result<Vec<ExemplarSeries>> {
+    fn exemplars(mut self, most: usize, job: &Job) -> Result<Vec<ExemplarSeries>> {
         self.splits.retain(|split| {
             (split.columns.iter())
                 .any(|c| c.name == names::EXEMPLAR_VALUE && c.null_count != Some(split.num_rows))
@@ -48,8 +60,15 @@ impl MatchingRows {
             columns.holds_labels(name) || *name == time.name || names::is_exemplar(name)
         };
         let found: Mutex<BTreeMap<Labels, Vec<Exemplar>>> = Mutex::default();
+        let matched = AtomicUsize::new(0);
         let add = |table: &Table| {
             let table = only_exemplars(table.clone())?;
+            if table.num_rows() + matched.fetch_add(table.num_rows(), Relaxed) > most {
+                return Err(Error::Limit(format!(
+                    "the query matches more than {most} exemplars; select fewer series or a \
+                     shorter time"
+                )));
+            }
             let labels = positions(&table, |name| columns.holds_labels(name));
             let series = LabelSets::of(&table, &labels, job)?;
             let exemplars = exemplars_in(&table, time, own_unit, job)?;

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use hashbrown::HashSet;
 use parking_lot::RwLock;
@@ -12,7 +13,10 @@ use crate::model::{LabelName, LabelSets, is_label_map};
 use crate::series::column::{Chunking, Column};
 use crate::split::read::{Query, ReadOptions, Strings};
 use crate::split::{ColumnSummary, SplitMetadata};
-use crate::{Job, Result, Table};
+use crate::{Error, Job, Result, Table};
+
+/// About what a text in a set takes beside its letters.
+const ENTRY_BYTES: usize = 64;
 
 impl Index {
     /// The rows of a split that pass, with those of its columns that are `wanted`, under the types
@@ -36,12 +40,23 @@ impl Index {
 
     /// The names of the labels that matching rows have, in order.
     pub fn label_names(&self, query: &Query, job: &Job) -> Result<Vec<String>> {
-        self.collect_labels(query, None, job)
+        self.collect_labels(query, None, usize::MAX, job)
     }
 
     /// The values that matching rows have for a label, in order.
     pub fn label_values(&self, name: &str, query: &Query, job: &Job) -> Result<Vec<String>> {
-        self.collect_labels(query, Some(LabelName::new(name)), job)
+        self.label_values_within(name, query, usize::MAX, job)
+    }
+
+    /// The same, but it fails with [`Error::Limit`] once they take more than `most_bytes`.
+    pub fn label_values_within(
+        &self,
+        name: &str,
+        query: &Query,
+        most_bytes: usize,
+        job: &Job,
+    ) -> Result<Vec<String>> {
+        self.collect_labels(query, Some(LabelName::new(name)), most_bytes, job)
     }
 
     /// The values of one label, or else the names of all.
@@ -49,6 +64,7 @@ impl Index {
         &self,
         query: &Query,
         label: Option<LabelName>,
+        most_bytes: usize,
         job: &Job,
     ) -> Result<Vec<String>> {
         let rows = self.matching_rows(query, job)?;
@@ -72,12 +88,21 @@ impl Index {
         let wanted = |split: &SplitMetadata, column: &ColumnSummary| {
             column.null_count != Some(split.num_rows) && may_tell(&column.name)
         };
+        let held = AtomicUsize::new(0);
         let add = |table: &Table| {
             let texts = match label {
                 Some(label) => values_in(table, label, job)?,
                 None => names_in(table, job)?,
             };
-            found.write().extend(texts);
+            let mut found = found.write();
+            let new = texts.into_iter().filter(|text| found.insert(text.clone()));
+            let bytes: usize = new.map(|text| ENTRY_BYTES + text.len()).sum();
+            if bytes + held.fetch_add(bytes, Relaxed) > most_bytes {
+                return Err(Error::Limit(format!(
+                    "the label's values take more than {most_bytes} bytes; select fewer series or \
+                     a shorter time"
+                )));
+            }
             Ok(())
         };
         rows.for_pieces(wanted, add, job)?;

@@ -6,6 +6,7 @@
 mod exemplars;
 pub(super) mod labels;
 pub(super) mod list;
+mod long;
 mod packed;
 mod pieces;
 mod runs;

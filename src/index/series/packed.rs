@@ -30,6 +30,14 @@ pub fn pack(series: &Series, out: &mut Vec<u8>) {
     out[start..][..8].copy_from_slice(&length.to_le_bytes());
 }
 
+/// Each part of a body, as a body of its own.
+pub fn parts_of(mut body: Bytes) -> impl Iterator<Item = Bytes> {
+    std::iter::from_fn(move || {
+        let length = u64::from_le_bytes(*body.first_chunk()?);
+        Some(body.split_to(8 + length as usize))
+    })
+}
+
 /// The samples of all parts, without labels. They are in order unless the parts overlap in time.
 pub fn unpack(bodies: &[Bytes]) -> Series {
     let mut parts = Vec::with_capacity(bodies.len());

@@ -69,7 +69,7 @@ pub struct Run {
     spool: Option<Arc<Spool>>,
 }
 
-fn new_spool() -> Result<Arc<Spool>> {
+pub fn new_spool() -> Result<Arc<Spool>> {
     Spool::new("select fewer series or a shorter time").map(Arc::new)
 }
 
@@ -250,6 +250,10 @@ impl Merge {
             }
         }
         Ok(Self(heap))
+    }
+
+    pub fn is_at(&self, key: &[u8]) -> bool {
+        self.0.peek().is_some_and(|least| least.0.key == key)
     }
 
     /// The least key. Its bodies are added to `bodies` in no set order, until they pass `most_bytes`.

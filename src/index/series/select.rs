@@ -6,6 +6,7 @@ use arrow::array::{Array, Float64Array, RecordBatch};
 use arrow::buffer::Buffer;
 use bytes::Bytes;
 
+use super::long::{LongSeries, SLICE_BYTES};
 use super::packed::unpack;
 use super::pieces::MatchingRows;
 use super::runs::{Merge, RunSorter};
@@ -15,7 +16,7 @@ use crate::core::types;
 use crate::index::append::digest;
 use crate::index::{Column, Index};
 use crate::model::{Conflicts, LabelKeyReader, Roles, Series, SeriesSet, is_histogram_field};
-use crate::model::{join, labels_text, names, time};
+use crate::model::{LabelName, join, labels_text, names, time};
 use crate::split::read::Query;
 use crate::split::{ColumnSummary, SplitMetadata};
 use crate::{Error, Job, Result, Table};
@@ -25,11 +26,13 @@ const HELD_BYTES: usize = 128 << 20;
 
 /// What to read of the series that match.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct SelectOptions {
+pub struct SelectOptions<'a> {
     /// Gives each series that has a matching row, without samples.
     pub labels_only: bool,
     /// Fails with [`Error::Limit`] as soon as more rows than this match.
     pub max_samples: Option<u64>,
+    /// Labels whose columns are left out, so that series which differ only in them become one.
+    pub without: &'a [String],
 }
 
 /// Series in label order, each once and whole, with one sample per timestamp, oldest first.
@@ -38,6 +41,8 @@ pub struct SelectOptions {
 /// change them. Nothing follows an error.
 pub struct SeriesStream {
     merge: Merge,
+    /// The series that is being handed out in slices.
+    long: Option<LongSeries>,
     unit: TimeUnit,
     labels: LabelKeyReader,
     conflicts: Conflicts,
@@ -50,6 +55,7 @@ impl SeriesStream {
     fn new(merge: Merge, unit: TimeUnit, job: &Job) -> Self {
         Self {
             merge,
+            long: None,
             unit,
             labels: LabelKeyReader::default(),
             conflicts: Conflicts::default(),
@@ -83,11 +89,41 @@ impl SeriesStream {
         let Some((key, series, ties)) = next_series(&mut self.merge)? else {
             return Ok(None);
         };
+        self.note(&key, &ties)?;
+        Ok(Some((key, series)))
+    }
+
+    /// The next series or, if that is long, its next slice of time, and whether the series ends
+    /// there. Unlike the iterator it holds no long series whole. The two cannot be mixed.
+    pub fn next_slice(&mut self) -> Result<Option<(Series, bool)>> {
+        self.job.check()?;
+        let (key, mut series, ties) = if let Some(long) = &mut self.long {
+            let (slice, ties) = long.next_slice(self.unit)?;
+            (long.key.clone(), slice, ties)
+        } else {
+            let mut bodies = Vec::new();
+            let Some(key) = self.merge.next_key(&mut bodies, SLICE_BYTES)? else {
+                return Ok(None);
+            };
+            if self.merge.is_at(&key) {
+                self.long = Some(LongSeries::gather(key, bodies, &mut self.merge, &self.job)?);
+                return self.next_slice();
+            }
+            let (series, ties) = join(vec![(unpack(&bodies), 0)]);
+            (key, series, ties)
+        };
+        self.long.take_if(|long| long.has_ended());
+        self.note(&key, &ties)?;
+        series.labels = self.labels.read(&key);
+        Ok(Some((series, self.long.is_none())))
+    }
+
+    fn note(&mut self, key: &[u8], ties: &[(i64, bool)]) -> Result<()> {
         if let Some(rows) = self.unchecked.take_if(|_| !ties.is_empty()) {
             rows.check_tags(&self.job)?;
         }
-        (self.conflicts).note(&ties, || self.labels.read(&key), self.unit);
-        Ok(Some((key, series)))
+        (self.conflicts).note(ties, || self.labels.read(key), self.unit);
+        Ok(())
     }
 }
 
@@ -211,7 +247,10 @@ impl MatchingRows {
         job: &Job,
     ) -> Result<Merge> {
         let (sorter, matched) = (RunSorter::new(HELD_BYTES), AtomicU64::new(0));
-        let is_label = |name: &str| self.columns.holds_labels(name);
+        let is_label = |name: &str| {
+            let holds = |label: &String| LabelName::new(label).is_held_by(name);
+            self.columns.holds_labels(name) && !options.without.iter().any(holds)
+        };
         let wanted = |_: &_, ColumnSummary { name, .. }: &_| {
             is_label(name) || !options.labels_only && needs(name)
         };

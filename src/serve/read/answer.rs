@@ -1,50 +1,105 @@
 //! Carrying an answer from the thread that writes it to the client, in bounded memory.
 //!
-//! A short answer is sent whole, so its failure has a status. A long one is sent while it is
-//! written, and a failure then breaks the connection, which no client takes for an end.
+//! An answer is finished before it is sent. So every failure has a status, and no query waits for
+//! its client. Prometheus opens an answer for each selector of an expression before it reads any,
+//! and queries that waited for it would keep its other selectors from their turn.
 
 use std::io::{self, Write};
+use std::ops::Range;
 use std::sync::Arc;
+use std::time::Instant;
 
 use axum::body::Body;
+use axum::response::{IntoResponse, Response};
 use bytes::Bytes;
 use futures::{StreamExt, stream};
-use http::StatusCode;
-use tokio::sync::{Semaphore, mpsc};
-use tokio::time::{sleep, timeout};
+use http::{StatusCode, header};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio::time::timeout;
 
+use crate::serve::metrics::Exposition;
 use crate::serve::refusal::Refusal;
 use crate::serve::shared::Shared;
-use crate::{Error, Job};
+use crate::storage::Spool;
+use crate::{Error, Job, Result};
 
-const BLOCK_BYTES: usize = 512 << 10;
-const BLOCKS_AHEAD: usize = 2;
-/// Further queries wait their turn. Prometheus keeps an answer open for each selector of an
-/// expression, so this is more than the cores could use.
-const QUERIES_AT_ONCE: usize = 16;
+const BLOCK_BYTES: usize = 256 << 10;
+/// So many blocks of all answers wait in memory, and so many more in temporary files.
+const BLOCKS_IN_MEMORY: usize = (64 << 20) / BLOCK_BYTES;
+const BLOCKS_IN_FILES: usize = (8 << 30) / BLOCK_BYTES;
+/// Further queries wait their turn.
+const QUERIES_AT_ONCE: usize = 8;
 
 enum Block {
-    More(Bytes),
-    Last(Bytes),
+    Held(Bytes),
+    Spilled(Arc<Spool>, Range<u64>),
 }
 
 /// Where an answer is written.
 pub(super) struct Out {
+    answers: Answers,
+    /// Each with the room that it takes.
+    blocks: Vec<(Block, OwnedSemaphorePermit)>,
     pending: Vec<u8>,
-    sender: mpsc::Sender<Result<Block, Refusal>>,
+    spool: Option<Arc<Spool>>,
+}
+
+impl Out {
+    /// Forgets what was written.
+    pub fn clear(&mut self) {
+        (self.blocks, self.pending, self.spool) = Default::default();
+    }
+
+    fn end_block(&mut self) -> Result<()> {
+        let room = |rooms: &Arc<Semaphore>| Arc::clone(rooms).try_acquire_owned();
+        if let Ok(room) = room(&self.answers.memory_room) {
+            let full = std::mem::replace(&mut self.pending, Vec::with_capacity(BLOCK_BYTES));
+            self.blocks.push((Block::Held(full.into()), room));
+            return Ok(());
+        }
+        let room = room(&self.answers.file_room).map_err(|_| {
+            Error::Busy("too many answers wait for their clients; try again, or select less".into())
+        })?;
+        let spool = match &self.spool {
+            Some(spool) => spool,
+            None => self.spool.insert(Arc::new(Spool::new("select less")?)),
+        };
+        let range = spool.put(&self.pending)?;
+        (self.blocks).push((Block::Spilled(Arc::clone(spool), range), room));
+        self.pending.clear();
+        Ok(())
+    }
+
+    /// A client that has not taken it all by `deadline` is cut off.
+    fn into_response(self, deadline: Instant) -> Response {
+        let last = Bytes::from(self.pending);
+        if self.blocks.is_empty() {
+            return Body::from(last).into_response();
+        }
+        let length = self.blocks.len() * BLOCK_BYTES + last.len();
+        let blocks = stream::iter(self.blocks).then(move |(block, _room)| async move {
+            match block {
+                _ if Instant::now() > deadline => Err(Error::Interrupted),
+                Block::Held(bytes) => Ok(bytes),
+                Block::Spilled(spool, range) => {
+                    let read = tokio::task::spawn_blocking(move || spool.get(&range));
+                    Ok(read.await.map_err(|_| Error::Interrupted)??.into())
+                }
+            }
+        });
+        let body = Body::from_stream(blocks.chain(stream::iter([Ok(last)])));
+        ([(header::CONTENT_LENGTH, length)], body).into_response()
+    }
 }
 
 impl Write for Out {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.pending.extend_from_slice(bytes);
-        if self.pending.len() > BLOCK_BYTES {
-            // With the last byte held back, an answer that fails ends within a message. That shows
-            // even through a proxy whose HTTP/1.0 cannot tell a break from an end.
-            let last = self.pending.split_off(self.pending.len() - 1);
-            let block = Block::More(std::mem::replace(&mut self.pending, last).into());
-            (self.sender.blocking_send(Ok(block))).map_err(|_| Error::Interrupted)?;
+        if self.pending.len() == BLOCK_BYTES {
+            self.end_block()?;
         }
-        Ok(bytes.len())
+        let taken = bytes.len().min(BLOCK_BYTES - self.pending.len());
+        self.pending.extend_from_slice(&bytes[..taken]);
+        Ok(taken)
     }
 
     fn flush(&mut self) -> io::Result<()> {
@@ -57,6 +112,8 @@ impl Write for Out {
 pub(super) struct Answers {
     pub shared: Arc<Shared>,
     turns: Arc<Semaphore>,
+    memory_room: Arc<Semaphore>,
+    file_room: Arc<Semaphore>,
 }
 
 impl Answers {
@@ -64,62 +121,50 @@ impl Answers {
         Self {
             shared: Arc::clone(shared),
             turns: Arc::new(Semaphore::new(QUERIES_AT_ONCE)),
+            memory_room: Arc::new(Semaphore::new(BLOCKS_IN_MEMORY)),
+            file_room: Arc::new(Semaphore::new(BLOCKS_IN_FILES)),
         }
     }
 
-    /// The body that `write` writes. Its job stops when the client leaves or the time is up.
-    pub async fn body(
+    /// Sends what `write` writes, under the headers that it returns. Its job stops when the client
+    /// leaves or the time is up.
+    pub async fn respond(
         &self,
-        write: impl FnOnce(&mut Out, &Job) -> Result<(), Refusal> + Send + 'static,
-    ) -> Result<Body, Refusal> {
-        let (shared, limits) = (Arc::clone(&self.shared), &self.shared.limits);
+        write: impl FnOnce(&mut Out, &Job) -> Result<Headers, Refusal> + Send + 'static,
+    ) -> Result<Response, Refusal> {
+        let limits = &self.shared.limits;
         let turn = timeout(limits.client_timeout, self.turns.clone().acquire_owned()).await;
         let turn = turn.map_err(|_| {
             let message = "the server is busy with other queries; try again";
             Refusal::new(StatusCode::SERVICE_UNAVAILABLE, message)
         })?;
-        let (sender, mut receiver) = mpsc::channel(BLOCKS_AHEAD);
-        let waiting = Arc::new(());
-        let client = Arc::downgrade(&waiting);
-        tokio::task::spawn_blocking(move || {
-            let pending = Vec::new();
-            let mut out = Out { pending, sender };
-            let outcome = shared.work_for(client, |job| write(&mut out, job));
-            drop(turn);
-            let last = outcome.map(|()| Block::Last(out.pending.into()));
-            let _ = out.sender.blocking_send(last);
-        });
-        let allowed = limits.query_timeout;
-        let blocks = stream::poll_fn(move |context| {
-            let _held_as_long_as_the_stream = &waiting;
-            receiver.poll_recv(context)
-        });
-        let late = Refusal::new(
-            StatusCode::GATEWAY_TIMEOUT,
-            format!("the query took more than {allowed:?}; select less, or raise query_timeout"),
-        );
-        let mut blocks = Box::pin(blocks.take_until(sleep(allowed)));
-        let first = match blocks.next().await.unwrap_or_else(|| Err(late.clone()))? {
-            Block::Last(whole) => return Ok(whole.into()),
-            Block::More(first) => first,
+        let mut out = Out {
+            answers: self.clone(),
+            blocks: Vec::new(),
+            pending: Vec::new(),
+            spool: None,
         };
-        let shared = Arc::clone(&self.shared);
-        let rest = stream::try_unfold(Some(blocks), move |blocks| {
-            let (late, shared) = (late.clone(), Arc::clone(&shared));
-            async move {
-                let Some(mut blocks) = blocks else {
-                    return Ok(None);
-                };
-                match blocks.next().await.unwrap_or(Err(late)) {
-                    Ok(Block::More(bytes)) => Ok(Some((bytes, Some(blocks)))),
-                    Ok(Block::Last(bytes)) => Ok(Some((bytes, None))),
-                    Err(Refusal { message, .. }) => {
-                        shared.log(format!("Error: an answer was broken off: {message}"));
-                        Err(message)
-                    }
-                }
-            }
+        let (began, allowed) = (Instant::now(), limits.query_timeout);
+        let work = self.shared.blocking(move |job| {
+            let _turn = turn;
+            Ok((write(&mut out, job)?, out))
         });
-        Ok(Body::from_stream(stream::iter([Ok(first)]).chain(rest)))
+        let (headers, out) = timeout(allowed, work).await.map_err(|_| {
+            let message = format!(
+                "the query took more than {allowed:?}; select less, or raise query_timeout"
+            );
+            Refusal::new(StatusCode::GATEWAY_TIMEOUT, message)
+        })??;
+        let headers = axum::response::AppendHeaders(headers.iter().copied());
+        Ok((headers, out.into_response(began + allowed)).into_response())
+    }
+
+    pub fn metrics(&self, out: &mut Exposition) {
+        let name = "sortsplit_read_queries";
+        out.family(name, "gauge", "Queries that are being worked on.");
+        let at_work = QUERIES_AT_ONCE - self.turns.available_permits();
+        out.sample(name, &[], at_work as f64);
     }
 }
+
+pub(super) type Headers = &'static [(&'static str, &'static str)];

@@ -5,9 +5,9 @@ use std::io::Write;
 
 use axum::Router;
 use axum::extract::{Path, Request, State};
-use axum::response::{IntoResponse, Response};
+use axum::response::Response;
 use axum::routing::{MethodRouter, get};
-use http::{StatusCode, header};
+use http::StatusCode;
 use serde_json::{Value, json};
 
 use super::answer::{Answers, Out};
@@ -21,7 +21,11 @@ use crate::serve::body::{Body, Encoding};
 use crate::split::read::Query;
 use crate::{Error, Job, Result};
 
-const JSON: [(header::HeaderName, &str); 1] = [(header::CONTENT_TYPE, "application/json")];
+const JSON: [(&str, &str); 1] = [("content-type", "application/json")];
+/// Exemplars and label values are held whole, so `max_samples` bounds their memory: an exemplar
+/// counts as so many samples, and each sample allows label values so many bytes.
+const SAMPLES_PER_EXEMPLAR: usize = 100;
+const VALUE_BYTES_PER_SAMPLE: usize = 2;
 /// How Prometheus's clients spell the ends of time.
 const NO_BOUND: [&str; 3] = [
     "",
@@ -78,6 +82,7 @@ async fn respond((index, answers): Source, call: Call, request: Request) -> Resp
     let in_url = request.uri().query().unwrap_or_default().to_owned();
     let answer = async {
         let body = Body::read(request, &answers.shared).await?;
+        let most = answers.shared.limits.samples as usize;
         let write = move |out: &mut Out, job: &Job| {
             let form = body.decompressed(Encoding::Identity)?;
             check_request_bytes(form.len())?;
@@ -86,16 +91,21 @@ async fn respond((index, answers): Source, call: Call, request: Request) -> Resp
                 .into_iter()
                 .flatten()
                 .map(|(k, v)| (k.into(), v.into()));
-            Ok(call.answer(&index, &Parameters(pairs.collect()), out, job)?)
+            call.answer(&index, &Parameters(pairs.collect()), most, out, job)?;
+            Ok(&JSON[..])
         };
-        answers.body(write).await
+        answers.respond(write).await
     };
     match answer.await {
-        Ok(body) => (JSON, body).into_response(),
-        Err(refusal) => {
+        Ok(response) => response,
+        Err(mut refusal) => {
             let kind = match refusal.status {
                 StatusCode::SERVICE_UNAVAILABLE => "unavailable",
-                StatusCode::GATEWAY_TIMEOUT => "timeout",
+                // Prometheus's clients look for the error only under its statuses.
+                StatusCode::GATEWAY_TIMEOUT => {
+                    refusal.status = StatusCode::SERVICE_UNAVAILABLE;
+                    "timeout"
+                }
                 status if status.is_client_error() => "bad_data",
                 _ => "internal",
             };
@@ -161,7 +171,14 @@ impl Parameters {
 type Items<'a> = Box<dyn Iterator<Item = Result<Value>> + 'a>;
 
 impl Call {
-    fn answer(&self, index: &Index, given: &Parameters, out: &mut Out, job: &Job) -> Result<()> {
+    fn answer(
+        &self,
+        index: &Index,
+        given: &Parameters,
+        max_samples: usize,
+        out: &mut Out,
+        job: &Job,
+    ) -> Result<()> {
         let selectors = match self {
             Self::Exemplars => selectors_in(given.one("query")),
             _ => given.all("match[]"),
@@ -172,9 +189,17 @@ impl Call {
             Self::Series if selectors.is_empty() => return Err(missing("match[]")),
             Self::Series => series(index, &queries, job),
             Self::Labels => union(&queries, |query| index.label_names(query, job))?,
-            Self::Values(name) => union(&queries, |query| index.label_values(name, query, job))?,
+            Self::Values(name) => {
+                let most_bytes = VALUE_BYTES_PER_SAMPLE * max_samples;
+                union(&queries, |query| {
+                    index.label_values_within(name, query, most_bytes, job)
+                })?
+            }
             Self::Exemplars if given.one("query").is_empty() => return Err(missing("query")),
-            Self::Exemplars => exemplars(index, &queries[..selectors.len()], job)?,
+            Self::Exemplars => {
+                let most = max_samples.div_ceil(SAMPLES_PER_EXEMPLAR);
+                exemplars(index, &queries[..selectors.len()], most, job)?
+            }
         };
         out.write_all(br#"{"status":"success","data":["#)?;
         for (position, item) in items.enumerate() {
@@ -213,7 +238,7 @@ fn union(
 fn series<'a>(index: &'a Index, queries: &'a [Query], job: &'a Job) -> Items<'a> {
     let options = SelectOptions {
         labels_only: true,
-        max_samples: None,
+        ..SelectOptions::default()
     };
     let of_query = move |(position, query): (usize, &Query)| -> Items<'a> {
         let is_new = move |labels: &Labels| {
@@ -233,11 +258,20 @@ fn series<'a>(index: &'a Index, queries: &'a [Query], job: &'a Job) -> Items<'a>
     Box::new(queries.iter().enumerate().flat_map(of_query))
 }
 
-fn exemplars(index: &Index, queries: &[Query], job: &Job) -> Result<Items<'static>> {
+fn exemplars(
+    index: &Index,
+    queries: &[Query],
+    mut most: usize,
+    job: &Job,
+) -> Result<Items<'static>> {
     let mut all = BTreeMap::new();
     for query in queries {
-        let found = index.exemplars(query, job)?.into_iter();
-        all.extend(found.map(|series| (series.labels, series.exemplars)));
+        for series in index.exemplars_within(query, most, job)? {
+            let count = series.exemplars.len();
+            if all.insert(series.labels, series.exemplars).is_none() {
+                most = most.saturating_sub(count);
+            }
+        }
     }
     let shown = |exemplar: &Exemplar| {
         let secs = exemplar.timestamp_nanos.div_euclid(1_000_000) as f64 / 1000.0;

@@ -4,6 +4,7 @@
 mod answer;
 mod api;
 mod expression;
+mod external;
 mod limits;
 mod remote;
 mod underscores;
@@ -19,12 +20,14 @@ use super::service::Service;
 use super::shared::Shared;
 use crate::index::Index;
 use answer::Answers;
+use external::SeenLabels;
 
 /// The routes that read.
 pub(super) struct Reader {
     index: Index,
     answers: Answers,
-    samples_sent: Arc<AtomicU64>,
+    seen_labels: SeenLabels,
+    samples_sent: AtomicU64,
 }
 
 impl Reader {
@@ -32,20 +35,21 @@ impl Reader {
         Self {
             index: index.clone(),
             answers: Answers::new(shared),
-            samples_sent: Arc::default(),
+            seen_labels: SeenLabels::default(),
+            samples_sent: AtomicU64::new(0),
         }
     }
 }
 
 impl Service for Reader {
     fn routes(self: Arc<Self>) -> Router {
-        let (index, answers) = (self.index.clone(), self.answers.clone());
-        let others = api::routes(index.clone(), answers.clone());
-        let read = move |request| remote::read(index, answers, self.samples_sent.clone(), request);
+        let others = api::routes(self.index.clone(), self.answers.clone());
+        let read = move |request| remote::read(self, request);
         others.route("/api/v1/read", post(read))
     }
 
     fn metrics(&self, out: &mut Exposition) {
+        self.answers.metrics(out);
         let name = "sortsplit_read_samples_total";
         out.family(name, "counter", "Samples in answers to remote read.");
         out.sample(name, &[], self.samples_sent.load(Relaxed) as f64);

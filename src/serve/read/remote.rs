@@ -3,20 +3,22 @@
 use std::collections::HashSet;
 use std::hash::{BuildHasher, RandomState};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::Ordering::Relaxed;
 
 use axum::extract::Request;
-use axum::response::{AppendHeaders, IntoResponse, Response};
+use axum::response::Response;
 use bytes::Bytes;
 use http::header;
 use prost::Message;
 
-use super::answer::{Answers, Out};
+use super::Reader;
+use super::answer::{Headers, Out};
+use super::external::{External, Relabelling};
 use super::limits::{Matchers, check_request_bytes, check_selectors};
 use super::underscores::{respell, stored_query};
 use crate::core::time::{Time, TimeUnit};
-use crate::index::{Index, SelectOptions};
-use crate::model::selector::{Op, Selector};
+use crate::index::SelectOptions;
+use crate::model::selector::{Matcher, Op, Selector};
 use crate::model::{Series, SeriesSet};
 use crate::prometheus::read::answer::{
     BODY_HEADERS, Envelope, Frames, ReadQuery, SAMPLES, STREAMED_XOR_CHUNKS, SampledResult,
@@ -60,8 +62,18 @@ fn decode<T: Message + Default>(message: &Bytes) -> Result<T> {
         .map_err(|error| Error::Argument(format!("the body is no remote read request: {error}")))
 }
 
-/// A query, and whether it wants only labels.
-fn query_of(message: &Bytes, matchers: &mut Matchers) -> Result<(Query, bool)> {
+/// What one query of a request asks for.
+struct Selection {
+    query: Query,
+    labels_only: bool,
+    relabelling: Relabelling,
+}
+
+fn selection_of(
+    message: &Bytes,
+    matchers: &mut Matchers,
+    apply_external: impl FnOnce(&mut Vec<Matcher>) -> Result<Relabelling>,
+) -> Result<Selection> {
     let (query, Hinted { hints }): (ReadQuery, _) = (decode(message)?, decode(message)?);
     let (mut first_ms, mut last_ms) = (query.first_ms, query.last_ms);
     // A query spans a whole expression, and its hints the one selector.
@@ -75,119 +87,152 @@ fn query_of(message: &Bytes, matchers: &mut Matchers) -> Result<(Query, bool)> {
         })?;
         matchers.make(&matcher.name, *op, &matcher.value)
     });
+    let mut made = made.collect::<Result<_>>()?;
+    let relabelling = apply_external(&mut made)?;
     let nanos = |ms| TimeUnit::Millisecond.to_nanos(ms);
     let end = nanos(last_ms) + nanos(1);
     let query = Query {
-        selector: Selector::new(made.collect::<Result<_>>()?),
+        selector: Selector::new(made),
         start: Some(Time::Nanos(nanos(first_ms).min(end))),
         end: Some(Time::Nanos(end)),
     };
-    Ok((query, hints.is_some_and(|hints| hints.function == "series")))
+    Ok(Selection {
+        query,
+        labels_only: hints.is_some_and(|hints| hints.function == "series"),
+        relabelling,
+    })
 }
 
-pub(super) async fn read(
-    index: Index,
-    answers: Answers,
-    samples_sent: Arc<AtomicU64>,
-    request: Request,
-) -> Result<Response, Refusal> {
+pub(super) async fn read(reader: Arc<Reader>, request: Request) -> Result<Response, Refusal> {
     let agent = request.headers().get(header::USER_AGENT);
-    let underscores = agent.is_some_and(|agent| agent.as_bytes().starts_with(b"Prometheus/2."));
-    let body = Body::read(request, &answers.shared).await?;
-    let mut reading = Reading {
-        index,
-        underscores,
-        max_samples: answers.shared.limits.samples,
-        samples: 0,
+    let version = agent.and_then(|agent| agent.as_bytes().strip_prefix(b"Prometheus/"));
+    let underscores = version.is_some_and(|version| version.starts_with(b"2."));
+    let external = match (request.uri().query(), request.extensions().get()) {
+        (None, Some(common)) if version.is_some() => {
+            External::Guessed(Clone::clone(common), !underscores)
+        }
+        (stated, _) => {
+            let stated = url::form_urlencoded::parse(stated.unwrap_or_default().as_bytes());
+            External::Stated(stated.into_owned().collect())
+        }
     };
-    let (tell, told) = std::sync::mpsc::channel();
-    let answer = answers.body(move |out, job| {
+    let answers = reader.answers.clone();
+    let body = Body::read(request, &answers.shared).await?;
+    let answer = answers.respond(move |out, job| {
         let message = body.decompressed(Encoding::Snappy)?;
         check_request_bytes(message.len())?;
-        let streams = reading.streams(&decode::<Accepted>(&message)?.forms)?;
-        let _ = tell.send(streams);
-        let Envelope { items } = decode(&message)?;
+        let (Envelope { items }, Accepted { forms }) = (decode(&message)?, decode(&message)?);
         check_selectors(items.len())?;
+        let columns = || Ok(reader.index.state(job)?.columns);
+        let apply = |made: &mut _| external.apply(made, &reader.seen_labels, columns);
         let mut matchers = Matchers::default();
-        let queries = items.iter().map(|item| query_of(item, &mut matchers));
-        reading.answer(&queries.collect::<Result<Vec<_>>>()?, streams, out, job)?;
-        samples_sent.fetch_add(reading.samples, Relaxed);
-        Ok(())
+        let selections = items
+            .iter()
+            .map(|it| selection_of(it, &mut matchers, apply));
+        let selections = selections.collect::<Result<Vec<_>>>()?;
+        let mut reading = Reading {
+            reader: &reader,
+            underscores,
+            samples: 0,
+        };
+        let headers = reading.answer(&selections, &forms, out, job)?;
+        reader.samples_sent.fetch_add(reading.samples, Relaxed);
+        Ok(headers)
     });
-    let body = answer.await?;
-    let headers = match told.try_recv() {
-        Ok(true) => &STREAMED_HEADERS[..],
-        _ => &BODY_HEADERS[..],
-    };
-    Ok((AppendHeaders(headers.iter().copied()), body).into_response())
+    answer.await
 }
 
 /// One request's work.
-struct Reading {
-    index: Index,
+struct Reading<'a> {
+    reader: &'a Reader,
     /// Whether the client is Prometheus 2.
     underscores: bool,
-    max_samples: u64,
     samples: u64,
 }
 
-impl Reading {
-    /// Whether to answer in chunks. Respelled series are out of order, which only samples may be.
-    fn streams(&self, forms: &[i32]) -> Result<bool> {
-        let is_known = |form: &&i32| [SAMPLES, STREAMED_XOR_CHUNKS].contains(form);
-        match forms.iter().find(is_known) {
-            None if !forms.is_empty() => Err(Error::Argument(
-                "the request accepts neither SAMPLES nor STREAMED_XOR_CHUNKS".into(),
-            )),
-            _ if self.underscores && forms.contains(&SAMPLES) => Ok(false),
-            form => Ok(form == Some(&STREAMED_XOR_CHUNKS)),
-        }
-    }
-
+impl Reading<'_> {
+    /// Writes the first of `forms` that can carry the answer, and gives its headers.
     fn answer(
         &mut self,
-        queries: &[(Query, bool)],
-        streams: bool,
+        selections: &[Selection],
+        forms: &[i32],
         out: &mut Out,
         job: &Job,
-    ) -> Result<()> {
-        let (mut frames, mut results) = (Frames::default(), Vec::new());
-        for (position, (query, labels_only)) in queries.iter().enumerate() {
-            if streams {
-                let write = |series| frames.write(&series, position, out);
-                self.select(query, *labels_only, write, job)?;
-            } else if self.underscores {
-                results.push(self.respelled(query, *labels_only, job)?);
-            } else {
-                let mut result = SampledResult::new();
-                self.select(query, *labels_only, |series| result.add(&series), job)?;
-                results.push(result);
+    ) -> Result<Headers> {
+        let is_known = |form: &&i32| [SAMPLES, STREAMED_XOR_CHUNKS].contains(form);
+        let (first, takes_samples) = (forms.iter().find(is_known), forms.contains(&SAMPLES));
+        if first.is_none() && !forms.is_empty() {
+            return Err(Error::Argument(
+                "the request accepts neither SAMPLES nor STREAMED_XOR_CHUNKS".into(),
+            ));
+        }
+        // Respelled series are out of order, which only samples may be.
+        if first == Some(&STREAMED_XOR_CHUNKS) && !(self.underscores && takes_samples) {
+            if self.stream(selections, !takes_samples, out, job)? {
+                return Ok(&STREAMED_HEADERS);
             }
+            out.clear();
+            self.samples = 0;
         }
-        if !streams {
-            SampledResult::write_all(results, out)?;
-        }
-        Ok(())
+        let results = selections.iter().map(|selection| {
+            if self.underscores {
+                return self.respelled(selection, job);
+            }
+            let mut result = SampledResult::default();
+            let add = |series, ends| result.add((&series, ends));
+            self.select(&selection.query, selection, add, job)?;
+            Ok(result)
+        });
+        SampledResult::write_all(results.collect::<Result<_>>()?, out)?;
+        Ok(&BODY_HEADERS)
     }
 
-    /// Shows `each` the series that match, in label order and in milliseconds.
+    /// Writes frames. Unless it `may_cut`, it gives up at a series that needs more than one.
+    fn stream(
+        &mut self,
+        selections: &[Selection],
+        may_cut: bool,
+        out: &mut Out,
+        job: &Job,
+    ) -> Result<bool> {
+        let mut frames = Frames::default();
+        for (position, selection) in selections.iter().enumerate() {
+            let write = |series, ends| {
+                frames.write((&series, ends), position, out)?;
+                (may_cut || !frames.has_cut_series)
+                    .then_some(())
+                    .ok_or(Error::Interrupted)
+            };
+            let outcome = self.select(&selection.query, selection, write, job);
+            if frames.has_cut_series && !may_cut {
+                return Ok(false);
+            }
+            outcome?;
+        }
+        Ok(true)
+    }
+
+    /// Shows `each` the series that match `query`, in label order and in milliseconds. A long one
+    /// comes in slices, and the flag tells the last.
     fn select(
         &mut self,
         query: &Query,
-        labels_only: bool,
-        mut each: impl FnMut(Series) -> Result<()>,
+        selection: &Selection,
+        mut each: impl FnMut(Series, bool) -> Result<()>,
         job: &Job,
     ) -> Result<()> {
+        let left = (self.reader.answers.shared.limits.samples).saturating_sub(self.samples);
         let options = SelectOptions {
-            labels_only,
-            max_samples: (!labels_only).then_some(self.max_samples.saturating_sub(self.samples)),
+            labels_only: selection.labels_only,
+            max_samples: (!selection.labels_only).then_some(left),
+            without: &selection.relabelling.ignored,
         };
-        let mut stream = self.index.stream_series(query, options, job)?;
-        let unit = stream.unit();
-        for series in stream.by_ref() {
-            let series = in_milliseconds(series?, unit, job);
+        let mut stream = self.reader.index.stream_series(query, options, job)?;
+        while let Some((series, ends)) = stream.next_slice()? {
+            let mut series = in_milliseconds(series, stream.unit(), job);
             self.samples += series.num_samples() as u64;
-            each(series)?;
+            selection.relabelling.restore(&mut series.labels);
+            each(series, ends)?;
         }
         stream
             .warnings()
@@ -197,8 +242,9 @@ impl Reading {
     }
 
     /// The result for Prometheus 2.
-    fn respelled(&mut self, query: &Query, labels_only: bool, job: &Job) -> Result<SampledResult> {
-        let (stored, before) = (stored_query(&self.index, query, job)?, self.samples);
+    fn respelled(&mut self, selection: &Selection, job: &Job) -> Result<SampledResult> {
+        let (query, before) = (&selection.query, self.samples);
+        let stored = stored_query(&self.reader.index, query, job)?;
         let shown = |mut series: Series| {
             respell(&mut series.labels);
             query.selector.selects(&series.labels).then_some(series)
@@ -207,35 +253,36 @@ impl Reading {
         // only notes them, and a second one holds them back.
         let (hasher, mut shared) = (RandomState::new(), HashSet::new());
         loop {
-            let (mut result, mut seen) = (SampledResult::new(), HashSet::new());
+            let (mut result, mut seen) = (SampledResult::default(), HashSet::new());
             let (mut held, known) = (Vec::new(), shared.len());
-            let add = |series| {
+            let add = |series, ends: bool| {
                 let Some(series) = shown(series) else {
                     return Ok(());
                 };
                 let hash = hasher.hash_one(&series.labels);
-                if !shared.contains(&hash) && seen.insert(hash) {
-                    return result.add(&series);
+                if !shared.contains(&hash) && !seen.contains(&hash) {
+                    seen.extend(ends.then_some(hash));
+                    return result.add((&series, ends));
                 }
                 shared.insert(hash);
                 held.push(series);
                 Ok(())
             };
-            self.select(&stored, labels_only, add, job)?;
+            self.select(&stored, selection, add, job)?;
             if shared.len() == known {
                 let held = SeriesSet {
                     unit: TimeUnit::Millisecond,
                     series: held,
                     warnings: Vec::new(),
                 };
-                let mut merged = match labels_only {
+                let mut merged = match selection.labels_only {
                     true => held,
                     false => SeriesSet::merge(vec![held])?,
                 };
                 merged.series.sort_by(|a, b| a.labels.cmp(&b.labels));
                 merged.series.dedup_by(|a, b| a.labels == b.labels);
                 merged.warnings.into_iter().for_each(|text| job.warn(text));
-                (merged.series.iter()).try_for_each(|series| result.add(series))?;
+                (merged.series.iter()).try_for_each(|series| result.add((series, true)))?;
                 return Ok(result);
             }
             self.samples = before;

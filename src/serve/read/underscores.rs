@@ -12,7 +12,7 @@ use crate::split::read::Query;
 use crate::{Job, Result};
 
 /// The name that is shown, if it differs. Only the name of a metric may have colons.
-fn respelled(name: &str, is_metric: bool) -> Option<String> {
+pub(super) fn respelled(name: &str, is_metric: bool) -> Option<String> {
     let fits = |c: char| c.is_ascii_alphanumeric() || c == '_' || is_metric && c == ':';
     let prefix = match name.starts_with(|c: char| c.is_ascii_digit()) {
         true => "_",
@@ -84,18 +84,21 @@ pub(super) fn stored_query(index: &Index, query: &Query, job: &Job) -> Result<Qu
     Ok(with(&matchers))
 }
 
+/// The labels with a column that have this name, as they are stored or as they are shown.
+pub(super) fn stored_labels<'a>(name: &str, columns: &'a Columns) -> impl Iterator<Item = &'a str> {
+    let tags = columns.columns.iter().filter(|column| column.tag);
+    (tags.map(|column| LabelName::of_column(column.name()).as_str()))
+        .filter(move |label| *label == name || respelled(label, false).as_deref() == Some(name))
+}
+
 /// The matcher on the one stored label that is shown under its name. None if there may be several.
 fn on_stored_label(matcher: &Matcher, columns: &Columns) -> Result<Option<Matcher>> {
-    let (shown, mut stored) = (matcher.label(), BTreeSet::new());
-    for column in &columns.columns {
-        if is_label_map(&column.field) && columns.keys_overflowed && shown.contains('_') {
-            return Ok(None);
-        }
-        let label = LabelName::of_column(column.name()).as_str();
-        if column.tag && respelled(label, false).as_deref().unwrap_or(label) == shown {
-            stored.insert(label);
-        }
+    let shown = matcher.label();
+    let has_map = || columns.columns.iter().any(|it| is_label_map(&it.field));
+    if columns.keys_overflowed && shown.contains('_') && has_map() {
+        return Ok(None);
     }
+    let stored: BTreeSet<_> = stored_labels(shown, columns).collect();
     match stored.first() {
         _ if stored.len() > 1 => Ok(None),
         Some(&label) if label != shown => {
