@@ -210,7 +210,7 @@ pub fn delta(values: &[u64], width: usize, whole_bytes: bool, out: &mut Vec<u8>)
 
 fn pack_miniblock(values: &[u64; DELTA_MINIBLOCK], width: u32, out: &mut Vec<u8>) {
     let bytes = width as usize / 8;
-    if width % 8 != 0 {
+    if !width.is_multiple_of(8) {
         pack(values.iter().copied(), width, out);
     } else if bytes > 0 {
         // Each value is written whole, and the next one covers its unused bytes.

@@ -239,22 +239,30 @@ fn smaller(first: Vec<u8>, second: Vec<u8>) -> Vec<u8> {
     std::cmp::min_by_key(first, second, Vec::len)
 }
 
-/// The level for archives takes a hundred times as long as the others. So on a large page it searches
-/// less deeply, and on text, which may be random ids, it is first tried on a piece.
+/// The level for archives takes a hundred times as long as the others. So it searches a large page
+/// less deeply, and skips text on which it gains little, as it does on random ids.
 fn smallest(page: &RawPage, job: &Job) -> Result<Vec<u8>> {
-    let quick = Compressor::ZstdEither.compress(page, job)?;
-    let archive = Compressor::Zstd(ARCHIVE_LEVEL);
-    if page.bytes.len() <= 4 * ARCHIVE_TRIAL_BYTES {
-        return Ok(smaller(archive.compress(page, job)?, quick));
-    }
-    let piece = RawPage {
-        bytes: page.bytes[page.bytes.len() - ARCHIVE_TRIAL_BYTES..].to_vec(),
-        cuts: Vec::new(),
-        content: page.content,
+    let quick = |page: &RawPage| {
+        // This level tries its longer match first, and so takes fewer chance ones.
+        let long = [
+            CParameter::CompressionLevel(USUAL_LEVEL),
+            CParameter::MinMatch(7),
+        ];
+        let long = zstd(page, &long, usize::MAX, job)?;
+        Result::<_>::Ok(smaller(Compressor::ZstdEither.compress(page, job)?, long))
     };
-    let bytes = |compressor: Compressor| Result::<_>::Ok(compressor.compress(&piece, job)?.len());
-    if page.content == Content::Other && bytes(archive)? >= bytes(Compressor::ZstdEither)? {
-        return Ok(quick);
+    let archive = |page: &RawPage| Compressor::Zstd(ARCHIVE_LEVEL).compress(page, job);
+    if page.bytes.len() <= 4 * ARCHIVE_TRIAL_BYTES {
+        return Ok(smaller(archive(page)?, quick(page)?));
+    }
+    if page.content == Content::Other {
+        let piece = RawPage {
+            bytes: page.bytes[page.bytes.len() - ARCHIVE_TRIAL_BYTES..].to_vec(),
+            ..RawPage::default()
+        };
+        if archive(&piece)?.len() * 100 >= quick(&piece)?.len() * 97 {
+            return quick(page);
+        }
     }
     let settings = [
         CParameter::CompressionLevel(ARCHIVE_LEVEL),
@@ -262,7 +270,10 @@ fn smallest(page: &RawPage, job: &Job) -> Result<Vec<u8>> {
         CParameter::SearchLog(4),
         CParameter::TargetLength(96),
     ];
-    Ok(smaller(zstd(page, &settings, SLOW_STEP_BYTES, job)?, quick))
+    Ok(smaller(
+        zstd(page, &settings, SLOW_STEP_BYTES, job)?,
+        quick(page)?,
+    ))
 }
 
 /// One frame, with a checksum, so that every reader notices a damaged page.
