@@ -112,6 +112,28 @@ def test_after_a_repair_just_the_sources_that_lost_rows_load_again(tmp_path, ind
     assert stored(index) == [1, 2, 3]
 
 
+def test_a_file_that_loads_again_after_a_repair_leaves_removed_rows_out(tmp_path):
+    index = ss.Index.create(tmp_path / "index", ss.METRICS, window="1m")
+    path = tmp_path / "a.csv"
+
+    def add(*rows):
+        with path.open("a") as file:
+            file.writelines(f"{START + at},cpu,{host},{value}\n" for at, host, value in rows)
+        ss.backfill(path, index).check()
+
+    path.write_text("timestamp,metric_name,host,value\n")
+    add((0, "a", 1), (60, "a", 2), (60, "b", 3), (120, "a", 4), (120, "a", 4), (120, "b", 5))
+    index.delete('{host="b"}')
+    index.expire((START + 60) * 1000)
+    add((61, "b", 6))
+    for _ in range(2):
+        index.gc(grace=0)
+        Path(max(index.splits(), key=lambda own: own.time_range).path).unlink()
+        index.repair()
+        ss.backfill(path, index).check()
+        assert stored(index) == [2, 4, 4, 6]
+
+
 @pytest.fixture
 def server(mock):
     """Tokens that start with a or b get one sample, of equal series and times. Others get none."""

@@ -8,6 +8,7 @@ import subprocess
 import urllib.request
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pyarrow as pa
 import pytest
@@ -375,3 +376,66 @@ def test_a_server_takes_its_selector_itself(mock):
     with pytest.raises(ss.ArgumentError, match="leave them out for a RemoteRead"):
         ss.read_source(ss.RemoteRead(mock.url, start=START), selector="a")
     assert mock.requests == []
+
+
+def test_a_drop_joins_other_series_than_replicas_without_loss(write_block, data, index):
+    for site, hosts in [("eu", [0, 1]), ("us", [1, 2])]:
+        found = Counter(s for s in points((0, 1), "a") if int(dict(s[0])["host"]) in hosts)
+        thanos(write_block(data, found), {"site": site})
+    drop = ["site", "host"]
+    assert len(ss.read_source(data, drop=drop).read_all()) == 4 * 6
+    report = ss.backfill(data, index, drop=drop).check()
+    assert (report.rows_stored, report.duplicates_dropped) == (3 * 6, 6)
+    assert set(samples(index)) == set(samples(ss.read_source(data, drop=drop)))
+
+
+def test_a_sample_that_contradicts_a_stored_one_is_told(write_block, data, index):
+    write_block(data, points((0, 1)))
+    ss.backfill(data, index).check()
+    write_block(data, [(labels, time, 0) for labels, time, _ in points((0, 1))])
+    with pytest.warns(SortsplitWarning, match="another value at that time"):
+        ss.backfill(data, index).check()
+    assert samples(index) == points((0, 1))
+
+
+@pytest.mark.parametrize("block_first", [True, False])
+@pytest.mark.parametrize("external", [{}, {"site": "eu"}])
+def test_a_block_and_its_server_give_each_sample_once(
+    write_block, start_prometheus, data, tmp_path, index, block_first, external
+):
+    block = write_block(data, points((0, 2)))
+    server = start_prometheus(tmp_path, external_labels=external)
+    remote = ss.RemoteRead(server.url, start=START, end=START + 2 * HOUR)
+    first, second = (block, remote) if block_first else (remote, block)
+    ss.backfill(first, index).check()
+    if external:
+        with pytest.warns(SortsplitWarning, match="with and without the label.* site;"):
+            ss.backfill(second, index).check()
+        ss.backfill(block, index, constants=external, changed="replace").check()
+    else:
+        assert ss.backfill(second, index).check().rows_stored == 0
+    assert samples(index) == points((0, 2), **external)
+
+
+def test_a_split_is_compared_a_few_row_groups_at_a_time(large, tmp_path):
+    options = ss.WriteOptions(row_group_rows=20_000)
+    index = ss.Index.create(tmp_path / "index", ss.METRICS, options=options)
+    both = {"drop": ["replica"], "memory_limit": "16MiB"}
+    ss.backfill(large, index, selector='{__name__=~"m.*[05]"}', **both).check()
+    report = ss.backfill(large, index, **both).check()
+    assert (report.rows_stored, report.duplicates_dropped) == (240_000, 60_000)
+    assert samples(index) == samples(ss.read_source(large))
+
+
+def test_a_block_that_lost_rows_doubles_none_in_a_secondary(write_block, data, tmp_path):
+    index = ss.Index.create(tmp_path / "index", ss.METRICS, window="1h")
+    fanout = ss.Fanout(index, [ss.Index.create(tmp_path / "copy", ss.METRICS)])
+    write_block(data, points((0, 2)))
+    ss.backfill(data, fanout).check()
+    fanout.delete("b")
+    index.gc(grace=0)
+    Path(index.splits()[0].path).unlink()
+    index.repair()
+    ss.backfill(data, fanout).check()
+    fanout.sync().check()
+    assert samples(index) == samples(ss.Index.open(tmp_path / "copy")) == points((0, 2), "a")

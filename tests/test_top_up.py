@@ -4,9 +4,11 @@ import random
 import struct
 import time
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from urllib.request import Request
 
 import pytest
-from services import prompb
+from services import get, prompb
 
 import sortsplit as ss
 
@@ -63,7 +65,7 @@ def test_random_cron_histories_store_each_sample_once(server, index, seed):
         found = stored(index)
         assert len(found) == len(set(found))
         assert set(found) <= written - deleted
-        assert deleted or set(found) >= expected
+        assert set(found) >= expected - unsure
         if rng.random() < 0.2:
             job = rng.choice("abc")
             deleted |= {sample for sample in found if sample[0] == job}
@@ -73,9 +75,7 @@ def test_random_cron_histories_store_each_sample_once(server, index, seed):
             index.delete(f'{{job="{job}"}}')
         elif rng.random() < 0.3:
             index.compact()
-    # After a delete, what came late for other selectors takes a second run.
-    for minutes in (1, 2):
-        top_up(server, index, "up", clock + minutes * MINUTE)
+    top_up(server, index, "up", clock + MINUTE)
     served = ss.RemoteRead(server.url, "up", start=NOW - 10 * HOUR).read().read_all()
     assert served.num_rows == len(written)
     found = stored(index)
@@ -93,6 +93,87 @@ def test_late_samples_come_and_deleted_ones_stay_out(server, index):
     assert stored(index) == [("a", NOW - hours * HOUR) for hours in (9, 2, 1)]
     top_up(server, index, changed="replace")
     assert len(stored(index)) == len(set(stored(index))) == 6
+
+
+def test_a_delete_keeps_no_late_sample_from_other_selectors(server, index):
+    for job in "ab":
+        write(server, {"job": job}, [NOW - HOUR])
+    top_up(server, index)
+    index.delete('{job="b"}')
+    write(server, {"job": "a"}, [NOW - HOUR - 1])
+    top_up(server, index, '{job=~"a|b"}')
+    assert stored(index) == [("a", NOW - HOUR - 1), ("a", NOW - HOUR)]
+
+
+def test_histograms_are_topped_up(server, index):
+    times = [NOW - HOUR + at for at in range(4)]
+    for count in (2, 3, 4):
+        for at in times[count - 1 if count > 2 else 0 : count]:
+            labels = {"__name__": "up", "job": "a", "native_histogram": "yes"}
+            prompb.write(server.write_url, prompb.time_series(labels, histograms=[at]))
+        top_up(server, index)
+        assert stored(index) == [("a", at) for at in times[:count]]
+    [series] = index.select('{native_histogram="yes"}')
+    assert (len(series.histograms), series.labels["native_histogram"]) == (4, "yes")
+
+
+def test_expired_and_relabeled_samples_are_not_fetched_back(prometheus, tmp_path):
+    index = ss.Index.create(tmp_path / "index", ss.METRICS, window="1m")
+    times = [NOW - minutes * MINUTE for minutes in (30, 20, 10)]
+    write(prometheus, {"job": "a"}, times[:2])
+    top_up(prometheus, index)
+    index.expire(times[1])
+    top_up(prometheus, index)
+    assert stored(index) == [("a", times[1])]
+    index.rewrite(rename={"job": "task"})
+    write(prometheus, {"job": "a"}, times[2:])
+    assert top_up(prometheus, index).rows_stored == 1
+    assert index.scan().read_all().num_rows == 2
+
+
+def test_a_top_up_after_a_repair_fetches_what_was_lost(start_prometheus, tmp_path):
+    server = start_prometheus(flags=["--web.enable-admin-api"])
+    index = ss.Index.create(tmp_path / "index", ss.METRICS, window="1m")
+    first = (NOW - 6 * HOUR) // (2 * HOUR) * 2 * HOUR
+    times = [first, first + MINUTE, first + 2 * MINUTE]
+    for job in "ab":
+        write(server, {"job": job}, times)
+
+    def lose_the_last_split():
+        index.gc(grace=0)
+        Path(max(index.splits(), key=lambda own: own.time_range).path).unlink()
+        index.repair()
+
+    top_up(server, index)
+    index.delete('{job="b"}')
+    index.expire(times[1])
+    lose_the_last_split()
+    top_up(server, index)
+    assert stored(index) == [("a", at) for at in times[1:]]
+
+    # What the index still has stays, though the server has dropped it.
+    lose_the_last_split()
+    path = f"admin/tsdb/delete_series?match[]=up&end={times[1] // 1000}"
+    get(Request(f"{server.url}/api/v1/{path}", method="POST"))
+    with pytest.raises(ss.SortsplitError, match="no longer has all its samples"):
+        top_up(server, index)
+    assert stored(index) == [("a", times[1])]
+
+
+def test_series_that_a_drop_joins_keep_all_their_values(start_prometheus, tmp_path):
+    server, at = start_prometheus(out_of_order="2d"), NOW - HOUR
+
+    def values(name):
+        index = ss.Index.create(tmp_path / name, ss.METRICS, exist_ok=True)
+        top_up(server, index, f'{{{name}!=""}}', drop=[name])
+        return sorted(index.scan().read_all()["value"].to_pylist())
+
+    for count in (2, 3):
+        for name in ("cpu", "prometheus_replica"):
+            for number in range(count):
+                write(server, {name: str(number)}, [at], value=number)
+        assert values("cpu") == list(range(count))
+        assert len(values("prometheus_replica")) == 1
 
 
 def test_a_pair_of_replicas_is_stored_once(start_prometheus, index, tmp_path):

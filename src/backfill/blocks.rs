@@ -8,7 +8,7 @@ use std::ops::Range;
 use super::change::{options_change, row_options};
 use super::driver::Driver;
 use super::loaded_blocks::{LoadedBlocks, Scope, StoredBlock};
-use super::loaded_files::{forget, losses};
+use super::loaded_files::{forget, losses, parse};
 use super::task::{BlockLoad, Swap, Unit};
 use super::undone::undone;
 use super::{Changed, SourceReport, Status};
@@ -145,6 +145,18 @@ impl Driver<'_> {
             }
             changed.push(&old.ulid);
         }
+        // A block that lost rows takes their place, since a fan-out's secondaries still have them.
+        let lost = losses(&key, &self.turns.checkpoints);
+        if !lost.is_empty()
+            && let Some(old) = self.turns.checkpoints.get(&key)
+        {
+            let old: StoredBlock = parse(&key, old)?;
+            if !changed.contains(&&old.ulid)
+                && Scope::cover(&wanted, &old.scopes, &contents.time_ms)
+            {
+                swap.dropped.push(SourceId::of(&key));
+            }
+        }
         let again = (kin.iter().map(|own| own.since_commit).min()).map(|since_commit| Again {
             since_commit,
             before_ms: kin
@@ -160,7 +172,6 @@ impl Driver<'_> {
             !changed.contains(&&old.ulid)
                 && Scope::cover(&old.scopes, &wanted, &old.contents.time_ms)
         };
-        let lost = losses(&key, &self.turns.checkpoints);
         let is_whole = swap.dropped.is_empty() && lost.is_empty();
         if is_whole && contents.sources.iter().all(|id| holding(id).any(is_read)) {
             return Ok(Err((Status::AlreadyLoaded, None)));
@@ -196,9 +207,8 @@ impl Driver<'_> {
             key,
             record,
             new_only: NewOnly {
-                ignored: Vec::new(),
-                may_repeat: self.reading.joins_series(),
                 again,
+                ..self.reading.new_only()
             },
             swap,
         }))

@@ -11,12 +11,12 @@ use super::judge::{Evidence, Judge};
 use super::loaded_files::{LoadedFiles, place_of};
 use super::rotation::LogName;
 use super::splits::without_loaded_rows;
-use super::task::Unit;
+use super::task::{FileLoad, Unit};
 use super::turn::Turns;
 use super::undone::{UndoneFiles, undone};
 use super::{Changed, SourceReport, Status};
 use crate::Result;
-use crate::index::Index;
+use crate::index::{Again, Index};
 use crate::source::fingerprint::Fingerprint;
 use crate::source::{self, OnError, PathColumns, Reading, SourceFile};
 
@@ -89,6 +89,27 @@ impl Driver<'_> {
             std::thread::sleep(PAUSE * pass.min(MAX_TRIES) as u32);
         }
         self.report.sources = earlier;
+        Ok(())
+    }
+
+    /// Keeps what was removed on purpose out of the files that are loaded whole once more.
+    fn heed_removals(&self, loads: &mut [FileLoad]) -> Result<()> {
+        let Some(index) = self.index.filter(|_| !loads.is_empty()) else {
+            return Ok(());
+        };
+        let commit = index.state(self.job)?.last_commit;
+        for load in loads.iter_mut().filter(|own| own.record.content.is_none()) {
+            if let Some(since_commit) = load.record.since_commit
+                && index.has_removed(since_commit, i128::MIN..i128::MAX, false, self.job)?
+            {
+                load.again = Some(Again {
+                    since_commit,
+                    before_ms: i64::MAX,
+                    replaces: true,
+                });
+            }
+            load.record.since_commit.get_or_insert(commit);
+        }
         Ok(())
     }
 
@@ -171,8 +192,9 @@ impl Driver<'_> {
             job: self.job,
         };
         let judge = Judge::new(&loaded, &undone, &options, self.options.changed, evidence);
-        let judgement = judge.judge(&unchanged, &candidates);
+        let mut judgement = judge.judge(&unchanged, &candidates);
         self.job.check()?;
+        self.heed_removals(&mut judgement.loads)?;
         notes.extend(judgement.notes);
         self.report.sources.extend(judgement.reports);
         let units = judgement

@@ -64,6 +64,8 @@ pub(super) struct StoredFile {
     #[serde(skip_serializing_if = "is_default")]
     pub has_grown: bool,
     pub times: Option<Times>,
+    /// What commits after this one removed on purpose stays out when it is loaded again.
+    pub since_commit: Option<u64>,
     /// The head and the end of each content that it took the place of.
     #[serde(skip_serializing_if = "is_default")]
     pub replaced: Prefixes,

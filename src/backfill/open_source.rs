@@ -111,6 +111,13 @@ impl<'a> OpenSource<'a> {
                             "the server no longer has its samples, so the stored ones stay".into(),
                         ));
                     }
+                    if load.mends && self.report.rows_read < record.rows {
+                        return Err(Error::Source(
+                            "the server no longer has all its samples, so the stored ones stay; \
+                             changed=\"replace\" swaps them for those that it has"
+                                .into(),
+                        ));
+                    }
                     record.rows = 0;
                 }
                 record.rows = record.rows.max(self.report.rows_read);

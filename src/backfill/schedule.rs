@@ -17,10 +17,10 @@ const MAX_TASK_FILES: usize = 2_000;
 
 /// A guess at what a unit's splits weigh. Plain text shrinks far more than compressed files do.
 fn expected_bytes(unit: &Unit) -> u64 {
-    let Unit::File(load) = unit else {
-        return u64::MAX;
+    let file = match unit {
+        Unit::File(load) if load.again.is_none() => &load.file,
+        _ => return u64::MAX,
     };
-    let file = &load.file;
     let name = file.path.to_ascii_lowercase();
     let is_packed = [".parquet", ".pq", ".gz", ".zst", ".zstd"]
         .iter()

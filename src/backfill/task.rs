@@ -7,7 +7,7 @@ use super::change::RowOptions;
 use super::loaded_blocks::StoredBlock;
 use super::loaded_files::StoredFile;
 use super::measure::{Answer, Measure};
-use crate::index::{Checkpoint, NewOnly, SourceId, Staged};
+use crate::index::{Again, Checkpoint, NewOnly, SourceId, Staged};
 use crate::prometheus::read::{RemoteRead, Slice};
 use crate::source::fingerprint::Fingerprint;
 use crate::source::follow::Patience;
@@ -35,6 +35,8 @@ pub(super) struct FileLoad {
     pub patience: Patience,
     /// The lengths of the listed files that are earlier copies of it.
     pub copies: Vec<u64>,
+    /// Set if it takes the place of its own rows, some of which were removed on purpose.
+    pub again: Option<Again>,
     pub swap: Swap,
 }
 
@@ -66,6 +68,8 @@ pub(super) struct SliceLoad {
     pub key: String,
     pub record: SliceRecord,
     pub new_only: NewOnly,
+    /// Whether it takes the place of its rows without the user having asked for that.
+    pub mends: bool,
     pub swap: Swap,
 }
 
@@ -121,11 +125,15 @@ impl Unit {
         }
     }
 
-    /// Set if only those of its samples that the index lacks are stored. It is then alone in its
+    /// Set if its rows are compared with the index before they are stored. It is then alone in its
     /// task.
     pub fn new_only(&self) -> Option<NewOnly> {
         let mut rule = match self {
-            Self::File(_) => return None,
+            Self::File(load) => NewOnly {
+                ignores_all: true,
+                again: Some(load.again?),
+                ..NewOnly::default()
+            },
             Self::Slice(load) => load.new_only.clone(),
             Self::Block(load) => load.new_only.clone(),
         };

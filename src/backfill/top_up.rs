@@ -5,8 +5,9 @@
 //! that frequent runs leave no more slices than rare ones. Only the samples that the index lacks
 //! are stored.
 //!
-//! The index cannot tell that for rows which it has lost on purpose, or has under other labels. So
-//! a first fetch also leaves out what other selectors have fetched from the same server.
+//! The index cannot tell that for rows which it has under other labels, or has lost on purpose
+//! without a record of their series. A first fetch then leaves out all that other selectors have
+//! fetched from the same server.
 
 use std::collections::BTreeMap;
 
@@ -16,9 +17,10 @@ use super::change::row_options;
 use super::loaded_files::{forget, losses};
 use super::task::{SliceLoad, SliceRecord, Swap};
 use crate::core::time::TimeUnit;
-use crate::index::{Again, Index, NewOnly, SourceId};
+use crate::index::{Again, Index, NewOnly, OtherValue, SourceId};
 use crate::prometheus::read::{RemoteRead, Slice, StoredSlice};
 use crate::source::ReadingOptions;
+use crate::source::block_overlap::is_replica_label;
 use crate::{Job, Result};
 
 /// Prometheus takes late samples until their time leaves its head, which holds up to three hours.
@@ -41,8 +43,23 @@ pub(super) enum Refetch {
 
 impl ReadingOptions {
     /// Whether they may give several series the same labels, as dropping a replica label does.
-    pub(super) fn joins_series(&self) -> bool {
-        !(self.drop.is_empty() && self.rename.is_empty() && self.keep.is_empty())
+    fn joins_series(&self) -> bool {
+        !(self.drop.is_empty() && self.rename.is_empty())
+    }
+
+    /// How a first load of samples that are read with them is compared with an index.
+    pub(super) fn new_only(&self) -> NewOnly {
+        let only_replicas = self.rename.is_empty() && self.drop.iter().all(|n| is_replica_label(n));
+        let other_value = match self.joins_series() {
+            _ if !only_replicas || self.time_resolution.is_some() => OtherValue::Sample,
+            true => OtherValue::Replica,
+            false => OtherValue::Conflict,
+        };
+        NewOnly {
+            may_repeat: self.joins_series(),
+            other_value,
+            ..NewOnly::default()
+        }
     }
 }
 
@@ -111,10 +128,8 @@ impl TopUp<'_> {
             slice,
             key,
             record,
-            new_only: NewOnly {
-                may_repeat: self.reading.joins_series(),
-                ..NewOnly::default()
-            },
+            new_only: self.reading.new_only(),
+            mends: false,
             swap: Swap::default(),
         }
     }
@@ -139,6 +154,7 @@ impl TopUp<'_> {
         record.end_ms = Some(slice.end_ms);
         let mut load = self.load(own.key.clone(), slice, record);
         let replaces = matches!(why, Refetch::Mend | Refetch::Replace);
+        load.mends = why == Refetch::Mend;
         if replaces {
             (load.swap.dropped).extend((old.rows > 0).then(|| SourceId::of(&own.key)));
             let lost = losses(&own.key, self.checkpoints);
@@ -164,6 +180,7 @@ impl TopUp<'_> {
     ) -> Result<()> {
         let slice = load.slice;
         let new_from_ms = (load.new_only.again).map_or(slice.start_ms, |again| again.before_ms);
+        let mut in_new_time = Vec::new();
         for stored @ (other, record) in self.stored {
             // Release 0.2.0 found nothing for a regex on an external label, though there were
             // samples.
@@ -176,16 +193,30 @@ impl TopUp<'_> {
             if has_other_labels && record.first_commit <= load.record.first_commit {
                 load.remote.leave_out(other, slice.start_ms);
             } else if other.slice.end_ms > new_from_ms && slice.end_ms > new_from_ms {
-                let nanos = [new_from_ms, slice.end_ms].map(|t| TimeUnit::Millisecond.to_nanos(t));
-                let since = record.since_commit;
-                let has_removed = |index: &Index| index.has_removed(since, nanos[0]..nanos[1], job);
-                if has_other_labels
-                    || !is_recent(stored)
-                    || self.index.map_or(Ok(false), has_removed)?
-                {
-                    load.remote.leave_out(other, new_from_ms);
-                }
-                load.record.since_commit = load.record.since_commit.min(since);
+                in_new_time.push((other, has_other_labels || !is_recent(stored)));
+                load.record.since_commit = load.record.since_commit.min(record.since_commit);
+            }
+        }
+        let Some(index) = self.index.filter(|_| !in_new_time.is_empty()) else {
+            in_new_time
+                .into_iter()
+                .for_each(|(other, _)| load.remote.leave_out(other, new_from_ms));
+            return Ok(());
+        };
+        let since_commit = load.record.since_commit;
+        let replaces = load.new_only.again.is_some_and(|again| again.replaces);
+        let nanos = [new_from_ms, slice.end_ms].map(|t| TimeUnit::Millisecond.to_nanos(t));
+        let is_unsure = index.has_removed(since_commit, nanos[0]..nanos[1], !replaces, job)?;
+        for (other, is_left_out) in in_new_time {
+            if is_left_out || is_unsure {
+                load.remote.leave_out(other, new_from_ms);
+            } else if !replaces {
+                let before_ms = (load.new_only.again).map_or(new_from_ms, |own| own.before_ms);
+                load.new_only.again = Some(Again {
+                    since_commit,
+                    before_ms: before_ms.max(other.slice.end_ms),
+                    replaces,
+                });
             }
         }
         Ok(())

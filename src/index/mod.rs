@@ -29,6 +29,7 @@ pub use catalog::history::CommitSummary;
 pub use catalog::lease::{Collected, Lease};
 pub use catalog::metastore::{after_fork, before_fork};
 pub use catalog::options::IndexOptions;
+pub use catalog::publish::OtherValue;
 pub use catalog::publish::{Checkpoint, Committed, Staged};
 pub use catalog::repair::{LostSplit, Repair};
 pub use catalog::restore::UNDONE;

@@ -104,7 +104,7 @@ impl fmt::Display for LabelName<'_> {
 
 /// Whether a label cannot have a column of its own name.
 fn is_taken(name: &str) -> bool {
-    names::is_reserved(name) || name == names::ATTRIBUTES
+    names::is_reserved(name) || [names::ATTRIBUTES, names::HISTOGRAM].contains(&name)
 }
 
 fn capitals(name: &str) -> String {

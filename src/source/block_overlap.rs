@@ -45,8 +45,16 @@ impl ReadingOptions {
     }
 }
 
+/// Whether a label of this name tells the replicas of an HA pair apart, as `replica`,
+/// `prometheus_replica` and `__replica__` do.
+pub fn is_replica_label(name: &str) -> bool {
+    let name = name.trim_end_matches('_').to_ascii_lowercase();
+    name.ends_with("replica")
+}
+
 impl Reading {
     /// The labels that all rows of a block get, from its external labels and from its path.
+    /// One that is dropped still tells two blocks' samples apart, unless it is a replica's.
     fn constant_labels(&self, file: &SourceFile, block: &Block) -> Labels {
         let mut labels = block.external_labels();
         // A path that does not fit `path_columns` fails when the block is opened.
@@ -54,7 +62,8 @@ impl Reading {
         for (name, value) in of_path {
             labels.entry(name).or_insert(value.unwrap_or_default());
         }
-        labels.retain(|name, _| !(self.rules()).drops(LabelName::new(name).column().as_str()));
+        let drops = |name: &str| (self.rules()).drops(LabelName::new(name).column().as_str());
+        labels.retain(|name, _| !(is_replica_label(name) && drops(name)));
         labels
     }
 }

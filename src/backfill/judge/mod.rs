@@ -1,6 +1,6 @@
 //! Saying of each file whether it is new, known, grown or changed, and planning what follows.
 //!
-//! `verdict` has the rules, which docs/growing.md states for users.
+//! `verdict` has the rules, which docs/backfill.md states for users.
 
 mod evidence;
 mod knowledge;
@@ -182,6 +182,7 @@ impl<'a> Judge<'a> {
             seen: content.clone(),
             patience: self.patience(candidate),
             copies: Vec::new(),
+            again: None,
             swap: Swap::default(),
         };
         self.known.taken.extend(old);
@@ -195,6 +196,10 @@ impl<'a> Judge<'a> {
                 load.swap.dropped.extend(ids_of(key));
                 let losses = self.loaded.losses.get(&source).into_iter().flatten();
                 load.swap.notes.extend(losses.cloned().map(forget));
+                let gives_same_rows = stored.options == load.record.options
+                    && stored.values == candidate.values
+                    && (stored.content.as_ref()).is_some_and(|old| content.starts_with(old.end));
+                load.record.since_commit = stored.since_commit.filter(|_| gives_same_rows);
                 let gone = stored
                     .content
                     .iter()

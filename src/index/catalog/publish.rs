@@ -36,6 +36,19 @@ pub struct Staged {
 pub(in crate::index) struct Compared {
     pub commit: u64,
     pub ignored: Vec<SourceId>,
+    pub other_value: OtherValue,
+}
+
+/// What it means that a series has two values at one time.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum OtherValue {
+    /// The sources contradict each other. The first value stands, with a warning.
+    #[default]
+    Conflict,
+    /// Two replicas have measured the same thing. The first value stands.
+    Replica,
+    /// Reading options may have made one series of several. Each value is stored.
+    Sample,
 }
 
 impl Staged {

@@ -52,9 +52,12 @@ impl Index {
         }
         let (mut expired, mut number) = (Vec::new(), 0);
         let is_made = self.commit(Operation::Expire, &[], job, |transaction, state, commit| {
+            // Without windows, a split that stays may reach into the same time.
+            let is_total = state.settings.window_secs.is_some();
             (expired, number) = (find(transaction, state)?, commit.number);
             commit.removed = ids_of(&expired);
-            if let Some(tombstone) = Tombstone::of_splits(&expired) {
+            if let Some(mut tombstone) = Tombstone::of_splits(&expired) {
+                tombstone.is_total = is_total;
                 tombstone.record(transaction, commit)?;
             }
             Ok(!expired.is_empty())

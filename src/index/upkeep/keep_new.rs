@@ -5,43 +5,43 @@
 //! is left is written again. The commit is made only if no split of that time has come meanwhile;
 //! if one has, the staged rows are compared with that one too.
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::HashSet;
 use std::ops::Range;
 
-use arrow::array::{Array, AsArray, BooleanBufferBuilder};
-use arrow::datatypes::Float64Type;
-use foldhash::HashMap;
+use arrow::array::BooleanBufferBuilder;
 use serde::{Deserialize, Serialize};
 
 use super::compact::MERGE_MEMORY_BYTES;
 use super::merges::{MergeWriter, OpenMerge};
 use super::remove::{Unwanted, omit_empty_columns};
-use super::samples::{Part, read_keys, time_unit};
+use super::samples::{Part, label_columns, time_unit};
+use super::sought::Sought;
 use super::tombstones::Gone;
 use crate::core::time::{Time, TimeUnit};
 use crate::index::catalog::commit::from_json;
 use crate::index::catalog::metastore::Transaction;
-use crate::index::catalog::publish::{Compared, ids_of};
+use crate::index::catalog::publish::{Compared, OtherValue, ids_of};
 use crate::index::{Index, Staged, State};
-use crate::model::selector::{METRIC_LABEL, Matcher, Op, Selector};
-use crate::model::{LabelSets, SourceId, names};
+use crate::model::SourceId;
 use crate::sort::Duplicates;
 use crate::split::read::{ParquetFile, Query};
-use crate::split::{MergeInput, SplitMetadata};
+use crate::split::{ColumnSummary, MergeInput, SplitMetadata};
 use crate::{Job, Result};
 
 /// What a staged row takes while it is looked for, with its share of the map of series.
 const BYTES_PER_ROW: usize = 64;
-/// A search for more metrics than this reads them all.
-const MAX_NAMES: usize = 500;
 
 /// Which samples count as stored.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct NewOnly {
     /// The sources whose rows do not count, such as those that the commit takes out.
     pub ignored: Vec<SourceId>,
+    /// Whether no rows count, so that only those stay out that were removed on purpose.
+    pub ignores_all: bool,
     /// Whether the staged rows may repeat each other.
     pub may_repeat: bool,
+    /// What becomes of a sample whose series has another value at its time.
+    pub other_value: OtherValue,
     /// Set if these samples were loaded before. Those that were removed on purpose then stay out.
     pub again: Option<Again>,
 }
@@ -82,145 +82,16 @@ impl Staged {
     }
 }
 
-/// A staged row that is looked for.
-#[derive(Clone, Copy)]
-struct Row {
-    tick: i64,
-    /// Its position in its split.
-    number: u64,
-    value_bits: u64,
-}
-
-/// Some row groups of a staged split.
-struct Sought {
-    /// Each series' rows, by time.
-    series: HashMap<u128, Vec<Row>>,
-    unit: TimeUnit,
-    /// What finds them all, and little else.
-    query: Query,
-}
-
-impl Sought {
-    fn read(
-        file: &ParquetFile,
-        part: &Part,
-        (mut number, unit): (u64, TimeUnit),
-        job: &Job,
-    ) -> Result<Self> {
-        let (mut series, mut metrics) = (HashMap::<_, Vec<_>>::default(), BTreeSet::new());
-        read_keys(file, part, job, |keys| {
-            let values = keys.rows.column_by_name(names::VALUE);
-            let values = values.and_then(|values| values.as_primitive_opt::<Float64Type>());
-            for (position, rows) in keys.runs() {
-                let timed = rows.filter(|row| keys.ticks.is_valid(*row));
-                (series.entry(keys.series[position]).or_default()).extend(timed.map(|row| Row {
-                    tick: keys.ticks.value(row),
-                    number: number + row as u64,
-                    value_bits: values.map_or(0, |values| values.value(row).to_bits()),
-                }));
-            }
-            number += keys.of_row.len() as u64;
-            let name = Vec::from_iter(keys.rows.schema().index_of(names::METRIC_NAME));
-            for labels in LabelSets::of(&keys.rows.clone().into(), &name, job)?.sets {
-                metrics.insert(labels.first().map(|(_, name)| name.clone()));
-            }
-            Ok(true)
-        })?;
-        (series.values_mut()).for_each(|rows| rows.sort_by_key(|row| row.tick));
-        let firsts = series.values().filter_map(|rows| rows.first());
-        let lasts = series.values().filter_map(|rows| rows.last());
-        let quoted = metrics.iter().flatten().map(|name| regex::escape(name));
-        let mut matchers = Vec::new();
-        if metrics.len() <= MAX_NAMES && !metrics.contains(&None) {
-            let any = quoted.collect::<Vec<_>>().join("|");
-            matchers.extend(Matcher::new(METRIC_LABEL, Op::Matches, &any).ok());
-        }
-        let instant = |tick, after| Time::Nanos(unit.to_nanos(tick) + after);
-        let query = Query {
-            selector: Selector::new(matchers),
-            start: firsts.map(|row| row.tick).min().map(|t| instant(t, 0)),
-            end: lasts.map(|row| row.tick).max().map(|t| instant(t, 1)),
-        };
-        Ok(Self {
-            series,
-            unit,
-            query,
-        })
-    }
-
-    /// Reports each row that has the series and time of an earlier one. It returns how many of
-    /// those have another value.
-    fn find_repeats(&self, found: &mut impl FnMut(u64)) -> u64 {
-        let pairs = self.series.values().flat_map(|rows| rows.windows(2));
-        let repeats = pairs.filter(|pair| pair[0].tick == pair[1].tick);
-        let differs = |pair: &[Row]| {
-            found(pair[1].number);
-            u64::from(pair[0].value_bits != pair[1].value_bits)
-        };
-        repeats.map(differs).sum()
-    }
-
-    fn find_gone(&self, gone: &Gone, found: &mut impl FnMut(u64)) {
-        let span = gone.nanos.0..=gone.nanos.1;
-        for (_, rows) in self.series.iter().filter(|(key, _)| gone.may_have(**key)) {
-            let inside = |row: &&Row| span.contains(&self.unit.to_nanos(row.tick));
-            rows.iter().filter(inside).for_each(|row| found(row.number));
-        }
-    }
-
-    /// Reports each row that a part of `file` has too.
-    fn find_in(
-        &self,
-        file: &ParquetFile,
-        part: &Part,
-        job: &Job,
-        found: &mut impl FnMut(u64),
-    ) -> Result<()> {
-        let Some(unit) = time_unit(file.split_metadata()?) else {
-            return Ok(());
-        };
-        let own_tick = |tick: i64| {
-            if unit == self.unit {
-                return Some(tick);
-            }
-            let (nanos, step) = (unit.to_nanos(tick), self.unit.to_nanos(1));
-            i64::try_from(nanos / step)
-                .ok()
-                .filter(|_| nanos % step == 0)
-        };
-        read_keys(file, part, job, |keys| {
-            let sought: Vec<_> = keys.series.iter().map(|key| self.series.get(key)).collect();
-            for (position, rows) in keys.runs() {
-                let Some(sought) = sought[position] else {
-                    continue;
-                };
-                let timed = rows.filter(|row| keys.ticks.is_valid(*row));
-                let mut at = 0;
-                for tick in timed.filter_map(|row| own_tick(keys.ticks.value(row))) {
-                    // Both sides mostly have the same times, in the same order.
-                    if sought.get(at).is_none_or(|next| next.tick != tick) {
-                        at = sought.partition_point(|row| row.tick < tick);
-                    }
-                    while let Some(row) = sought.get(at).filter(|row| row.tick == tick) {
-                        found(row.number);
-                        at += 1;
-                    }
-                }
-            }
-            Ok(true)
-        })
-    }
-}
-
 /// What staged rows are compared with.
 struct Comparison<'a> {
     index: &'a Index,
     state: State,
     /// Live splits, and those of the same commit that come first.
     others: Vec<SplitMetadata>,
-    ignored: HashSet<SourceId>,
     gone: Vec<Gone>,
-    may_repeat: bool,
+    rule: &'a NewOnly,
+    /// Whether `others` will stay as they are, so that it is worth a warning if they double rows.
+    may_warn: bool,
 }
 
 /// Cuts a file's row groups into ranges of about so many rows, each with the number of its first.
@@ -249,62 +120,130 @@ impl Comparison<'_> {
         let Some((span, unit)) = split.time_range_nanos().zip(time_unit(split)) else {
             return Ok(None);
         };
-        let ignored = Unwanted::Sources(self.ignored.clone());
+        let rule = self.rule;
+        let ignored: HashSet<_> = rule.ignored.iter().copied().collect();
+        let unwanted = Unwanted::Sources(ignored.clone());
+        let live = || self.others.iter().filter(|other| shares_time(span, other));
         let mut others = Vec::new();
-        for other in self.others.iter().filter(|other| shares_time(span, other)) {
-            if !ignored.fills(other)? {
-                others.push((other, ignored.has_source_in(other)?));
+        for other in live().filter(|_| !rule.ignores_all) {
+            if !unwanted.fills(other)? {
+                others.push((other, unwanted.has_source_in(other)?));
             }
         }
         let earlier = earlier.iter().filter(|other| shares_time(span, other));
         others.extend(earlier.map(|other| (other, false)));
         let gone = (self.gone.iter()).filter(|gone| shares_time(gone.nanos, split));
-        if others.is_empty() && gone.clone().count() == 0 && !self.may_repeat {
+        if others.is_empty() && gone.clone().count() == 0 && !rule.may_repeat {
             return Ok(None);
         }
 
         let file = self.index.open_split(split, job)?;
         let mut kept = BooleanBufferBuilder::new(split.num_rows as usize);
         kept.append_n(split.num_rows as usize, true);
-        let found = &mut |number: u64| kept.set_bit(number as usize, false);
+        let (by_value, mut has_conflict) = (rule.other_value == OtherValue::Sample, false);
         for (groups, number) in chunks(&file, (memory_limit / BYTES_PER_ROW) as u64) {
-            let own = Part {
-                row_groups: Some(groups.clone()),
-                also: self.may_repeat.then_some(names::VALUE),
-                ..Part::default()
-            };
-            let sought = Sought::read(&file, &own, (number, unit), job)?;
-            let narrow = |row_groups| Part {
-                query: sought.query.clone(),
+            let part = |query: &Query, row_groups| Part {
+                query: query.clone(),
                 row_groups,
+                with_values: true,
                 ..Part::default()
             };
-            gone.clone().for_each(|gone| sought.find_gone(gone, found));
-            if self.may_repeat && sought.find_repeats(found) > 0 {
-                job.warn(
-                    "the reading options make one series of several that have different values at \
-                     one time, and only one of those is stored; unless they are replicas, keep the \
-                     label that tells them apart",
-                );
+            let own = part(&Query::default(), Some(groups.clone()));
+            let sought = Sought::read(&file, &own, (number, unit), by_value, job)?;
+            let query = &sought.query;
+            let removed = gone.clone().flat_map(|gone| sought.under(gone));
+            let removed = removed.map(|number| kept.set_bit(number as usize, false));
+            // A row that the index has was not removed, but came later.
+            if removed.count() > 0 && rule.again.is_some_and(|again| again.replaces) {
+                let found = &mut |number, _| kept.set_bit(number as usize, true);
+                for other in live().filter(|other| query.skips(other).is_none()) {
+                    let other = self.index.open_split(other, job)?;
+                    sought.find_in(&other, &part(query, None), job, found)?;
+                }
             }
-            if self.may_repeat && groups.start > 0 {
-                sought.find_in(&file, &narrow(Some(0..groups.start)), job, found)?;
+            let found = &mut |number, is_equal: bool| {
+                kept.set_bit(number as usize, false);
+                has_conflict |= !is_equal;
+            };
+            if rule.may_repeat {
+                sought.find_repeats(found);
+                if groups.start > 0 {
+                    sought.find_in(&file, &part(query, Some(0..groups.start)), job, found)?;
+                }
             }
             for (other, has_ignored) in &others {
-                if sought.query.skips(other).is_some() {
+                if query.skips(other).is_some() {
                     continue;
                 }
-                let other = self.index.open_split(other, job)?;
-                let mut part = narrow(None);
+                let (other, mut part) = (self.index.open_split(other, job)?, part(query, None));
                 if *has_ignored {
-                    let rest = MergeInput::without_sources(other.clone(), &self.ignored, job)?;
-                    part.mask = rest.kept_among(&part.query, job)?;
+                    let rest = MergeInput::without_sources(other.clone(), &ignored, job)?;
+                    part.mask = rest.kept_among(query, job)?;
                 }
                 sought.find_in(&other, &part, job, found)?;
             }
         }
-        let rest = MergeInput::of_rows(file, kept.finish());
-        Ok((rest.num_rows() < split.num_rows).then_some(rest))
+        if has_conflict && rule.other_value == OtherValue::Conflict {
+            job.warn(
+                "some samples were left out although their series has another value at that time; \
+                 if they are corrections, give changed=\"replace\", and if they are another \
+                 server's, tell them apart with constants=",
+            );
+        }
+        let rest = MergeInput::of_rows(file.clone(), kept.finish());
+        if rest.num_rows() < split.num_rows {
+            return Ok(Some(rest));
+        }
+        for (other, _) in others.into_iter().filter(|_| self.may_warn) {
+            self.warn_of_external_labels((&file, unit), other, job)?;
+        }
+        Ok(None)
+    }
+
+    /// A server adds its external labels to a remote read, but not to its blocks. So this warns if
+    /// `other` has the first samples of `file` but for labels that only one of the two has.
+    fn warn_of_external_labels(
+        &self,
+        (file, unit): (&ParquetFile, TimeUnit),
+        other: &SplitMetadata,
+        job: &Job,
+    ) -> Result<()> {
+        let own = file.split_metadata()?;
+        let mut extra = Vec::new();
+        for (a, b) in [(own, other), (other, own)] {
+            let is_lacking = |name: &str| b.columns.iter().all(|column| column.name != name);
+            let is_extra = |c: &&ColumnSummary| c.null_count == Some(0) && is_lacking(&c.name);
+            extra.extend(a.columns.iter().filter(is_extra).map(|c| c.name.clone()));
+        }
+        if extra.is_empty() {
+            return Ok(());
+        }
+        let other = self.index.open_split(other, job)?;
+        let labels = [label_columns(file)?, label_columns(&other)?].concat();
+        extra.retain(|name| labels.contains(name));
+        if extra.is_empty() {
+            return Ok(());
+        }
+        let part = |query, row_groups| Part {
+            query,
+            row_groups,
+            with_values: true,
+            without: &extra,
+            mask: None,
+        };
+        let first = part(Query::default(), Some(0..1));
+        let (sought, mut is_twin) = (Sought::read(file, &first, (0, unit), true, job)?, false);
+        let found = &mut |_, _| is_twin = true;
+        sought.find_in(&other, &part(sought.query.clone(), None), job, found)?;
+        if is_twin {
+            job.warn(format!(
+                "some samples are now stored twice, with and without the label(s) {}; a server \
+                 adds its external labels to a remote read but not to its blocks, so load the \
+                 blocks with those labels as constants= and with changed=\"replace\"",
+                extra.join(", ")
+            ));
+        }
+        Ok(())
     }
 
     /// Leaves in `staged` only what is new. After an error it is as it was.
@@ -319,7 +258,7 @@ impl Comparison<'_> {
         };
         let (mut kept, mut replaced) = (Vec::new(), Vec::new());
         for (at, split) in staged.splits.iter().enumerate() {
-            let earlier = &staged.splits[..if self.may_repeat { at } else { 0 }];
+            let earlier = &staged.splits[..if self.rule.may_repeat { at } else { 0 }];
             let Some(mut rest) = self.new_rows((split, earlier), writer.memory_limit, job)? else {
                 kept.push(split.clone());
                 continue;
@@ -376,13 +315,16 @@ impl Index {
                 index: self,
                 state: snapshot.state,
                 others: snapshot.splits.iter().map(|own| (**own).clone()).collect(),
-                ignored: rule.ignored.iter().copied().collect(),
                 gone: gone.transpose()?.unwrap_or_default(),
-                may_repeat: rule.may_repeat,
+                rule,
+                may_warn: rule.again.is_none_or(|again| !again.replaces),
             };
             comparison.apply(&mut staged, job)?;
-            let ignored = rule.ignored.clone();
-            staged.compared = Some(Compared { commit, ignored });
+            staged.compared = (!rule.ignores_all).then(|| Compared {
+                commit,
+                ignored: rule.ignored.clone(),
+                other_value: rule.other_value,
+            });
             Ok(())
         })?;
         Ok(staged)
@@ -391,7 +333,7 @@ impl Index {
     fn gone_before(&self, again: Again, job: &Job) -> Result<Vec<Gone>> {
         let last = TimeUnit::Millisecond.to_nanos(again.before_ms) - 1;
         let mut all = self.gone_since(again.since_commit, job)?;
-        all.retain(|gone| gone.nanos.0 <= last && (gone.knows_series() || !again.replaces));
+        all.retain(|gone| gone.nanos.0 <= last && (gone.is_exact() || !again.replaces));
         (all.iter_mut()).for_each(|gone| gone.nanos.1 = gone.nanos.1.min(last));
         Ok(all)
     }
@@ -404,23 +346,31 @@ impl Index {
         earlier: &[SplitMetadata],
         job: &Job,
     ) -> Result<()> {
-        let Some(Compared { ignored, .. }) = staged.compared.clone() else {
+        let Some(compared) = staged.compared.clone() else {
             return Ok(());
+        };
+        let rule = NewOnly {
+            ignored: compared.ignored.clone(),
+            other_value: compared.other_value,
+            ..NewOnly::default()
         };
         self.despite_gc(job, || {
             self.catch_up(job)?;
             let (state, unseen) = self.read(job, |t| Ok((t.state()?, staged.unseen_splits(t)?)))?;
-            let (commit, ignored) = (state.last_commit, ignored.clone());
+            let commit = state.last_commit;
             let comparison = Comparison {
                 index: self,
                 state,
                 others: [&unseen, earlier].concat(),
-                ignored: ignored.iter().copied().collect(),
                 gone: Vec::new(),
-                may_repeat: false,
+                rule: &rule,
+                may_warn: false,
             };
             comparison.apply(staged, job)?;
-            staged.compared = Some(Compared { commit, ignored });
+            staged.compared = Some(Compared {
+                commit,
+                ..compared.clone()
+            });
             Ok(())
         })
     }

@@ -13,6 +13,7 @@ pub(super) mod remove;
 pub(super) mod rewrite;
 mod rewrite_task;
 mod samples;
+mod sought;
 pub(super) mod stored_rows;
 #[cfg(test)]
 mod tests;

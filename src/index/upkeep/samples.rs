@@ -2,12 +2,13 @@
 
 use std::ops::Range;
 
-use arrow::array::{Int64Array, RecordBatch};
+use arrow::array::{Array, ArrayRef, AsArray, Int64Array, RecordBatch};
 use arrow::buffer::BooleanBuffer;
-use arrow::compute::filter_record_batch;
+use arrow::compute::{cast, filter_record_batch};
+use arrow::datatypes::{DataType, FieldRef, Float64Type};
 
 use crate::core::time::TimeUnit;
-use crate::model::{Identity, Roles, time};
+use crate::model::{Identity, Roles, is_histogram_field, names, time};
 use crate::split::SplitMetadata;
 use crate::split::read::{ParquetFile, Query, ReadOptions, Strings};
 use crate::{Job, Result, Table};
@@ -23,9 +24,40 @@ pub(super) struct SampleKeys<'a> {
     pub of_row: Vec<u32>,
     pub ticks: Int64Array,
     pub rows: &'a RecordBatch,
+    /// The columns that say what was measured, if they were asked for.
+    measures: &'a [ArrayRef],
 }
 
 impl SampleKeys<'_> {
+    /// A number for each row, which is equal for equal values. A histogram goes by its count and
+    /// its sum, since a server adds empty buckets to those that it has stored.
+    pub fn values(&self) -> Result<Vec<u64>> {
+        let mut values = vec![0_u64; self.of_row.len()];
+        for column in self.measures {
+            let parts = match column.as_struct_opt() {
+                Some(histograms) => histograms
+                    .columns()
+                    .iter()
+                    .zip(histograms.fields())
+                    .filter(|(_, field)| ["count", "sum"].contains(&&**field.name()))
+                    .map(|(part, _)| part)
+                    .collect(),
+                None => vec![column],
+            };
+            for (turn, part) in (0..).step_by(32).zip(parts) {
+                let part = cast(part, &DataType::Float64)?;
+                let numbers = values.iter_mut().zip(part.as_primitive::<Float64Type>());
+                for (row, (value, number)) in numbers.enumerate() {
+                    let bits = number
+                        .filter(|_| column.is_valid(row))
+                        .map_or(0, f64::to_bits);
+                    *value = value.wrapping_add(bits.rotate_left(turn));
+                }
+            }
+        }
+        Ok(values)
+    }
+
     /// The stretches of rows that have one series, each with that series' position.
     pub fn runs(&self) -> impl Iterator<Item = (usize, Range<usize>)> {
         let runs = self.of_row.chunk_by(|a, b| a == b);
@@ -42,8 +74,10 @@ impl SampleKeys<'_> {
 pub(super) struct Part<'a> {
     pub query: Query,
     pub row_groups: Option<Range<usize>>,
-    /// A column to read beside the labels and the time.
-    pub also: Option<&'a str>,
+    /// Whether the values are read beside the labels and the time.
+    pub with_values: bool,
+    /// Labels that are taken to tell no series apart.
+    pub without: &'a [String],
     /// A bit for each row that is read, which says whether it counts.
     pub mask: Option<BooleanBuffer>,
 }
@@ -76,12 +110,19 @@ pub(super) fn read_keys(
         return Ok(());
     };
     let mut columns = label_columns(file)?;
+    columns.retain(|name| !part.without.contains(name));
     let labels: Vec<_> = (0..columns.len()).collect();
     columns.push(time.column.clone());
-    let is_extra = |name: &&str| {
-        file.schema().index_of(name).is_ok() && !columns.iter().any(|own| own == name)
+    let is_measure = |field: &&FieldRef| {
+        let (name, data_type) = (field.name(), field.data_type());
+        let is_float = data_type.is_floating() && !names::is_exemplar(name);
+        let is_value = is_float || (name == names::VALUE && data_type.is_numeric());
+        part.with_values && !columns.contains(name) && (is_value || is_histogram_field(field))
     };
-    columns.extend(part.also.filter(is_extra).map(str::to_owned));
+    let schema = file.schema();
+    let measures = schema.fields().iter().filter(is_measure);
+    let measures: Vec<_> = measures.map(|field| field.name().clone()).collect();
+    columns.extend(measures);
     let options = ReadOptions {
         columns: Some(columns),
         strings: Strings::Stored,
@@ -110,6 +151,7 @@ pub(super) fn read_keys(
             of_row,
             ticks: time::ticks(rows.column(labels.len()))?,
             rows: &rows,
+            measures: &rows.columns()[labels.len() + 1..],
         };
         if !visit(keys)? {
             break;

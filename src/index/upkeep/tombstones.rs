@@ -30,6 +30,9 @@ pub(super) struct Tombstone {
     /// The hashes of their series, which have no other rows in that time. Without them, it is only
     /// known that some rows of that time are gone.
     series: Option<String>,
+    /// Whether all rows of that time are gone.
+    #[serde(default)]
+    pub is_total: bool,
 }
 
 /// A tombstone that is ready to be asked.
@@ -37,6 +40,7 @@ pub(super) struct Gone {
     /// Both ends are inclusive.
     pub nanos: (i128, i128),
     series: Option<HashSet<u64>>,
+    is_total: bool,
     seed: u64,
 }
 
@@ -45,8 +49,9 @@ fn hash(series: u128, seed: u64) -> u64 {
 }
 
 impl Gone {
-    pub fn knows_series(&self) -> bool {
-        self.series.is_some()
+    /// Whether it stands only for rows that are surely gone.
+    pub fn is_exact(&self) -> bool {
+        self.series.is_some() || self.is_total
     }
 
     pub fn may_have(&self, series: u128) -> bool {
@@ -61,7 +66,11 @@ fn hull(spans: impl Iterator<Item = (i128, i128)>) -> Option<(i128, i128)> {
 impl Tombstone {
     fn new((first, last): (i128, i128), series: Option<String>) -> Self {
         let nanos = [first.to_string(), last.to_string()];
-        Self { nanos, series }
+        Self {
+            nanos,
+            series,
+            is_total: false,
+        }
     }
 
     /// For the time of these splits.
@@ -95,6 +104,7 @@ impl Tombstone {
         Some(Gone {
             nanos,
             series,
+            is_total: self.is_total,
             seed,
         })
     }
@@ -167,14 +177,21 @@ impl Index {
         Ok(found)
     }
 
-    /// Whether a commit after `commit` has removed or relabeled rows of this time on purpose.
+    /// Whether a commit after `commit` has removed or relabeled rows of this time on purpose. With
+    /// `vaguely`, only one counts that did not record their series.
     pub fn has_removed(
         &self,
         commit: u64,
         nanos: std::ops::Range<i128>,
+        vaguely: bool,
         job: &Job,
     ) -> Result<bool> {
         let overlaps = |gone: &Gone| gone.nanos.0 < nanos.end && nanos.start <= gone.nanos.1;
-        Ok(self.gone_since(commit, job)?.iter().any(overlaps))
+        let counts = |gone: &&Gone| !vaguely || gone.series.is_none();
+        Ok(self
+            .gone_since(commit, job)?
+            .iter()
+            .filter(counts)
+            .any(overlaps))
     }
 }
