@@ -494,8 +494,9 @@ class Index:
         - Any other such split is taken out, and stays on disk until :meth:`gc`.
 
         The next backfill replaces each source that lost rows, whatever its ``changed`` says. Rows
-        that you had deleted from such a file come back, but series deleted from a remote read do
-        not.
+        that were deleted or expired from it stay out. Only those come back whose series were not
+        recorded: after a delete that tested more than labels or took over 200,000 series, after an
+        expiry without windows, or once the labels were rewritten.
         """
         with pool_on(executor, None, _core.run_verify_task) as pool:
             return _core.repair(self._inner, pool)
