@@ -59,6 +59,7 @@ def decision(study: Figures) -> list[str]:
     before = index.size_bytes if index else study.baseline.size_bytes
     sizes = [size_text(before) if index else best.size(before), best.size(best.size_bytes)]
     against, change = "stored now" if index else "unsorted", _change(1 - best.size_bytes / before)
+    rows = "what is stored now" if index else "the unsorted rows"
     daily = ""
     if best.bytes_per_day:
         was = best.size(best.bytes_per_day * before / best.size_bytes)
@@ -66,7 +67,8 @@ def decision(study: Figures) -> list[str]:
     keep = " (the present one)" if index and index.schema == best.schema else ""
     lines = [
         f"Best schema: {best.schema}{keep}",
-        f"{daily}With {setup_text(best)}, it {change}: from {sizes[0]} to {sizes[1]}.",
+        f"{daily}With {setup_text(best)}, and against {rows}, it {change}: from {sizes[0]} to "
+        f"{sizes[1]}.",
     ]
     if study.sorting_loses:
         lines.append("Sorting loses: no candidate is smaller than the unsorted rows.")
@@ -229,10 +231,11 @@ def findings(study: Figures) -> Iterator[str]:
     )
     for each in setup.candidates:
         if each.id_cost_bytes is not None and each.id_saved_bytes is not None:
+            size = each.size(abs(each.id_saved_bytes))
+            effect = f"adds {size} to" if each.id_saved_bytes < 0 else f"saves {size} in"
             yield (
                 f"In candidate {labels[id(each)]}, timeseries_id costs "
-                f"{each.size(each.id_cost_bytes)} and saves {each.size(each.id_saved_bytes)} in "
-                "the other columns."
+                f"{each.size(each.id_cost_bytes)} and {effect} the other columns."
             )
     yield from _query_findings(study)
     if study.covered and best.window and study.covered < best.window / 2:
