@@ -329,6 +329,19 @@ def test_a_series_too_long_for_a_frame_is_still_one_series(tmp_path, start_prome
     assert float(mean["value"][1]) == pytest.approx(values.mean(), rel=1e-9)
 
 
+def test_the_slices_of_a_long_series_share_no_millisecond(tmp_path):
+    index, rows = ss.Index.create(tmp_path / "index", ss.METRICS), np.arange(1_400_000)
+    for own in (rows[::2], rows[1::2]):
+        times = pa.array(START_MS * 10**6 + own * 10**6 // 7, pa.timestamp("ns"))
+        names = pa.repeat("fine", len(own))
+        index.append(pa.table({"metric_name": names, "timestamp": times, "value": own * 1.0}))
+    with index.serve(listen=0) as server:
+        request = read_request((0, END_MS, [("__name__", "=", "fine")]))
+        answer = ask(server, "/api/v1/read", request, {"User-Agent": "Prometheus/2.42.0"})
+    [[(_, found)]] = sampled_series(answer.body)
+    assert found == [(START_MS + n, bits(7 * n + 6)) for n in range(200_000)]
+
+
 def begin_reading(server):
     connection = send_query(server, NOISE)
     return connection, connection.getresponse()

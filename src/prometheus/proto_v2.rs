@@ -1,11 +1,14 @@
 //! The messages and headers of Prometheus remote write 2.0.
 //!
-//! Every text of a request stands once in its `symbols`, and a `_ref` is a position there.
+//! Every text of a request stands once in its `symbols`, and a `_ref` is a position there. The
+//! two outer messages are written and read field by field:
+//!
+//! | Message | Fields |
+//! |---|---|
+//! | `Request` | 4 the symbols, of which the first is empty; 5 the series |
+//! | `TimeSeries` | 1 a name's and a value's ref for each label; 2 samples or else 3 histograms, both as in 1.0; 4 exemplars; 5 metadata |
 
-use bytes::Bytes;
 use prost::Message;
-
-use super::proto::WireSample;
 
 /// The `Content-Type` of a request. Without the parameter it would be one of 1.0.
 pub const CONTENT_TYPE: &str = "application/x-protobuf;proto=io.prometheus.write.v2.Request";
@@ -28,32 +31,6 @@ pub const METRIC_TYPES: [&str; 8] = [
     "info",
     "stateset",
 ];
-
-#[derive(Clone, PartialEq, Message)]
-pub struct Request {
-    /// The first is empty.
-    #[prost(string, repeated, tag = "4")]
-    pub symbols: Vec<String>,
-    #[prost(message, repeated, tag = "5")]
-    pub timeseries: Vec<TimeSeries>,
-}
-
-/// It has samples or histograms, never both.
-#[derive(Clone, PartialEq, Message)]
-pub struct TimeSeries {
-    /// A name and a value for each label, in the order of the names.
-    #[prost(uint32, repeated, tag = "1")]
-    pub labels_refs: Vec<u32>,
-    #[prost(message, repeated, tag = "2")]
-    pub samples: Vec<WireSample>,
-    /// Each is the `Histogram` message of 1.0, left undecoded.
-    #[prost(bytes = "bytes", repeated, tag = "3")]
-    pub histograms: Vec<Bytes>,
-    #[prost(message, repeated, tag = "4")]
-    pub exemplars: Vec<Exemplar>,
-    #[prost(message, optional, tag = "5")]
-    pub metadata: Option<Metadata>,
-}
 
 #[derive(Clone, PartialEq, Message)]
 pub struct Exemplar {

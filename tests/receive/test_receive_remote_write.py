@@ -213,6 +213,12 @@ GOOD_V2 = symbols("__name__", "m") + nested(5, refs(1, 2) + sample(T0, 1))
         (GOOD, f"{PROTOBUF};proto=io.prometheus.write.v3.Request", 415),
         (nested(1, label(b"__name__", b"m") + nested(2, b"") * 2**21), PROTOBUF, 413),
         (symbols("__name__", "m" * 2**20) + nested(5, refs(1, 2) + sample(T0, 1)) * 200, V2, 413),
+        (GOOD_V2 + nested(4, b"") * 9_000_000, V2, 413),
+        (
+            nested(1, label(b"__name__", b"m") + nested(4, nested(12, bytes(17 << 20)))),
+            PROTOBUF,
+            413,
+        ),
     ],
     ids=lambda given: str(given)[-20:] if not isinstance(given, bytes) else len(given),
 )
@@ -230,6 +236,17 @@ def test_damaged_bodies_are_never_the_servers_fault(url):
         body[rng.randrange(len(body))] = rng.randrange(256)
         assert write(url, bytes(body), kind=kind).status in (204, 400)
     assert ask(url, "/api/v1/write", GOOD).status == 400
+
+
+@pytest.mark.parametrize("name", ["native_histogram", "timestamp", "exemplar_value", "attributes"])
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_label_may_have_the_name_of_a_column(index, url, name, order):
+    bodies = [series("m", 1, **{name: "x"}), time_series({"__name__": "h"}, histograms=[T0])]
+    for body in [*bodies[::order], b"".join(bodies)]:
+        answer = write(url, body)
+        assert answer.status == 204, answer.body
+    assert [one.labels for one in index.select(f'{{{name}="x"}}')] == [{"__name__": "m", name: "x"}]
+    assert [len(one.histograms) for one in index.select("h")] == [1]
 
 
 def test_label_names_cannot_add_columns_without_end(index, url):
