@@ -2,6 +2,7 @@
 
 use bytes::Bytes;
 use prost::Message;
+use prost::encoding::{self, WireType};
 
 pub use super::histogram::WireHistogram;
 
@@ -13,6 +14,36 @@ pub const BODY_HEADERS: [(&str, &str); 2] = [
     ("content-type", "application/x-protobuf"),
     ("content-encoding", "snappy"),
 ];
+
+/// Begins a field that holds a message of `bytes`.
+pub(super) fn begin(tag: u32, bytes: usize, out: &mut Vec<u8>) {
+    encoding::encode_key(tag, WireType::LengthDelimited, out);
+    encoding::encode_varint(bytes as u64, out);
+}
+
+/// Adds a field that holds bytes, a text or a message.
+pub(super) fn put(tag: u32, bytes: &[u8], out: &mut Vec<u8>) {
+    begin(tag, bytes.len(), out);
+    out.extend_from_slice(bytes);
+}
+
+/// A series' field 2, which is a `Sample`: field 1 a double, and field 2 a varint. It is put
+/// together on the stack, since prost would check the vector's room for every byte.
+#[inline]
+pub(super) fn put_sample(time_ms: i64, value: f64, out: &mut Vec<u8>) {
+    let mut field = [0; 22];
+    (field[0], field[2], field[11]) = (2 << 3 | 2, 1 << 3 | 1, 2 << 3);
+    field[3..11].copy_from_slice(&value.to_le_bytes());
+    let (mut rest, mut last) = (time_ms.cast_unsigned(), 12);
+    while rest >= 0x80 {
+        field[last] = rest as u8 | 0x80;
+        (rest, last) = (rest >> 7, last + 1);
+    }
+    (field[last], field[1]) = (rest as u8, last as u8 - 1);
+    let end = out.len() + last + 1;
+    out.extend_from_slice(&field);
+    out.truncate(end);
+}
 
 /// A request's body.
 pub fn compress(message: &[u8]) -> crate::Result<Bytes> {

@@ -2,15 +2,15 @@
 
 use std::io::{self, Seek, Write};
 
-use prost::encoding::{self, WireType};
+use prost::encoding;
 use tempfile::SpooledTempFile;
 
 use crate::model::{Labels, Series};
 use crate::prometheus::chunk;
-use crate::prometheus::proto::WireHistogram;
 pub(crate) use crate::prometheus::proto::{
     BODY_HEADERS, Envelope, ReadQuery, SAMPLES, STREAMED_XOR_CHUNKS,
 };
+use crate::prometheus::proto::{WireHistogram, begin, put, put_sample};
 use crate::{Error, Result};
 
 /// Prometheus reads frames of up to 50 MB. The protocol lets a series go on in the next frame, but
@@ -20,17 +20,6 @@ const SNAPPY_PIECE_BYTES: usize = 256 << 10;
 /// A compressed answer past this size waits in a temporary file.
 const HELD_BYTES: usize = 16 << 20;
 
-/// Begins a field that holds a message of `bytes`.
-fn begin(tag: u32, bytes: usize, out: &mut Vec<u8>) {
-    encoding::encode_key(tag, WireType::LengthDelimited, out);
-    encoding::encode_varint(bytes as u64, out);
-}
-
-fn put(tag: u32, bytes: &[u8], out: &mut Vec<u8>) {
-    begin(tag, bytes.len(), out);
-    out.extend_from_slice(bytes);
-}
-
 fn put_labels(labels: &Labels, out: &mut Vec<u8>) {
     let size = |text: &str| 1 + prost::length_delimiter_len(text.len()) + text.len();
     for (name, value) in labels {
@@ -38,23 +27,6 @@ fn put_labels(labels: &Labels, out: &mut Vec<u8>) {
         put(1, name.as_bytes(), out);
         put(2, value.as_bytes(), out);
     }
-}
-
-/// A series' field 2, which is a `Sample`: field 1 a double, and field 2 a varint. It is put
-/// together on the stack, since prost would check the vector's room for every byte.
-fn put_sample(time_ms: i64, value: f64, out: &mut Vec<u8>) {
-    let mut field = [0; 22];
-    (field[0], field[2], field[11]) = (2 << 3 | 2, 1 << 3 | 1, 2 << 3);
-    field[3..11].copy_from_slice(&value.to_le_bytes());
-    let (mut rest, mut last) = (time_ms.cast_unsigned(), 12);
-    while rest >= 0x80 {
-        field[last] = rest as u8 | 0x80;
-        (rest, last) = (rest >> 7, last + 1);
-    }
-    (field[last], field[1]) = (rest as u8, last as u8 - 1);
-    let end = out.len() + last + 1;
-    out.extend_from_slice(&field);
-    out.truncate(end);
 }
 
 /// Writes series as frames: a length, a CRC-32C, and a `ChunkedReadResponse` with one series.

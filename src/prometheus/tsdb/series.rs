@@ -123,7 +123,9 @@ impl BlockSeries {
         job: &Job,
     ) -> Result<Option<EncodedSeries>> {
         while let Some(series) = self.next(budget_bytes, job)? {
-            let wanted = labels.clone().map(|(name, value)| (&name[..], &value[..]));
+            let wanted = labels
+                .clone()
+                .map(|(name, value)| (name as &str, value as &str));
             let order = self.index.labels(&series.entry).cmp(wanted);
             if order.is_eq() {
                 return Ok(Some(series));

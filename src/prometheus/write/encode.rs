@@ -3,19 +3,12 @@
 use std::ops::Range;
 
 use indexmap::IndexSet;
-use prost::encoding::{WireType, encode_key, encode_varint, message, uint32};
+use prost::encoding::{message, uint32};
 
 use super::requests::WriteRequest;
 use super::series::Outgoing;
-use crate::prometheus::proto::WireLabel;
+use crate::prometheus::proto::{WireLabel, put, put_sample};
 use crate::prometheus::proto_v2::{Exemplar, Metadata};
-
-/// Adds a field that holds bytes, a text or a message.
-fn put(tag: u32, value: &[u8], into: &mut Vec<u8>) {
-    encode_key(tag, WireType::LengthDelimited, into);
-    encode_varint(value.len() as u64, into);
-    into.extend_from_slice(value);
-}
 
 /// Adds samples of one kind to a `TimeSeries`. Floats are its field 2 in both versions.
 fn put_samples(series: &Outgoing, part: Range<usize>, histograms_tag: u32, into: &mut Vec<u8>) {
@@ -26,17 +19,7 @@ fn put_samples(series: &Outgoing, part: Range<usize>, histograms_tag: u32, into:
         .iter()
         .zip(&series.values[part])
     {
-        // The sample's key and length; the value's key and 8 bytes; the time's key and varint.
-        let mut sample = [0; 22];
-        (sample[0], sample[2], sample[11]) = (2 << 3 | 2, 1 << 3 | 1, 2 << 3);
-        sample[3..11].copy_from_slice(&value.to_le_bytes());
-        let (mut rest, mut last) = (time_ms.cast_unsigned(), 12);
-        while rest >= 0x80 {
-            sample[last] = rest as u8 | 0x80;
-            (rest, last) = (rest >> 7, last + 1);
-        }
-        (sample[last], sample[1]) = (rest as u8, last as u8 - 1);
-        into.extend_from_slice(&sample[..=last]);
+        put_sample(*time_ms, *value, into);
     }
 }
 
