@@ -148,7 +148,7 @@ def test_the_readme_and_the_commands_run_on_the_oldest_dependencies(tmp_path):
 
 def test_pages_that_other_files_name_exist():
     """The site's build checks the links between pages."""
-    patterns = ["README.md", "python/**/*.py", "benchmarks/*.py", "notebooks/*.ipynb"]
+    patterns = ["*.md", "src/**/*.rs", "python/**/*.py", "benchmarks/*.py", "notebooks/*.ipynb"]
     files = [file for pattern in patterns for file in ROOT.glob(pattern)]
     named = [(name(f), page) for f in files for page in re.findall(r"docs/[\w/-]+\.md", text(f))]
     assert named
