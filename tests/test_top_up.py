@@ -176,6 +176,12 @@ def test_series_that_a_drop_joins_keep_all_their_values(start_prometheus, tmp_pa
         assert len(values("prometheus_replica")) == 1
 
 
+def test_a_label_that_is_read_as_a_float_still_tells_samples_apart(server, index):
+    for le, value in [("1", 2), ("2", 1), ("4", 1)]:
+        write(server, {"le": le}, [NOW - HOUR], value)
+        assert top_up(server, index, types={"le": "float64"}).rows_stored == 1
+
+
 def test_a_pair_of_replicas_is_stored_once(start_prometheus, index, tmp_path):
     servers = [start_prometheus(external_labels={"replica": name}) for name in "01"]
     times = [NOW - minutes * MINUTE for minutes in (30, 20, 10)]

@@ -18,6 +18,7 @@ use super::loaded_files::{forget, losses};
 use super::task::{SliceLoad, SliceRecord, Swap};
 use crate::core::time::TimeUnit;
 use crate::index::{Again, Index, NewOnly, OtherValue, SourceId};
+use crate::model::names;
 use crate::prometheus::read::{RemoteRead, Slice, StoredSlice};
 use crate::source::ReadingOptions;
 use crate::source::block_overlap::is_replica_label;
@@ -50,8 +51,11 @@ impl ReadingOptions {
     /// How a first load of samples that are read with them is compared with an index.
     pub(super) fn new_only(&self) -> NewOnly {
         let only_replicas = self.rename.is_empty() && self.drop.iter().all(|n| is_replica_label(n));
+        // A column of floats is no label.
+        let loses_detail = self.time_resolution == Some(TimeUnit::Second)
+            || self.types.keys().any(|name| name != names::VALUE);
         let other_value = match self.joins_series() {
-            _ if !only_replicas || self.time_resolution.is_some() => OtherValue::Sample,
+            _ if !only_replicas || loses_detail => OtherValue::Sample,
             true => OtherValue::Replica,
             false => OtherValue::Conflict,
         };

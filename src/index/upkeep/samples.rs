@@ -2,10 +2,11 @@
 
 use std::ops::Range;
 
-use arrow::array::{Array, ArrayRef, AsArray, Int64Array, RecordBatch};
+use arrow::array::{Array, AsArray, Int64Array, RecordBatch};
 use arrow::buffer::BooleanBuffer;
 use arrow::compute::{cast, filter_record_batch};
 use arrow::datatypes::{DataType, FieldRef, Float64Type};
+use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use crate::core::time::TimeUnit;
 use crate::model::{Identity, Roles, is_histogram_field, names, time};
@@ -24,8 +25,8 @@ pub(super) struct SampleKeys<'a> {
     pub of_row: Vec<u32>,
     pub ticks: Int64Array,
     pub rows: &'a RecordBatch,
-    /// The columns that say what was measured, if they were asked for.
-    measures: &'a [ArrayRef],
+    /// The columns from this one on say what was measured.
+    first_measure: usize,
 }
 
 impl SampleKeys<'_> {
@@ -33,25 +34,27 @@ impl SampleKeys<'_> {
     /// its sum, since a server adds empty buckets to those that it has stored.
     pub fn values(&self) -> Result<Vec<u64>> {
         let mut values = vec![0_u64; self.of_row.len()];
-        for column in self.measures {
+        let columns = self
+            .rows
+            .schema_ref()
+            .fields()
+            .iter()
+            .zip(self.rows.columns());
+        for (field, column) in columns.skip(self.first_measure) {
             let parts = match column.as_struct_opt() {
-                Some(histograms) => histograms
-                    .columns()
-                    .iter()
-                    .zip(histograms.fields())
-                    .filter(|(_, field)| ["count", "sum"].contains(&&**field.name()))
-                    .map(|(part, _)| part)
-                    .collect(),
-                None => vec![column],
+                Some(histograms) => ["count", "sum"].map(|name| histograms.column_by_name(name)),
+                None => [Some(column), None],
             };
-            for (turn, part) in (0..).step_by(32).zip(parts) {
+            for (seed, part) in (0..).zip(parts.into_iter().flatten()) {
+                let weight = xxh3_64_with_seed(field.name().as_bytes(), seed) | 1;
                 let part = cast(part, &DataType::Float64)?;
                 let numbers = values.iter_mut().zip(part.as_primitive::<Float64Type>());
                 for (row, (value, number)) in numbers.enumerate() {
                     let bits = number
                         .filter(|_| column.is_valid(row))
                         .map_or(0, f64::to_bits);
-                    *value = value.wrapping_add(bits.rotate_left(turn));
+                    // Round numbers differ only in their high bits, which a product would lose.
+                    *value = value.wrapping_add((bits ^ bits >> 32).wrapping_mul(weight));
                 }
             }
         }
@@ -151,7 +154,7 @@ pub(super) fn read_keys(
             of_row,
             ticks: time::ticks(rows.column(labels.len()))?,
             rows: &rows,
-            measures: &rows.columns()[labels.len() + 1..],
+            first_measure: labels.len() + 1,
         };
         if !visit(keys)? {
             break;
