@@ -38,6 +38,9 @@ pub struct DeliveryNote {
     /// If there are any, this is no split: the destination is to unload these sources.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub unload: Vec<SourceId>,
+    /// If given, this is no split but the sum of many, with their delivered and skipped rows.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub summed: Option<(u64, u64)>,
 }
 
 /// One split owed to one destination.

@@ -12,6 +12,7 @@ mod rounds;
 mod secondary;
 mod send;
 mod store;
+mod summing;
 
 use std::collections::HashMap;
 use std::sync::Arc;

@@ -51,6 +51,10 @@ impl Account {
                 self.rows_skipped += transfer.skipped();
                 (transfer.delivered, transfer.pending(), transfer.rejected())
             }
+            _ if let Some((delivered, skipped)) = note.summed => {
+                self.rows_skipped += skipped;
+                (delivered, 0, 0)
+            }
             _ if note.in_transfer => (0, 0, 0),
             _ if let Some(receipt) = split.published() => {
                 let delivered = receipt.rows_sent() + receipt.rows_held;

@@ -190,6 +190,33 @@ def test_it_feeds_compacts_and_collects_every_index(tmp_path, mock):
     assert sum(len(one[1]) for sent in mock.requests for one in written(sent.body)) == 70
 
 
+def test_the_records_of_collected_splits_are_summed(tmp_path, mock):
+    def count(name, rows):
+        with closing(sqlite3.connect(tmp_path / name / "metastore.sqlite")) as database:
+            return database.execute(f"SELECT count(*) FROM sortsplit_{rows}").fetchone()[0]
+
+    index = ss.Index.create(tmp_path / "index", ss.METRICS)
+    fanout = ss.Fanout(index, [tmp_path / "copy", mock.url])
+    with fanout.serve(listen=0, receive=True, gc_grace="1s") as server:
+        for n in range(40):
+            # Remote write skips the repeated sample.
+            assert write(server.url, series("m", n, at=T0 + n) * 2).status == 204
+        eventually(lambda: count("index", "deliveries") <= 2 * 9)
+        eventually(lambda: count("copy", "marks WHERE kind = 'adopted'") <= 9)
+        assert counters(server.url)["upkeep_failures"] == 0
+    rebuilt = ss.Index.rebuild(tmp_path / "index", metastore=tmp_path / "new.sqlite")
+    for primary in (index, rebuilt):
+        again = ss.Fanout(primary, [tmp_path / "copy", mock.url])
+        again.sync()
+        assert [
+            (own.rows_admitted, own.rows_delivered, own.rows_skipped, list(own.problems))
+            for own in again.reconcile().accounts
+        ] == [(80, 80, 0, []), (80, 40, 40, [])]
+        assert primary.verify().ok
+    index.send(tmp_path / "copy")
+    assert values(ss.Index.open(tmp_path / "copy")) == values(index)
+
+
 def test_a_joined_fanout_answers_only_for_all_destinations(index, mock):
     mock.script = [503]
     fanout = ss.Fanout(index, [mock.url], delivery="joined", retry=ss.Retry(attempts=1))

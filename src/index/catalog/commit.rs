@@ -169,6 +169,9 @@ pub(in crate::index) struct Commit {
     pub marks: Vec<Mark>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub deliveries: Vec<Delivery>,
+    /// The split and the destination of each delivery that is forgotten.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub removed_deliveries: Vec<(String, String)>,
     /// All settings, if any changed.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub settings: Option<Settings>,
@@ -196,6 +199,7 @@ impl Commit {
             removed_marks: Vec::new(),
             marks: Vec::new(),
             deliveries: Vec::new(),
+            removed_deliveries: Vec::new(),
             settings: None,
             columns: None,
         }

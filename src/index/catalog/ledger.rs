@@ -55,6 +55,9 @@ impl Ledger {
         for Mark { kind, key, value } in commit.marks.iter().cloned() {
             self.marks.insert(MarkKey { kind, key }, value);
         }
+        for key in &commit.removed_deliveries {
+            self.deliveries.remove(key);
+        }
         for delivery in &commit.deliveries {
             let key = (delivery.split_id.clone(), delivery.destination.clone());
             self.deliveries.insert(key, delivery.clone());

@@ -4,6 +4,7 @@ mod copying;
 mod fill;
 mod metric_types;
 mod receipts;
+mod summing;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -152,7 +153,7 @@ impl Index {
         }
     }
 
-    /// The rows of every split that was ever adopted, by its id.
+    /// The rows of every split that was ever adopted, by its id or that of a sum of them.
     pub fn adopted(&self, job: &Job) -> Result<BTreeMap<String, u64>> {
         let marks = self.peek_caught_up(job, |transaction| transaction.marks(MarkKind::Adopted))?;
         let rows = |mark: Mark| (mark.key, mark.value.as_u64().unwrap_or_default());

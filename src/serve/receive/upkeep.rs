@@ -70,6 +70,13 @@ pub(super) fn keep_up(store: &RowStore, grace: Duration, shared: &Shared, job: &
         }
         if collected_at.elapsed() >= collection_interval {
             everywhere("gc", &|index| index.gc(grace, job).map(drop));
+            let sum = |_: &Index| {
+                store
+                    .fanout
+                    .iter()
+                    .try_for_each(|it| it.sum_deliveries(job))
+            };
+            attempt("gc", &store.index, &sum);
             collected_at = Instant::now();
             collection_interval = (grace / COLLECTIONS_PER_GRACE).max(4 * TICK);
         }

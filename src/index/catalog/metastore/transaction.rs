@@ -195,6 +195,13 @@ impl Transaction<'_> {
             )?;
         }
         self.follow_gc(commit)?;
+        for (split_id, destination) in &commit.removed_deliveries {
+            self.execute(
+                "DELETE FROM sortsplit_deliveries
+                 WHERE index_uid = $1 AND split_id = $2 AND destination = $3",
+                &[split_id.into(), destination.into()],
+            )?;
+        }
         for delivery in &commit.deliveries {
             self.execute(
                 "INSERT INTO sortsplit_deliveries VALUES ($1, $2, $3, $4, $5)
@@ -243,6 +250,12 @@ impl Transaction<'_> {
             None => self.documents(all, &[state.name().into()]),
             Some(name) => self.documents(one, &[state.name().into(), name.into()]),
         }
+    }
+
+    pub fn has_delivery(&mut self, split_id: &str, destination: &str) -> Result<bool> {
+        let sql = "SELECT state FROM sortsplit_deliveries
+                   WHERE index_uid = $1 AND split_id = $2 AND destination = $3";
+        Ok(!(self.texts(sql, &[split_id.into(), destination.into()])?).is_empty())
     }
 
     pub fn is_owed(&mut self, delivery: &Delivery) -> Result<bool> {
