@@ -10,36 +10,14 @@ mod remote;
 mod underscores;
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::Ordering::Relaxed;
 
 use axum::Router;
 use axum::routing::post;
 
 use super::metrics::Exposition;
 use super::service::Service;
-use super::shared::Shared;
-use crate::index::Index;
-use answer::Answers;
-use external::SeenLabels;
-
-/// The routes that read.
-pub(super) struct Reader {
-    index: Index,
-    answers: Answers,
-    seen_labels: SeenLabels,
-    samples_sent: AtomicU64,
-}
-
-impl Reader {
-    pub fn new(index: &Index, shared: &Arc<Shared>) -> Self {
-        Self {
-            index: index.clone(),
-            answers: Answers::new(shared),
-            seen_labels: SeenLabels::default(),
-            samples_sent: AtomicU64::new(0),
-        }
-    }
-}
+pub(super) use remote::Reader;
 
 impl Service for Reader {
     fn routes(self: Arc<Self>) -> Router {

@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 use std::hash::{BuildHasher, RandomState};
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use axum::extract::Request;
 use axum::response::Response;
@@ -11,13 +11,12 @@ use bytes::Bytes;
 use http::header;
 use prost::Message;
 
-use super::Reader;
-use super::answer::{Headers, Out};
-use super::external::{External, Relabelling};
+use super::answer::{Answers, Headers, Out};
+use super::external::{External, Relabelling, SeenLabels};
 use super::limits::{Matchers, check_request_bytes, check_selectors};
 use super::underscores::{respell, stored_query};
 use crate::core::time::{Time, TimeUnit};
-use crate::index::SelectOptions;
+use crate::index::{Index, SelectOptions};
 use crate::model::selector::{Matcher, Op, Selector};
 use crate::model::{Series, SeriesSet};
 use crate::prometheus::read::answer::{
@@ -25,6 +24,7 @@ use crate::prometheus::read::answer::{
 };
 use crate::serve::body::{Body, Encoding};
 use crate::serve::refusal::Refusal;
+use crate::serve::shared::Shared;
 use crate::split::read::Query;
 use crate::{Error, Job, Result};
 
@@ -101,6 +101,25 @@ fn selection_of(
         labels_only: hints.is_some_and(|hints| hints.function == "series"),
         relabelling,
     })
+}
+
+/// What stands behind the routes that read.
+pub(in crate::serve) struct Reader {
+    pub(super) index: Index,
+    pub(super) answers: Answers,
+    seen_labels: SeenLabels,
+    pub(super) samples_sent: AtomicU64,
+}
+
+impl Reader {
+    pub fn new(index: &Index, shared: &Arc<Shared>) -> Self {
+        Self {
+            index: index.clone(),
+            answers: Answers::new(shared),
+            seen_labels: SeenLabels::default(),
+            samples_sent: AtomicU64::new(0),
+        }
+    }
 }
 
 pub(super) async fn read(reader: Arc<Reader>, request: Request) -> Result<Response, Refusal> {
