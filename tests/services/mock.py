@@ -44,8 +44,8 @@ class Mock(ThreadingHTTPServer):
 
     request_queue_size = 128
 
-    def __init__(self, upstream=None, tls=None):
-        super().__init__(("127.0.0.1", 0), _Handler)
+    def __init__(self, upstream=None, tls=None, port=0):
+        super().__init__(("127.0.0.1", port), _Handler)
         if tls:
             self.socket = tls.wrap_socket(self.socket, server_side=True)
         self.url = f"{'https' if tls else 'http'}://127.0.0.1:{self.server_port}"
@@ -111,8 +111,8 @@ class _Handler(BaseHTTPRequestHandler):
 
 
 @contextmanager
-def running_mock(upstream=None, tls=None):
-    with Mock(upstream, tls) as mock:
+def running_mock(upstream=None, tls=None, port=0):
+    with Mock(upstream, tls, port) as mock:
         threading.Thread(target=mock.serve_forever, args=(0.01,), daemon=True).start()
         try:
             yield mock
