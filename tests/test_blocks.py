@@ -174,6 +174,8 @@ def test_a_data_folder_through_the_command_line(write_block, data, tmp_path, cli
     assert samples(index) == Counter(s for s in points((1, 4), "a") if ("host", "1") not in s[0])
     assert cli("backfill", *data.iterdir(), "--to", index.location).exit_code == 0
     assert samples(index) == points((0, 4))
+    assert cli("write", data, tmp_path / "a.parquet", *scope).exit_code == 0
+    assert ss.read_metadata(tmp_path / "a.parquet").num_rows == points((1, 4), "a", 2).total()
     assert cli("study", first, "-s", "metrics", *scope).exit_code == 0
     assert cli("index", "unload", index.location, data).exit_code == 0
     assert (index.sources(), samples(index)) == ([], Counter())

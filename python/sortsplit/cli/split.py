@@ -1,7 +1,7 @@
 """``write``, ``inspect``, ``verify`` and ``demo``."""
 
 from dataclasses import asdict, replace
-from typing import Any
+from typing import Any, cast
 
 import click
 import pyarrow as pa
@@ -11,7 +11,7 @@ from sortsplit._display import size_text
 from sortsplit._options import WriteOptions
 from sortsplit._sample import sample_metrics
 from sortsplit._schema import METRICS, SortSchema
-from sortsplit._source import read_source, summarize
+from sortsplit._source import ReadingOptions, read_source, summarize
 from sortsplit.cli.options import (
     SCHEMA,
     echo_json,
@@ -21,7 +21,8 @@ from sortsplit.cli.options import (
     tag_option,
     write_options,
 )
-from sortsplit.cli.source import reading_options
+from sortsplit.cli.remote import prometheus_options
+from sortsplit.cli.source import reading_options, scoped
 from sortsplit.errors import ArgumentError, NotFoundError, VersionError
 
 _NOT_PARQUET = (".csv", ".tsv", ".json", ".jsonl", ".ndjson", ".txt", ".prom", ".om", ".gz", ".zst")
@@ -43,6 +44,7 @@ _overwrite = click.option("--overwrite", is_flag=True, help="Replace an existing
 @tag_option
 @write_options
 @reading_options
+@prometheus_options
 @storage_option
 @click.option("--dry-run", is_flag=True, help="Say how the files are understood; write nothing.")
 @json_option
@@ -57,7 +59,7 @@ def write(
     as_json: bool,
     **settings: Any,
 ) -> None:
-    """Sort files, folders, globs or URLs into one split.
+    """Sort files, folders, globs, URLs or a range of Prometheus into one split.
 
     DESTINATION is a file or URL, or a folder, in which the split is named by its id.
 
@@ -71,13 +73,15 @@ def write(
             "name such as split.parquet"
         )
     storage = settings["storage_options"]
+    selector, start, end = (settings.pop(name) for name in ("selector", "start", "end"))
+    found = scoped(sources, selector, start, end, cast(ReadingOptions, reading))
     if dry_run:
         tags = settings["tags"]
-        summary = summarize(sources, window=None, tags=tags, storage_options=storage, **reading)
+        summary = summarize(found, window=None, tags=tags, storage_options=storage, **reading)
         return echo_report(summary, as_json)
-    rows = read_source(
-        sources, schema=schema, dictionaries=True, storage_options=storage, **reading
-    )
+    # `read_source` takes a server only by itself.
+    given: Any = found[0] if len(found) == 1 else found
+    rows = read_source(given, schema=schema, dictionaries=True, storage_options=storage, **reading)
     timestamps = [field.name for field in rows.schema if pa.types.is_timestamp(field.type)]
     if reading.get("time_column") in rows.schema.names:
         settings["time_column"] = reading["time_column"]
