@@ -337,3 +337,10 @@ def test_no_rows_and_nothing_to_sort_by_are_errors(metrics):
         ss.study(metrics.slice(0, 0))
     with pytest.raises(ss.ArgumentError, match="no tag and no time column"):
         ss.study({"load": np.arange(3.0)})
+
+
+def test_slices_of_days_far_apart_cover_only_their_own_hours():
+    minutes = np.r_[np.arange(61), np.arange(61) + 9 * 1440] + 600
+    times = pa.array(1_767_225_600_000 + 60_000 * minutes, pa.timestamp("ms"))
+    table = {"metric_name": ["up"] * len(times), "timestamp": times, "value": np.ones(len(times))}
+    assert ss.study(pa.table(table), [ss.METRICS]).covered.total_seconds() == 7200

@@ -261,7 +261,7 @@ class Figures:
     time_range: tuple[str, str] | None
     """The earliest and the latest time."""
     covered: timedelta | None
-    """The length of that range, less the windows without rows. Figures per day go by it."""
+    """The length of that range, less pauses longer than a window. Figures per day go by it."""
     signal: str
     advice: tuple[str, ...]
     """Reading options that would probably serve better."""

@@ -13,7 +13,7 @@ pub struct Report {
     pub num_rows: u64,
     /// The earliest and the latest time.
     pub time_range: Option<[String; 2]>,
-    /// The length of that range, less the windows that have no rows.
+    /// The length of that range, less the pauses that are longer than a window.
     pub covered_secs: Option<f64>,
     /// What was understood of the columns, as an index stores them. It counts no rows.
     pub understood: Summary,

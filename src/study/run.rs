@@ -375,13 +375,14 @@ fn usual_queries(
     (alone.into_iter().chain([of_host]).flatten().map(query)).collect()
 }
 
-/// The time from the first row to the last, less the windows in between that have none.
+/// The time from the first row to the last, less the pauses that are longer than a window.
 fn covered_secs(windows: &Windows) -> Option<f64> {
     let (min, max) = windows.times()?;
-    let starts: Vec<_> = windows.by_start.keys().flatten().collect();
-    let length = windows.secs.unwrap_or(0) as f64;
-    let gaps = (starts.windows(2)).map(|pair| *pair[1] as f64 - *pair[0] as f64 - length);
-    Some((max - min) as f64 / 1e9 - gaps.sum::<f64>()).filter(|secs| *secs > 0.0)
+    let spans: Vec<_> = (windows.by_start.values().filter_map(|window| window.times)).collect();
+    let longest = i128::from(windows.secs.unwrap_or(0)) * 1_000_000_000;
+    let pauses = spans.windows(2).map(|pair| pair[1].0 - pair[0].1);
+    let paused: i128 = pauses.filter(|&pause| pause > longest).sum();
+    Some((max - min - paused) as f64 / 1e9).filter(|secs| *secs > 0.0)
 }
 
 fn understood(columns: &Columns, job: &Job) -> Result<Summary> {

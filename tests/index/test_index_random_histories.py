@@ -37,10 +37,21 @@ class Expected:
     loaded: dict = field(default_factory=dict)
     """The rows that each file had when it was loaded, or None if a repair took some out."""
     window_secs: int = DAY
+    lost: set = field(default_factory=set)
+    """The rows that a repair took out, until their file is loaded again."""
+    deleted: set = field(default_factory=set)
+    """Those that were deleted or expired, which such a load must leave out."""
+    doomed: set = field(default_factory=set)
+    """Those that would have been, had they not been lost. It may leave them out."""
 
     def remove(self, is_removed):
         before, self.rows = len(self.rows), [row for row in self.rows if not is_removed(row)]
         return before - len(self.rows)
+
+    def delete(self, is_removed):
+        self.deleted |= set(filter(is_removed, self.rows))
+        self.doomed |= set(filter(is_removed, self.lost))
+        return self.remove(is_removed)
 
 
 class History:
@@ -77,10 +88,13 @@ class History:
             self.on_disk[path] = self.new_rows(path)
             pyarrow.csv.write_csv(self.table(self.on_disk[path]), path)
         ss.backfill(self.inputs / "*.csv", self.index, changed="replace")
+        found = set(self.index.scan().read_all().to_pydict().get("value", []))
+        self.now.deleted |= {row for row in self.now.doomed if row.value not in found}
+        self.now.lost, self.now.doomed = set(), set()
         for path, rows in self.on_disk.items():
             if self.now.loaded.get(path) != rows:
                 self.now.remove(lambda row, path=path: row.source == path)
-                self.now.rows += rows
+                self.now.rows += [row for row in rows if row not in self.now.deleted]
                 self.now.loaded[path] = rows
 
     def unload(self):
@@ -89,17 +103,19 @@ class History:
             self.index.unload(path)
             self.now.remove(lambda row: row.source == path)
             del self.now.loaded[path]
+            for rows in (self.now.lost, self.now.deleted, self.now.doomed):
+                rows -= {row for row in rows if row.source == path}
 
     def delete(self):
         host, start = self.rng.choice(HOSTS), self.rng.randrange(3 * DAY)
         done = self.index.delete(f'{{host="{host}"}}', start=T0 + start, end=T0 + start + DAY)
-        removed = self.now.remove(lambda row: row.host == host and 0 <= row.secs - start < DAY)
+        removed = self.now.delete(lambda row: row.host == host and 0 <= row.secs - start < DAY)
         assert done.rows_deleted == removed
 
     def expire(self):
         before = self.rng.randrange(2 * DAY)
         self.index.expire(T0 + before)
-        self.now.remove(lambda row: row.secs < before - before % self.now.window_secs)
+        self.now.delete(lambda row: row.secs < before - before % self.now.window_secs)
 
     def rewrite(self):
         self.now.window_secs = self.rng.choice([DAY, DAY // 2])
@@ -139,6 +155,7 @@ class History:
             if repair.lost:
                 sources = {row.source for row in self.now.rows if row.value in values}
                 self.now.loaded |= dict.fromkeys(sources & self.now.loaded.keys())
+                self.now.lost |= {row for row in self.now.rows if row.value in values}
                 assert repair.rows_lost == self.now.remove(lambda row: row.value in values)
                 self.now.batch_ids -= set(repair.batch_ids)
                 assert not [row for row in self.now.rows if row.source in repair.batch_ids]

@@ -105,7 +105,10 @@ def test_prometheus_sends_all_that_it_has(
     order = [("metric_name", "ascending"), ("timestamp", "ascending")]
     assert rest.schema == theirs.schema
     assert len(rest) == len(jobs)
-    assert rest.drop("value").sort_by(order).equals(theirs.drop("value").sort_by(order))
+    # A fetched exemplar is in its sample's row, and a received one in a row of its own.
+    assert set(theirs["exemplar_value"].drop_null().to_pylist()) == {0.5}
+    same = [name for name in theirs.column_names if not name.startswith(("value", "exemplar_"))]
+    assert rest.select(same).sort_by(order).equals(theirs.select(same).sort_by(order))
     (waits,) = index.scan("waits").read_all().to_pylist()
     assert (waits["value"], waits["native_histogram"]["count"]) == (None, 1)
     assert counters(url)["rows_repeated"] > 0 == counters(url)["rows_refused"]
