@@ -67,10 +67,16 @@ def test_a_wide_table_keeps_what_matters_and_what_fits():
     assert list(fitted({"host": ["a"], "message": ["x" * 500]}, 80)) == ["host", "message"]
 
 
-def test_printing_rows_does_not_load_pandas(query):
+def test_commands_do_not_load_pandas(query, tmp_path):
     program = "import sys; from sortsplit.cli import main; main(standalone_mode=False); "
     program += "sys.exit('pandas' in sys.modules)"
-    subprocess.run([sys.executable, "-c", program, *query], check=True, capture_output=True)
+    (rows := tmp_path / "rows.csv").write_text("timestamp,host,value\n2026-01-01T00:00Z,a,1\n")
+    write, load = (
+        ["write", rows, tmp_path / "a.parquet"],
+        ["backfill", rows, "--to", tmp_path / "i"],
+    )
+    for command in (query, write, load):
+        subprocess.run([sys.executable, "-c", program, *command], check=True, capture_output=True)
 
 
 @pytest.mark.skipif(not os.path.exists("/dev/full"), reason="there is no /dev/full")

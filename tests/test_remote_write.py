@@ -288,10 +288,14 @@ def test_a_backfill_from_prometheus_resumes(primary, prometheus, start_mock, tmp
     proxy = start_mock(prometheus.url)
     copy = ss.Index.create(tmp_path / "copy", "metric_name|host|timestamp/V2")
     first = ss.RemoteRead(proxy.url, "cpu", start=T0, end=T0 + DAY + 1, slice="6h")
-    proxy.script = [None, 400]
+
+    def reads():
+        return sum(request.path.endswith("/read") for request in proxy.requests)
+
+    proxy.fault = lambda request: 400 if request.path.endswith("/read") and reads() == 2 else None
     assert len(ss.backfill(first, copy).failures) == 1
     assert ss.backfill(first, copy).ok
-    assert len(proxy.requests) == 5 + 1
+    assert reads() == 5 + 1
     scope = ("--selector", "cpu", "--start", T0, "--end", T0 + 2 * DAY)
     assert (
         cli("backfill", f"prometheus+{proxy.url}", "--to", tmp_path / "copy", *scope).exit_code == 0

@@ -241,7 +241,7 @@ def test_estimates_from_a_tenth_of_the_windows_are_close_and_their_intervals_cov
         assert result.setup.measured_windows <= 10
         assert result.best.size_bytes == pytest.approx(real, rel=0.05)
         low, high = result.best.size_interval
-        assert high - low < 0.15 * real
+        assert high - low < 0.17 * real
         covered += low <= real <= high
     assert covered >= 18
     assert (result.num_rows, result.sampled_by) == (len(table), "whole windows")

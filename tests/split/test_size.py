@@ -71,3 +71,12 @@ def test_a_series_id_takes_little_more_than_its_eight_bytes(tmp_path):
     series = len(ss.timeseries_id(table).unique())
     assert series > 1000
     assert sizes(ss.write_split(table, tmp_path, ss.METRICS))["timeseries_id"] < 9 * series
+
+
+def test_an_archive_is_no_larger_than_level_19(test_data, tmp_path):
+    table = pq.read_table(test_data / "real" / "traces_otel_demo.parquet")
+    archive, level = (
+        ss.write_split(table, tmp_path, ss.TRACES, options=ss.WriteOptions(**choice)).size_bytes
+        for choice in ({"effort": "smallest"}, {"compression_level": 19})
+    )
+    assert archive <= level

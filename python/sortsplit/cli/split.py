@@ -88,7 +88,7 @@ def write(
     elif schema and "timestamp" not in rows.schema.names:
         sorted_times = [c.name for c in schema.sort_columns if c.name in timestamps]
         settings["time_column"] = sorted_times[0] if sorted_times else None
-    schema = schema or SortSchema(summarize(rows.schema.empty_table()).preset)
+    schema = schema or SortSchema(summarize(pa.Table.from_batches([], rows.schema)).preset)
     if window:
         options = replace(options or WriteOptions(), window=window)
     settings |= {"options": options, "time_unit": reading.get("time_unit")}

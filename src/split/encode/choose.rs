@@ -24,6 +24,9 @@ const MIN_DELTA_STRINGS: usize = 256;
 /// This many numbers take about a millisecond to measure.
 const LONG_STRETCH: usize = 1 << 17;
 
+/// The level for archives can turn round two estimates that differ by less than this factor.
+const CLOSE: f64 = 1.15;
+
 /// A chosen encoding.
 pub enum Choice<V> {
     Dictionary(CodedValues<V>),
@@ -128,6 +131,21 @@ impl EncodingTrial {
     }
 }
 
+/// What trials of a whole chunk take under the compressor that its pages will get.
+fn stored_bytes(trials: &[&EncodingTrial], encoder: &ColumnEncoder) -> Result<usize> {
+    let compressor = Compressor::tuned(encoder.options, &[], encoder.job)?;
+    (trials
+        .iter()
+        .map(|trial| compressor.measure(&trial.pages, encoder.job)))
+    .sum()
+}
+
+/// Whether a close choice is settled by [`stored_bytes`], as it is in an archive's small chunks. Its
+/// large ones gain more from their pages than a close choice can lose.
+fn settles_close_choices(len: usize, extent: Extent) -> bool {
+    extent == Extent::Whole && len <= LONG_STRETCH
+}
+
 /// Without `allows_deltas`, only plain values and a dictionary are tried.
 pub fn choose<V: FlatValue>(
     values: &[V],
@@ -165,8 +183,18 @@ pub fn choose<V: FlatValue>(
     for encoding in candidates {
         let sample = EncodingTrial::of_values(values, encoding, kind, extent);
         let bytes = sample.estimate(encoder)?;
-        // Earlier candidates are faster to compress, so a later one has to win clearly.
-        if best.as_ref().is_none_or(|best| bytes < 0.98 * best.0) {
+        let wins = match &best {
+            None => true,
+            Some((least, _, rival))
+                if settles_close_choices(values.len(), extent)
+                    && (least / CLOSE..least * CLOSE).contains(&bytes) =>
+            {
+                stored_bytes(&[&sample], encoder)? < stored_bytes(&[rival], encoder)?
+            }
+            // Earlier candidates are faster to compress, so a later one has to win clearly.
+            Some((least, ..)) => bytes < 0.98 * least,
+        };
+        if wins {
             best = Some((bytes, encoding, sample));
         }
     }
@@ -201,13 +229,12 @@ pub fn choose<V: FlatValue>(
     })
 }
 
-/// The estimated bytes of a dictionary's entries, and of its codes.
-fn dictionary_bytes<V: FlatValue>(
+/// Trials of a dictionary's entries, and of its codes.
+fn dictionary_trials<V: FlatValue>(
     coded: &CodedValues<V>,
     kind: ValueOrder,
     extent: Extent,
-    encoder: &ColumnEncoder,
-) -> Result<(f64, f64)> {
+) -> [EncodingTrial; 2] {
     let entries = EncodingTrial::of_values(&coded.entries, Encoding::Plain, kind, extent);
     let codes = EncodingTrial::new(
         coded.codes.len(),
@@ -215,6 +242,17 @@ fn dictionary_bytes<V: FlatValue>(
         extent,
         |stretch, page| coded.encode(&coded.codes[stretch], page),
     );
+    [entries, codes]
+}
+
+/// The estimated bytes of each of those.
+fn dictionary_bytes<V: FlatValue>(
+    coded: &CodedValues<V>,
+    kind: ValueOrder,
+    extent: Extent,
+    encoder: &ColumnEncoder,
+) -> Result<(f64, f64)> {
+    let [entries, codes] = dictionary_trials(coded, kind, extent);
     Ok((entries.estimate(encoder)?, codes.estimate(encoder)?))
 }
 
@@ -239,7 +277,9 @@ fn smaller_dictionary<V: FlatValue>(
     let scale = values.len() as f64 / sampled.len() as f64;
     // Entries grow more slowly than rows; the square root lies between not at all and in step.
     // Building the dictionary of a large chunk of numbers takes as long as compressing it.
-    let margin = if kind == ValueOrder::Bytes || values.len() <= LONG_STRETCH {
+    let margin = if settles_close_choices(values.len(), extent) {
+        CLOSE
+    } else if kind == ValueOrder::Bytes || values.len() <= LONG_STRETCH {
         1.0
     } else {
         0.85
@@ -269,6 +309,13 @@ fn smaller_dictionary<V: FlatValue>(
         Extent::Stretches => {
             (values.len() <= LONG_STRETCH || total(extent)? < 0.95 * rival_bytes)
                 && wins_at_length()?
+        }
+        _ if settles_close_choices(values.len(), extent)
+            && total(extent)? * CLOSE > rival_bytes =>
+        {
+            let rival = EncodingTrial::of_values(values, rival, kind, extent);
+            stored_bytes(&dictionary_trials(&coded, kind, extent).each_ref(), encoder)?
+                < stored_bytes(&[&rival], encoder)?
         }
         _ => total(extent)? < rival_bytes,
     };
