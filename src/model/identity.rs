@@ -29,7 +29,7 @@ use crate::{Error, Job, Result, Table};
 
 const SKETCH_TYPE: u8 = 4;
 /// Series that one thread hashes at a time.
-const STEP: usize = 2048;
+const STEP: usize = 256;
 
 /// Labels as a selector spells them.
 pub fn labels_text(labels: &Labels) -> String {

@@ -1,19 +1,18 @@
 //! One chunk of a column as bytes, whatever its Arrow encoding.
 
-use std::hash::{BuildHasher, Hasher};
-use std::ops::{BitOr, BitXor, Range, Sub};
+use std::ops::{BitOr, BitXor, Sub};
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, BinaryViewArray, downcast_run_array};
+use arrow::array::{Array, ArrayRef, AsArray, BinaryViewArray, ByteView, downcast_run_array};
 use arrow::buffer::{Buffer, NullBuffer, ScalarBuffer};
 use arrow::compute::cast;
 use arrow::datatypes::{ArrowNativeType, DataType};
 use arrow::util::bit_chunk_iterator::BitChunks;
-use arrow::util::bit_iterator::BitSliceIterator;
+use multiversion::multiversion;
 
+use super::bytes::{hash, mix, same_bytes, word};
 use crate::{Error, Result};
 
-const NULL_HASH: u64 = 0x5851_f42d_4c95_7f2d;
 /// A view holds a string of up to this many bytes itself.
 const INLINE_VIEW_BYTES: u32 = 12;
 /// With runs this long on average, a search for a row's run costs less than a key for each row.
@@ -207,34 +206,100 @@ impl Cells {
         })
     }
 
-    /// Calls `visit` with the position and value of each of `rows` that is not null. Faster than
-    /// [`Cells::get`] on each, most of all where nulls are many.
-    #[inline(always)]
-    pub fn for_each<'a>(&'a self, rows: Range<usize>, mut visit: impl FnMut(usize, &'a [u8])) {
-        let valid = self.nulls.as_ref().map(|nulls| {
-            BitSliceIterator::new(nulls.validity(), nulls.offset() + rows.start, rows.len())
-        });
-        for (start, end) in valid
-            .into_iter()
-            .flatten()
-            .chain(self.nulls.is_none().then_some((0, rows.len())))
-        {
-            let stretch = rows.start + start..rows.start + end;
-            if let Storage::Offsets(offsets, bytes) = &self.layout {
-                let (ends, bytes) = (
-                    offsets[stretch.start..=stretch.end].windows(2),
-                    bytes.as_slice(),
-                );
-                stretch
-                    .zip(ends)
-                    .for_each(|(row, ends)| visit(row, &bytes[ends[0] as usize..ends[1] as usize]));
-            } else {
-                stretch.for_each(|row| {
-                    self.get(row)
-                        .into_iter()
-                        .for_each(|value| visit(row, value))
-                });
+    /// Which rows are null by [`Cells::is_null`], if any is.
+    pub fn nulls(&self) -> Option<&NullBuffer> {
+        self.nulls.as_ref()
+    }
+
+    /// The positions, among the ascending `rows`, of those that are not null. None if all are.
+    pub fn present<'a>(&self, rows: &[u32], room: &'a mut Vec<u32>) -> Option<&'a [u32]> {
+        let (nulls, all) = (self.nulls.as_ref()?, 0..rows.len() as u32);
+        room.clear();
+        match rows {
+            &[first, .., last] if (last - first) as usize + 1 == rows.len() => {
+                let words = bits(nulls, first as usize, rows.len()).iter_padded();
+                for (mut word, start) in words.zip(all.step_by(64)) {
+                    if word == u64::MAX {
+                        room.extend(start..start + 64);
+                        continue;
+                    }
+                    room.extend((0..word.count_ones()).map(move |_| {
+                        let position = start + word.trailing_zeros();
+                        word &= word - 1;
+                        position
+                    }));
+                }
             }
+            _ => room.extend(all.filter(|&at| nulls.is_valid(rows[at as usize] as usize))),
+        }
+        (room.len() < rows.len()).then_some(room)
+    }
+
+    /// Sets each of `out` from one of `rows`, none of which is null, until `make` gives nothing.
+    /// It gets the buffer from the row's value on, which lets it read a fixed number of bytes, and
+    /// the value's length. Returns how many were set.
+    #[inline(always)]
+    pub fn map_while<'a, T>(
+        &'a self,
+        rows: &[u32],
+        out: &mut [T],
+        mut make: impl FnMut(&'a [u8], usize) -> Option<T>,
+    ) -> usize {
+        macro_rules! each {
+            (|$row:ident| $value:expr) => {{
+                for (done, (slot, &row)) in out.iter_mut().zip(rows).enumerate() {
+                    let $row = row as usize;
+                    let (buffer, length) = $value;
+                    let Some(made) = make(buffer, length) else {
+                        return done;
+                    };
+                    *slot = made;
+                }
+                rows.len()
+            }};
+        }
+        macro_rules! between {
+            ($offsets:ident, $bytes:ident) => {{
+                let (offsets, bytes) = (&$offsets[..], $bytes.as_slice());
+                each!(|row| {
+                    let (end, start) = (offsets[row + 1] as usize, offsets[row] as usize);
+                    (&bytes[start..], end - start)
+                })
+            }};
+        }
+        match &self.layout {
+            Storage::Offsets(offsets, bytes) => between!(offsets, bytes),
+            Storage::LargeOffsets(offsets, bytes) => between!(offsets, bytes),
+            Storage::Views(array) => {
+                let (views, buffers) = (&array.views()[..], array.data_buffers());
+                let inline = array.views().inner().as_slice();
+                each!(|row| {
+                    let view = ByteView::from(views[row]);
+                    let buffer = match view.length {
+                        ..=INLINE_VIEW_BYTES => {
+                            &inline[row * size_of::<u128>() + size_of::<u32>()..]
+                        }
+                        _ => &buffers[view.buffer_index as usize][view.offset as usize..],
+                    };
+                    (buffer, view.length as usize)
+                })
+            }
+            Storage::Fixed(width, bytes) => {
+                let bytes = bytes.as_slice();
+                each!(|row| (&bytes[row * width..], *width))
+            }
+            Storage::Keys(..) | Storage::Runs(..) | Storage::Map(..) | Storage::Null => 0,
+        }
+    }
+
+    /// The buffer that [`Cells::get`] reads first, and its bytes per row.
+    pub fn first_buffer(&self) -> (&[u8], usize) {
+        match &self.layout {
+            Storage::Offsets(offsets, _) | Storage::Map(offsets, _) => (offsets.inner(), 4),
+            Storage::LargeOffsets(offsets, _) => (offsets.inner(), 8),
+            Storage::Views(views) => (views.views().inner(), 16),
+            Storage::Fixed(width, bytes) | Storage::Keys(width, bytes, _) => (bytes, *width),
+            Storage::Runs(..) | Storage::Null => (&[], 0),
         }
     }
 
@@ -267,21 +332,10 @@ impl Cells {
         !(has_null && has_empty)
     }
 
-    /// The dictionary, where rows are keys into one.
+    /// The dictionary, where rows are keys into one. [`Cells::first_buffer`] then has the keys.
     pub fn dictionary(&self) -> Option<&Self> {
         match &self.layout {
             Storage::Keys(_, _, values) => Some(values),
-            _ => None,
-        }
-    }
-
-    /// A row's key into [`Cells::dictionary`].
-    #[inline(always)]
-    pub fn key(&self, row: usize) -> Option<usize> {
-        match &self.layout {
-            Storage::Keys(width, keys, _) if !self.is_null(row) => {
-                Some(word(keys, *width, row) as usize)
-            }
             _ => None,
         }
     }
@@ -374,9 +428,11 @@ impl Cells {
     fn same_stretch(&self, a: usize, other: &Self, b: usize, count: usize) -> bool {
         let same_nulls = match (&self.nulls, &other.nulls) {
             (None, None) => true,
-            (Some(left), Some(right)) => bits(left, a, count)
-                .iter_padded()
-                .eq(bits(right, b, count).iter_padded()),
+            (Some(left), Some(right)) => {
+                let (left, right) = (bits(left, a, count), bits(right, b, count));
+                left.iter().zip(right.iter()).all(|(x, y)| x == y)
+                    && left.remainder_bits() == right.remainder_bits()
+            }
             (Some(nulls), None) => {
                 nulls
                     .buffer()
@@ -459,12 +515,7 @@ fn same_lengths<O>(
 where
     O: ArrowNativeType + Sub<Output = O> + BitOr<Output = O> + BitXor<Output = O>,
 {
-    let shift = left[0] - right[0];
-    let differences = left
-        .iter()
-        .zip(right)
-        .fold(O::default(), |all, (x, y)| all | ((*x - *y) ^ shift));
-    differences == O::default()
+    are_shifted(left, right)
         && same_values(
             left[0].as_usize(),
             right[0].as_usize(),
@@ -472,64 +523,13 @@ where
         )
 }
 
-/// Tags are short, and a call of `memcmp` would cost more than comparing their two ends.
-#[inline(always)]
-pub fn same_bytes(left: &[u8], right: &[u8]) -> bool {
-    #[inline(always)]
-    fn ends<const N: usize>(left: &[u8], right: &[u8]) -> bool {
-        (left.first_chunk::<N>() == right.first_chunk())
-            & (left.last_chunk::<N>() == right.last_chunk())
-    }
-    left.len() == right.len()
-        && match left.len() {
-            0 => true,
-            1 => left[0] == right[0],
-            2..=3 => ends::<2>(left, right),
-            4..=7 => ends::<4>(left, right),
-            8..=16 => ends::<8>(left, right),
-            17..=32 => ends::<16>(left, right),
-            _ => left == right,
-        }
-}
-
-/// Makes what stands in `bytes` from `start` on stand there `times` times, in ever longer copies.
-#[inline(always)]
-pub fn repeat_tail(bytes: &mut Vec<u8>, start: usize, times: usize) {
-    let end = start + (bytes.len() - start) * times;
-    while bytes.len() < end {
-        let copied = (bytes.len() - start).min(end - bytes.len());
-        bytes.extend_from_within(start..start + copied);
-    }
-}
-
-/// The little-endian number at `index` among numbers of `width` bytes, with zeros above it.
-#[inline(always)]
-pub fn word(bytes: &[u8], width: usize, index: usize) -> u64 {
-    #[inline(always)]
-    fn read<const N: usize>(bytes: &[u8], index: usize) -> u64 {
-        let mut word = [0; 8];
-        word[..N].copy_from_slice(&bytes[index * N..][..N]);
-        u64::from_le_bytes(word)
-    }
-    match width {
-        8 => read::<8>(bytes, index),
-        4 => read::<4>(bytes, index),
-        2 => read::<2>(bytes, index),
-        _ => read::<1>(bytes, index),
-    }
-}
-
-/// A fast hash with a fixed seed. Equality is always checked as well.
-#[inline(always)]
-pub fn hash(value: Option<&[u8]>) -> u64 {
-    let Some(bytes) = value else { return NULL_HASH };
-    let mut hasher = foldhash::fast::FixedState::default().build_hasher();
-    hasher.write(bytes);
-    hasher.finish()
-}
-
-/// Folds one more value's hash into a row's.
-#[inline(always)]
-pub fn mix(mixed: &mut u64, hash: u64) {
-    *mixed = (mixed.rotate_left(26) ^ hash).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+/// Whether all of `left` differ from `right` by the same amount.
+#[multiversion(targets("x86_64+avx2"))]
+fn are_shifted<O>(left: &[O], right: &[O]) -> bool
+where
+    O: ArrowNativeType + Sub<Output = O> + BitOr<Output = O> + BitXor<Output = O>,
+{
+    let shift = left[0] - right[0];
+    let pairs = left.iter().zip(right);
+    pairs.fold(O::default(), |all, (x, y)| all | ((*x - *y) ^ shift)) == O::default()
 }

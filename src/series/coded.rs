@@ -1,17 +1,26 @@
 //! A code for each distinct value of a column.
 
-use std::ops::Range;
+use std::hash::BuildHasher;
+use std::sync::LazyLock;
 
-use foldhash::HashMap;
+use foldhash::fast::RandomState;
 use hashbrown::HashTable;
 
-use super::cells::{Cells, same_bytes};
+use super::bytes::{prefetch_all, word};
+use super::cells::Cells;
 use super::column::Column;
+use super::short::{SHORT_BYTES, ShortValues};
 use crate::{Job, Result};
 
 /// The code of a null.
 pub const NULL: u32 = u32::MAX;
 const UNKNOWN: u32 = NULL - 1;
+const STEP_ROWS: usize = 4096;
+/// Long values are loaded this far ahead, since the CPU stops doing so at each page of memory.
+const AHEAD_BYTES: usize = 4096;
+
+/// All coders hash alike, so that one can take over another's hashes.
+static SEED: LazyLock<RandomState> = LazyLock::new(RandomState::default);
 
 /// A code for the value of each of some rows, such as the first rows of all series.
 #[derive(Default)]
@@ -26,10 +35,14 @@ impl Coded {
     /// Codes every row of a column.
     pub fn of_rows(column: &Column, job: &Job) -> Result<Self> {
         let (mut coder, mut codes) = (Coder::new(column), vec![NULL; column.chunking.rows()]);
+        let mut room = CodingRoom::default();
         for chunk in 0..column.chunks.len() {
-            job.check()?;
-            let rows = column.chunking.range(chunk);
-            coder.code_rows(chunk, Some(0..rows.len()), &mut codes[rows], 1);
+            let steps = codes[column.chunking.range(chunk)].chunks_mut(STEP_ROWS);
+            for (codes, start) in steps.zip((0..).step_by(STEP_ROWS)) {
+                job.check()?;
+                let offsets: Vec<u32> = (start..start + codes.len() as u32).collect();
+                coder.code_rows(chunk, &offsets, &mut room, |at, code| codes[at] = code);
+            }
         }
         Ok(Self {
             codes,
@@ -38,12 +51,20 @@ impl Coded {
     }
 }
 
+/// What the coders of a table's columns use in turn.
+#[derive(Default)]
+pub(super) struct CodingRoom {
+    positions: Vec<u32>,
+    offsets: Vec<u32>,
+    codes: Vec<u32>,
+}
+
 /// Gives equal values equal codes, counting from 0.
 pub(super) struct Coder<'a> {
     column: &'a Column,
-    /// Values of up to 15 bytes stand in the table itself, so a look-up touches nothing else.
-    short: HashMap<(u64, u64), u32>,
-    long: HashMap<&'a [u8], u32>,
+    short: ShortValues,
+    /// A long value's hash, bytes and code.
+    long: HashTable<(u64, &'a [u8], u32)>,
     last_long: (&'a [u8], u32),
     /// A map's hash and code.
     maps: HashTable<(u64, u32)>,
@@ -57,8 +78,8 @@ impl<'a> Coder<'a> {
     pub fn new(column: &'a Column) -> Self {
         Self {
             column,
-            short: HashMap::default(),
-            long: HashMap::default(),
+            short: ShortValues::new(),
+            long: HashTable::new(),
             last_long: (&[], NULL),
             maps: HashTable::new(),
             entries: None,
@@ -66,61 +87,109 @@ impl<'a> Coder<'a> {
         }
     }
 
-    /// Codes the rows of `chunk` in `stretches`, into every `stride`th of `codes`. Those of nulls
-    /// are left as they are.
+    /// Codes the rows at the ascending `offsets` of `chunk`. `put` gets a position among `offsets`
+    /// and its code; it may never hear of a null.
+    #[inline(always)]
     pub fn code_rows(
         &mut self,
         chunk: usize,
-        stretches: impl IntoIterator<Item = Range<usize>>,
-        codes: &mut [u32],
-        stride: usize,
+        offsets: &[u32],
+        room: &mut CodingRoom,
+        mut put: impl FnMut(usize, u32),
     ) {
-        let cells = &self.column.chunks[chunk];
-        let first_row = self.column.chunking.range(chunk).start;
-        let mut known = cells.dictionary().map(|dictionary| {
-            let last = self
-                .entries
-                .take()
-                .filter(|(last, _)| std::ptr::eq(*last, dictionary));
-            last.unwrap_or_else(|| (dictionary, vec![UNKNOWN; dictionary.num_rows()]))
-        });
-        let mut done = 0;
-        for rows in stretches {
-            let (start, count) = (rows.start, rows.len());
-            let mut put = |offset: usize, code| codes[(done + offset - start) * stride] = code;
-            if let Some((_, known)) = &mut known {
-                for (offset, key) in rows.filter_map(|offset| Some((offset, cells.key(offset)?))) {
-                    if known[key] == UNKNOWN {
-                        known[key] = self.code_of_row((first_row + offset) as u32);
-                    }
-                    put(offset, known[key]);
-                }
-            } else if cells.is_map() {
-                rows.for_each(|offset| put(offset, self.code_of_row((first_row + offset) as u32)));
-            } else {
-                cells.for_each(
-                    rows,
-                    #[inline(always)]
-                    |offset, value| put(offset, self.code(value, (first_row + offset) as u32)),
-                );
-            }
-            done += count;
+        let (cells, mut positions) = (&self.column.chunks[chunk], None);
+        if !cells.is_map() {
+            positions = cells.present(offsets, &mut room.positions);
         }
-        self.entries = known;
+        let mut present = std::mem::take(&mut room.offsets);
+        let offsets = match positions {
+            Some(positions) => {
+                present.clear();
+                present.extend(positions.iter().map(|&at| offsets[at as usize]));
+                &present[..]
+            }
+            None => offsets,
+        };
+        room.codes.resize(room.codes.len().max(offsets.len()), NULL);
+        let codes = &mut room.codes[..offsets.len()];
+        self.code_present(chunk, offsets, codes);
+        match positions {
+            Some(positions) => {
+                (positions.iter().zip(codes)).for_each(|(at, code)| put(*at as usize, *code))
+            }
+            None => (codes.iter().enumerate()).for_each(|(at, code)| put(at, *code)),
+        }
+        room.offsets = present;
+    }
+
+    /// Sets `codes` for the rows at `offsets`, which are not null unless they are maps.
+    fn code_present(&mut self, chunk: usize, offsets: &[u32], codes: &mut [u32]) {
+        let cells = &self.column.chunks[chunk];
+        let first_row = self.column.chunking.range(chunk).start as u32;
+        if let Some(dictionary) = cells.dictionary() {
+            let last = self.entries.take();
+            let mut known = match last.filter(|(last, _)| std::ptr::eq(*last, dictionary)) {
+                Some((_, known)) => known,
+                None => vec![UNKNOWN; dictionary.num_rows()],
+            };
+            let (keys, width) = cells.first_buffer();
+            for (code, &offset) in codes.iter_mut().zip(offsets) {
+                let known = &mut known[word(keys, width, offset as usize) as usize];
+                if *known == UNKNOWN {
+                    *known = self.code_of_row(first_row + offset);
+                }
+                *code = *known;
+            }
+            return self.entries = Some((dictionary, known));
+        }
+        let mut done = 0;
+        while done < offsets.len() {
+            let (rows, out) = (&offsets[done..], &mut codes[done..]);
+            done += match self.short.words() {
+                2 => self.find_short::<2>(cells, rows, out),
+                4 => self.find_short::<4>(cells, rows, out),
+                _ => self.find_short::<8>(cells, rows, out),
+            };
+            // What is left starts with a long value, a new one or one at the end of its buffer.
+            let (start, mut left) = (done, offsets[done..].iter());
+            done += cells.map_while(&offsets[done..], &mut codes[done..], |buffer, length| {
+                let row = first_row + left.next().filter(|_| length > SHORT_BYTES)?;
+                Some(self.code_long(buffer, length, row))
+            });
+            if done == start && done < offsets.len() {
+                codes[done] = self.code_of_row(first_row + offsets[done]);
+                done += 1;
+            }
+        }
+    }
+
+    #[inline(never)]
+    fn find_short<const WORDS: usize>(
+        &self,
+        cells: &Cells,
+        rows: &[u32],
+        out: &mut [u32],
+    ) -> usize {
+        cells.map_while(rows, out, self.short.finder::<WORDS>())
     }
 
     /// The code of any one row.
     #[inline(never)]
-    pub fn code_of_row(&mut self, row: u32) -> u32 {
+    fn code_of_row(&mut self, row: u32) -> u32 {
         let Self {
             column, maps, rows, ..
         } = self;
         let (chunk, offset) = column.chunking.locate(row);
         let cells = &column.chunks[chunk];
         if !cells.is_map() {
-            return cells
-                .get(offset)
-                .map_or(NULL, |value| self.code(value, row));
+            return match cells.get(offset) {
+                None => NULL,
+                Some(value) if value.len() > SHORT_BYTES => self.code_long(value, value.len(), row),
+                Some(value) => {
+                    let code = self.short.find_or_add(value, rows.len() as u32);
+                    self.note(code, row)
+                }
+            };
         }
         let mixed = cells.hash(offset);
         let is_same = |&(other, code): &(u64, u32)| {
@@ -130,55 +199,59 @@ impl<'a> Coder<'a> {
         let entry = maps.entry(mixed.rotate_left(32), is_same, |entry| {
             entry.0.rotate_left(32)
         });
-        entry.or_insert_with(|| (mixed, push(rows, row))).get().1
+        let code = entry.or_insert((mixed, rows.len() as u32)).get().1;
+        self.note(code, row)
     }
 
-    #[inline(always)]
-    fn code(&mut self, value: &'a [u8], row: u32) -> u32 {
-        if let Some(key) = short_key(value) {
-            return match self.short.get(&key) {
-                Some(&code) => code,
-                None => *self.short.entry(key).or_insert(push(&mut self.rows, row)),
-            };
+    /// The code of the first `length` bytes of `buffer`, which are the value of `row`.
+    fn code_long(&mut self, buffer: &'a [u8], length: usize, row: u32) -> u32 {
+        let value = &buffer[..length];
+        if length < AHEAD_BYTES {
+            prefetch_all((buffer.get(AHEAD_BYTES..AHEAD_BYTES + length)).unwrap_or_default());
         }
-        if !same_bytes(self.last_long.0, value) {
-            self.last_long = (
-                value,
-                *self
-                    .long
-                    .entry(value)
-                    .or_insert_with(|| push(&mut self.rows, row)),
-            );
+        if self.last_long.0 != value {
+            self.last_long = (value, self.code_hashed(SEED.hash_one(value), value, row));
         }
         self.last_long.1
     }
-}
 
-fn push(rows: &mut Vec<u32>, row: u32) -> u32 {
-    rows.push(row);
-    rows.len() as u32 - 1
-}
+    fn code_hashed(&mut self, hash: u64, value: &'a [u8], row: u32) -> u32 {
+        let is_same = |entry: &(u64, &[u8], u32)| entry.0 == hash && entry.1 == value;
+        let entry = self.long.entry(hash, is_same, |entry| entry.0);
+        let code = entry
+            .or_insert((hash, value, self.rows.len() as u32))
+            .get()
+            .2;
+        self.note(code, row)
+    }
 
-/// Two words that differ for any two values of up to 15 bytes: their two ends, which may overlap,
-/// and their length in the top byte.
-#[inline(always)]
-fn short_key(value: &[u8]) -> Option<(u64, u64)> {
-    let length = (value.len() as u64) << 56;
-    Some(match value.len() {
-        16.. => return None,
-        8.. => (
-            u64::from_le_bytes(*value.first_chunk()?),
-            u64::from_le_bytes(*value.last_chunk()?) >> 8 | length,
-        ),
-        4.. => (
-            u32::from_le_bytes(*value.first_chunk()?).into(),
-            u64::from(u32::from_le_bytes(*value.last_chunk()?)) | length,
-        ),
-        1.. => (
-            u32::from_le_bytes([value[0], value[value.len() / 2], value[value.len() - 1], 0])
-                .into(),
-            length,
-        ),
-        0 => (0, 0),
-    })
+    /// Codes the values that `later` has met in later rows, and gives the code here for each of its.
+    pub fn absorb(&mut self, later: &Self) -> Vec<u32> {
+        let mut long = vec![
+            None;
+            if later.long.is_empty() {
+                0
+            } else {
+                later.rows.len()
+            }
+        ];
+        (later.long.iter()).for_each(|entry| long[entry.2 as usize] = Some(entry));
+        let codes = later
+            .rows
+            .iter()
+            .enumerate()
+            .map(|(code, &row)| match long.get(code) {
+                Some(Some((hash, value, _))) => self.code_hashed(*hash, value, row),
+                _ => self.code_of_row(row),
+            });
+        codes.collect()
+    }
+
+    /// Keeps the row of a code that is new.
+    fn note(&mut self, code: u32, row: u32) -> u32 {
+        if code as usize == self.rows.len() {
+            self.rows.push(row);
+        }
+        code
+    }
 }

@@ -1,18 +1,25 @@
 //! A whole column, addressed by row number, and the order of its values.
 
 use std::ops::Range;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
-use arrow::array::{Array, ArrayRef};
+use arrow::array::{Array, ArrayRef, NullBufferBuilder};
+use arrow::buffer::{BooleanBuffer, NullBuffer};
 use arrow::datatypes::DataType;
 use arrow::row::{RowConverter, SortField};
+use multiversion::multiversion;
 
-use super::cells::{Cells, LastDictionary, word};
+use super::bytes::{prefetch, word};
+use super::cells::{Cells, LastDictionary};
 use crate::core::types;
 use crate::{Error, Result, Table};
 
 /// Row numbers are 32 bits wide.
 const MAX_ROWS: usize = u32::MAX as usize - 1;
+
+/// So many scattered rows are fetched from memory at once.
+const FETCHED_ROWS: usize = 64;
+const FETCHED_WORDS: usize = 128;
 
 /// Where the chunks of a table begin.
 pub struct Chunking {
@@ -112,30 +119,22 @@ impl Number {
 
     /// The bits of the least and the greatest of `values`.
     pub fn extremes(self, values: &[u64]) -> Option<(u64, u64)> {
-        fn by(values: &[u64], key: impl Fn(u64) -> u64) -> Option<(u64, u64)> {
-            let first = (key(*values.first()?), values[0]);
-            let (mut least, mut greatest) = (first, first);
-            // Most blocks hold no new extreme, and finding that out takes no branch per value.
-            for block in values.chunks(64) {
-                let (low, high) = block
-                    .iter()
-                    .fold((least.0, greatest.0), |(low, high), &bits| {
-                        (low.min(key(bits)), high.max(key(bits)))
-                    });
-                for (extreme, found) in [(&mut least, low), (&mut greatest, high)] {
-                    if extreme.0 != found {
-                        *extreme = (found, *block.iter().find(|&&bits| key(bits) == found)?);
+        let first = *values.first()?;
+        Some(match self {
+            Self::Signed(_) => signed_extremes(values, 0),
+            Self::Unsigned(_) => signed_extremes(values, 1 << 63),
+            Self::Float(width) => {
+                let (least, greatest) = float_extremes(values, width);
+                // All NaNs have one key, so the bits of one have to be looked for.
+                let bits = |key| match key {
+                    u64::MAX => {
+                        *(values.iter().find(|bits| self.key(**bits) == key)).unwrap_or(&first)
                     }
-                }
+                    _ => (key ^ (!(key as i64 >> 63) as u64 | 1 << 63)) >> (64 - 8 * width),
+                };
+                (bits(least), bits(greatest))
             }
-            Some((least.1, greatest.1))
-        }
-        // Each arm is compiled with its own type known.
-        match self {
-            Self::Signed(_) => by(values, |bits| Self::Signed(8).key(bits)),
-            Self::Float(8) => by(values, |bits| Self::Float(8).key(bits)),
-            _ => by(values, |bits| self.key(bits)),
-        }
+        })
     }
 
     /// An integer that orders as the value does. Floats are in IEEE total order, except that all
@@ -162,6 +161,31 @@ impl Number {
             }
         }
     }
+}
+
+/// The least and the greatest of `values`, which order as signed integers once `flip` is applied.
+#[multiversion(targets("x86_64+avx512f+avx512vl", "x86_64+avx2"))]
+fn signed_extremes(values: &[u64], flip: u64) -> (u64, u64) {
+    let (mut least, mut greatest) = (i64::MAX, i64::MIN);
+    for bits in values {
+        let value = (bits ^ flip).cast_signed();
+        (least, greatest) = (least.min(value), greatest.max(value));
+    }
+    (
+        least.cast_unsigned() ^ flip,
+        greatest.cast_unsigned() ^ flip,
+    )
+}
+
+/// The least and the greatest [`Number::key`] of floats.
+#[multiversion(targets("x86_64+avx512f+avx512vl", "x86_64+avx2"))]
+fn float_extremes(values: &[u64], width: usize) -> (u64, u64) {
+    let (mut least, mut greatest) = (u64::MAX, 0);
+    for bits in values {
+        let key = Number::Float(width).key(*bits);
+        (least, greatest) = (least.min(key), greatest.max(key));
+    }
+    (least, greatest)
 }
 
 impl ValueOrder {
@@ -195,6 +219,7 @@ pub struct Column {
     pub chunking: Arc<Chunking>,
     /// How values are ordered.
     pub kind: ValueOrder,
+    present: OnceLock<Option<BooleanBuffer>>,
 }
 
 impl Column {
@@ -224,6 +249,7 @@ impl Column {
             chunks: cells.collect::<Result<_>>()?,
             chunking: Arc::clone(chunking),
             kind: kind.unwrap_or(ValueOrder::Bytes),
+            present: OnceLock::new(),
         })
     }
 
@@ -248,6 +274,40 @@ impl Column {
     pub fn get(&self, row: u32) -> Option<&[u8]> {
         let (chunk, offset) = self.chunking.locate(row);
         self.chunks[chunk].get(offset)
+    }
+
+    /// Calls `visit` with the value in each of `rows`. Where those lie all over memory, it is several
+    /// times as fast as [`Column::get`] on each.
+    #[inline(always)]
+    pub fn for_each<'a>(&'a self, rows: &[u32], mut visit: impl FnMut(Option<&'a [u8]>)) {
+        let mut fetched = [(0, 0); FETCHED_ROWS];
+        for at in 0..rows.len() + FETCHED_ROWS {
+            let place = &mut fetched[at % FETCHED_ROWS];
+            if at >= FETCHED_ROWS {
+                let (chunk, offset): (usize, usize) = *place;
+                visit(self.chunks[chunk].get(offset));
+            }
+            if let Some(&row) = rows.get(at) {
+                *place = self.chunking.locate(row);
+                let (buffer, width) = self.chunks[place.0].first_buffer();
+                prefetch(buffer.get(place.1 * width));
+            }
+        }
+    }
+
+    /// Which rows may have a value; none if all may. The others are null.
+    pub fn present(&self) -> Option<&BooleanBuffer> {
+        let join = || {
+            let mut present = NullBufferBuilder::new(self.chunking.rows());
+            for cells in &self.chunks {
+                match cells.nulls() {
+                    Some(nulls) => present.append_buffer(nulls),
+                    None => present.append_n_non_nulls(cells.num_rows()),
+                }
+            }
+            present.finish().map(NullBuffer::into_inner)
+        };
+        self.present.get_or_init(join).as_ref()
     }
 
     /// A faster [`Column::get`] for 8-byte numbers without nulls, which times and values mostly
@@ -293,17 +353,52 @@ impl Words<'_> {
         })
     }
 
-    /// The bits in each of `rows`. The loop is tight so that many cache misses overlap.
-    #[inline(always)]
-    pub fn gather<T>(&self, rows: &[u32], out: &mut [T], put: impl Fn(u64, u32) -> T) {
-        let pairs = out.iter_mut().zip(rows);
+    /// The bits in each of `rows`. Each is asked for long before it is read, so that many cache
+    /// misses overlap.
+    pub fn gather(&self, rows: &[u32], out: &mut [u64]) {
         if let [only] = self.chunks[..] {
-            pairs.for_each(|(slot, &row)| *slot = put(only[row as usize], row));
-        } else {
-            pairs.for_each(|(slot, &row)| {
-                let (chunk, offset) = self.chunking.locate(row);
-                *slot = put(self.chunks[chunk][offset], row);
-            });
+            return gather(rows, out, |row| &only[row as usize]);
         }
+        let Chunking { blocks, shift, .. } = self.chunking;
+        let located = |row| {
+            let (chunk, offset) = self.chunking.locate(row);
+            &self.chunks[chunk][offset]
+        };
+        if rows.len() < 8 * blocks.len() {
+            return gather(rows, out, located);
+        }
+        // From each block's first row to the end of its chunk, which spares most of `locate`.
+        let rests = (0..blocks.len() as u32).map(|block| {
+            let (chunk, offset) = self.chunking.locate(block << shift);
+            &self.chunks[chunk][offset..]
+        });
+        let (rests, shift) = (rests.collect::<Vec<_>>(), *shift);
+        gather(rows, out, |row| {
+            let within = rests[(row >> shift) as usize].get((row & ((1 << shift) - 1)) as usize);
+            within.unwrap_or_else(|| located(row))
+        });
     }
+}
+
+#[inline(always)]
+fn gather<'a>(rows: &[u32], out: &mut [u64], find: impl Fn(u32) -> &'a u64) {
+    let mut asked = [&0; FETCHED_WORDS];
+    let mut before: &mut [u64] = &mut [];
+    for (out, rows) in out
+        .chunks_mut(FETCHED_WORDS)
+        .zip(rows.chunks(FETCHED_WORDS))
+    {
+        (before.iter_mut().zip(&asked))
+            .skip(rows.len())
+            .for_each(|(slot, word)| *slot = **word);
+        for (at, (asked, &row)) in asked.iter_mut().zip(rows).enumerate() {
+            if let Some(slot) = before.get_mut(at) {
+                *slot = **asked;
+            }
+            *asked = find(row);
+            prefetch(Some(*asked));
+        }
+        before = out;
+    }
+    (before.iter_mut().zip(&asked)).for_each(|(slot, word)| *slot = **word);
 }

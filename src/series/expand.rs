@@ -7,7 +7,7 @@ use arrow::buffer::{BooleanBuffer, NullBuffer, OffsetBuffer};
 use arrow::datatypes::Int32Type;
 
 use super::NULL;
-use super::cells::repeat_tail;
+use super::bytes::repeat_tail;
 use crate::{Error, Result};
 
 /// A short text is copied as so many bytes whatever its length, which takes no call of `memcpy`.

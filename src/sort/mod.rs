@@ -15,6 +15,7 @@ mod take;
 mod tests;
 mod timetable;
 mod windows;
+mod words;
 
 use std::sync::Arc;
 
@@ -32,6 +33,9 @@ use crate::{Job, Result, Table};
 use place::Buckets;
 use refine::Key;
 use source::{Purpose, SortInput};
+
+/// Fewer series than this are not worth a thread.
+const MIN_STEP: usize = 16_384;
 
 /// Sorts stably by `spec`. Nothing is gathered: the result is the order of the rows.
 pub fn sort(table: &Table, spec: &SortSpec, job: &Job) -> Result<Sorted> {
@@ -70,6 +74,20 @@ pub fn arrival_order(table: &Table, job: &Job) -> Result<Sorted> {
     )
 }
 
+/// The positions of `keys` in ascending order. Call it inside [`Job::parallel`].
+pub fn order_of(keys: &[u64], job: &Job) -> Result<Vec<u32>> {
+    let mut order: Vec<u32> = (0..keys.len() as u32).collect();
+    refine::sort(
+        &mut order,
+        &[Key::Ranks {
+            ranks: keys,
+            via: None,
+        }],
+        job,
+    )?;
+    Ok(order)
+}
+
 /// A step of the order.
 enum Level<'a> {
     /// The ranks of one or more neighbouring keys, packed into an integer for each series.
@@ -97,7 +115,8 @@ fn levels<'a>(source: &'a SortInput, job: &Job) -> Result<Vec<Level<'a>>> {
                         .get(row)
                         .map_or(0, |value| id.key(id.bits(value)) ^ flip)
                 };
-                levels.push(Level::Series(coded.rows.iter().map(rank).collect()));
+                let rows = coded.rows.par_iter().with_min_len(MIN_STEP);
+                levels.push(Level::Series(rows.map(rank).collect()));
                 free_bits = 0;
             }
             Some(coded) => {
@@ -111,8 +130,9 @@ fn levels<'a>(source: &'a SortInput, job: &Job) -> Result<Vec<Level<'a>>> {
                 free_bits -= bits;
                 if let Some(Level::Series(packed)) = levels.last_mut() {
                     packed
-                        .iter_mut()
+                        .par_iter_mut()
                         .zip(&coded.codes)
+                        .with_min_len(MIN_STEP)
                         .for_each(|(word, &code)| {
                             *word = *word << bits
                                 | u64::from(*ranks.get(code as usize).unwrap_or(&null_rank));
@@ -144,7 +164,7 @@ fn order(source: &SortInput, job: &Job) -> Result<(Vec<u32>, Option<Vec<Run>>)> 
         })
         .collect();
     let mut series: Vec<u32> = (0..source.series.first_rows.len() as u32).collect();
-    refine::sort(
+    let ties = refine::sort(
         &mut series,
         &leading
             .iter()
@@ -154,21 +174,15 @@ fn order(source: &SortInput, job: &Job) -> Result<(Vec<u32>, Option<Vec<Run>>)> 
     )?;
 
     // Series that tie on the leading keys share a bucket.
-    let differs = |pair: &[u32]| {
-        leading
-            .iter()
-            .rev()
-            .any(|ranks| ranks[pair[0] as usize] != ranks[pair[1] as usize])
-    };
-    let steps: Vec<bool> = series
-        .par_windows(2)
-        .with_min_len(16_384)
-        .map(differs)
-        .collect();
-    let (mut bucket_of_series, mut buckets) = (vec![0; series.len()], 0);
-    for (&number, step) in series.iter().zip(std::iter::once(true).chain(steps)) {
-        buckets += usize::from(step);
-        bucket_of_series[number as usize] = buckets as u32 - 1;
+    let (mut firsts, mut bucket_of_series) = (Vec::new(), Vec::new());
+    if !ties.is_empty() {
+        let mut follows = vec![false; series.len()];
+        (ties.iter()).for_each(|tie| follows[tie.followers()].fill(true));
+        bucket_of_series.resize(series.len(), 0);
+        for (&number, follows) in series.iter().zip(follows) {
+            firsts.extend((!follows).then_some(number));
+            bucket_of_series[number as usize] = firsts.len() as u32 - 1;
+        }
     }
     let rest = levels[leading.len()..].iter().map(|level| match level {
         Level::Series(ranks) => Key::Ranks {
@@ -179,16 +193,13 @@ fn order(source: &SortInput, job: &Job) -> Result<(Vec<u32>, Option<Vec<Run>>)> 
     });
     let buckets = Buckets {
         series_of_row: &source.series.of_row,
-        of_series: &bucket_of_series,
-        count: buckets,
+        of_series: (!ties.is_empty()).then_some(&bucket_of_series),
+        firsts: if ties.is_empty() { &series } else { &firsts },
     };
     let (order, ends) = buckets.sort(&rest.collect::<Vec<_>>(), job)?;
-    let runs = (buckets.count == series.len()).then(|| {
-        series
-            .iter()
-            .zip(ends)
-            .map(|(&series, end)| Run { series, end })
-            .collect()
+    let runs = ties.is_empty().then(|| {
+        let runs = series.par_iter().zip(ends).with_min_len(MIN_STEP);
+        runs.map(|(&series, end)| Run { series, end }).collect()
     });
     Ok((order, runs))
 }

@@ -2,12 +2,12 @@
 //!
 //! Any choice gives the same order; a good one is many times faster.
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashMapExt};
 use rand::rngs::SmallRng;
 use rand::{RngExt, SeedableRng};
 use rayon::prelude::*;
 
-use crate::series::cells::mix;
+use crate::series::bytes::{hash, mix};
 use crate::series::column::Column;
 
 /// Series that are shorter than this on average do not repay finding them.
@@ -25,20 +25,16 @@ pub fn series_columns<'a>(
     if candidates.is_empty() || rows == 0 {
         return chosen;
     }
-    let mut random = SmallRng::seed_from_u64(0);
-    let mut sample: Vec<u32> = (0..4 * rows.isqrt())
-        .map(|_| random.random_range(0..rows as u32))
-        .collect();
-    sample.sort_unstable();
-    sample.dedup();
+    let sample = sample_rows(rows);
     let hashes = |&index: &usize| {
-        sample
-            .iter()
-            .map(|&row| {
-                let (chunk, offset) = column(index).chunking.locate(row);
-                column(index).chunks[chunk].hash(offset)
-            })
-            .collect::<Vec<_>>()
+        let (column, mut hashes) = (column(index), Vec::with_capacity(sample.len()));
+        if column.chunks[0].is_map() {
+            let places = sample.iter().map(|&row| column.chunking.locate(row));
+            hashes.extend(places.map(|(chunk, offset)| column.chunks[chunk].hash(offset)));
+        } else {
+            column.for_each(&sample, |value| hashes.push(hash(value)));
+        }
+        hashes
     };
     let mixed = |rows: &[u64], column: &[u64]| {
         let mut rows = rows.to_vec();
@@ -55,7 +51,7 @@ pub fn series_columns<'a>(
     let mut count = distinct(&series);
     let mut optional: Vec<_> = candidates.iter().zip(optional).collect();
     // Keys gain most. Of the others, those with few values leave room for more.
-    optional.sort_by_cached_key(|(index, column)| {
+    optional.par_sort_by_cached_key(|(index, column)| {
         if keys.contains(index) {
             0
         } else {
@@ -74,13 +70,24 @@ pub fn series_columns<'a>(
     chosen
 }
 
+/// Random rows among one or more, ascending. Equal counts give equal samples.
+fn sample_rows(rows: usize) -> Vec<u32> {
+    let mut random = SmallRng::seed_from_u64(0);
+    let mut sample: Vec<u32> = (0..4 * rows.isqrt())
+        .map(|_| random.random_range(0..rows as u32))
+        .collect();
+    sample.sort_unstable();
+    sample.dedup();
+    sample
+}
+
 /// Chao's estimate of the distinct values behind a sample. It goes by those seen once and twice, so
 /// a very common value cannot hide many rare ones.
 fn distinct(hashes: &[u64]) -> usize {
-    let mut counts: HashMap<u64, usize> = HashMap::default();
-    hashes
-        .iter()
-        .for_each(|&hash| *counts.entry(hash).or_default() += 1);
+    let mut counts: HashMap<u64, usize> = HashMap::with_capacity(hashes.len());
+    for alike in hashes.chunk_by(|a, b| a == b) {
+        *counts.entry(alike[0]).or_default() += alike.len();
+    }
     let seen = |times| counts.values().filter(|&&count| count == times).count();
     let (once, twice) = (seen(1), seen(2));
     counts.len() + once * once.saturating_sub(1) / (2 * (twice + 1))

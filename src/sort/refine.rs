@@ -1,15 +1,21 @@
-//! The comparison sort: one key at a time, as packed integers, and the next key only on ties.
+//! The comparison sort: one key at a time, and the next key only on ties.
+//!
+//! Only words are ever sorted. An item's word has its number in the low bits, and above them as
+//! much of its key as fits. Items whose words tie go round again, with what is left of the key. A
+//! round fetches the keys of many short ranges together, so that their cache misses overlap.
+
+use std::ops::Range;
 
 use rayon::prelude::*;
 
+use super::words::{self, CACHED_WORDS};
+use crate::series::bytes::{prefetch, shared_prefix};
 use crate::series::column::{Column, ValueOrder, Words};
 use crate::{Job, Result};
 
-/// Ranges longer than this are shared between threads.
-const PARALLEL_ITEMS: usize = 16_384;
-const MIN_PACKED_ITEMS: usize = 16;
-/// One comparison sort takes well under a second up to this length; see [`sort_in_parts`].
-const UNINTERRUPTED_ITEMS: usize = 1 << 22;
+/// A thread takes ranges until it has this many items.
+const BATCH_ITEMS: usize = 4096;
+const NULL_WORD: u64 = u64::MAX;
 
 /// What orders items. Nulls come last in both directions.
 pub enum Key<'a> {
@@ -26,6 +32,107 @@ pub enum Key<'a> {
     },
 }
 
+/// Two or more neighbouring items that ascend, and that nothing has told apart yet.
+#[derive(Clone, Copy)]
+pub struct Tie {
+    start: u32,
+    end: u32,
+    /// How many bytes their strings are known to share.
+    shared_bytes: usize,
+}
+
+impl Tie {
+    pub fn new(start: u32, end: u32) -> Option<Self> {
+        (end - start > 1).then_some(Self {
+            start,
+            end,
+            shared_bytes: 0,
+        })
+    }
+
+    fn len(&self) -> usize {
+        (self.end - self.start) as usize
+    }
+
+    /// Its place among the items of a batch.
+    fn within(&self, batch: &[Self]) -> Range<usize> {
+        (self.start - batch[0].start) as usize..(self.end - batch[0].start) as usize
+    }
+
+    /// The positions of its items but the first.
+    pub fn followers(&self) -> Range<usize> {
+        self.start as usize + 1..self.end as usize
+    }
+}
+
+/// The ties that a round leaves.
+#[derive(Default)]
+struct TiesLeft {
+    /// The same key may yet tell these apart.
+    undecided: Vec<Tie>,
+    /// These are equal in that key.
+    equal: Vec<Tie>,
+}
+
+/// Sorts ascending `items` by `keys`, stably. Returns the ranges that are equal in all of them.
+pub fn sort(items: &mut [u32], keys: &[Key<'_>], job: &Job) -> Result<Vec<Tie>> {
+    let all = Tie::new(0, items.len() as u32);
+    break_ties(items, Vec::from_iter(all), keys, job)
+}
+
+/// The same within each of `ties`, which are in order.
+pub fn break_ties(
+    items: &mut [u32],
+    mut ties: Vec<Tie>,
+    keys: &[Key<'_>],
+    job: &Job,
+) -> Result<Vec<Tie>> {
+    for key in keys {
+        let mut equal = Vec::new();
+        while !ties.is_empty() {
+            let left = batches(items, &ties).map(|(items, ties)| key.round(items, ties, job));
+            let left: Vec<TiesLeft> = left.collect::<Result<_>>()?;
+            ties.clear();
+            for left in left {
+                ties.extend(left.undecided);
+                equal.extend(left.equal);
+            }
+        }
+        // Each round's are in order, and this sort merges such runs.
+        equal.sort_by_key(|tie| tie.start);
+        ties = equal;
+    }
+    Ok(ties)
+}
+
+/// Turns each of `ranges` round.
+pub fn reverse(items: &mut [u32], ranges: &[Tie]) {
+    batches(items, ranges).for_each(|(items, ranges)| {
+        (ranges.iter()).for_each(|range| items[range.within(ranges)].reverse());
+    });
+}
+
+/// Groups of ties, each with the items from its first one's start to its last one's end.
+fn batches<'a>(
+    mut items: &'a mut [u32],
+    mut ties: &'a [Tie],
+) -> impl IndexedParallelIterator<Item = (&'a mut [u32], &'a [Tie])> {
+    let (mut batches, mut done) = (Vec::new(), 0);
+    while !ties.is_empty() {
+        let mut count = 0;
+        let is_full = |tie: &Tie| {
+            count += tie.len();
+            count >= BATCH_ITEMS
+        };
+        let last = ties.iter().position(is_full).unwrap_or(ties.len() - 1);
+        let (start, end) = (ties[0].start as usize, ties[last].end as usize);
+        let own = items.split_off_mut(..end - done).unwrap_or_default();
+        batches.push((&mut own[start - done..], &ties[..=last]));
+        (ties, done) = (&ties[last + 1..], end);
+    }
+    batches.into_par_iter()
+}
+
 impl<'a> Key<'a> {
     pub fn column(column: &'a Column, descending: bool) -> Self {
         Self::Column {
@@ -34,255 +141,210 @@ impl<'a> Key<'a> {
             descending,
         }
     }
-}
 
-/// An integer that orders an item, and the item. Items start out ascending, so sorting by both is
-/// stable.
-type Pair = (u64, u32);
-
-/// Sorts ascending `items` by `keys`, stably.
-pub fn sort(items: &mut [u32], keys: &[Key<'_>], job: &Job) -> Result<()> {
-    sort_with(items, keys, &mut Vec::new(), job)
-}
-
-/// The order that the items of a range are known to have before it is sorted.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Trend {
-    Sorted,
-    Reversed,
-    Unknown,
-}
-
-/// Sorts each range of `items` on its own. `ends` are where they end, counted from `start`;
-/// `trends` has one for each, or is empty.
-pub fn sort_ranges(
-    items: &mut [u32],
-    start: u32,
-    ends: &[u32],
-    trends: &[Trend],
-    keys: &[Key<'_>],
-    job: &Job,
-) -> Result<()> {
-    if keys.is_empty() || ends.len() == items.len() {
-        return Ok(());
-    }
-    if items.len() > PARALLEL_ITEMS && ends.len() > 1 {
+    /// Sorts each of a batch's ties by as much of this key as a word holds.
+    fn round(&self, items: &mut [u32], batch: &[Tie], job: &Job) -> Result<TiesLeft> {
         job.check()?;
-        let (left_ends, right_ends) = ends.split_at(ends.len() / 2);
-        let (left_trends, right_trends) = trends.split_at(trends.len() / 2);
-        let middle = left_ends[left_ends.len() - 1];
-        let (left, right) = items.split_at_mut((middle - start) as usize);
-        let (left, right) = rayon::join(
-            || sort_ranges(left, start, left_ends, left_trends, keys, job),
-            || sort_ranges(right, middle, right_ends, right_trends, keys, job),
-        );
-        return left.and(right);
-    }
-    let (mut pairs, mut from) = (Vec::new(), 0);
-    for (number, end) in ends.iter().enumerate() {
-        let to = (end - start) as usize;
-        match trends.get(number) {
-            Some(Trend::Sorted) => {}
-            Some(Trend::Reversed) => items[from..to].reverse(),
-            _ => sort_with(&mut items[from..to], keys, &mut pairs, job)?,
+        let (mut ties, mut joined) = (batch.to_vec(), Vec::new());
+        let tied = match ties.iter().map(Tie::len).sum::<usize>() == items.len() {
+            true => &*items,
+            false => {
+                (batch.iter()).for_each(|tie| joined.extend(&items[tie.within(batch)]));
+                &joined[..]
+            }
+        };
+        let (mut words, mut left) = (self.words(tied, &mut ties), TiesLeft::default());
+        let mut rest = &mut words[..];
+        for tie in ties {
+            let words = rest.split_off_mut(..tie.len()).unwrap_or_default();
+            self.sort_tie(&mut items[tie.within(batch)], words, tie, &mut left, job)?;
         }
-        from = to;
+        Ok(left)
     }
-    Ok(())
-}
 
-fn sort_with(items: &mut [u32], keys: &[Key<'_>], pairs: &mut Vec<Pair>, job: &Job) -> Result<()> {
-    let Some((key, later)) = keys.split_first().filter(|_| items.len() > 1) else {
-        return Ok(());
-    };
-    let mut nulls = Vec::new();
-    pairs.clear();
-    // The ends of the stretches of equal values are needed only if a later key is to order them.
-    let mut ends = Vec::new();
-    match *key {
-        Key::Ranks { ranks, via } => {
-            pairs.extend(items.iter().map(|&item| {
-                (
-                    ranks[via.map_or(item, |series| series[item as usize]) as usize],
-                    item,
-                )
-            }));
-        }
-        Key::Column {
-            column,
-            ref words,
-            descending,
-        } => {
-            let flip = if descending { u64::MAX } else { 0 };
-            match (column.kind, words) {
-                (ValueOrder::Number(number), Some(words)) => {
-                    pairs.resize(items.len(), (0, 0));
-                    words.gather(items, pairs, |bits, row| (bits, row));
-                    pairs
-                        .iter_mut()
-                        .for_each(|pair| pair.0 = number.key(pair.0) ^ flip);
-                }
-                (ValueOrder::Number(number), None) => {
-                    for &row in items.iter() {
-                        match column.get(row) {
-                            Some(value) => pairs.push((number.key(number.bits(value)) ^ flip, row)),
-                            None => nulls.push(row),
-                        }
+    /// For each of `items`, an integer that orders it within its tie.
+    fn words(&self, items: &[u32], ties: &mut [Tie]) -> Vec<u64> {
+        let mut all = vec![0; items.len()];
+        let (column, words, flip) = match *self {
+            Self::Ranks { ranks, via } => {
+                in_steps(&mut all, items, |out, items| {
+                    for (word, &item) in out.iter_mut().zip(items) {
+                        *word = ranks[via.map_or(item, |series| series[item as usize]) as usize];
                     }
-                }
-                (ValueOrder::Bytes, _) => {
-                    sort_bytes(column, descending, items, pairs, &mut ends, job)?;
-                    return sort_ranges(items, 0, &ends, &[], later, job);
+                });
+                return all;
+            }
+            Self::Column {
+                column,
+                ref words,
+                descending,
+            } => (column, words, if descending { u64::MAX } else { 0 }),
+        };
+        match (column.kind, words) {
+            (ValueOrder::Number(number), Some(words)) => in_steps(&mut all, items, |out, items| {
+                words.gather(items, out);
+                (out.iter_mut()).for_each(|word| *word = number.key(*word) ^ flip);
+            }),
+            (ValueOrder::Number(number), None) => in_steps(&mut all, items, |out, items| {
+                let word = |value| number.key(number.bits(value)) ^ flip;
+                fill(out, column, items, |value| value.map_or(NULL_WORD, word));
+            }),
+            (ValueOrder::Bytes, _) => {
+                let mut values = vec![None; items.len()];
+                in_steps(&mut values, items, |out, items| {
+                    fill(out, column, items, |value| {
+                        value.inspect(|it| prefetch(it.first()))
+                    });
+                });
+                let (mut values, mut all) = (&values[..], &mut all[..]);
+                for tie in ties {
+                    let values = values.split_off(..tie.len()).unwrap_or_default();
+                    let out = all.split_off_mut(..tie.len()).unwrap_or_default();
+                    tie.shared_bytes = shared_bytes(values, tie.shared_bytes);
+                    let word = |value: &[u8]| prefix(&value[tie.shared_bytes..]) ^ flip;
+                    in_steps(out, values, |out, values| {
+                        for (out, value) in out.iter_mut().zip(values) {
+                            *out = value.map_or(NULL_WORD, word);
+                        }
+                    });
                 }
             }
         }
+        all
     }
-    sort_pairs(pairs, job)?;
-    items
-        .iter_mut()
-        .zip(pairs.iter())
-        .for_each(|(item, pair)| *item = pair.1);
-    items[pairs.len()..].copy_from_slice(&nulls);
-    if later.is_empty() {
-        return Ok(());
-    }
-    ends.extend(
-        (1..pairs.len())
-            .filter(|&at| pairs[at].0 != pairs[at - 1].0)
-            .map(|at| at as u32),
-    );
-    ends.extend([pairs.len() as u32, items.len() as u32]);
-    ends.dedup();
-    ends.retain(|&end| end > 0);
-    sort_ranges(items, 0, &ends, &[], later, job)
-}
 
-/// Orders strings by the 8 bytes after what they all share, and compares them whole only on ties.
-fn sort_bytes(
-    column: &Column,
-    descending: bool,
-    items: &mut [u32],
-    pairs: &mut Vec<Pair>,
-    ends: &mut Vec<u32>,
-    job: &Job,
-) -> Result<()> {
-    let (mut values, mut nulls) = (Vec::with_capacity(items.len()), Vec::new());
-    for &row in items.iter() {
-        match column.get(row) {
-            Some(value) => values.push((value, row)),
-            None => nulls.push(row),
+    fn sort_tie(
+        &self,
+        items: &mut [u32],
+        words: &mut [u64],
+        tie: Tie,
+        left: &mut TiesLeft,
+        job: &Job,
+    ) -> Result<()> {
+        let (least, greatest) = words::extremes(words);
+        if least == greatest {
+            self.settle(items, tie, least, left);
+            return Ok(());
         }
-    }
-    let first = values.first().map_or(&[][..], |value| value.0);
-    let shared = values
-        .iter()
-        .fold(first.len(), |shared, (value, _)| match shared {
-            0 => 0,
-            _ if value.starts_with(&first[..shared]) => shared,
-            _ => first.iter().zip(*value).take_while(|(a, b)| a == b).count(),
+        let item_bits = items[items.len() - 1].ilog2() + 1;
+        let dropped = item_bits.saturating_sub((greatest - least).leading_zeros());
+        in_steps(words, items, |words, items| {
+            for (word, item) in words.iter_mut().zip(items) {
+                *word = (*word - least) >> dropped << item_bits | u64::from(*item);
+            }
         });
-    let flip = if descending { u64::MAX } else { 0 };
-    pairs.extend(
-        values
-            .iter()
-            .zip(0..)
-            .map(|((value, _), index)| (prefix(&value[shared..]) ^ flip, index)),
-    );
-    sort_pairs(pairs, job)?;
-    let value = |pair: &Pair| &values[pair.1 as usize].0[shared..];
-    let order = |a: &Pair, b: &Pair| {
-        let order = value(a).cmp(value(b));
-        if descending { order.reverse() } else { order }.then(a.1.cmp(&b.1))
-    };
-    let mut done = 0;
-    for tie in pairs.chunk_by_mut(|a, b| a.0 == b.0) {
-        if tie[1..].iter().any(|pair| value(pair) != value(&tie[0])) {
-            job.check()?;
-            if tie.len() > PARALLEL_ITEMS {
-                tie.par_sort_unstable_by(order);
-            } else {
-                tie.sort_unstable_by(order);
+        words::sort(words, job)?;
+        in_steps(items, words, |items, words| {
+            for (item, word) in items.iter_mut().zip(words) {
+                *item = (word & ((1 << item_bits) - 1)) as u32;
             }
-            ends.extend(
-                (1..tie.len())
-                    .filter(|&at| value(&tie[at]) != value(&tie[at - 1]))
-                    .map(|at| (done + at) as u32),
-            );
+        });
+        let is_whole = dropped == 0
+            && greatest != NULL_WORD
+            && !matches!(self, Self::Column { column, .. } if column.kind == ValueOrder::Bytes);
+        match is_whole {
+            true => find_ties(words, item_bits, tie.start, 0, &mut left.equal),
+            false => find_ties(
+                words,
+                item_bits,
+                tie.start,
+                tie.shared_bytes,
+                &mut left.undecided,
+            ),
         }
-        done += tie.len();
-        ends.push(done as u32);
+        Ok(())
     }
-    items
-        .iter_mut()
-        .zip(pairs.iter())
-        .for_each(|(item, pair)| *item = values[pair.1 as usize].1);
-    items[done..].copy_from_slice(&nulls);
-    ends.extend((!nulls.is_empty()).then_some(items.len() as u32));
-    Ok(())
+
+    /// Items whose whole words are `word` are equal, except that a null looks like the last number.
+    fn settle(&self, items: &mut [u32], tie: Tie, word: u64, left: &mut TiesLeft) {
+        let mut nulls_from = tie.end;
+        if let Self::Column {
+            column,
+            words: None,
+            ..
+        } = self
+            && word == NULL_WORD
+        {
+            let (present, nulls): (Vec<u32>, Vec<u32>) =
+                items.iter().partition(|row| column.get(**row).is_some());
+            nulls_from -= nulls.len() as u32;
+            items.copy_from_slice(&[present, nulls].concat());
+        }
+        left.equal.extend(Tie::new(tie.start, nulls_from));
+        left.equal.extend(Tie::new(nulls_from, tie.end));
+    }
 }
 
+/// Does `work` on all of both, or if they are long on their parts, in parallel.
+#[inline(always)]
+fn in_steps<A: Send, B: Sync>(out: &mut [A], from: &[B], work: impl Fn(&mut [A], &[B]) + Sync) {
+    if out.len() <= CACHED_WORDS {
+        return work(out, from);
+    }
+    let steps = (out.par_chunks_mut(BATCH_ITEMS)).zip(from.par_chunks(BATCH_ITEMS));
+    steps.for_each(|(out, from)| work(out, from));
+}
+
+/// Sets each of `out` from the value in its row.
+#[inline(always)]
+fn fill<'a, T>(
+    out: &mut [T],
+    column: &'a Column,
+    rows: &[u32],
+    make: impl Fn(Option<&'a [u8]>) -> T,
+) {
+    let mut out = out.iter_mut();
+    column.for_each(rows, |value| {
+        (out.next().into_iter()).for_each(|slot| *slot = make(value));
+    });
+}
+
+/// Adds the ranges of sorted `words` that differ in their items alone. The first is at `start`.
+fn find_ties(words: &[u64], item_bits: u32, start: u32, shared_bytes: usize, ties: &mut Vec<Tie>) {
+    let is_tied = |a: &u64, b: &u64| (a ^ b) >> item_bits == 0;
+    if words.len() > CACHED_WORDS {
+        let middle = &words[words.len() / 2];
+        let from = words.partition_point(|word| word < middle && !is_tied(word, middle));
+        let to = words.partition_point(|word| word < middle || is_tied(word, middle));
+        let (mut later, after) = (Vec::new(), start + to as u32);
+        rayon::join(
+            || find_ties(&words[..from], item_bits, start, shared_bytes, ties),
+            || find_ties(&words[to..], item_bits, after, shared_bytes, &mut later),
+        );
+        ties.extend(Tie::new(start + from as u32, after).map(|tie| Tie {
+            shared_bytes,
+            ..tie
+        }));
+        return ties.append(&mut later);
+    }
+    let mut end = start;
+    for alike in words.chunk_by(is_tied) {
+        end += alike.len() as u32;
+        ties.extend(Tie::new(end - alike.len() as u32, end).map(|tie| Tie {
+            shared_bytes,
+            ..tie
+        }));
+    }
+}
+
+/// How many bytes all values share at their start, which is at least `known`.
+fn shared_bytes(values: &[Option<&[u8]>], known: usize) -> usize {
+    let mut rests = values.iter().flatten().map(|value| &value[known..]);
+    let mut shared = rests.next().unwrap_or_default();
+    while let Some(rest) = rests.next().filter(|_| !shared.is_empty()) {
+        shared = &shared[..shared_prefix(shared, rest)];
+    }
+    known + shared.len()
+}
+
+/// The first 7 bytes, then the length up to 8, plus one so that no direction gives [`NULL_WORD`].
 #[inline(always)]
 fn prefix(value: &[u8]) -> u64 {
     match value.first_chunk() {
-        Some(head) => u64::from_be_bytes(*head),
-        None => value
-            .iter()
-            .zip((0..8).rev())
-            .fold(0, |word, (&byte, place)| {
+        Some(head) => u64::from_be_bytes(*head) & !0xff | 9,
+        None => (value.iter().zip((0..8).rev()))
+            .fold(value.len() as u64 + 1, |word, (&byte, place)| {
                 word | u64::from(byte) << (8 * place)
             }),
     }
-}
-
-fn sort_pairs(pairs: &mut [Pair], job: &Job) -> Result<()> {
-    sort_in_parts(pairs, rayon::current_num_threads(), job)
-}
-
-/// Cuts a long input at its median, so that `threads` can share it and Ctrl-C is seen between the
-/// parts. Each part goes to the standard library's sort, which is twice as fast as rayon's.
-fn sort_in_parts(pairs: &mut [Pair], threads: usize, job: &Job) -> Result<()> {
-    let wide = |pair: &Pair| u128::from(pair.0) << 32 | u128::from(pair.1);
-    let most = if threads > 1 {
-        PARALLEL_ITEMS
-    } else {
-        UNINTERRUPTED_ITEMS
-    };
-    if pairs.len() <= most {
-        if !sort_packed(pairs) {
-            pairs.sort_unstable_by_key(wide);
-        }
-    } else if pairs.is_sorted_by(|a, b| a.0 > b.0) {
-        pairs.reverse();
-    } else if !pairs.is_sorted() {
-        job.check()?;
-        let (low, _, high) = pairs.select_nth_unstable_by_key(pairs.len() / 2, wide);
-        let half = |pairs| sort_in_parts(pairs, threads.div_ceil(2), job);
-        let (low, high) = rayon::join(|| half(low), || half(high));
-        low.and(high)?;
-    }
-    Ok(())
-}
-
-/// Sorts the pairs as single words, twice as fast, if their keys and items lie close enough to fit.
-fn sort_packed(pairs: &mut [Pair]) -> bool {
-    if pairs.len() < MIN_PACKED_ITEMS {
-        return false;
-    }
-    let (least, greatest, items) = (pairs.iter()).fold((u64::MAX, 0, 0), |all, &(key, item)| {
-        (key.min(all.0), key.max(all.1), item | all.2)
-    });
-    let item_bits = u32::BITS - items.leading_zeros();
-    if (greatest - least).leading_zeros() < item_bits {
-        return false;
-    }
-    let pack = |&(key, item): &Pair| (key - least) << item_bits | u64::from(item);
-    let mut words: Vec<u64> = pairs.iter().map(pack).collect();
-    words.sort_unstable();
-    for (pair, word) in pairs.iter_mut().zip(words) {
-        *pair = (
-            (word >> item_bits) + least,
-            (word & ((1 << item_bits) - 1)) as u32,
-        );
-    }
-    true
 }

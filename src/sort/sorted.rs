@@ -41,22 +41,33 @@ fn push_run(runs: &mut Vec<Run>, run: Run) {
 pub(super) fn runs_of(order: &[u32], series_of_row: &[u32]) -> Vec<Run> {
     const STEP: usize = 1 << 16;
     let parts = order.par_chunks(STEP).enumerate().map(|(part, rows)| {
-        let mut runs = Vec::new();
-        let numbers: Vec<u32> = rows
-            .iter()
-            .map(|&row| series_of_row[row as usize])
-            .collect();
-        (numbers.into_iter().zip((part * STEP) as u32 + 1..))
-            .for_each(|(series, end)| push_run(&mut runs, Run { series, end }));
+        let ends = (part * STEP) as u32 + 1..;
+        let runs = rows.iter().zip(ends).map(|(&row, end)| Run {
+            series: series_of_row[row as usize],
+            end,
+        });
+        let mut runs: Vec<Run> = runs.collect();
+        let next = order.get((part + 1) * STEP);
+        let count = join_runs(&mut runs);
+        let goes_on =
+            next.is_some_and(|row| series_of_row[*row as usize] == runs[count - 1].series);
+        runs.truncate(count - usize::from(goes_on));
+        runs.shrink_to_fit();
         runs
     });
-    let mut runs = Vec::new();
-    parts
-        .collect::<Vec<_>>()
-        .into_iter()
-        .flatten()
-        .for_each(|run| push_run(&mut runs, run));
-    runs
+    parts.collect::<Vec<_>>().concat()
+}
+
+/// Moves the last of all neighbours of one series to the front, and returns how many those are.
+fn join_runs(runs: &mut [Run]) -> usize {
+    let (mut last, mut series) = (0, runs.first().map_or(0, |run| run.series));
+    // Whether a run continues is hard to predict, so this does not branch on it.
+    for at in 0..runs.len() {
+        let run = runs[at];
+        last += usize::from(run.series != series);
+        (runs[last], series) = (run, run.series);
+    }
+    runs.len().min(last + 1)
 }
 
 impl Sorted {
@@ -110,6 +121,36 @@ impl Sorted {
         self.runs.iter().scan(0, |start, run| {
             Some((run.series, run.end - std::mem::replace(start, run.end)))
         })
+    }
+
+    /// The `(code, length)` runs of a column that has `codes` for the series.
+    pub fn coded_runs(&self, codes: &[u32]) -> Vec<(u32, u32)> {
+        const STEP: usize = 256;
+        let (mut joined, mut start) = (Vec::<(u32, u32)>::new(), 0);
+        let (mut found, mut step) = ([0; STEP], [Run { series: 0, end: 0 }; STEP]);
+        for runs in self.runs.chunks(STEP) {
+            let (first, mut differences) = (codes[runs[0].series as usize], 0);
+            for (code, run) in found.iter_mut().zip(runs) {
+                *code = codes[run.series as usize];
+                differences |= *code ^ first;
+            }
+            // Most tags change far less often than the series does.
+            let runs = if differences == 0 {
+                &runs[runs.len() - 1..]
+            } else {
+                runs
+            };
+            for ((coded, code), run) in step.iter_mut().zip(&found).zip(runs) {
+                (coded.series, coded.end) = (*code, run.end);
+            }
+            let count = join_runs(&mut step[..runs.len()]);
+            let open = joined.pop_if(|last| last.0 == step[0].series);
+            start -= open.map_or(0, |open| open.1);
+            let lengths = (step[..count].iter())
+                .map(|run| (run.series, run.end - std::mem::replace(&mut start, run.end)));
+            joined.extend(lengths);
+        }
+        joined
     }
 
     /// What the rows are sorted by.

@@ -10,7 +10,7 @@ use foldhash::fast::RandomState;
 use hashbrown::HashTable;
 
 use crate::Result;
-use crate::series::cells::same_bytes;
+use crate::series::bytes::same_bytes;
 
 /// The code of a row that has no text.
 pub(crate) const NULL: i32 = -1;

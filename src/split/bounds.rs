@@ -38,33 +38,41 @@ impl ColumnBounds {
     pub fn of(rows: &Sorted, index: usize, job: &Job) -> Result<Self> {
         let column = &rows.columns()[index];
         let is_text = *column.field.data_type() == DataType::Utf8;
-        let mut nulls = 0;
+        let (mut nulls, is_all) = (0, rows.num_rows() == rows.input_rows());
         // Rows are visited in the order of the input, which is far kinder to the cache.
         let visited: Option<Vec<u32>> = match &column.per_series {
+            Some(coded) if is_all && !coded.codes.contains(&NULL) => Some(coded.rows.clone()),
             Some(coded) => {
-                let codes = rows.run_lengths().filter_map(|(series, length)| {
-                    let code = coded.codes[series as usize];
+                let runs = rows.coded_runs(&coded.codes).into_iter();
+                let codes = runs.filter_map(|(code, length)| {
                     nulls += if code == NULL { u64::from(length) } else { 0 };
                     (code != NULL).then_some(code)
                 });
-                Some(
-                    distinct(&codes.collect::<Vec<_>>())
-                        .into_iter()
-                        .map(|code| coded.rows[code as usize])
-                        .collect(),
-                )
+                let codes = distinct(&codes.collect::<Vec<_>>()).into_iter();
+                Some(codes.map(|code| coded.rows[code as usize]).collect())
             }
-            None => (rows.num_rows() < rows.input_rows()).then(|| distinct(rows.order())),
+            None => (!is_all).then(|| distinct(rows.order())),
         };
         let count = visited.as_ref().map_or(rows.num_rows(), Vec::len);
         let steps = (0..count.div_ceil(STEP_ROWS)).into_par_iter().map(|step| {
             job.check()?;
             let range = step * STEP_ROWS..count.min((step + 1) * STEP_ROWS);
-            let rows = visited.as_ref().map_or_else(
-                || range.clone().map(|row| row as u32).collect(),
-                |rows| rows[range.clone()].to_vec(),
-            );
-            Self::of_rows(column, &rows, is_text)
+            match (&visited, column.flat().kind, column.flat().words()) {
+                (Some(rows), ..) => Self::of_rows(column, &rows[range], is_text),
+                (None, ValueOrder::Number(number), Some(words)) => {
+                    let (mut start, mut rows) = (range.start, Vec::new());
+                    for bits in words.stretch(range) {
+                        rows.extend(extreme_places(bits, number).map(|at| (start + at) as u32));
+                        start += bits.len();
+                    }
+                    Self::of_rows(column, &rows, is_text)
+                }
+                _ => Self::of_rows(
+                    column,
+                    &Vec::from_iter(range.map(|row| row as u32)),
+                    is_text,
+                ),
+            }
         });
         let mut all = Self {
             nulls,
@@ -93,11 +101,9 @@ impl ColumnBounds {
         let found = match (cells.kind, cells.words()) {
             (ValueOrder::Number(number), Some(words)) => {
                 let mut bits = vec![0; rows.len()];
-                words.gather(rows, &mut bits, |bits, _| bits);
-                let row_of = |found| rows[bits.iter().position(|&bits| bits == found).unwrap_or(0)];
-                number
-                    .extremes(&bits)
-                    .map(|(min, max)| (row_of(min), row_of(max)))
+                words.gather(rows, &mut bits);
+                let mut found = extreme_places(&bits, number).map(|at| rows[at]);
+                found.next().zip(found.next())
             }
             (ValueOrder::Number(number), None) => {
                 extreme_rows(values.map(|(value, row)| (number.key(number.bits(value)), row)))
@@ -162,6 +168,17 @@ fn distinct(numbers: &[u32]) -> Vec<u32> {
         .set_indices_u32()
         .map(|offset| min + offset)
         .collect()
+}
+
+/// Where the least of `bits` is, and then the greatest.
+fn extreme_places(bits: &[u64], number: Number) -> impl Iterator<Item = usize> {
+    const STEP: usize = 256;
+    let extremes = number.extremes(bits).into_iter().flat_map(<[u64; 2]>::from);
+    extremes.filter_map(|found| {
+        // `contains` compares many at once.
+        let start = STEP * bits.chunks(STEP).position(|step| step.contains(&found))?;
+        Some(start + bits[start..].iter().position(|bits| *bits == found)?)
+    })
 }
 
 fn extreme_rows<K: Ord + Copy>(mut values: impl Iterator<Item = (K, u32)>) -> Option<(u32, u32)> {

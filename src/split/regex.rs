@@ -5,7 +5,7 @@ use std::fmt::Write;
 
 use foldhash::HashSet;
 
-use crate::series::cells::same_bytes;
+use crate::series::bytes::same_bytes;
 
 /// With these two, a regex is at most 6,000 bytes long, and mostly a few hundred.
 const MAX_PREFIXES: usize = 64;

@@ -12,7 +12,7 @@ use rayon::prelude::*;
 use crate::core::types;
 use crate::model::{SchemaColumn, SortSchema, names};
 use crate::series::Series;
-use crate::series::cells::mix;
+use crate::series::bytes::mix;
 use crate::{Job, Result, Table};
 
 /// The most tags in an order.

@@ -19,7 +19,7 @@ use super::text::rows::ParsedRows;
 use super::text::{Faults, Parsed, Parser};
 use crate::Result;
 use crate::model::{LabelName, likely_name, names};
-use crate::series::cells::same_bytes;
+use crate::series::bytes::same_bytes;
 
 use crate::source::format::{Evidence, Format, FormatDecoder};
 use crate::source::reshape::Resolved;

@@ -1,5 +1,6 @@
 //! Parquet's two integer encodings, fed with runs and slices rather than value by value.
 
+use multiversion::multiversion;
 use prost::encoding::encode_varint;
 
 const DELTA_BLOCK: usize = 128;
@@ -23,6 +24,19 @@ fn pack(values: impl Iterator<Item = u64>, width: u32, out: &mut Vec<u8>) {
     out.extend_from_slice(&pending.to_le_bytes()[..bits as usize / 8]);
 }
 
+/// The same for a `width` of whole bytes.
+fn whole_bytes(values: &[u32], width: usize, out: &mut Vec<u8>) {
+    match width {
+        1 => out.extend(values.iter().map(|&value| value as u8)),
+        2 => out.extend((values.iter()).flat_map(|&value| (value as u16).to_le_bytes())),
+        3 => out.extend(values.iter().flat_map(|value| {
+            let [low, middle, high, _] = value.to_le_bytes();
+            [low, middle, high]
+        })),
+        _ => out.extend(values.iter().flat_map(|value| value.to_le_bytes())),
+    }
+}
+
 /// The hybrid of run lengths and bit packing, from `(value, length)` runs.
 ///
 /// ```text
@@ -37,7 +51,10 @@ pub fn hybrid(runs: impl Iterator<Item = (u32, u32)>, width: u32, min_run: u32, 
         if !literals.is_empty() {
             literals.resize(literals.len().next_multiple_of(8), 0);
             encode_varint((literals.len() as u64 / 8) << 1 | 1, out);
-            pack(literals.iter().map(|&value| value.into()), width, out);
+            match width % 8 {
+                0 => whole_bytes(literals, width as usize / 8, out),
+                _ => pack(literals.iter().map(|&value| value.into()), width, out),
+            }
             literals.clear();
         }
     };
@@ -72,17 +89,7 @@ pub fn hybrid_of_values(values: &[u32], width: usize, out: &mut Vec<u8>) {
     let literals = |values: &[u32], out: &mut Vec<u8>| {
         if !values.is_empty() {
             encode_varint((values.len().div_ceil(8) as u64) << 1 | 1, out);
-            match width {
-                1 => out.extend(values.iter().map(|&value| value as u8)),
-                2 => out.extend(
-                    values
-                        .iter()
-                        .flat_map(|&value| (value as u16).to_le_bytes()),
-                ),
-                _ => values
-                    .iter()
-                    .for_each(|value| out.extend_from_slice(&value.to_le_bytes()[..width])),
-            }
+            whole_bytes(values, width, out);
             out.resize(out.len() + values.len().wrapping_neg() % 8 * width, 0);
         }
     };
@@ -168,9 +175,9 @@ pub fn byte_streams(values: &[u64], width: usize, out: &mut Vec<u8>) {
 ///
 /// With `whole_bytes`, all values have one width, of whole bytes, and one block holds them. Equal
 /// sequences of values then give equal bytes, wherever they stand.
+#[multiversion(targets("x86_64+avx512f+avx512vl+bmi2+lzcnt", "x86_64+avx2+bmi2+lzcnt"))]
 pub fn delta(values: &[u64], width: usize, whole_bytes: bool, out: &mut Vec<u8>) {
     let unused = 64 - 8 * width as u32;
-    let signed = |bits: u64| (bits << unused) as i64 >> unused;
     let zigzag = |value: i64| ((value << 1) ^ (value >> 63)) as u64;
     let block = if whole_bytes {
         (values.len().next_multiple_of(DELTA_BLOCK)).clamp(DELTA_BLOCK, MAX_WHOLE_BYTES_BLOCK)
@@ -180,27 +187,32 @@ pub fn delta(values: &[u64], width: usize, whole_bytes: bool, out: &mut Vec<u8>)
     for number in [block, block / DELTA_MINIBLOCK, values.len()] {
         encode_varint(number as u64, out);
     }
-    encode_varint(zigzag(signed(values.first().copied().unwrap_or(0))), out);
+    encode_varint(
+        zigzag(signed(values.first().copied().unwrap_or(0), unused)),
+        out,
+    );
     let afters = values.get(1..).unwrap_or_default();
-    let difference = |(after, before): (&u64, &u64)| signed(after.wrapping_sub(*before));
+    // These are plain loops, since a closure would not be compiled into each version.
     for (after, before) in afters.chunks(block).zip(values.chunks(block)) {
-        let (least, greatest) = (after.iter().zip(before).map(difference))
-            .fold((i64::MAX, i64::MIN), |(least, greatest), difference| {
-                (least.min(difference), greatest.max(difference))
-            });
+        let (mut least, mut greatest) = (i64::MAX, i64::MIN);
+        for (after, before) in after.iter().zip(before) {
+            let difference = signed(after.wrapping_sub(*before), unused);
+            (least, greatest) = (least.min(difference), greatest.max(difference));
+        }
         let widest = u64::BITS - greatest.abs_diff(least).leading_zeros();
         encode_varint(zigzag(least), out);
         let widths_at = out.len();
         out.resize(widths_at + block / DELTA_MINIBLOCK, 0);
         let miniblocks = (after.chunks(DELTA_MINIBLOCK)).zip(before.chunks(DELTA_MINIBLOCK));
         for (number, (after, before)) in miniblocks.enumerate() {
-            let mut excess = [0; DELTA_MINIBLOCK];
-            for (excess, pair) in excess.iter_mut().zip(after.iter().zip(before)) {
-                *excess = difference(pair).wrapping_sub(least) as u64;
+            let (mut excess, mut all) = ([0; DELTA_MINIBLOCK], 0);
+            for ((excess, after), before) in excess.iter_mut().zip(after).zip(before) {
+                *excess = signed(after.wrapping_sub(*before), unused).wrapping_sub(least) as u64;
+                all |= *excess;
             }
             let bits = match whole_bytes {
                 true => widest.next_multiple_of(8),
-                false => u64::BITS - excess.iter().fold(0, |all, one| all | one).leading_zeros(),
+                false => u64::BITS - all.leading_zeros(),
             };
             out[widths_at + number] = bits as u8;
             pack_miniblock(&excess, bits, out);
@@ -208,16 +220,45 @@ pub fn delta(values: &[u64], width: usize, whole_bytes: bool, out: &mut Vec<u8>)
     }
 }
 
+/// The number whose highest `unused` bits are not its own.
+#[inline(always)]
+fn signed(bits: u64, unused: u32) -> i64 {
+    (bits << unused) as i64 >> unused
+}
+
+#[inline(always)]
 fn pack_miniblock(values: &[u64; DELTA_MINIBLOCK], width: u32, out: &mut Vec<u8>) {
-    let bytes = width as usize / 8;
-    if !width.is_multiple_of(8) {
-        pack(values.iter().copied(), width, out);
-    } else if bytes > 0 {
-        // Each value is written whole, and the next one covers its unused bytes.
-        let mut packed = [0; 8 * DELTA_MINIBLOCK];
-        for (number, value) in values.iter().enumerate() {
-            packed[number * bytes..][..8].copy_from_slice(&value.to_le_bytes());
+    /// Each value is written whole, and the next one covers its unused bytes.
+    #[inline(always)]
+    fn whole<const N: usize>(values: &[u64; DELTA_MINIBLOCK], packed: &mut [u8; ROOM]) {
+        for at in 0..DELTA_MINIBLOCK {
+            packed[at * N..][..8].copy_from_slice(&values[at].to_le_bytes());
         }
-        out.extend_from_slice(&packed[..bytes * DELTA_MINIBLOCK]);
     }
+    const ROOM: usize = 8 * DELTA_MINIBLOCK + 8;
+    let mut packed = [0; ROOM];
+    match width {
+        0 => return,
+        8 => whole::<1>(values, &mut packed),
+        16 => whole::<2>(values, &mut packed),
+        24 => whole::<3>(values, &mut packed),
+        32 => whole::<4>(values, &mut packed),
+        40 => whole::<5>(values, &mut packed),
+        48 => whole::<6>(values, &mut packed),
+        _ if width < 56 => {
+            let (mut pending, mut bits, mut at) = (0, 0, 0);
+            for value in values {
+                pending |= value << bits;
+                packed[at..][..8].copy_from_slice(&pending.to_le_bytes());
+                let whole = (bits + width) / 8;
+                (pending, bits, at) = (
+                    pending >> (8 * whole),
+                    (bits + width) % 8,
+                    at + whole as usize,
+                );
+            }
+        }
+        _ => return pack(values.iter().copied(), width, out),
+    }
+    out.extend_from_slice(&packed[..width as usize * DELTA_MINIBLOCK / 8]);
 }

@@ -1,13 +1,12 @@
 //! Chooses a column chunk's encoding by measuring samples of it. Equal rows give equal choices.
 
-use std::ops::Range;
-
 use arrow::datatypes::DataType;
 use foldhash::HashSet;
 
-use super::codec::{Compressor, RawPage};
+use super::codec::Compressor;
 use super::column::ColumnEncoder;
 use super::dictionary::CodedValues;
+use super::trial::{EncodingTrial, Extent, LONG_STRETCH, value_bytes};
 use super::value::FlatValue;
 use crate::Result;
 use crate::series::column::{Number, ValueOrder};
@@ -16,20 +15,17 @@ use crate::split::{Effort, Encoding};
 /// Dictionaries stay below this size, since a reader must load a whole one for any one row.
 pub const MAX_DICTIONARY_BYTES: usize = 64 << 20;
 
-const MAX_SAMPLE_BYTES: usize = 1 << 19;
 const MAX_MEASURED_TEXT: usize = 32 << 20;
 /// Fewer strings than this gain little from a delta encoding, which pyarrow cannot read into a
 /// dictionary.
 const MIN_DELTA_STRINGS: usize = 256;
-/// This many numbers take about a millisecond to measure.
-const LONG_STRETCH: usize = 1 << 17;
 
 /// The level for archives can turn round two estimates that differ by less than this factor.
 const CLOSE: f64 = 1.15;
 
 /// A chosen encoding.
 pub enum Choice<V> {
-    Dictionary(CodedValues<V>),
+    Dictionary(CodedValues<V>, Compressor),
     Values {
         encoding: Encoding,
         compressor: Compressor,
@@ -38,105 +34,12 @@ pub enum Choice<V> {
     },
 }
 
-/// How much of a chunk a trial measures.
-#[derive(Clone, Copy, PartialEq)]
-pub enum Extent {
-    /// A few evenly spread stretches. Stretches, because single values hide runs and repeats.
-    Stretches,
-    /// One long stretch, which also shows what repeats from series to series.
-    LongStretch,
-    /// That stretch, and its first half. Where values repeat from afar, each further one costs about
-    /// what one of the second half does.
-    Growth,
-    Whole,
-}
-
-impl Extent {
-    fn of(self, len: usize, value_bytes: usize) -> Vec<Range<usize>> {
-        let (total, count) = match self {
-            Self::Stretches => {
-                let affordable = (MAX_SAMPLE_BYTES / value_bytes).max(16);
-                let total = (len / 32).max((len / 8).min(8192)).max(1024);
-                let total = total.min(affordable).min(len);
-                (total, (total / 2048).max(len / 32_768).clamp(1, 4))
-            }
-            Self::LongStretch | Self::Growth => (len.min(LONG_STRETCH), 1),
-            Self::Whole => (len, len.div_ceil(1 << 20).max(1)),
-        };
-        let starts = (0..count).map(|number| number * len / count + (len - total) / count / 2);
-        starts.map(|start| start..start + total / count).collect()
-    }
-}
-
-/// About how many bytes a value takes.
-fn value_bytes<V: FlatValue>(values: &[V]) -> usize {
-    let head = &values[..values.len().min(256)];
-    8 + V::string_bytes(head) / head.len().max(1)
-}
-
-/// Trial pages, and how many times as much they stand for.
-pub struct EncodingTrial {
-    pub pages: Vec<RawPage>,
-    scale: f64,
-    /// For [`Extent::Growth`], the first half of the only page.
-    half: Option<RawPage>,
-}
-
-impl EncodingTrial {
-    fn new(
-        len: usize,
-        value_bytes: usize,
-        extent: Extent,
-        encode: impl Fn(Range<usize>, &mut RawPage),
-    ) -> Self {
-        let stretches = extent.of(len, value_bytes);
-        let scale = len as f64 / stretches.iter().map(Range::len).sum::<usize>().max(1) as f64;
-        let page = |stretch| {
-            let mut page = RawPage::default();
-            encode(stretch, &mut page);
-            page
-        };
-        let half = stretches
-            .first()
-            .filter(|_| extent == Extent::Growth && scale > 1.0);
-        Self {
-            half: half.map(|whole| page(whole.start..whole.start + whole.len() / 2)),
-            pages: stretches.into_iter().map(page).collect(),
-            scale,
-        }
-    }
-
-    pub fn of_values<V: FlatValue>(
-        values: &[V],
-        encoding: Encoding,
-        kind: ValueOrder,
-        extent: Extent,
-    ) -> Self {
-        Self::new(
-            values.len(),
-            value_bytes(values),
-            extent,
-            |stretch, page| V::encode(&values[stretch], encoding, kind, page),
-        )
-    }
-
-    pub fn estimate(&self, encoder: &ColumnEncoder) -> Result<f64> {
-        let measure = |pages| Compressor::for_trials(encoder.options).measure(pages, encoder.job);
-        let bytes = measure(&self.pages)? as f64;
-        if self.half.is_none() {
-            return Ok(bytes * self.scale);
-        }
-        let second_half = (bytes - measure(self.half.as_slice())? as f64).max(0.0);
-        Ok(bytes + 2.0 * second_half * (self.scale - 1.0))
-    }
-}
-
 /// What trials of a whole chunk take under the compressor that its pages will get.
 fn stored_bytes(trials: &[&EncodingTrial], encoder: &ColumnEncoder) -> Result<usize> {
-    let compressor = Compressor::tuned(encoder.options, &[], encoder.job)?;
+    let compressor = Compressor::untried(encoder.options);
     (trials
         .iter()
-        .map(|trial| compressor.measure(&trial.pages, encoder.job)))
+        .map(|trial| compressor.measure(&trial.pages, usize::MAX, encoder.job)))
     .sum()
 }
 
@@ -156,7 +59,10 @@ pub fn choose<V: FlatValue>(
     if fixed == Some(Encoding::Dictionary)
         && let Some(coded) = CodedValues::new(values, usize::MAX)
     {
-        return Ok(Choice::Dictionary(coded.ordered(kind)));
+        return Ok(Choice::Dictionary(
+            coded.ordered(kind, encoder.job)?,
+            Compressor::untried(options),
+        ));
     }
     let mut best: Option<(f64, Encoding, EncodingTrial)> = None;
     let repeats = matches!(
@@ -182,7 +88,10 @@ pub fn choose<V: FlatValue>(
     };
     for encoding in candidates {
         let sample = EncodingTrial::of_values(values, encoding, kind, extent);
-        let bytes = sample.estimate(encoder)?;
+        let most = best.as_ref().map_or(f64::INFINITY, |best| {
+            best.0 * if extent == Extent::Whole { CLOSE } else { 1.0 }
+        });
+        let bytes = sample.estimate_within(most, encoder)?;
         let wins = match &best {
             None => true,
             Some((least, _, rival))
@@ -207,21 +116,16 @@ pub fn choose<V: FlatValue>(
     };
     if fixed.is_none()
         && (!repeats || values.len() <= LONG_STRETCH)
-        && let Some(coded) = smaller_dictionary(values, kind, (encoding, bytes), extent, encoder)?
+        && let Some(choice) = smaller_dictionary(values, kind, (encoding, bytes), extent, encoder)?
     {
-        return Ok(Choice::Dictionary(coded));
+        return Ok(choice);
     }
     let wants_large_pages = repeats && bytes > values.len() as f64 / 16.0;
-    // Large pages keep the usual compressor, as the one for long matches does not look far back.
-    let compressor = Compressor::tuned(
-        options,
-        if wants_large_pages {
-            &[]
-        } else {
-            &sample.pages
-        },
-        encoder.job,
-    )?;
+    // Large pages keep the usual compressor, as the fast one does not look far back.
+    let compressor = match wants_large_pages {
+        true => Compressor::untried(options),
+        false => sample.compressor(encoder)?,
+    };
     Ok(Choice::Values {
         encoding,
         compressor,
@@ -263,7 +167,7 @@ fn smaller_dictionary<V: FlatValue>(
     (rival, rival_bytes): (Encoding, f64),
     extent: Extent,
     encoder: &ColumnEncoder,
-) -> Result<Option<CodedValues<V>>> {
+) -> Result<Option<Choice<V>>> {
     let sampled: Vec<V> = (extent.of(values.len(), value_bytes(values)))
         .into_iter()
         .flat_map(|stretch| &values[stretch])
@@ -272,7 +176,7 @@ fn smaller_dictionary<V: FlatValue>(
     let Some(sample) = CodedValues::new(&sampled, sampled.len() * 9 / 10) else {
         return Ok(None);
     };
-    let sample = sample.ordered(kind);
+    let sample = sample.ordered(kind, encoder.job)?;
     let (entries, codes) = dictionary_bytes(&sample, kind, Extent::Whole, encoder)?;
     let scale = values.len() as f64 / sampled.len() as f64;
     // Entries grow more slowly than rows; the square root lies between not at all and in step.
@@ -289,37 +193,41 @@ fn smaller_dictionary<V: FlatValue>(
     }
     // Building stops at the number of entries that would use up the saving.
     let affordable = (rival_bytes - codes * scale) / entries * sample.entries.len() as f64;
-    let coded = CodedValues::new(values, (affordable as usize).max(sample.entries.len()));
+    let affordable = (affordable as usize).max(sample.entries.len());
+    let coded = CodedValues::new(values, affordable);
     let Some(coded) = coded.filter(|coded| V::string_bytes(&coded.entries) <= MAX_DICTIONARY_BYTES)
     else {
         return Ok(None);
     };
-    let coded = coded.ordered(kind);
-    let total = |extent| {
-        dictionary_bytes(&coded, kind, extent, encoder).map(|(entries, codes)| entries + codes)
+    let coded = coded.ordered(kind, encoder.job)?;
+    let total = |[entries, codes]: &[EncodingTrial; 2]| {
+        Result::<_>::Ok(entries.estimate(encoder)? + codes.estimate(encoder)?)
     };
     // Short stretches of numbers hide the repeats that a page has, and so favour the dictionary.
     // A long one may not be like the rest. Unless it is the whole, both must agree.
     let wins_at_length = || {
+        let own = total(&dictionary_trials(&coded, kind, Extent::LongStretch))?;
         let rival = EncodingTrial::of_values(values, rival, kind, Extent::LongStretch);
-        Result::<_>::Ok(total(Extent::LongStretch)? < rival.estimate(encoder)?)
+        Result::<_>::Ok(own < rival.estimate_within(own, encoder)?)
     };
+    let trials = dictionary_trials(&coded, kind, extent);
     let wins = match extent {
-        Extent::Stretches if kind == ValueOrder::Bytes => total(extent)? < 0.95 * rival_bytes,
-        Extent::Stretches => {
-            (values.len() <= LONG_STRETCH || total(extent)? < 0.95 * rival_bytes)
-                && wins_at_length()?
-        }
+        Extent::Stretches if kind == ValueOrder::Bytes => total(&trials)? < 0.95 * rival_bytes,
+        Extent::Stretches if values.len() <= LONG_STRETCH => wins_at_length()?,
+        Extent::Stretches => total(&trials)? < 0.95 * rival_bytes && wins_at_length()?,
         _ if settles_close_choices(values.len(), extent)
-            && total(extent)? * CLOSE > rival_bytes =>
+            && total(&trials)? * CLOSE > rival_bytes =>
         {
             let rival = EncodingTrial::of_values(values, rival, kind, extent);
-            stored_bytes(&dictionary_trials(&coded, kind, extent).each_ref(), encoder)?
-                < stored_bytes(&[&rival], encoder)?
+            stored_bytes(&trials.each_ref(), encoder)? < stored_bytes(&[&rival], encoder)?
         }
-        _ => total(extent)? < rival_bytes,
+        _ => total(&trials)? < rival_bytes,
     };
-    Ok(wins.then_some(coded))
+    let compressor = match wins && values.len() > LONG_STRETCH {
+        true => trials[1].compressor(encoder)?,
+        false => Compressor::untried(encoder.options),
+    };
+    Ok(wins.then_some(Choice::Dictionary(coded, compressor)))
 }
 
 /// Whether many short sequences after the middle also stand before it, as the times of one

@@ -16,7 +16,7 @@ use super::pages::ChunkPages;
 use super::stored::EncodedChunk;
 use super::value::FlatValue;
 use crate::Result;
-use crate::series::cells::word;
+use crate::series::bytes::word;
 use crate::series::column::{Number, ValueOrder};
 use crate::split::shorten;
 

@@ -70,9 +70,9 @@ impl RawPage {
 pub enum Compressor {
     /// zstd at a level.
     Zstd(i32),
-    /// zstd that looks for long matches only. It is the fastest, and the smallest on random ids,
-    /// where short chance matches cost more than they save.
-    ZstdLongMatches,
+    /// zstd's fastest search. Except among integers it takes long matches only, which makes it the
+    /// smallest on random ids, where short chance matches cost more than they save.
+    ZstdFast,
     /// The smaller of that and the usual level.
     ZstdEither,
     /// The smaller of that and the level for archives.
@@ -115,45 +115,32 @@ impl Compressor {
         }
     }
 
-    /// What to use for pages whose only repeats are long.
-    pub fn for_long_matches(options: &WriteOptions) -> Self {
+    /// What to use for pages whose only repeats are near, and easy to find.
+    pub fn fast(options: &WriteOptions) -> Self {
         match (options.compression, options.compression_level) {
             (Codec::Zstd, None) if options.effort == Effort::Smallest => Self::ZstdSmallest,
-            (Codec::Zstd, None) => Self::ZstdLongMatches,
+            (Codec::Zstd, None) => Self::ZstdFast,
             _ => Self::usual(options),
         }
     }
 
-    /// What to use for pages like `sample`.
-    pub fn tuned(options: &WriteOptions, sample: &[RawPage], job: &Job) -> Result<Self> {
-        let usual = Self::usual(options);
-        if options.compression != Codec::Zstd || options.compression_level.is_some() {
-            return Ok(usual);
+    /// What to use where no trial says otherwise.
+    pub fn untried(options: &WriteOptions) -> Self {
+        match Self::fast(options) {
+            Self::ZstdFast => Self::usual(options),
+            other => other,
         }
-        if options.effort == Effort::Smallest {
-            return Ok(Self::ZstdSmallest);
-        }
-        // A whole page of text has more chance matches than a sample shows.
-        let margin = match sample.first() {
-            None => return Ok(usual),
-            Some(page) if page.content == Content::Other => 97,
-            Some(_) => 99,
-        };
-        let as_small = Self::ZstdLongMatches.measure(sample, job)? * margin
-            <= usual.measure(sample, job)? * 100;
-        Ok(if as_small {
-            Self::ZstdLongMatches
-        } else {
-            usual
-        })
     }
 
-    /// How many bytes `pages` compress to.
-    pub fn measure(self, pages: &[RawPage], job: &Job) -> Result<usize> {
-        pages
-            .iter()
-            .map(|page| Ok(self.compress(page, job)?.len()))
-            .sum()
+    /// How many bytes `pages` compress to, or some number above `most` once they have passed that.
+    pub fn measure(self, pages: &[RawPage], most: usize, job: &Job) -> Result<usize> {
+        let mut total = 0;
+        for page in pages {
+            if total <= most {
+                total += self.compress_within(page, most - total, job)?.len();
+            }
+        }
+        Ok(total)
     }
 
     /// Compresses a data page of `count` values in an encoding, or else a dictionary page.
@@ -173,6 +160,11 @@ impl Compressor {
     }
 
     fn compress(self, page: &RawPage, job: &Job) -> Result<Vec<u8>> {
+        self.compress_within(page, usize::MAX, job)
+    }
+
+    /// It may stop, and so give bytes of no use, once they are more than `most`.
+    fn compress_within(self, page: &RawPage, most: usize, job: &Job) -> Result<Vec<u8>> {
         job.check()?;
         match self {
             Self::Zstd(level) => {
@@ -191,19 +183,23 @@ impl Compressor {
                     CParameter::CompressionLevel(level),
                     CParameter::MinMatch(min_match),
                 ];
-                zstd(page, &settings, step, job)
+                zstd(page, &settings, step, most, job)
             }
-            Self::ZstdLongMatches => {
+            Self::ZstdFast => {
+                let min_match = match page.content {
+                    Content::Integers => 4,
+                    Content::Floats | Content::Other => 6,
+                };
                 let settings = [
                     CParameter::CompressionLevel(1),
-                    CParameter::MinMatch(7),
-                    CParameter::HashLog(17),
+                    CParameter::MinMatch(min_match),
+                    CParameter::HashLog(16),
                 ];
-                zstd(page, &settings, usize::MAX, job)
+                zstd(page, &settings, usize::MAX, most, job)
             }
             Self::ZstdEither => Ok(smaller(
-                Self::Zstd(USUAL_LEVEL).compress(page, job)?,
-                Self::ZstdLongMatches.compress(page, job)?,
+                Self::Zstd(USUAL_LEVEL).compress_within(page, most, job)?,
+                Self::ZstdFast.compress_within(page, most, job)?,
             )),
             Self::ZstdSmallest => smallest(page, job),
             Self::Snappy => snap::raw::Encoder::new()
@@ -224,7 +220,7 @@ impl Compressor {
     pub fn parquet(self) -> Result<Compression> {
         Ok(match self {
             // A file does not record the level.
-            Self::Zstd(_) | Self::ZstdLongMatches | Self::ZstdEither | Self::ZstdSmallest => {
+            Self::Zstd(_) | Self::ZstdFast | Self::ZstdEither | Self::ZstdSmallest => {
                 Compression::ZSTD(ZstdLevel::default())
             }
             Self::Snappy => Compression::SNAPPY,
@@ -248,7 +244,7 @@ fn smallest(page: &RawPage, job: &Job) -> Result<Vec<u8>> {
             CParameter::CompressionLevel(USUAL_LEVEL),
             CParameter::MinMatch(7),
         ];
-        let long = zstd(page, &long, usize::MAX, job)?;
+        let long = zstd(page, &long, usize::MAX, usize::MAX, job)?;
         Result::<_>::Ok(smaller(Compressor::ZstdEither.compress(page, job)?, long))
     };
     let archive = |page: &RawPage| Compressor::Zstd(ARCHIVE_LEVEL).compress(page, job);
@@ -271,17 +267,24 @@ fn smallest(page: &RawPage, job: &Job) -> Result<Vec<u8>> {
         CParameter::TargetLength(96),
     ];
     Ok(smaller(
-        zstd(page, &settings, SLOW_STEP_BYTES, job)?,
+        zstd(page, &settings, SLOW_STEP_BYTES, usize::MAX, job)?,
         quick(page)?,
     ))
 }
 
-/// One frame, with a checksum, so that every reader notices a damaged page.
-fn zstd(page: &RawPage, settings: &[CParameter], step_bytes: usize, job: &Job) -> Result<Vec<u8>> {
+/// One frame, with a checksum, so that every reader notices a damaged page. It is cut off soon after
+/// `most` bytes.
+fn zstd(
+    page: &RawPage,
+    settings: &[CParameter],
+    step_bytes: usize,
+    most: usize,
+    job: &Job,
+) -> Result<Vec<u8>> {
     let bytes = &page.bytes;
     let failed = |code| Error::Internal(format!("zstd: {}", zstd_safe::get_error_name(code)));
     let room = zstd_safe::compress_bound(bytes.len()) + 32 * page.cuts.len();
-    let mut compressed = Vec::with_capacity(room);
+    let mut compressed = Vec::with_capacity(room.min(most.saturating_add(1)));
     let always = [
         CParameter::WindowLog(WINDOW_LOG),
         CParameter::ChecksumFlag(true),
@@ -308,6 +311,9 @@ fn zstd(page: &RawPage, settings: &[CParameter], step_bytes: usize, job: &Job) -
                 context
                     .compress_stream(&mut output, &mut input)
                     .map_err(failed)?;
+                if output.pos() > most {
+                    return Ok(());
+                }
                 start += input.pos();
             }
             let mut input = InBuffer::around(&bytes[start..end]);
@@ -315,7 +321,11 @@ fn zstd(page: &RawPage, settings: &[CParameter], step_bytes: usize, job: &Job) -
                 .compress_stream2(&mut output, &mut input, directive)
                 .map_err(failed)?
                 > 0
-            {}
+            {
+                if output.pos() > most {
+                    return Ok(());
+                }
+            }
             start = end;
         }
         Result::<()>::Ok(())

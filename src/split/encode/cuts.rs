@@ -4,9 +4,9 @@ use std::ops::Range;
 
 use rayon::prelude::*;
 
-use super::choose::{EncodingTrial, Extent};
 use super::column::ColumnEncoder;
 use super::dense::Dense;
+use super::trial::{EncodingTrial, Extent};
 use super::value::FlatValue;
 use crate::Result;
 use crate::series::column::{Number, ValueOrder};

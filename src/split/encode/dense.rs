@@ -7,13 +7,11 @@ use arrow::buffer::BooleanBuffer;
 use rayon::prelude::*;
 
 use super::value::FlatValue;
-use crate::series::NULL;
 use crate::series::column::{Column, Words};
+use crate::series::{Coded, NULL};
 use crate::sort::{Sorted, SourceColumn};
 
 const GATHER_ROWS: usize = 1 << 15;
-/// Shorter runs do not repay ordering them, and the lines of longer ones overflow the cache.
-const STRETCH_ROWS: Range<usize> = 16..1024;
 
 /// The values that are not null, and which rows have one.
 pub struct Dense<V> {
@@ -22,31 +20,12 @@ pub struct Dense<V> {
 }
 
 impl Dense<u64> {
-    /// Series that arrived side by side share their cache lines. So stretches of a series are
-    /// fetched in the order of the input, and most find their lines loaded by the one before.
     pub fn of_words(words: &Words<'_>, rows: &Sorted) -> Self {
-        let (mut values, mut order) = (vec![0; rows.num_rows()], rows.order());
-        let (mut rest, mut stretches) = (&mut values[..], Vec::new());
-        let has_long_runs = rows.runs().len() * STRETCH_ROWS.start <= order.len();
-        let lengths: Vec<usize> = match has_long_runs {
-            true => rows.run_lengths().map(|run| run.1 as usize).collect(),
-            false => vec![order.len()],
-        };
-        for length in lengths {
-            let (values, rows) = (rest.split_off_mut(..length), order.split_off(..length));
-            let (values, rows) = (values.unwrap_or_default(), rows.unwrap_or_default());
-            stretches.extend(
-                values
-                    .chunks_mut(STRETCH_ROWS.end)
-                    .zip(rows.chunks(STRETCH_ROWS.end)),
-            );
-        }
-        if has_long_runs {
-            stretches.sort_by_cached_key(|(_, rows)| rows[0]);
-        }
-        let at_once = (GATHER_ROWS * stretches.len()).div_ceil(rows.num_rows().max(1));
-        (stretches.into_par_iter().with_min_len(at_once.max(1)))
-            .for_each(|(values, rows)| words.gather(rows, values, |bits, _| bits));
+        let mut values = vec![0; rows.num_rows()];
+        (values
+            .par_chunks_mut(GATHER_ROWS)
+            .zip(rows.order().par_chunks(GATHER_ROWS)))
+        .for_each(|(values, rows)| words.gather(rows, values));
         Self {
             values,
             valid: None,
@@ -61,39 +40,59 @@ impl<V: FlatValue> Dense<V> {
         value: impl Fn(&'a [u8]) -> V + Sync,
     ) -> Self {
         let cells: &Column = column.flat();
-        let (mut values, mut valid) = (
-            Vec::with_capacity(rows.num_rows()),
-            BooleanBufferBuilder::new(rows.num_rows()),
-        );
         if let Some(coded) = &column.per_series {
-            for (series, length) in rows.run_lengths() {
-                let code = coded.codes[series as usize];
-                let found = (code != NULL)
-                    .then(|| cells.get(coded.rows[code as usize]))
-                    .flatten();
-                valid.append_n(length as usize, found.is_some());
-                values.extend(
-                    found
-                        .into_iter()
-                        .flat_map(|bytes| std::iter::repeat_n(value(bytes), length as usize)),
-                );
-            }
-        } else {
-            for rows in rows.order().chunks(64) {
-                let mut bits = 0_u64;
-                for (bit, &row) in rows.iter().enumerate() {
-                    if let Some(bytes) = cells.get(row) {
-                        values.push(value(bytes));
-                        bits |= 1 << bit;
-                    }
-                }
-                valid.append_packed_range(0..rows.len(), &bits.to_le_bytes());
-            }
+            return Self::of_runs(&rows.coded_runs(&coded.codes), coded, cells, value);
+        }
+        let order = rows.order();
+        let mut valid = (cells.present()).map(|present| {
+            BooleanBuffer::collect_bool(order.len(), |at| present.value(order[at] as usize))
+        });
+        let present: Option<Vec<u32>> =
+            (valid.as_ref()).map(|valid| valid.set_indices().map(|at| order[at]).collect());
+        let present = present.as_deref().unwrap_or(order);
+        let mut values = vec![V::default(); present.len()];
+        let steps = (values.par_chunks_mut(GATHER_ROWS)).zip(present.par_chunks(GATHER_ROWS));
+        let hidden_nulls = steps.map(|(values, rows)| {
+            let (mut values, mut nulls) = (values.iter_mut(), 0);
+            cells.for_each(rows, |found| match values.next().zip(found) {
+                Some((slot, bytes)) => *slot = value(bytes),
+                None => nulls += 1,
+            });
+            nulls
+        });
+        // A dictionary's entry or a run's value can be null as well.
+        if hidden_nulls.sum::<usize>() > 0 {
+            let has_value = |row: &u32| cells.get(*row).is_some();
+            let mut rows = present.iter();
+            values.retain(|_| rows.next().is_some_and(has_value));
+            valid = Some(order.iter().map(has_value).collect());
         }
         Self {
-            valid: (values.len() < rows.num_rows()).then(|| valid.finish()),
+            valid: valid.filter(|_| values.len() < order.len()),
             values,
         }
+    }
+
+    fn of_runs<'a>(
+        runs: &[(u32, u32)],
+        coded: &Coded,
+        cells: &'a Column,
+        value: impl Fn(&'a [u8]) -> V,
+    ) -> Self {
+        let rows = runs.iter().map(|run| run.1 as usize).sum();
+        let present = || runs.iter().filter(|run| run.0 != NULL);
+        let firsts: Vec<u32> = present().map(|run| coded.rows[run.0 as usize]).collect();
+        let (mut values, mut lengths) = (Vec::with_capacity(rows), present().map(|run| run.1));
+        cells.for_each(&firsts, |found| {
+            let (found, length) = (found.map(&value), lengths.next().unwrap_or(0));
+            values.resize(values.len() + length as usize, found.unwrap_or_default());
+        });
+        let valid = (values.len() < rows).then(|| {
+            let mut valid = BooleanBufferBuilder::new(rows);
+            (runs.iter()).for_each(|run| valid.append_n(run.1 as usize, run.0 != NULL));
+            valid.finish()
+        });
+        Self { values, valid }
     }
 
     pub fn rows(&self) -> usize {

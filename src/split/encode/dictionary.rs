@@ -5,13 +5,20 @@ use std::hash::BuildHasher;
 use foldhash::HashMap;
 use foldhash::fast::FixedState;
 use hashbrown::HashTable;
+use multiversion::multiversion;
 
 use super::bits;
 use super::codec::{Content, RawPage};
 use super::value::FlatValue;
-use crate::series::NULL;
-use crate::series::cells::repeat_tail;
+use crate::series::bytes::repeat_tail;
 use crate::series::column::ValueOrder;
+use crate::series::{Coded, NULL};
+use crate::sort::{Sorted, order_of};
+use crate::{Job, Result};
+
+const STEP_VALUES: usize = 128;
+/// A table starts with room for at most this many entries.
+const FIRST_ENTRIES: usize = 28_000;
 
 /// Codes are whole bytes wide, so that zstd can find repeats among them.
 fn code_width(entries: usize) -> u32 {
@@ -30,16 +37,24 @@ pub struct CodedRuns<V> {
 }
 
 impl<V: FlatValue> CodedRuns<V> {
-    /// From runs of a whole column's codes, which `value` looks up. Entries come in order of first
+    /// Of a column that is constant in a series; `value` looks up a row. Entries come in order of first
     /// sight, so the codes of a column that changes with each series simply count up.
-    pub fn new(runs: impl Iterator<Item = (u32, u32)>, value: impl Fn(u32) -> V) -> Self {
-        let (mut local, mut entries) = (HashMap::from_iter([(NULL, NULL)]), Vec::new());
-        let mut runs: Vec<(u32, u32)> = bits::joined(runs);
-        for run in &mut runs {
-            run.0 = *local.entry(run.0).or_insert_with(|| {
-                entries.push(value(run.0));
-                entries.len() as u32 - 1
-            });
+    pub fn new(rows: &Sorted, coded: &Coded, value: impl Fn(u32) -> V) -> Self {
+        let (mut runs, mut entries) = (rows.coded_runs(&coded.codes), Vec::new());
+        // A few rows of a large input are not worth a table of all its codes.
+        let is_dense = coded.rows.len() <= 8 * runs.len();
+        let mut table = vec![NULL; if is_dense { coded.rows.len() } else { 0 }];
+        let mut sparse = HashMap::default();
+        for run in runs.iter_mut().filter(|run| run.0 != NULL) {
+            let local = match is_dense {
+                true => &mut table[run.0 as usize],
+                false => sparse.entry(run.0).or_insert(NULL),
+            };
+            if *local == NULL {
+                *local = entries.len() as u32;
+                entries.push(value(coded.rows[run.0 as usize]));
+            }
+            run.0 = *local;
         }
         Self { entries, runs }
     }
@@ -83,67 +98,83 @@ impl<V: FlatValue> CodedRuns<V> {
 pub struct CodedValues<V> {
     pub entries: Vec<V>,
     pub codes: Vec<u32>,
+    /// Whether the entries ascend.
+    is_ordered: bool,
 }
 
 impl<V: FlatValue> CodedValues<V> {
     /// None where there are more than `most` distinct values.
     pub fn new(values: &[V], most: usize) -> Option<Self> {
-        let (mut known, mut entries) = (HashTable::<(u32, u32)>::new(), Vec::new());
+        let (mut known, mut entries) = (HashTable::<(V, u32, u32)>::new(), Vec::new());
         let mut codes = vec![0; values.len()];
         let spread = |hash: u32| u64::from(hash) * 0x1_0000_0001;
-        // Steps are short enough that a long string is still in the cache when it is compared.
-        for (values, codes) in values.chunks(128).zip(codes.chunks_mut(128)) {
-            V::prefetch(values);
-            codes
-                .iter_mut()
-                .zip(values)
-                .for_each(|(hash, value)| *hash = FixedState::default().hash_one(value) as u32);
-            for (code, &value) in codes.iter_mut().zip(values) {
-                let hash = *code;
-                let found = known.find(spread(hash), |entry| {
-                    entry.0 == hash && V::same(entries[entry.1 as usize], value)
-                });
-                *code = found.map(|entry| entry.1).unwrap_or_else(|| {
-                    known.insert_unique(spread(hash), (hash, entries.len() as u32), |entry| {
-                        spread(entry.0)
-                    });
-                    entries.push(value);
-                    entries.len() as u32 - 1
-                });
+        known.reserve(most.min(values.len() / 8).min(FIRST_ENTRIES), |_| 0);
+        for (step, codes) in codes.chunks_mut(STEP_VALUES).enumerate() {
+            let values = &values[step * STEP_VALUES..];
+            // Growing moves every entry, so a large table grows in few steps.
+            if known.len() + STEP_VALUES > known.capacity() && known.len() > FIRST_ENTRIES {
+                let more = (2 * known.len())
+                    .min(values.len())
+                    .min(most - entries.len());
+                known.reserve(more, |entry| spread(entry.1));
+            }
+            for (at, (code, &value)) in codes.iter_mut().zip(values).enumerate() {
+                V::prefetch(values, at);
+                let hash = FixedState::default().hash_one(value) as u32;
+                let is_same = |entry: &(V, u32, u32)| entry.1 == hash && V::same(entry.0, value);
+                *code = match known.find(spread(hash), is_same) {
+                    Some(entry) => entry.2,
+                    None => {
+                        let entry = (value, hash, entries.len() as u32);
+                        known.insert_unique(spread(hash), entry, |entry| spread(entry.1));
+                        entries.push(value);
+                        entry.2
+                    }
+                };
             }
             if entries.len() > most {
                 return None;
             }
         }
-        Some(Self { entries, codes })
+        Some(Self {
+            entries,
+            codes,
+            is_ordered: false,
+        })
     }
 
     /// Orders the entries if they are numbers. Near values then have near codes, and both compress
     /// better.
-    #[must_use]
-    pub fn ordered(mut self, kind: ValueOrder) -> Self {
-        let keys = self
-            .entries
-            .iter()
-            .zip(0..)
-            .map(|(entry, code)| Some((entry.key(kind)?, code)));
-        let Some(mut sorted) = keys.collect::<Option<Vec<(u64, u32)>>>() else {
-            return self;
+    pub fn ordered(mut self, kind: ValueOrder, job: &Job) -> Result<Self> {
+        let keys = self.entries.iter().map(|entry| entry.key(kind));
+        let Some(keys) = keys.collect::<Option<Vec<u64>>>() else {
+            return Ok(self);
         };
-        sorted.sort_unstable_by_key(|&(key, code)| u128::from(key) << 32 | u128::from(code));
+        let sorted = order_of(&keys, job)?;
         let mut ranks = vec![0; sorted.len()];
         sorted
             .iter()
             .zip(0..)
-            .for_each(|(entry, rank)| ranks[entry.1 as usize] = rank);
+            .for_each(|(code, rank)| ranks[*code as usize] = rank);
         self.codes
             .iter_mut()
             .for_each(|code| *code = ranks[*code as usize]);
         self.entries = sorted
             .iter()
-            .map(|entry| self.entries[entry.1 as usize])
+            .map(|code| self.entries[*code as usize])
             .collect();
-        self
+        self.is_ordered = true;
+        Ok(self)
+    }
+
+    /// The least and the greatest value among some of the codes.
+    pub fn extremes(&self, codes: &[u32], kind: ValueOrder) -> Option<(V, V)> {
+        if !self.is_ordered {
+            return extremes(&self.entries, codes.iter().copied(), kind);
+        }
+        let entry = |code: u32| self.entries.get(code as usize).copied();
+        let (least, greatest) = code_extremes(codes);
+        entry(least).zip(entry(greatest))
     }
 
     /// Appends lists of the codes, each so many times over.
@@ -175,6 +206,15 @@ impl<V: FlatValue> CodedValues<V> {
         page.bytes.push(width as u8);
         bits::hybrid_of_values(codes, width as usize / 8, &mut page.bytes);
     }
+}
+
+#[multiversion(targets("x86_64+avx2"))]
+fn code_extremes(codes: &[u32]) -> (u32, u32) {
+    let (mut least, mut greatest) = (u32::MAX, 0);
+    for &code in codes {
+        (least, greatest) = (least.min(code), greatest.max(code));
+    }
+    (least, greatest)
 }
 
 /// The least and greatest of the entries that `codes` name.

@@ -156,7 +156,7 @@ impl ColumnEncoder<'_> {
         written: &ColumnChunkMetaData,
         description: ColumnCloseResult,
     ) -> Result<EncodedChunk> {
-        let mut compressor = Compressor::tuned(self.options, &[], self.job)?;
+        let mut compressor = Compressor::untried(self.options);
         if let Compressor::Zstd(level) = &mut compressor
             && is_histogram_field(self.field)
             && self.options.compression_level.is_none()

@@ -41,9 +41,7 @@ struct DistinctMap {
 impl ColumnEncoder<'_> {
     /// The keys' chunk and the values'. None where their dictionaries would be too large.
     pub(super) fn map_chunks(&self, per_series: &Coded) -> Result<Option<Vec<EncodedChunk>>> {
-        let runs = self.rows.run_lengths();
-        let runs = runs.map(|(series, length)| (per_series.codes[series as usize], length));
-        let runs = CodedRuns::new(runs, |code| u64::from(per_series.rows[code as usize]));
+        let runs = CodedRuns::new(self.rows, per_series, u64::from);
         let (column, mut texts) = (self.column.flat(), (Vec::new(), Vec::new()));
         let maps = runs.entries.iter().map(|&row| {
             let ((chunk, offset), start) = (column.chunking.locate(row as u32), texts.0.len());
@@ -161,7 +159,7 @@ impl ColumnEncoder<'_> {
             .copied()
             .collect();
         let without_entries = runs.iter().filter(|(map, _)| map.entries.is_empty());
-        let compressor = Compressor::tuned(self.options, &[], self.job)?;
+        let compressor = Compressor::untried(self.options);
         Ok(DataPage {
             stored: compressor.page(
                 &raw,

@@ -18,6 +18,7 @@ mod pages;
 mod stored;
 #[cfg(test)]
 mod tests;
+mod trial;
 mod value;
 
 use arrow::datatypes::{DataType, Field, Schema};

@@ -4,13 +4,14 @@ use parquet::basic;
 use rayon::prelude::*;
 
 use super::bits;
-use super::choose::{Choice, EncodingTrial, Extent, MAX_DICTIONARY_BYTES, choose};
+use super::choose::{Choice, MAX_DICTIONARY_BYTES, choose};
 use super::codec::{Compressor, RawPage};
 use super::column::ColumnEncoder;
 use super::cuts::PagePlan;
 use super::dense::Dense;
 use super::dictionary::{self, CodedRuns};
 use super::stored::StoredPage;
+use super::trial::{EncodingTrial, Extent};
 use super::value::FlatValue;
 
 use crate::series::NULL;
@@ -18,8 +19,9 @@ use crate::series::column::ValueOrder;
 use crate::split::{Effort, Encoding};
 use crate::{Error, Result};
 
-/// Pages of strings end early at this size.
-const MAX_PAGE_BYTES: usize = 8 << 20;
+/// Pages of strings end early at this size, so that they stay in the cache until they are compressed.
+const MAX_PAGE_BYTES: usize = 4 << 20;
+const MAX_ARCHIVE_PAGE_BYTES: usize = 8 << 20;
 /// For values that repeat from afar. A reader decodes such a page in a few milliseconds.
 const LARGE_PAGE_ROWS: usize = 1 << 20;
 /// Pages of a sort column cost a few dozen bytes each, and let readers skip the other columns.
@@ -65,15 +67,8 @@ impl ColumnEncoder<'_> {
         {
             return Ok(None);
         }
-        let runs = self
-            .rows
-            .run_lengths()
-            .map(|(series, length)| (coded.codes[series as usize], length));
-        let coded = CodedRuns::new(runs, |code| {
-            cells
-                .get(coded.rows[code as usize])
-                .map(&value)
-                .unwrap_or_default()
+        let coded = CodedRuns::new(self.rows, coded, |row| {
+            cells.get(row).map(&value).unwrap_or_default()
         });
         if self.fixed().is_none() && V::string_bytes(&coded.entries) > MAX_DICTIONARY_BYTES {
             return Ok(None);
@@ -88,7 +83,7 @@ impl ColumnEncoder<'_> {
             let dense = Dense::gather(self.rows, self.column, value);
             let choice = Choice::Values {
                 encoding: Encoding::Plain,
-                compressor: Compressor::for_long_matches(self.options),
+                compressor: Compressor::fast(self.options),
                 wants_large_pages: true,
             };
             return self.chosen_pages(dense, choice).map(Some);
@@ -100,25 +95,23 @@ impl ColumnEncoder<'_> {
             }
             None => coded.pages(self.page_rows, MIN_PAGE_RUNS, i32::MAX as usize),
         };
-        let compressor = Compressor::tuned(self.options, &[], self.job)?;
+        let compressor = Compressor::untried(self.options);
         let data = pages.par_iter().map(|runs| {
-            let mut raw = self.start_page(bits::joined(
-                runs.iter().map(|run| (u32::from(run.0 != NULL), run.1)),
-            ));
+            let (rows, nulls) = runs.iter().fold((0, 0), |(rows, nulls), run| {
+                (rows + run.1, nulls + run.1 * u32::from(run.0 == NULL))
+            });
+            let mut raw = self.start_page(match nulls {
+                0 => vec![(1, rows)],
+                _ => bits::joined(runs.iter().map(|run| (u32::from(run.0 != NULL), run.1))),
+            });
             coded.encode(runs, &mut raw);
-            let rows = |null: bool| {
-                runs.iter()
-                    .filter(|run| (run.0 == NULL) == null)
-                    .map(|run| run.1 as usize)
-                    .sum::<usize>()
-            };
             let extremes =
                 dictionary::extremes(&coded.entries, runs.iter().map(|run| run.0), cells.kind);
             self.page(
                 &raw,
                 (Encoding::Dictionary, compressor),
-                rows(false) + rows(true),
-                rows(true),
+                rows as usize,
+                nulls as usize,
                 extremes,
             )
         });
@@ -138,11 +131,18 @@ impl ColumnEncoder<'_> {
         }))
     }
 
+    fn most_page_bytes(&self) -> usize {
+        match self.options.effort {
+            Effort::Default => MAX_PAGE_BYTES,
+            Effort::Smallest => MAX_ARCHIVE_PAGE_BYTES,
+        }
+    }
+
     pub(super) fn dense_pages<V: FlatValue>(&self, dense: Dense<V>) -> Result<ChunkPages<V>> {
         // Polars 1.28 to 1.36 fail to filter delta-encoded pages, where a chunk has nulls and more
         // than one page.
-        let has_one_page =
-            dense.rows() <= self.page_rows && V::string_bytes(&dense.values) <= MAX_PAGE_BYTES;
+        let has_one_page = dense.rows() <= self.page_rows
+            && V::string_bytes(&dense.values) <= self.most_page_bytes();
         let allows_deltas = dense.values.len() == dense.rows()
             || has_one_page
             || self.options.effort == Effort::Smallest;
@@ -157,9 +157,9 @@ impl ColumnEncoder<'_> {
     ) -> Result<ChunkPages<V>> {
         let kind = self.column.flat().kind;
         let (encoding, compressor, is_large, coded) = match choice {
-            Choice::Dictionary(coded) => (
+            Choice::Dictionary(coded, compressor) => (
                 Encoding::Dictionary,
-                Compressor::tuned(self.options, &[], self.job)?,
+                compressor,
                 // A reader needs the whole dictionary for any row, so beside a large one it
                 // gains little by skipping codes.
                 2 * V::string_bytes(&coded.entries) >= coded.codes.len(),
@@ -179,7 +179,7 @@ impl ColumnEncoder<'_> {
         let most_bytes = if coded.is_some() {
             usize::MAX
         } else {
-            MAX_PAGE_BYTES
+            self.most_page_bytes()
         };
         let page_rows = self.options.page_rows.unwrap_or(page_rows);
         let pages = match coded
@@ -203,7 +203,7 @@ impl ColumnEncoder<'_> {
                 );
                 let extremes = if let Some(coded) = &coded {
                     coded.encode(&coded.codes[values.clone()], &mut raw);
-                    dictionary::extremes(&coded.entries, coded.codes[values].iter().copied(), kind)
+                    coded.extremes(&coded.codes[values], kind)
                 } else {
                     V::encode_with_extremes(&dense.values[values], encoding, kind, &mut raw)
                 };
@@ -228,15 +228,12 @@ impl ColumnEncoder<'_> {
     pub(super) fn dictionary_page<V: FlatValue>(&self, entries: &[V]) -> Result<StoredPage> {
         let (kind, mut raw) = (self.column.flat().kind, RawPage::default());
         V::encode(entries, Encoding::Plain, kind, &mut raw);
-        let sample = (raw.bytes.len() >= MIN_TUNED_BYTES).then(|| {
-            EncodingTrial::of_values(entries, Encoding::Plain, kind, Extent::Stretches).pages
-        });
-        Compressor::tuned(self.options, &sample.unwrap_or_default(), self.job)?.page(
-            &raw,
-            entries.len(),
-            None,
-            self.job,
-        )
+        let compressor = match raw.bytes.len() {
+            ..MIN_TUNED_BYTES => Compressor::untried(self.options),
+            _ => EncodingTrial::of_values(entries, Encoding::Plain, kind, Extent::Stretches)
+                .compressor(self)?,
+        };
+        compressor.page(&raw, entries.len(), None, self.job)
     }
 
     /// A data page of a nullable column starts with its definition levels.

@@ -5,9 +5,20 @@ use std::hash::Hash;
 
 use super::bits;
 use super::codec::{Content, RawPage};
-use crate::series::cells::same_bytes;
+use crate::series::bytes::{prefetch_all, same_bytes, shared_prefix};
 use crate::series::column::{Number, ValueOrder};
 use crate::split::{Effort, Encoding};
+
+/// Sorted strings lie all over memory, so each is loaded this many values before it is needed.
+const PREFETCHED_VALUES: usize = 32;
+/// The CPU reads on by itself in a longer string.
+const PREFETCHED_BYTES: usize = 512;
+
+#[inline(always)]
+fn prefetch_string(value: Option<&[u8]>) {
+    let value = value.unwrap_or_default();
+    prefetch_all(&value[..value.len().min(PREFETCHED_BYTES)]);
+}
 
 /// A value of a flat column. `kind` says how to read it.
 pub trait FlatValue: Copy + Default + Eq + Hash + Send + Sync {
@@ -17,8 +28,8 @@ pub trait FlatValue: Copy + Default + Eq + Hash + Send + Sync {
     /// An integer that orders as the value does, for numbers.
     fn key(self, kind: ValueOrder) -> Option<u64>;
     fn same(self, other: Self) -> bool;
-    /// Starts loading values that lie all over memory, so that their cache misses overlap.
-    fn prefetch(_values: &[Self]) {}
+    /// Starts loading a value that follows the one at `at`, if values lie all over memory.
+    fn prefetch(_values: &[Self], _at: usize) {}
     /// The bytes that statistics and bloom filters take.
     fn stored(self, kind: ValueOrder) -> Vec<u8>;
     /// The lengths of the values together, if they are strings; 0 for numbers.
@@ -39,7 +50,12 @@ pub trait FlatValue: Copy + Default + Eq + Hash + Send + Sync {
     /// The least and the greatest value. Any NaN is the greatest.
     fn extremes(values: &[Self], kind: ValueOrder) -> Option<(Self, Self)> {
         let first = *values.first()?;
-        Some(widen((first, first), values, kind))
+        let mut extremes = (first, first);
+        for (at, value) in values.iter().enumerate() {
+            Self::prefetch(values, at);
+            widen(&mut extremes, *value, kind);
+        }
+        Some(extremes)
     }
 }
 
@@ -129,18 +145,17 @@ impl FlatValue for &[u8] {
 
     #[inline]
     fn order(self, other: Self, _: ValueOrder) -> Ordering {
-        self.first()
-            .cmp(&other.first())
-            .then_with(|| self.cmp(other))
+        let shared = shared_prefix(self, other);
+        self.get(shared).cmp(&other.get(shared))
     }
 
     fn stored(self, _: ValueOrder) -> Vec<u8> {
         self.to_vec()
     }
 
-    fn prefetch(values: &[Self]) {
-        let lines = values.iter().flat_map(|value| value.iter().step_by(64));
-        std::hint::black_box(lines.fold(0, |all, byte| all ^ byte));
+    #[inline(always)]
+    fn prefetch(values: &[Self], at: usize) {
+        prefetch_string(values.get(at + PREFETCHED_VALUES).copied());
     }
 
     fn key(self, _: ValueOrder) -> Option<u64> {
@@ -166,39 +181,36 @@ impl FlatValue for &[u8] {
         kind: ValueOrder,
         page: &mut RawPage,
     ) -> Option<(Self, Self)> {
-        let mut extremes = values.first().map(|&first| (first, first));
-        encode_strings(values, encoding, page, |step| {
-            extremes = extremes.map(|extremes| widen(extremes, step, kind));
+        let first = values.first().copied();
+        let mut extremes = (first.unwrap_or_default(), first.unwrap_or_default());
+        encode_strings(values, encoding, page, |value| {
+            widen(&mut extremes, value, kind)
         });
-        extremes
+        first.and(Some(extremes))
     }
 }
 
-/// The least and the greatest of `extremes` and `values`.
-fn widen<V: FlatValue>(extremes: (V, V), values: &[V], kind: ValueOrder) -> (V, V) {
-    values.iter().fold(extremes, |(min, max), &value| {
-        if value.order(min, kind).is_lt() {
-            (value, max)
-        } else if value.order(max, kind).is_gt() {
-            (min, value)
-        } else {
-            (min, max)
-        }
-    })
+/// Makes `value` the least or the greatest, if it is.
+#[inline(always)]
+fn widen<V: FlatValue>((min, max): &mut (V, V), value: V, kind: ValueOrder) {
+    if value.order(*min, kind).is_lt() {
+        *min = value;
+    } else if value.order(*max, kind).is_gt() {
+        *max = value;
+    }
 }
 
-/// Sorted strings lie all over memory, so each is fetched once: `visit` gets them a few at a time,
-/// while they are in the cache.
+/// Each string is fetched once: `visit` gets it while it is in the cache.
 fn encode_strings<'a>(
     values: &[&'a [u8]],
     encoding: Encoding,
     page: &mut RawPage,
-    mut visit: impl FnMut(&[&'a [u8]]),
+    mut visit: impl FnMut(&'a [u8]),
 ) {
-    let steps = values.chunks(64).flat_map(|step| {
-        <&[u8]>::prefetch(step);
-        visit(step);
-        step
+    let steps = values.iter().enumerate().map(|(at, value)| {
+        <&[u8]>::prefetch(values, at);
+        visit(value);
+        value
     });
     let lengths = |lengths: Vec<u64>, page: &mut RawPage| {
         bits::delta(&lengths, 4, false, &mut page.bytes);
@@ -262,6 +274,11 @@ impl FlatValue for FixedBytes<'_> {
         same_bytes(self.0, other.0)
     }
 
+    #[inline(always)]
+    fn prefetch(values: &[Self], at: usize) {
+        prefetch_string(values.get(at + PREFETCHED_VALUES).map(|value| value.0));
+    }
+
     fn stored(self, _: ValueOrder) -> Vec<u8> {
         self.0.to_vec()
     }
@@ -274,19 +291,32 @@ impl FlatValue for FixedBytes<'_> {
 
     fn encode(values: &[Self], _: Encoding, _: ValueOrder, page: &mut RawPage) {
         page.bytes.reserve(Self::string_bytes(values));
-        values
-            .iter()
-            .for_each(|value| page.bytes.extend_from_slice(value.0));
+        for (at, value) in values.iter().enumerate() {
+            Self::prefetch(values, at);
+            page.bytes.extend_from_slice(value.0);
+        }
     }
-}
 
-fn shared_prefix(left: &[u8], right: &[u8]) -> usize {
-    let words = left.as_chunks::<8>().0.iter().zip(right.as_chunks::<8>().0);
-    let whole = 8 * words.take_while(|(a, b)| a == b).count();
-    whole
-        + left[whole..]
-            .iter()
-            .zip(&right[whole..])
-            .take_while(|(a, b)| a == b)
-            .count()
+    fn encode_with_extremes(
+        values: &[Self],
+        encoding: Encoding,
+        kind: ValueOrder,
+        page: &mut RawPage,
+    ) -> Option<(Self, Self)> {
+        let start = page.bytes.len();
+        Self::encode(values, encoding, kind, page);
+        // The copies lie side by side, where the values do not.
+        let copies = page.bytes[start..].chunks_exact(values.first()?.0.len());
+        let mut pairs = copies.zip(values);
+        let first = pairs.next()?;
+        let (mut min, mut max) = (first, first);
+        for pair in pairs {
+            if pair.0.order(min.0, kind).is_lt() {
+                min = pair;
+            } else if pair.0.order(max.0, kind).is_gt() {
+                max = pair;
+            }
+        }
+        Some((*min.1, *max.1))
+    }
 }

@@ -1,0 +1,129 @@
+//! A row's codes, packed into a few words.
+//!
+//! Each column has a field of as many bits as its codes need, and some to spare. A field holds its
+//! code plus one, so that a null is 0 and costs nothing to write.
+
+use rayon::prelude::*;
+
+use super::bytes::mix;
+
+/// The words of this many keys stay in the cache while their columns are worked on in turn.
+const STEP_WORDS: usize = 4096;
+
+/// Where one column's code lies.
+#[derive(Clone, Copy)]
+pub struct CodeField {
+    word: usize,
+    shift: u32,
+    mask: u32,
+}
+
+impl CodeField {
+    /// Adds a code to a key, whose first word is `keys[start]`. One that is too large spoils it.
+    #[inline(always)]
+    pub fn put(self, keys: &mut [u64], start: usize, code: u32) {
+        keys[start + self.word] |= u64::from(code.wrapping_add(1)) << self.shift;
+    }
+
+    #[inline(always)]
+    fn get(self, key: &[u64]) -> u32 {
+        ((key[self.word] >> self.shift) as u32 & self.mask).wrapping_sub(1)
+    }
+
+    /// Whether it has room for `count` distinct codes.
+    pub fn holds(self, count: usize) -> bool {
+        count <= self.mask as usize
+    }
+}
+
+/// The fields of all columns.
+pub struct Packing {
+    pub fields: Vec<CodeField>,
+    /// Words per key.
+    pub words: usize,
+}
+
+impl Packing {
+    /// For columns with so many distinct codes, with `spare` bits in each field and as many more
+    /// as take no further word.
+    pub fn new(counts: &[usize], spare: u32) -> Self {
+        let with = |spare: u32| {
+            let (mut word, mut used) = (0, 0);
+            let fields = counts.iter().map(|count: &usize| {
+                let bits = (usize::BITS - count.leading_zeros() + spare).clamp(1, u32::BITS);
+                if used + bits > u64::BITS {
+                    (word, used) = (word + 1, 0);
+                }
+                used += bits;
+                CodeField {
+                    word,
+                    shift: used - bits,
+                    mask: u32::MAX >> (u32::BITS - bits),
+                }
+            });
+            Self {
+                fields: fields.collect(),
+                words: word + 1,
+            }
+        };
+        let least = with(spare);
+        let roomier = (spare + 1..u32::BITS).map(with);
+        (roomier
+            .take_while(|other| other.words == least.words)
+            .last())
+        .unwrap_or(least)
+    }
+
+    fn step_keys(&self) -> usize {
+        (STEP_WORDS / self.words).max(64)
+    }
+
+    /// `keys` in the packing `other`. `recode` gets each column's number and code.
+    pub fn repack(
+        &self,
+        keys: &[u64],
+        other: &Self,
+        recode: impl Fn(usize, u32) -> u32,
+    ) -> Vec<u64> {
+        let mut repacked = vec![0; keys.len() / self.words * other.words];
+        let steps = keys.chunks(self.step_keys() * self.words);
+        for (keys, repacked) in steps.zip(repacked.chunks_mut(self.step_keys() * other.words)) {
+            for (column, (from, to)) in self.fields.iter().zip(&other.fields).enumerate() {
+                for (at, key) in keys.chunks_exact(self.words).enumerate() {
+                    to.put(repacked, at * other.words, recode(column, from.get(key)));
+                }
+            }
+        }
+        repacked
+    }
+
+    /// The codes in `keys`, column by column.
+    pub fn unpack(&self, keys: &[u64]) -> Vec<Vec<u32>> {
+        let of_column = |field: &CodeField| {
+            let keys = keys.chunks_exact(self.words);
+            keys.map(|key| field.get(key)).collect()
+        };
+        self.fields.par_iter().map(of_column).collect()
+    }
+}
+
+/// Half of a key's hash, which a table can keep beside a number in one word.
+#[inline(always)]
+pub fn short_hash(key: &[u64]) -> u32 {
+    let mut mixed = 0;
+    key.iter().for_each(|word| mix(&mut mixed, *word));
+    mix(&mut mixed, 1);
+    (mixed >> 32) as u32
+}
+
+/// The whole hash that a table wants.
+#[inline(always)]
+pub fn spread(short_hash: u32) -> u64 {
+    u64::from(short_hash) * 0x1_0000_0001
+}
+
+/// For so few words, a call of `memcmp` would cost more than the comparison.
+#[inline(always)]
+pub fn same_keys(left: &[u64], right: &[u64]) -> bool {
+    left.iter().zip(right).fold(0, |all, (a, b)| all | (a ^ b)) == 0
+}

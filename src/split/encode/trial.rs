@@ -1,0 +1,157 @@
+//! Measures what an encoding would take, on samples of a column chunk.
+
+use std::cell::OnceCell;
+use std::ops::Range;
+
+use super::codec::{Compressor, Content, RawPage};
+use super::column::ColumnEncoder;
+use super::value::FlatValue;
+use crate::Result;
+use crate::series::column::ValueOrder;
+use crate::split::Encoding;
+
+const MAX_SAMPLE_BYTES: usize = 1 << 19;
+/// This many numbers take about a millisecond to measure.
+pub const LONG_STRETCH: usize = 1 << 17;
+
+/// How much of a chunk a trial measures.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Extent {
+    /// A few evenly spread stretches. Stretches, because single values hide runs and repeats.
+    Stretches,
+    /// One long stretch, which also shows what repeats from series to series.
+    LongStretch,
+    /// That stretch, and its first half. Where values repeat from afar, each further one costs about
+    /// what one of the second half does.
+    Growth,
+    Whole,
+}
+
+impl Extent {
+    pub fn of(self, len: usize, value_bytes: usize) -> Vec<Range<usize>> {
+        let (total, count) = match self {
+            Self::Stretches => {
+                let affordable = (MAX_SAMPLE_BYTES / value_bytes).max(16);
+                let total = (len / 32).max((len / 8).min(8192)).max(1024);
+                let total = total.min(affordable).min(len);
+                (total, (total / 2048).max(len / 32_768).clamp(1, 4))
+            }
+            Self::LongStretch | Self::Growth => (len.min(LONG_STRETCH), 1),
+            Self::Whole => (len, len.div_ceil(1 << 20).max(1)),
+        };
+        let starts = (0..count).map(|number| number * len / count + (len - total) / count / 2);
+        starts.map(|start| start..start + total / count).collect()
+    }
+}
+
+/// About how many bytes a value takes.
+pub fn value_bytes<V: FlatValue>(values: &[V]) -> usize {
+    let some: Vec<V> = (values.iter().copied().step_by(values.len() / 256 + 1)).collect();
+    8 + V::string_bytes(&some) / some.len().max(1)
+}
+
+/// Trial pages, and how many times as much they stand for.
+pub struct EncodingTrial {
+    pub pages: Vec<RawPage>,
+    scale: f64,
+    /// For [`Extent::Growth`], the first half of the only page.
+    half: Option<RawPage>,
+    /// What the pages take under [`Compressor::for_trials`], once that is known.
+    measured: OnceCell<usize>,
+}
+
+impl EncodingTrial {
+    pub fn new(
+        len: usize,
+        value_bytes: usize,
+        extent: Extent,
+        encode: impl Fn(Range<usize>, &mut RawPage),
+    ) -> Self {
+        let stretches = extent.of(len, value_bytes);
+        let scale = len as f64 / stretches.iter().map(Range::len).sum::<usize>().max(1) as f64;
+        let page = |stretch| {
+            let mut page = RawPage::default();
+            encode(stretch, &mut page);
+            page
+        };
+        let half = stretches
+            .first()
+            .filter(|_| extent == Extent::Growth && scale > 1.0);
+        Self {
+            half: half.map(|whole| page(whole.start..whole.start + whole.len() / 2)),
+            pages: stretches.into_iter().map(page).collect(),
+            scale,
+            measured: OnceCell::new(),
+        }
+    }
+
+    pub fn of_values<V: FlatValue>(
+        values: &[V],
+        encoding: Encoding,
+        kind: ValueOrder,
+        extent: Extent,
+    ) -> Self {
+        Self::new(
+            values.len(),
+            value_bytes(values),
+            extent,
+            |stretch, page| V::encode(&values[stretch], encoding, kind, page),
+        )
+    }
+
+    /// What the pages take, or some number above `most`.
+    fn measure(&self, most: usize, encoder: &ColumnEncoder) -> Result<usize> {
+        if let Some(bytes) = self.measured.get() {
+            return Ok(*bytes);
+        }
+        let bytes =
+            Compressor::for_trials(encoder.options).measure(&self.pages, most, encoder.job)?;
+        Ok(if bytes <= most {
+            *self.measured.get_or_init(|| bytes)
+        } else {
+            bytes
+        })
+    }
+
+    /// What the whole chunk would take.
+    pub fn estimate(&self, encoder: &ColumnEncoder) -> Result<f64> {
+        self.estimate_within(f64::INFINITY, encoder)
+    }
+
+    /// The same, or infinity as soon as it is seen to be above `most`. Pages that compress badly are
+    /// the slowest to measure.
+    pub fn estimate_within(&self, most: f64, encoder: &ColumnEncoder) -> Result<f64> {
+        let most = if self.half.is_some() {
+            most
+        } else {
+            most / self.scale
+        } as usize;
+        let bytes = match self.measure(most, encoder)? {
+            bytes if bytes > most => return Ok(f64::INFINITY),
+            bytes => bytes as f64,
+        };
+        if self.half.is_none() {
+            return Ok(bytes * self.scale);
+        }
+        let compressor = Compressor::for_trials(encoder.options);
+        let half = compressor.measure(self.half.as_slice(), usize::MAX, encoder.job)?;
+        Ok(bytes + 2.0 * (bytes - half as f64).max(0.0) * (self.scale - 1.0))
+    }
+
+    /// What to compress the chunk's pages with: the fast search, if it does about as well here.
+    pub fn compressor(&self, encoder: &ColumnEncoder) -> Result<Compressor> {
+        let usual = Compressor::untried(encoder.options);
+        if Compressor::fast(encoder.options) != Compressor::ZstdFast {
+            return Ok(usual);
+        }
+        // A whole page of text has more chance matches than a sample shows.
+        let is_text = (self.pages.first()).is_some_and(|page| page.content == Content::Other);
+        let most = self.measure(usize::MAX, encoder)? * 100 / if is_text { 97 } else { 99 };
+        Ok(
+            match Compressor::ZstdFast.measure(&self.pages, most, encoder.job)? <= most {
+                true => Compressor::ZstdFast,
+                false => usual,
+            },
+        )
+    }
+}
