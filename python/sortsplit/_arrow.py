@@ -2,15 +2,20 @@
 
 import sys
 from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from typing import Any, Protocol, TypeAlias
 
 import pyarrow as pa
 
+from sortsplit import _core
 from sortsplit._pandas import from_pandas
 from sortsplit.errors import DataError, LimitError, UnsupportedInputError
 
 # Arrow cannot read a deeper schema back from a footer.
 _MAX_LEVELS = 60
+_MANY_CHUNKS = 16
+_TINY_CHUNK_ROWS = 512
 
 
 class ArrowStream(Protocol):
@@ -37,11 +42,31 @@ def as_arrow(data: Data) -> pa.Table | pa.RecordBatchReader:
                 f'column "{field.name}" nests deeper than the limit of {_MAX_LEVELS} levels; '
                 "flatten it or leave it out"
             )
+    if isinstance(converted, pa.Table):
+        converted = _with_fewer_chunks(converted)
     if not any(_has_inner_struct(field.type) for field in converted.schema):
         return converted
     if isinstance(converted, pa.Table):
         return pa.Table.from_batches(map(_unsliced, converted.to_batches()), converted.schema)
     return pa.RecordBatchReader.from_batches(converted.schema, map(_unsliced, converted))
+
+
+def _with_fewer_chunks(table: pa.Table) -> pa.Table:
+    """Handing a tiny chunk over to Rust costs more than copying it."""
+    chunks = max((column.num_chunks for column in table.columns), default=0)
+    is_tiny = chunks >= _MANY_CHUNKS and table.num_rows < chunks * _TINY_CHUNK_ROWS
+    if not (is_tiny and all(map(_is_plain, table.schema.types))):
+        return table
+    # No thread can start while Python shuts down.
+    with suppress(RuntimeError), ThreadPoolExecutor(_core.threads()) as pool:
+        parts = pool.map(lambda at: table.select([at]).combine_chunks(), range(table.num_columns))
+        return pa.Table.from_arrays([part.column(0) for part in parts], schema=table.schema)
+    return table
+
+
+def _is_plain(kind: pa.DataType) -> bool:
+    """Joining dictionaries or runs, which other types may hold, can overflow their keys."""
+    return kind.num_fields == 0 and not isinstance(kind, pa.DictionaryType | pa.BaseExtensionType)
 
 
 def _is_deeper(kind: pa.DataType, levels: int) -> bool:

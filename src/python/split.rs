@@ -50,6 +50,11 @@ fn set_threads(count: &Bound<'_, PyAny>) -> PyResult<()> {
 }
 
 #[pyfunction]
+fn threads() -> usize {
+    crate::core::job::threads()
+}
+
+#[pyfunction]
 fn timeseries_id<'py>(
     py: Python<'py>,
     data: Data,
@@ -154,5 +159,6 @@ pub fn register(m: &Bound<'_, PyModule>) -> PyResult<()> {
     m.add_function(wrap_pyfunction!(write_split, m)?)?;
     m.add_function(wrap_pyfunction!(read_metadata, m)?)?;
     m.add_function(wrap_pyfunction!(verify, m)?)?;
+    m.add_function(wrap_pyfunction!(threads, m)?)?;
     m.add_function(wrap_pyfunction!(set_threads, m)?)
 }
