@@ -229,7 +229,7 @@ impl Parts for Requests {
     const RECORD: &str = "request";
 
     fn next(&mut self, budget_bytes: usize, skips: bool, job: &Job) -> Result<Option<Vec<Part>>> {
-        let width = (budget_bytes / BLOCK_BYTES / PART_FOOTPRINT).clamp(1, 4 * threads());
+        let width = (budget_bytes / BLOCK_BYTES / PART_FOOTPRINT).clamp(1, 8 * threads());
         let has_default_time = self.has_default_time;
         // One thread reads a block while the others decode theirs. Reading ends at its first error.
         let mut is_sound = true;

@@ -49,6 +49,7 @@ fn read_source<'py>(
     if let Some(schema) = argument::<Option<SortSchema>>("schema", schema)? {
         options.spellings = schema.columns().iter().map(|c| c.name.clone()).collect();
     }
+    options.wants_plain_text = !dictionaries;
     let call = Call::new();
     let reader = call.run(py, |job| source::read(&sources, &options, job))?;
 

@@ -4,6 +4,7 @@ use std::io::{self, BufReader};
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::{Field, SchemaRef};
+use parquet::basic::Type;
 use tempfile::NamedTempFile;
 
 use super::columns::ColumnRules;
@@ -14,6 +15,7 @@ use super::reshape::{self, Resolved};
 use super::rows::Source;
 use super::time_units::is_in_nanos;
 use crate::model::{names, time};
+use crate::split::decoded_bytes;
 use crate::split::read::{ParquetFile, Query, ReadOptions, Scan, Strings};
 use crate::storage::{Location, Object};
 use crate::{Job, Result};
@@ -25,7 +27,8 @@ inventory::submit!(Format {
     names: &["parquet"],
     decoder: format::FormatDecoder::Bytes(
         |content, ending| evidence(content, &[b"PAR1"], ["parquet", "pq"].contains(&ending)),
-        |object, content, _, plan, job| Columnar::parquet(object, content, job)?.ready(plan, job),
+        |object, content, _, plan, job| Columnar::parquet(object, content, plan, job)?
+            .ready(plan, job),
     ),
 });
 inventory::submit!(Format {
@@ -50,12 +53,14 @@ fn evidence(content: &Content, signatures: &[&[u8]], is_named: bool) -> Option<E
 const QUICKWIT_KEY: &str = "qh.sort_fields";
 /// What a value takes once decoded, beside its stored bytes.
 const VALUE_BYTES: u64 = 8;
+const PLAIN_GROUP_BYTES: u64 = 256 << 20;
 /// The rows of one piece of a row group that is too large to decode at once.
 const PIECE_ROWS: std::ops::Range<usize> = 64..1 << 16;
 
 enum ColumnarFile {
     Parquet {
         file: ParquetFile,
+        strings: Strings,
         next_group: usize,
         large_group: Option<Box<Scan>>,
     },
@@ -85,26 +90,49 @@ fn seekable(
     Ok((Location::local(unpacked.path()).open(job)?, Some(unpacked)))
 }
 
-fn decoding(row_groups: std::ops::Range<usize>) -> ReadOptions {
+fn decoding(strings: Strings, row_groups: std::ops::Range<usize>) -> ReadOptions {
     ReadOptions {
-        strings: Strings::Stored,
+        strings,
         row_groups: Some(row_groups),
         ..ReadOptions::default()
     }
 }
 
+/// Whether the footer shows that each row group can be decoded at once with its text spelled out.
+fn fits_as_plain_text(file: &ParquetFile) -> bool {
+    file.parquet().row_groups().iter().all(|group| {
+        let mut texts = (group.columns().iter()).filter(|it| it.column_type() == Type::BYTE_ARRAY);
+        texts.all(|chunk| chunk.unencoded_byte_array_data_bytes().is_some())
+            && decoded_bytes(group, |_| true) <= PLAIN_GROUP_BYTES
+    })
+}
+
 impl Columnar {
-    pub fn parquet(object: Option<Object>, content: Content, job: &Job) -> Result<Self> {
+    pub fn parquet(
+        object: Option<Object>,
+        content: Content,
+        plan: &ColumnRules,
+        job: &Job,
+    ) -> Result<Self> {
         let name = object.as_ref().map(|object| object.location().to_string());
         let (object, unpacked) = seekable(object, content, job)?;
         let file = ParquetFile::from_object(object, name.unwrap_or_default())?;
+        // A wide table's tags are repeated for each of its metrics, which is far cheaper as codes.
+        let strings =
+            match plan.options.wants_plain_text && !plan.unpivots() && fits_as_plain_text(&file) {
+                true => Strings::Plain,
+                false => Strings::Stored,
+            };
         let keys = file.parquet().file_metadata().key_value_metadata();
         Ok(Self {
-            schema: file.scan(&Query::default(), &decoding(0..0), job)?.schema(),
+            schema: file
+                .scan(&Query::default(), &decoding(strings, 0..0), job)?
+                .schema(),
             is_quickwit: keys
                 .is_some_and(|keys| keys.iter().any(|entry| entry.key == QUICKWIT_KEY)),
             decoder: ColumnarFile::Parquet {
                 file,
+                strings,
                 next_group: 0,
                 large_group: None,
             },
@@ -168,13 +196,14 @@ impl Columnar {
 
     /// The next batches: as many row groups as fit `budget_bytes`, or a piece of one that does not.
     fn decode(&mut self, budget_bytes: u64, job: &Job) -> Result<Option<Vec<RecordBatch>>> {
-        let (file, next_group, large_group) = match &mut self.decoder {
+        let (file, strings, next_group, large_group) = match &mut self.decoder {
             ColumnarFile::Arrow(reader) => return reader.next(budget_bytes, job),
             ColumnarFile::Parquet {
                 file,
+                strings,
                 next_group,
                 large_group,
-            } => (file, next_group, large_group),
+            } => (file, *strings, next_group, large_group),
         };
         if let Some(batch) = large_group.as_mut().and_then(Iterator::next) {
             return Ok(Some(vec![batch?]));
@@ -185,9 +214,10 @@ impl Columnar {
         let fitting = groups.iter().take_while(|group| {
             let values =
                 (group.num_rows() as u64).saturating_mul(group.num_columns() as u64 * VALUE_BYTES);
-            total = total
-                .saturating_add(values)
-                .saturating_add(group.total_byte_size() as u64);
+            total = total.saturating_add(match strings {
+                Strings::Plain => decoded_bytes(group, |_| true),
+                _ => values.saturating_add(group.total_byte_size() as u64),
+            });
             total <= budget_bytes
         });
         match fitting.count() {
@@ -197,7 +227,7 @@ impl Columnar {
                 let rows = groups[0].num_rows() as f64 * budget_bytes as f64 / total as f64;
                 let options = ReadOptions {
                     batch_rows: Some((rows as usize).clamp(PIECE_ROWS.start, PIECE_ROWS.end)),
-                    ..decoding(first..*next_group)
+                    ..decoding(strings, first..*next_group)
                 };
                 *large_group = Some(Box::new(file.scan(&Query::default(), &options, job)?));
                 Ok(Some(Vec::new()))
@@ -205,9 +235,13 @@ impl Columnar {
             count => {
                 *next_group += count;
                 Ok(Some(
-                    file.read(&Query::default(), &decoding(first..*next_group), job)?
-                        .0
-                        .batches,
+                    file.read(
+                        &Query::default(),
+                        &decoding(strings, first..*next_group),
+                        job,
+                    )?
+                    .0
+                    .batches,
                 ))
             }
         }

@@ -112,6 +112,9 @@ pub struct ReadingOptions {
     /// Names whose spelling wins over a text file's, and that always get a column.
     #[serde(rename = "_spellings")]
     pub spellings: Vec<String>,
+    /// Whether the caller will spell out all text, so that a format need make no dictionaries.
+    #[serde(skip)]
+    pub wants_plain_text: bool,
     /// The name to give the time column, whatever a file calls it.
     #[serde(rename = "_time_name")]
     pub time_name: Option<String>,

@@ -123,6 +123,8 @@ fn is_openmetrics(head: &Block) -> bool {
     let first_time = head
         .text
         .lines()
+        // A line of JSON starts as a sample may, but no time ends so.
+        .filter(|line| !line.ends_with('}'))
         .find_map(|line| time_word(line)?.parse::<f64>().ok());
     first_time.is_some_and(|time| time < LIKE_SECONDS.end as f64)
 }

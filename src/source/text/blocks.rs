@@ -9,7 +9,8 @@ use crate::{Error, Result};
 
 /// Small, since files are opened just to see their columns.
 const HEAD_BYTES: usize = 1 << 20;
-pub const BLOCK_BYTES: usize = 4 << 20;
+/// At the end of each round, threads wait for up to one block.
+pub const BLOCK_BYTES: usize = 2 << 20;
 /// A short file touches no more of its buffer than this.
 const STEP_BYTES: usize = 128 << 10;
 /// The longest line or record, after decompression.

@@ -124,7 +124,7 @@ impl Source for TextReader {
         plan: &ColumnRules,
         job: &Job,
     ) -> Result<Option<Vec<(Resolved, usize)>>> {
-        let width = (budget_bytes / BLOCK_BYTES / BLOCK_FOOTPRINT).clamp(1, 3 * threads());
+        let width = (budget_bytes / BLOCK_BYTES / BLOCK_FOOTPRINT).clamp(1, 8 * threads());
         let Some(tail) = self.take_tail() else {
             return self.read_round(width, plan, job);
         };

@@ -28,6 +28,8 @@ pub enum Strings {
     Dictionary,
     /// `Dictionary(Int32, Utf8)` where the file stores a dictionary, else `Utf8`. The fastest.
     Stored,
+    /// `Utf8`.
+    Plain,
 }
 
 /// How to read.
@@ -139,6 +141,7 @@ fn retyped(file: &ParquetFile, strings: Strings, columns: &[usize]) -> Fields {
         let data_type = match strings {
             _ if !types::is_string(field.data_type()) => continue,
             Strings::Declared => continue,
+            Strings::Plain => DataType::Utf8,
             Strings::Stored if !has_dictionaries(file, column) => DataType::Utf8,
             _ => DataType::Dictionary(Box::new(DataType::Int32), Box::new(DataType::Utf8)),
         };
