@@ -8,10 +8,12 @@ More threads than cores show how much the work itself grows with the threads.
 import argparse
 import itertools
 import os
+import resource
 import tempfile
 import time
 from collections.abc import Callable
 from pathlib import Path
+from typing import NamedTuple
 
 import inputs
 import pyarrow as pa
@@ -20,7 +22,7 @@ import pyarrow.csv
 import sortsplit as ss
 
 MANY_THREADS = 16
-RUNS = 3
+RUNS = 5
 # A job gives the work to time, which may write to the path that it is handed.
 Job = Callable[[Path], Callable[[], object]]
 
@@ -61,16 +63,27 @@ JOBS: dict[str, Callable[[Path], Job]] = {
 }
 
 
-def best(job: Job, threads: int, paths: Callable[[], Path]) -> tuple[float, float]:
-    """The least seconds on the clock, and the least of user CPU."""
+class Times(NamedTuple):
+    clock_secs: float
+    user_secs: float
+    idle_secs: float
+
+
+def best(job: Job, threads: int, paths: Callable[[], Path]) -> Times:
+    """The least of each. Idle time is what the threads together had and did not use."""
     ss.set_threads(threads)
     runs = []
     for _ in range(RUNS):
         work = job(paths())
-        started, used = time.perf_counter(), os.times().user
+        started, user, used = time.perf_counter(), user_secs(), time.process_time()
         work()
-        runs.append((time.perf_counter() - started, os.times().user - used))
-    return min(run[0] for run in runs), min(run[1] for run in runs)
+        secs = time.perf_counter() - started
+        runs.append((secs, user_secs() - user, threads * secs - (time.process_time() - used)))
+    return Times(*map(min, zip(*runs, strict=True)))
+
+
+def user_secs() -> float:
+    return resource.getrusage(resource.RUSAGE_SELF).ru_utime
 
 
 def report(name: str, folder: Path) -> None:
@@ -78,9 +91,15 @@ def report(name: str, folder: Path) -> None:
     one, two, many = (
         best(job, threads, lambda: folder / str(next(numbers))) for threads in (1, 2, MANY_THREADS)
     )
+    # While one of two threads works alone the other is idle, and while the disk works both are.
+    serial_share = (two.idle_secs - one.idle_secs) / one.clock_secs
+    estimate = 1 / (
+        serial_share + (1 - serial_share) * many.user_secs / one.user_secs / MANY_THREADS
+    )
     print(
-        f"{name:16}{one[0]:7.3f} s on one thread, {one[0] / two[0]:.2f}x on two, "
-        f"{many[1] / one[1]:.2f} of the user CPU on {MANY_THREADS}",
+        f"{name:16}{one.clock_secs:7.3f} s on one thread, {one.clock_secs / two.clock_secs:.2f}x "
+        f"on two, {many.user_secs / one.user_secs:.2f} of the user CPU on {MANY_THREADS}, "
+        f"{serial_share:.1%} serial, an estimated {estimate:.1f}x on {MANY_THREADS} cores",
         flush=True,
     )
 

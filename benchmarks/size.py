@@ -3,10 +3,13 @@
     python benchmarks/size.py
 
 Each file is written whole, by default and as an archive, and then one 15-minute window at a time.
+The Prometheus blocks beside them show the default on data that the encoders were not tuned on.
 """
 
+import os
 import tempfile
 import time
+from collections.abc import Iterator
 from pathlib import Path
 from statistics import geometric_mean
 
@@ -43,8 +46,15 @@ def windows(table: pa.Table) -> list[pa.Table]:
     return [table.filter(pc.equal(starts, start)) for start in chosen]
 
 
+def blocks() -> Iterator[tuple[str, pa.Table]]:
+    """The float samples of the blocks under ``$SORTSPLIT_TEST_DATA/tsdb``."""
+    for folder in sorted(Path(os.environ["SORTSPLIT_TEST_DATA"], "tsdb").glob("*_floats_*")):
+        (block,) = (meta.parent for meta in folder.rglob("meta.json"))
+        yield folder.name, ss.read_source(block).read_all()
+
+
 def main() -> None:
-    ratios: dict[str, list[float]] = {kind: [] for kind in [*OPTIONS, "windows"]}
+    ratios: dict[str, list[float]] = {kind: [] for kind in [*OPTIONS, "windows", "blocks"]}
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "out.parquet")
         for name, make in inputs.real().items():
@@ -66,6 +76,10 @@ def main() -> None:
             ]
             ratios["windows"].append(geometric_mean(each))
             print(f"  {len(each)} windows: {geometric_mean(each):.3f}, at worst {max(each):.3f}")
+        for name, table in blocks():
+            size = ss.write_split(table, path, ss.METRICS, overwrite=True).size_bytes
+            ratios["blocks"].append(size / smallest_peer(table, ss.METRICS, path))
+            print(f"\n{name}: {table.num_rows:,} rows, {size:,} bytes, {ratios['blocks'][-1]:.3f}")
     print()
     for kind, of_files in ratios.items():
         print(f"Geometric mean, {kind}: {geometric_mean(of_files):.3f}")
