@@ -14,8 +14,11 @@ from sortsplit.errors import DataError, LimitError, UnsupportedInputError
 
 # Arrow cannot read a deeper schema back from a footer.
 _MAX_LEVELS = 60
+# Fewer arrays than this cross to Rust faster than threads can join them.
+_MANY_ARRAYS = 4096
 _MANY_CHUNKS = 16
-_TINY_CHUNK_ROWS = 512
+# A copy of this size takes about the memory that handing an array over does.
+_TINY_ARRAY_BYTES = 4096
 
 
 class ArrowStream(Protocol):
@@ -53,15 +56,22 @@ def as_arrow(data: Data) -> pa.Table | pa.RecordBatchReader:
 
 def _with_fewer_chunks(table: pa.Table) -> pa.Table:
     """Handing a tiny chunk over to Rust costs more than copying it."""
-    chunks = max((column.num_chunks for column in table.columns), default=0)
-    is_tiny = chunks >= _MANY_CHUNKS and table.num_rows < chunks * _TINY_CHUNK_ROWS
-    if not (is_tiny and all(map(_is_plain, table.schema.types))):
+    if not (all(map(_is_plain, table.schema.types)) and _has_tiny_chunks(table)):
         return table
     # No thread can start while Python shuts down.
     with suppress(RuntimeError), ThreadPoolExecutor(_core.threads()) as pool:
         parts = pool.map(lambda at: table.select([at]).combine_chunks(), range(table.num_columns))
         return pa.Table.from_arrays([part.column(0) for part in parts], schema=table.schema)
     return table
+
+
+def _has_tiny_chunks(table: pa.Table) -> bool:
+    """Whether the table has many arrays, and an even sample of them is small."""
+    columns = [column for column in table.columns if column.num_chunks >= _MANY_CHUNKS]
+    if sum(column.num_chunks for column in columns) < _MANY_ARRAYS:
+        return False
+    sample = [c.chunk(at) for c in columns for at in range(0, c.num_chunks, c.num_chunks // 8)]
+    return sum(chunk.nbytes for chunk in sample) <= len(sample) * _TINY_ARRAY_BYTES
 
 
 def _is_plain(kind: pa.DataType) -> bool:

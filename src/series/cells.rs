@@ -211,7 +211,7 @@ impl Cells {
         self.nulls.as_ref()
     }
 
-    /// The positions, among the ascending `rows`, of those that are not null. None if all are.
+    /// The positions, among the ascending `rows`, of those that are not null. `None` if no row is null.
     pub fn present<'a>(&self, rows: &[u32], room: &'a mut Vec<u32>) -> Option<&'a [u32]> {
         let (nulls, all) = (self.nulls.as_ref()?, 0..rows.len() as u32);
         room.clear();

@@ -295,7 +295,7 @@ impl Column {
         }
     }
 
-    /// Which rows may have a value; none if all may. The others are null.
+    /// The rows that are not null by [`Cells::is_null`]; `None` if no row is.
     pub fn present(&self) -> Option<&BooleanBuffer> {
         let join = || {
             let mut present = NullBufferBuilder::new(self.chunking.rows());

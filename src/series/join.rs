@@ -75,7 +75,7 @@ fn earlier_equals(parts: &[Vec<u64>], words: usize) -> Vec<Vec<(KeyPlace, KeyPla
         let room = keys.len() / words / shares * 9 / 8;
         let mut dealt: Vec<_> = (0..shares).map(|_| Vec::with_capacity(room)).collect();
         for (hash, at) in keys.chunks_exact(words).map(short_hash).zip(0_u32..) {
-            // A table goes by the highest and the lowest bits.
+            // A table goes by the highest and the lowest bits, so shares go by those between.
             dealt[((hash >> 12 & 0x1fff) as usize * shares) >> 13].push((hash, at));
         }
         dealt

@@ -19,7 +19,8 @@ pub struct CodeField {
 }
 
 impl CodeField {
-    /// Adds a code to a key, whose first word is `keys[start]`. One that is too large spoils it.
+    /// Adds a code to a key, whose first word is `keys[start]`.
+    /// A code that is too large overwrites the next field, so the caller checks [`Self::holds`].
     #[inline(always)]
     pub fn put(self, keys: &mut [u64], start: usize, code: u32) {
         keys[start + self.word] |= u64::from(code.wrapping_add(1)) << self.shift;

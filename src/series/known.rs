@@ -20,7 +20,7 @@ pub struct Known<'a> {
     table: HashTable<(u32, u32)>,
     /// Bits by which a new packing's fields exceed their codes.
     spare_bits: u32,
-    /// Keys that may yet be repacked before that is raised. Each row that is looked up adds one.
+    /// Pays for repacking. Each row that is looked up adds one, and `spare_bits` rises when it runs out.
     credit: usize,
     /// Room to work in.
     sought: Vec<u64>,

@@ -2,8 +2,8 @@
 //!
 //! A value is read as a fixed number of words, and what is not its own is masked out. So a look-up
 //! takes no branch on the length, which in a column of tags cannot be predicted. The table is a
-//! plain list of slots, mostly empty, whose first probe nearly always hits. A general table's search
-//! is a chain of twice as many steps, and a look-up is nothing but that chain.
+//! plain list of slots, mostly empty, whose first probe nearly always hits. In a general hash table each
+//! look-up waits for more loads, one after the other, and takes about half as long again.
 
 use std::hash::{BuildHasher, Hasher};
 
@@ -74,8 +74,9 @@ impl ShortValues {
         self.words
     }
 
-    /// What finds the code of a buffer's first so many bytes. `N` is [`Self::words`], and it gives
-    /// up on a buffer that is shorter than those.
+    /// A function from a buffer, and the length of the value at its start, to the value's code. It
+    /// gives `None` for a value that is new or too long, and for a buffer of under `N` words. `N` must
+    /// be [`Self::words`].
     #[inline(always)]
     pub fn finder<const N: usize>(&self) -> impl Fn(&[u8], usize) -> Option<u32> {
         let (known, slots) = (self.padded.as_chunks::<N>().0, &self.slots[..]);

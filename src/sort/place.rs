@@ -150,7 +150,7 @@ impl Buckets<'_> {
         Some(parts.collect())
     }
 
-    /// The rows of each part's buckets.
+    /// For each part, how many of its rows each bucket gets.
     fn counts(&self) -> Vec<Vec<u32>> {
         let counts = self.series_of_row.par_chunks(self.part_rows()).map(|part| {
             let mut counts = vec![0; self.firsts.len()];

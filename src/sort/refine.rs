@@ -32,7 +32,7 @@ pub enum Key<'a> {
     },
 }
 
-/// Two or more neighbouring items that ascend, and that nothing has told apart yet.
+/// Two or more neighbouring items that no key has told apart yet. Their numbers ascend.
 #[derive(Clone, Copy)]
 pub struct Tie {
     start: u32,
@@ -255,7 +255,8 @@ impl<'a> Key<'a> {
         Ok(())
     }
 
-    /// Items whose whole words are `word` are equal, except that a null looks like the last number.
+    /// All items have `word`, and so are equal. Only [`NULL_WORD`] can hide a difference, since nulls
+    /// share it with the number that sorts last.
     fn settle(&self, items: &mut [u32], tie: Tie, word: u64, left: &mut TiesLeft) {
         let mut nulls_from = tie.end;
         if let Self::Column {
@@ -275,7 +276,7 @@ impl<'a> Key<'a> {
     }
 }
 
-/// Does `work` on all of both, or if they are long on their parts, in parallel.
+/// Runs `work` on both slices, in parallel chunks if they are long.
 #[inline(always)]
 fn in_steps<A: Send, B: Sync>(out: &mut [A], from: &[B], work: impl Fn(&mut [A], &[B]) + Sync) {
     if out.len() <= CACHED_WORDS {
@@ -328,13 +329,22 @@ fn find_ties(words: &[u64], item_bits: u32, start: u32, shared_bytes: usize, tie
 }
 
 /// How many bytes all values share at their start, which is at least `known`.
-fn shared_bytes(values: &[Option<&[u8]>], known: usize) -> usize {
-    let mut rests = values.iter().flatten().map(|value| &value[known..]);
-    let mut shared = rests.next().unwrap_or_default();
-    while let Some(rest) = rests.next().filter(|_| !shared.is_empty()) {
-        shared = &shared[..shared_prefix(shared, rest)];
+fn shared_bytes(values: &[Option<&[u8]>], mut known: usize) -> usize {
+    // All values are compared in ever longer windows, so no more is read than twice what they share.
+    let mut window = 64;
+    loop {
+        let mut rests = values.iter().flatten().map(|value| &value[known..]);
+        let first = rests.next().unwrap_or_default();
+        let mut shared = &first[..first.len().min(window)];
+        while let Some(rest) = rests.next().filter(|_| !shared.is_empty()) {
+            shared = &shared[..shared_prefix(shared, rest)];
+        }
+        known += shared.len();
+        if shared.len() < window {
+            return known;
+        }
+        window *= 2;
     }
-    known + shared.len()
 }
 
 /// The first 7 bytes, then the length up to 8, plus one so that no direction gives [`NULL_WORD`].

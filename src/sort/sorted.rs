@@ -58,7 +58,7 @@ pub(super) fn runs_of(order: &[u32], series_of_row: &[u32]) -> Vec<Run> {
     parts.collect::<Vec<_>>().concat()
 }
 
-/// Moves the last of all neighbours of one series to the front, and returns how many those are.
+/// Joins neighbouring runs of one series in place, and returns how many runs remain.
 fn join_runs(runs: &mut [Run]) -> usize {
     let (mut last, mut series) = (0, runs.first().map_or(0, |run| run.series));
     // Whether a run continues is hard to predict, so this does not branch on it.

@@ -53,6 +53,7 @@ fn evidence(content: &Content, signatures: &[&[u8]], is_named: bool) -> Option<E
 const QUICKWIT_KEY: &str = "qh.sort_fields";
 /// What a value takes once decoded, beside its stored bytes.
 const VALUE_BYTES: u64 = 8;
+/// A reader's usual budget. A larger row group would be decoded in pieces, on one thread.
 const PLAIN_GROUP_BYTES: u64 = 256 << 20;
 /// The rows of one piece of a row group that is too large to decode at once.
 const PIECE_ROWS: std::ops::Range<usize> = 64..1 << 16;
@@ -117,12 +118,13 @@ impl Columnar {
         let name = object.as_ref().map(|object| object.location().to_string());
         let (object, unpacked) = seekable(object, content, job)?;
         let file = ParquetFile::from_object(object, name.unwrap_or_default())?;
-        // A wide table's tags are repeated for each of its metrics, which is far cheaper as codes.
-        let strings =
-            match plan.options.wants_plain_text && !plan.unpivots() && fits_as_plain_text(&file) {
-                true => Strings::Plain,
-                false => Strings::Stored,
-            };
+        // Text that is dropped, or repeated for each metric of a wide table, is far cheaper as codes.
+        let keeps_text = plan.options.drop.is_empty() && !plan.unpivots();
+        let strings = match plan.options.wants_plain_text && keeps_text && fits_as_plain_text(&file)
+        {
+            true => Strings::Plain,
+            false => Strings::Stored,
+        };
         let keys = file.parquet().file_metadata().key_value_metadata();
         Ok(Self {
             schema: file

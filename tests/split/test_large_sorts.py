@@ -7,6 +7,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import sortsplit as ss
+from sortsplit._arrow import as_arrow
 
 ROWS = 120_000
 LIMITS = np.iinfo("i8")
@@ -14,7 +15,7 @@ LIMITS = np.iinfo("i8")
 
 def staircase(random):
     """Strings that share ever longer starts, and some that differ only in trailing NULs."""
-    texts = ["a" * (n % 90) + ["", "\0", "\0\0", "b"][n % 4] for n in range(720)]
+    texts = ["a" * (n // 4 * 3) + ["", "\0", "\0\0", "b"][n % 4] for n in range(720)]
     return pa.array(texts).take(random.integers(720, size=ROWS))
 
 
@@ -71,8 +72,16 @@ def test_tiny_chunks_give_the_rows_of_one_chunk(kind, tmp_path):
         hosts = pa.array([f"host-{start + n % 3}" for n in range(10)]).cast(kind)
         return pa.record_batch({"host": hosts, "value": range(start, start + 10)})
 
-    table = pa.Table.from_batches(map(chunk, range(2000, 0, -10)))
+    table = pa.Table.from_batches(map(chunk, range(30_000, 0, -10)))
     table = table.replace_schema_metadata({"made by": "a test"})
     back = pq.read_table(ss.write_split(table, tmp_path / "split.parquet", "host/V2").path)
     assert back.to_pylist() == sorted(table.to_pylist(), key=lambda row: row["host"])
     assert back.schema.metadata[b"made by"] == b"a test"
+
+
+def test_short_chunks_of_large_values_are_not_copied():
+    batch = pa.record_batch({"key": range(10), "body": [b"x" * 20_000] * 10})
+    table, before = pa.Table.from_batches([batch] * 3000), pa.total_allocated_bytes()
+    handed_over = as_arrow(table)
+    assert handed_over.num_rows == 30_000
+    assert pa.total_allocated_bytes() - before < 1 << 20

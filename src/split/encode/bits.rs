@@ -220,7 +220,7 @@ pub fn delta(values: &[u64], width: usize, whole_bytes: bool, out: &mut Vec<u8>)
     }
 }
 
-/// The number whose highest `unused` bits are not its own.
+/// Extends a number's sign over its highest `unused` bits.
 #[inline(always)]
 fn signed(bits: u64, unused: u32) -> i64 {
     (bits << unused) as i64 >> unused
