@@ -103,3 +103,9 @@ pub fn prefetch_all(bytes: &[u8]) {
     (bytes.chunks(CACHE_LINE_BYTES)).for_each(|line| prefetch(line.first()));
     prefetch(bytes.last());
 }
+
+/// The 64 bits that a hash table wants, from the 32 that it keeps beside an entry.
+#[inline(always)]
+pub fn spread(short_hash: u32) -> u64 {
+    u64::from(short_hash) * 0x1_0000_0001
+}

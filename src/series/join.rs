@@ -3,8 +3,9 @@
 use hashbrown::HashTable;
 use rayon::prelude::*;
 
+use super::bytes::spread;
 use super::coded::{Coded, NULL};
-use super::keys::{Packing, same_keys, short_hash, spread};
+use super::keys::{Packing, same_keys, short_hash};
 use super::known::Known;
 
 /// A share of the keys is worth a thread from this size on.

@@ -117,12 +117,6 @@ pub fn short_hash(key: &[u64]) -> u32 {
     (mixed >> 32) as u32
 }
 
-/// The whole hash that a table wants.
-#[inline(always)]
-pub fn spread(short_hash: u32) -> u64 {
-    u64::from(short_hash) * 0x1_0000_0001
-}
-
 /// For so few words, a call of `memcmp` would cost more than the comparison.
 #[inline(always)]
 pub fn same_keys(left: &[u64], right: &[u64]) -> bool {

@@ -2,9 +2,10 @@
 
 use hashbrown::HashTable;
 
+use super::bytes::spread;
 use super::coded::{Coder, CodingRoom};
 use super::column::Column;
-use super::keys::{Packing, same_keys, short_hash, spread};
+use super::keys::{Packing, same_keys, short_hash};
 
 /// Repacking this many keys costs too little to count.
 const FREE_REPACKS: usize = 4096;

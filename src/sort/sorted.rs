@@ -116,13 +116,6 @@ impl Sorted {
         &self.runs
     }
 
-    /// Each run's series and length.
-    pub fn run_lengths(&self) -> impl Iterator<Item = (u32, u32)> + Clone {
-        self.runs.iter().scan(0, |start, run| {
-            Some((run.series, run.end - std::mem::replace(start, run.end)))
-        })
-    }
-
     /// The `(code, length)` runs of a column that has `codes` for the series.
     pub fn coded_runs(&self, codes: &[u32]) -> Vec<(u32, u32)> {
         const STEP: usize = 256;

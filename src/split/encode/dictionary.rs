@@ -10,7 +10,7 @@ use multiversion::multiversion;
 use super::bits;
 use super::codec::{Content, RawPage};
 use super::value::FlatValue;
-use crate::series::bytes::repeat_tail;
+use crate::series::bytes::{repeat_tail, spread};
 use crate::series::column::ValueOrder;
 use crate::series::{Coded, NULL};
 use crate::sort::{Sorted, order_of};
@@ -107,7 +107,6 @@ impl<V: FlatValue> CodedValues<V> {
     pub fn new(values: &[V], most: usize) -> Option<Self> {
         let (mut known, mut entries) = (HashTable::<(V, u32, u32)>::new(), Vec::new());
         let mut codes = vec![0; values.len()];
-        let spread = |hash: u32| u64::from(hash) * 0x1_0000_0001;
         known.reserve(most.min(values.len() / 8).min(FIRST_ENTRIES), |_| 0);
         for (step, codes) in codes.chunks_mut(STEP_VALUES).enumerate() {
             let values = &values[step * STEP_VALUES..];
