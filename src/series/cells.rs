@@ -481,8 +481,16 @@ impl Cells {
                 (Storage::Fixed(width, left), Storage::Fixed(_, right)) => {
                     same_fixed(*width, left, right)
                 }
-                (Storage::Keys(width, left, x), Storage::Keys(_, right, y)) => {
-                    Arc::ptr_eq(x, y) && same_fixed(*width, left, right)
+                (Storage::Keys(width, left, x), Storage::Keys(_, right, y))
+                    if Arc::ptr_eq(x, y) =>
+                {
+                    same_fixed(*width, left, right)
+                }
+                (Storage::Keys(4, left, _), Storage::Keys(4, right, _)) => {
+                    let (left, right) = (&left.typed_data()[a..][..count], right.typed_data());
+                    same_by_keys(left, &right[b..][..count], |step| {
+                        (!self.is_null(a + step)).then(|| self.same(a + step, other, b + step))
+                    })
                 }
                 (Storage::Runs(left, x), Storage::Runs(right, y)) => {
                     let (i, j) = (run_of(left, a), run_of(right, b));
@@ -495,6 +503,25 @@ impl Cells {
                 _ => false,
             }
     }
+}
+
+/// Whether keys into two dictionaries stand for the same values. `same` tells for one position, or
+/// gives nothing where both are null. It is asked about once for each pair of keys.
+#[inline(always)]
+fn same_by_keys(left: &[u32], right: &[u32], same: impl Fn(usize) -> Option<bool>) -> bool {
+    const REMEMBERED: usize = 256;
+    let mut equal = [u64::MAX; REMEMBERED];
+    for (step, (&x, &y)) in left.iter().zip(right).enumerate() {
+        let (pair, known) = (u64::from(x) << 32 | u64::from(y), x as usize % REMEMBERED);
+        if equal[known] != pair {
+            match same(step) {
+                Some(true) => equal[known] = pair,
+                Some(false) => return false,
+                None => {}
+            }
+        }
+    }
+    true
 }
 
 fn run_of(ends: &[u32], row: usize) -> usize {

@@ -25,6 +25,8 @@ const STEP_GROWTH: usize = 4;
 const MIN_STRETCH: usize = 2048;
 /// Each thread finds the series again, which pays only over enough rows.
 const MIN_PART_ROWS: usize = 16_384;
+/// Threads share the confirming of later scrapes in steps of this many rows.
+const SHARED_ROWS: usize = 1 << 16;
 
 /// A number for each row. Rows have the same number exactly if they are equal in the chosen
 /// columns; maps must also list their entries in the same order.
@@ -85,7 +87,7 @@ impl Series {
             (parts.collect::<Vec<_>>().into_par_iter().with_max_len(1)).map(|(start, numbers)| {
                 let mut scan = SeriesScan::new(columns, chunking);
                 let repeats = match start >= period {
-                    true => scan.repeated(start..start + numbers.len(), period, job)?,
+                    true => scan.repeated_in_parallel(start..start + numbers.len(), period, job)?,
                     false => 0,
                 };
                 let numbers = &mut numbers[repeats..];
@@ -100,11 +102,12 @@ impl Series {
             (numbers.par_iter_mut().with_min_len(MIN_PART_ROWS))
                 .for_each(|number| *number = renumbered[*number as usize]);
         });
-        for repeats in repeats {
-            for at in repeats.clone().step_by(period) {
-                let count = period.min(repeats.end - at);
-                of_row.copy_within(at - period..at - period + count, at);
-            }
+        for repeats in repeats.into_iter().filter(|repeats| !repeats.is_empty()) {
+            let (before, numbers) = of_row[..repeats.end].split_at_mut(repeats.start);
+            let scrape = &before[repeats.start - period..];
+            (numbers.par_chunks_mut(period))
+                .with_min_len(SHARED_ROWS / period)
+                .for_each(|numbers| numbers.copy_from_slice(&scrape[..numbers.len()]));
         }
         let first_rows = all.first_rows;
         Ok((Self { of_row, first_rows }, all.coded))
@@ -234,6 +237,26 @@ impl<'a> SeriesScan<'a> {
             done += count;
         }
         Ok(done)
+    }
+
+    /// As [`Self::repeated`], where threads that have nothing else to do may help.
+    fn repeated_in_parallel(
+        &self,
+        rows: Range<usize>,
+        distance: usize,
+        job: &Job,
+    ) -> Result<usize> {
+        let ends_in = |step: usize| {
+            let start = rows.start + step * SHARED_ROWS;
+            let own = start..rows.end.min(start + SHARED_ROWS);
+            match self.repeated(own.clone(), distance, job) {
+                Ok(count) if count == own.len() => None,
+                outcome => Some(outcome.map(|count| start + count - rows.start)),
+            }
+        };
+        let later = (1..rows.len().div_ceil(SHARED_ROWS)).into_par_iter();
+        let end = ends_in(0).or_else(|| later.with_max_len(1).find_map_first(ends_in));
+        end.unwrap_or(Ok(rows.len()))
     }
 
     /// How many of `rows`, from the first on, equal the row `distance` before them.

@@ -8,6 +8,7 @@ use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
 use encoding_rs::Encoding;
 use encoding_rs_io::DecodeReaderBytesBuilder;
+use rayon::prelude::*;
 
 use super::columns::ColumnRules;
 use super::content::{Content, extension};
@@ -374,29 +375,34 @@ impl FileReader {
                 && !self.source.stores_nanos()
                 && empty.schema_ref().fields().iter().any(|f| is_in_nanos(f));
             (!is_open)
-                .then(|| Ok(self.with_units(empty)?.schema()))
+                .then(|| Ok(self.in_units()(empty)?.schema()))
                 .transpose()
         })
     }
 
-    fn with_units(&self, batch: RecordBatch) -> Result<RecordBatch> {
-        match self.plan.resolution {
-            None if self.source.stores_nanos() => Ok(batch),
+    /// Gives a batch's times their final units.
+    fn in_units(&self) -> impl Fn(RecordBatch) -> Result<RecordBatch> + use<> {
+        let (resolution, stores_nanos) = (self.plan.resolution, self.source.stores_nanos());
+        move |batch| match resolution {
+            None if stores_nanos => Ok(batch),
             resolution => with_units(batch, resolution),
         }
     }
 
+    /// Call it in the thread pool.
     fn refill(&mut self) -> Result<()> {
         let stretches = self
             .source
             .next(self.reading.buffer_bytes, &self.plan, &self.job)?;
         self.ended = stretches.is_none();
         self.plan.guesses.warn_of_odd_cells(&self.job);
+        let mut batches = Vec::new();
         for (columns, rows) in stretches.unwrap_or_default() {
-            for batch in reshape::batches(columns, rows, &self.hive, &self.plan)? {
-                self.ready.push_back(self.with_units(batch)?);
-            }
+            batches.extend(reshape::batches(columns, rows, &self.hive, &self.plan)?);
         }
+        let in_units = self.in_units();
+        let batches: Vec<_> = batches.into_par_iter().map(in_units).collect();
+        self.ready = batches.into_iter().collect::<Result<_>>()?;
         self.ready.retain(|batch| batch.num_rows() > 0);
         self.has_given_rows |= !self.ready.is_empty();
         Ok(())
@@ -442,8 +448,8 @@ impl Iterator for FileReader {
 
     fn next(&mut self) -> Option<Self::Item> {
         while self.ready.is_empty() && !self.ended {
-            let path = self.file.path.clone();
-            if let Err(error) = in_file(&path, || self.job.check().and_then(|()| self.refill())) {
+            let (path, job) = (self.file.path.clone(), self.job.clone());
+            if let Err(error) = in_file(&path, || job.parallel(|| self.refill())) {
                 self.ended = true;
                 self.ready.clear();
                 return Some(Err(error));

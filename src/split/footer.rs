@@ -219,6 +219,13 @@ pub fn read_parquet(
     }
 }
 
+/// Whether the file's writer is known to give every page a CRC. We have done so since 0.3.
+pub(super) fn has_page_crcs(parquet: &ParquetMetaData) -> bool {
+    let writer = parquet.file_metadata().created_by().unwrap_or_default();
+    (writer.strip_prefix("sortsplit version "))
+        .is_some_and(|version| !version.starts_with("0.1.") && !version.starts_with("0.2."))
+}
+
 /// The value of a footer key.
 pub fn key<'a>(parquet: &'a ParquetMetaData, name: &str) -> Option<&'a str> {
     parquet

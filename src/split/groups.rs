@@ -49,18 +49,28 @@ impl GroupEncoder {
             (columns.iter()).map(move |&column| (group, column, rows.clone()))
         });
 
-        // Holding this while a group is written keeps encoding from running far ahead of the sink.
-        let finished = Mutex::new((BTreeMap::<usize, BTreeMap<_, _>>::new(), 0, append));
+        let (waiting, writer) = (Mutex::new(BTreeMap::new()), Mutex::new((0, append)));
+        let whole_group = |group: usize| {
+            let mut waiting = waiting.lock();
+            let first = waiting.first_entry().filter(|first| *first.key() == group);
+            let is_whole = |chunks: &BTreeMap<_, _>| chunks.len() == columns.len();
+            Some(first.filter(|first| is_whole(first.get()))?.remove())
+        };
         in_turn(tasks, usize::MAX, |(group, column, rows)| {
             let chunks = self.encode_column(&rows, column, leaves[column].clone(), job)?;
-            let (waiting, written, append) = &mut *finished.lock();
-            waiting.entry(group).or_default().insert(column, chunks);
-            while let Some(first) = waiting.first_entry()
-                && *first.key() == *written
-                && first.get().len() == columns.len()
-            {
-                append(first.remove().into_values().flatten().collect())?;
-                *written += 1;
+            let is_whole = {
+                let mut waiting = waiting.lock();
+                let done: &mut BTreeMap<_, _> = waiting.entry(group).or_default();
+                done.insert(column, chunks);
+                done.len() == columns.len()
+            };
+            // Waiting for the group before keeps encoding from running far ahead of the sink.
+            if is_whole {
+                let (written, append) = &mut *writer.lock();
+                while let Some(chunks) = whole_group(*written) {
+                    append(chunks.into_values().flatten().collect())?;
+                    *written += 1;
+                }
             }
             Ok(())
         })

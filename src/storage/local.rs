@@ -10,6 +10,8 @@ use super::failure::already_exists;
 use crate::{Error, Result};
 
 const BUFFER_BYTES: usize = 256 << 10;
+/// The disk starts on a file after every so many bytes.
+const SENT_BYTES: usize = 1 << 20;
 /// Leaves room for the rest of a temporary name within the usual limit of 255 bytes.
 const MAX_KEPT_NAME_BYTES: usize = 200;
 /// macOS's `ENOTSUP`, which has no `ErrorKind`.
@@ -39,6 +41,18 @@ fn sync(file: &File) -> io::Result<()> {
     match file.sync_all() {
         Err(error) if is_unsupported(&error) => Ok(()),
         result => result,
+    }
+}
+
+/// Has the disk start on what is written so far, so that [`sync`] has less to wait for. It is only a
+/// hint, and [`sync`] reports what fails.
+#[allow(unsafe_code)]
+fn start_sync(_file: &File) {
+    #[cfg(target_os = "linux")]
+    // SAFETY: The descriptor is open, and the call touches no memory of ours.
+    unsafe {
+        use std::os::fd::AsRawFd;
+        libc::sync_file_range(_file.as_raw_fd(), 0, 0, libc::SYNC_FILE_RANGE_WRITE);
     }
 }
 
@@ -94,8 +108,10 @@ pub(super) fn read_at(file: &File, mut buffer: &mut [u8], mut offset: u64) -> io
 
 /// A file under the name `.<final name>.<random>.tmp`, which no `*.parquet` pattern matches.
 pub(super) struct LocalUpload {
-    pub file: BufWriter<NamedTempFile>,
-    pub path: PathBuf,
+    file: BufWriter<NamedTempFile>,
+    path: PathBuf,
+    /// How much has been written since the disk was last asked to start.
+    unsent_bytes: usize,
     overwrite: bool,
     pub sync_folder: bool,
 }
@@ -116,7 +132,7 @@ impl LocalUpload {
             ".{}.",
             &name[..name.floor_char_boundary(MAX_KEPT_NAME_BYTES)]
         );
-        // OpenObject by hand, as tempfile's own files ignore the umask and are private.
+        // Opened by hand, as tempfile's own files ignore the umask and are private.
         let file = tempfile::Builder::new()
             .prefix(&prefix)
             .suffix(".tmp")
@@ -125,9 +141,22 @@ impl LocalUpload {
         Ok(Self {
             file: BufWriter::with_capacity(BUFFER_BYTES, file),
             path: path.to_owned(),
+            unsent_bytes: 0,
             overwrite,
             sync_folder: true,
         })
+    }
+
+    pub fn write(&mut self, bytes: &[u8]) -> Result<()> {
+        for bytes in bytes.chunks(SENT_BYTES) {
+            (self.file.write_all(bytes)).map_err(failed("write", &self.path))?;
+            self.unsent_bytes += bytes.len();
+            if self.unsent_bytes >= SENT_BYTES {
+                start_sync(self.file.get_ref().as_file());
+                self.unsent_bytes = 0;
+            }
+        }
+        Ok(())
     }
 
     /// Gives the file these bytes and its name, and waits for neither to reach the disk. Its length

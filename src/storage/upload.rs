@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use bytes::Bytes;
 
 use super::failure::already_exists;
-use super::local::{LocalUpload, failed};
+use super::local::LocalUpload;
 use super::location::{Address, Location};
 use super::multipart::CloudUpload;
 use crate::{Job, Result};
@@ -83,9 +83,7 @@ impl Upload {
 impl Write for Upload {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         let written = match &mut self.0 {
-            UploadKind::Local(LocalUpload { file, path, .. }) => {
-                (file.write_all(bytes).map(|()| bytes.len())).map_err(failed("write", path))
-            }
+            UploadKind::Local(upload) => upload.write(bytes).map(|()| bytes.len()),
             UploadKind::Cloud(upload) => upload.write(bytes),
         };
         written.map_err(io::Error::other)

@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use foldhash::HashMap;
 use indexmap::IndexMap;
 use parking_lot::Mutex;
+use rayon::prelude::*;
 
 use super::estimate::{self, Drawn};
 use super::report::{ColumnSize, Layout, QueryCost};
@@ -195,13 +196,14 @@ pub(super) fn read(
     queries: &[StudyQuery],
     job: &Job,
 ) -> Result<Vec<ReadStats>> {
-    let mut reads = vec![ReadStats::default(); queries.len()];
-    for split in splits {
-        for (total, query) in reads.iter_mut().zip(queries) {
-            *total += index.explain(split, &query.query, query.columns.as_deref(), job)?;
+    let read = |query: &StudyQuery| {
+        let mut total = ReadStats::default();
+        for split in splits {
+            total += index.explain(split, &query.query, query.columns.as_deref(), job)?;
         }
-    }
-    Ok(reads)
+        Ok(total)
+    };
+    job.parallel(|| queries.par_iter().with_max_len(1).map(read).collect())
 }
 
 /// The geometric mean of the `bytes` that the queries read, by their weights. A query that skips

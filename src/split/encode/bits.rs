@@ -174,9 +174,9 @@ pub fn byte_streams(values: &[u64], width: usize, out: &mut Vec<u8>) {
 /// ```
 ///
 /// With `whole_bytes`, all values have one width, of whole bytes, and one block holds them. Equal
-/// sequences of values then give equal bytes, wherever they stand.
+/// sequences of values then give equal bytes, wherever they stand. Returns the last width, in bits.
 #[multiversion(targets("x86_64+avx512f+avx512vl+bmi2+lzcnt", "x86_64+avx2+bmi2+lzcnt"))]
-pub fn delta(values: &[u64], width: usize, whole_bytes: bool, out: &mut Vec<u8>) {
+pub fn delta(values: &[u64], width: usize, whole_bytes: bool, out: &mut Vec<u8>) -> u32 {
     let unused = 64 - 8 * width as u32;
     let zigzag = |value: i64| ((value << 1) ^ (value >> 63)) as u64;
     let block = if whole_bytes {
@@ -191,7 +191,7 @@ pub fn delta(values: &[u64], width: usize, whole_bytes: bool, out: &mut Vec<u8>)
         zigzag(signed(values.first().copied().unwrap_or(0), unused)),
         out,
     );
-    let afters = values.get(1..).unwrap_or_default();
+    let (afters, mut bits) = (values.get(1..).unwrap_or_default(), 0);
     // These are plain loops, since a closure would not be compiled into each version.
     for (after, before) in afters.chunks(block).zip(values.chunks(block)) {
         let (mut least, mut greatest) = (i64::MAX, i64::MIN);
@@ -210,7 +210,7 @@ pub fn delta(values: &[u64], width: usize, whole_bytes: bool, out: &mut Vec<u8>)
                 *excess = signed(after.wrapping_sub(*before), unused).wrapping_sub(least) as u64;
                 all |= *excess;
             }
-            let bits = match whole_bytes {
+            bits = match whole_bytes {
                 true => widest.next_multiple_of(8),
                 false => u64::BITS - all.leading_zeros(),
             };
@@ -218,6 +218,7 @@ pub fn delta(values: &[u64], width: usize, whole_bytes: bool, out: &mut Vec<u8>)
             pack_miniblock(&excess, bits, out);
         }
     }
+    bits
 }
 
 /// Extends a number's sign over its highest `unused` bits.

@@ -1,12 +1,12 @@
 //! Compressing a page.
 
-use std::cell::RefCell;
 use std::io::Write;
 
 use parquet::basic::{Compression, Encoding, GzipLevel, ZstdLevel};
-use zstd::zstd_safe::zstd_sys::ZSTD_EndDirective::{ZSTD_e_end, ZSTD_e_flush};
-use zstd::zstd_safe::{self, CCtx, CParameter, InBuffer, OutBuffer, ResetDirective, Strategy};
+use zstd::zstd_safe::{CParameter, Strategy};
 
+use super::frames::{by_value, searched};
+use super::raw::{Content, RawPage};
 use super::stored::StoredPage;
 use crate::split::{Codec, Effort, WriteOptions};
 use crate::{Error, Job, Result};
@@ -17,63 +17,20 @@ const ARCHIVE_TRIAL_BYTES: usize = 64 << 10;
 /// From this level on a page can take seconds, so Ctrl-C is looked for after each step of it.
 const SLOW_LEVEL: i32 = 10;
 const SLOW_STEP_BYTES: usize = 128 << 10;
-/// 8 MiB, the largest window that the zstd format asks every decoder to support.
-const WINDOW_LOG: u32 = 23;
-/// Below this many bytes a part does not repay a table of its own.
-const MIN_PART_BYTES: usize = 512;
-
-thread_local! {
-    static CONTEXT: RefCell<CCtx<'static>> = RefCell::new(CCtx::create());
-}
-
-/// What a page mostly holds, which decides how zstd best looks for matches.
-#[derive(Clone, Copy, Default, PartialEq)]
-pub enum Content {
-    /// Integers or codes, among which even short matches pay.
-    Integers,
-    Floats,
-    #[default]
-    Other,
-}
-
-/// A page before compression.
-#[derive(Default)]
-pub struct RawPage {
-    pub bytes: Vec<u8>,
-    /// Where the kind of bytes changes. zstd starts a block there, with fresh entropy tables.
-    cuts: Vec<usize>,
-    pub content: Content,
-}
-
-impl RawPage {
-    /// Adds the levels that `write` appends, after 4 bytes that give their length.
-    pub fn levels(&mut self, write: impl FnOnce(&mut Vec<u8>)) {
-        let start = self.bytes.len() + 4;
-        self.bytes.resize(start, 0);
-        write(&mut self.bytes);
-        let length = (self.bytes.len() - start) as u32;
-        self.bytes[start - 4..start].copy_from_slice(&length.to_le_bytes());
-        self.cut(0);
-    }
-
-    /// Notes that the kind of bytes changes `bytes_after` before the present end.
-    pub fn cut(&mut self, bytes_after: usize) {
-        let end = self.bytes.len() - bytes_after;
-        if end >= self.cuts.last().unwrap_or(&0) + MIN_PART_BYTES {
-            self.cuts.push(end);
-        }
-    }
-}
+/// zstd's own search does better among narrower values, several of which make a match.
+const MIN_MATCHED_WIDTH: usize = 3;
 
 /// A codec and its settings.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Compressor {
     /// zstd at a level.
     Zstd(i32),
+    /// Matches value by value where values have one width, and else zstd's usual level.
+    ZstdUsual,
     /// zstd's fastest search. Except among integers it takes long matches only, which makes it the
     /// smallest on random ids, where short chance matches cost more than they save.
     ZstdFast,
-    /// The smaller of that and the usual level.
+    /// The smaller of those two.
     ZstdEither,
     /// The smaller of that and the level for archives.
     ZstdSmallest,
@@ -87,7 +44,7 @@ impl Compressor {
     /// What the options ask for.
     pub fn usual(options: &WriteOptions) -> Self {
         match options.compression {
-            Codec::Zstd => Self::Zstd(options.compression_level.unwrap_or(USUAL_LEVEL)),
+            Codec::Zstd => (options.compression_level).map_or(Self::ZstdUsual, Self::Zstd),
             Codec::Gzip => Self::Gzip(options.compression_level.unwrap_or(
                 if options.effort == Effort::Smallest {
                     9
@@ -105,11 +62,7 @@ impl Compressor {
     /// slowly.
     pub fn for_trials(options: &WriteOptions) -> Self {
         match Self::usual(options) {
-            Self::Zstd(_)
-                if options.effort == Effort::Smallest && options.compression_level.is_none() =>
-            {
-                Self::ZstdEither
-            }
+            Self::ZstdUsual if options.effort == Effort::Smallest => Self::ZstdEither,
             Self::Zstd(level) => Self::Zstd(level.min(SLOW_LEVEL - 1)),
             other => other,
         }
@@ -183,22 +136,29 @@ impl Compressor {
                     CParameter::CompressionLevel(level),
                     CParameter::MinMatch(min_match),
                 ];
-                zstd(page, &settings, step, most, job)
+                searched(page, &settings, step, most, job)
             }
+            Self::ZstdUsual => match (page.width, page.content) {
+                (Some(width @ MIN_MATCHED_WIDTH..), _) if page.bytes.len() <= i32::MAX as usize => {
+                    by_value(page, width)
+                }
+                (_, Content::Ids) => Self::ZstdFast.compress_within(page, most, job),
+                _ => Self::Zstd(USUAL_LEVEL).compress_within(page, most, job),
+            },
             Self::ZstdFast => {
                 let min_match = match page.content {
                     Content::Integers => 4,
-                    Content::Floats | Content::Other => 6,
+                    Content::Floats | Content::Ids | Content::Other => 6,
                 };
                 let settings = [
                     CParameter::CompressionLevel(1),
                     CParameter::MinMatch(min_match),
                     CParameter::HashLog(16),
                 ];
-                zstd(page, &settings, usize::MAX, most, job)
+                searched(page, &settings, usize::MAX, most, job)
             }
             Self::ZstdEither => Ok(smaller(
-                Self::Zstd(USUAL_LEVEL).compress_within(page, most, job)?,
+                Self::ZstdUsual.compress_within(page, most, job)?,
                 Self::ZstdFast.compress_within(page, most, job)?,
             )),
             Self::ZstdSmallest => smallest(page, job),
@@ -220,9 +180,11 @@ impl Compressor {
     pub fn parquet(self) -> Result<Compression> {
         Ok(match self {
             // A file does not record the level.
-            Self::Zstd(_) | Self::ZstdFast | Self::ZstdEither | Self::ZstdSmallest => {
-                Compression::ZSTD(ZstdLevel::default())
-            }
+            Self::Zstd(_)
+            | Self::ZstdUsual
+            | Self::ZstdFast
+            | Self::ZstdEither
+            | Self::ZstdSmallest => Compression::ZSTD(ZstdLevel::default()),
             Self::Snappy => Compression::SNAPPY,
             Self::Gzip(level) => Compression::GZIP(GzipLevel::try_new(level)?),
             Self::Lz4 => Compression::LZ4_RAW,
@@ -244,92 +206,30 @@ fn smallest(page: &RawPage, job: &Job) -> Result<Vec<u8>> {
             CParameter::CompressionLevel(USUAL_LEVEL),
             CParameter::MinMatch(7),
         ];
-        let long = zstd(page, &long, usize::MAX, usize::MAX, job)?;
+        let long = searched(page, &long, usize::MAX, usize::MAX, job)?;
         Result::<_>::Ok(smaller(Compressor::ZstdEither.compress(page, job)?, long))
     };
     let archive = |page: &RawPage| Compressor::Zstd(ARCHIVE_LEVEL).compress(page, job);
     if page.bytes.len() <= 4 * ARCHIVE_TRIAL_BYTES {
         return Ok(smaller(archive(page)?, quick(page)?));
     }
-    if page.content == Content::Other {
-        let piece = RawPage {
-            bytes: page.bytes[page.bytes.len() - ARCHIVE_TRIAL_BYTES..].to_vec(),
-            ..RawPage::default()
-        };
+    let usual = quick(page)?;
+    if matches!(page.content, Content::Ids | Content::Other) {
+        let piece = page.tail(ARCHIVE_TRIAL_BYTES);
         if archive(&piece)?.len() * 100 >= quick(&piece)?.len() * 97 {
-            return quick(page);
+            return Ok(usual);
         }
     }
-    let settings = [
+    let mut settings = vec![
         CParameter::CompressionLevel(ARCHIVE_LEVEL),
         CParameter::Strategy(Strategy::ZSTD_btultra),
         CParameter::SearchLog(4),
         CParameter::TargetLength(96),
     ];
-    Ok(smaller(
-        zstd(page, &settings, SLOW_STEP_BYTES, usize::MAX, job)?,
-        quick(page)?,
-    ))
-}
-
-/// One frame, with a checksum, so that every reader notices a damaged page. It is cut off soon after
-/// `most` bytes.
-fn zstd(
-    page: &RawPage,
-    settings: &[CParameter],
-    step_bytes: usize,
-    most: usize,
-    job: &Job,
-) -> Result<Vec<u8>> {
-    let bytes = &page.bytes;
-    let failed = |code| Error::Internal(format!("zstd: {}", zstd_safe::get_error_name(code)));
-    let room = zstd_safe::compress_bound(bytes.len()) + 32 * page.cuts.len();
-    let mut compressed = Vec::with_capacity(room.min(most.saturating_add(1)));
-    let always = [
-        CParameter::WindowLog(WINDOW_LOG),
-        CParameter::ChecksumFlag(true),
-    ];
-    CONTEXT.with_borrow_mut(|context| {
-        context
-            .reset(ResetDirective::SessionAndParameters)
-            .map_err(failed)?;
-        for &setting in settings.iter().chain(&always) {
-            context.set_parameter(setting).map_err(failed)?;
-        }
-        context
-            .set_pledged_src_size(Some(bytes.len() as u64))
-            .map_err(failed)?;
-        let (mut output, mut start) = (OutBuffer::around(&mut compressed), 0);
-        let cuts = page.cuts.iter().filter(|&&cut| cut < bytes.len());
-        for (end, directive) in cuts
-            .map(|&cut| (cut, ZSTD_e_flush))
-            .chain([(bytes.len(), ZSTD_e_end)])
-        {
-            while end - start > step_bytes {
-                job.check()?;
-                let mut input = InBuffer::around(&bytes[start..start + step_bytes]);
-                context
-                    .compress_stream(&mut output, &mut input)
-                    .map_err(failed)?;
-                if output.pos() > most {
-                    return Ok(());
-                }
-                start += input.pos();
-            }
-            let mut input = InBuffer::around(&bytes[start..end]);
-            while context
-                .compress_stream2(&mut output, &mut input, directive)
-                .map_err(failed)?
-                > 0
-            {
-                if output.pos() > most {
-                    return Ok(());
-                }
-            }
-            start = end;
-        }
-        Result::<()>::Ok(())
-    })?;
-    // The room for the worst case would otherwise stay taken until the row group is written.
-    Ok(compressed.as_slice().to_vec())
+    // Noise has few matches from afar, and a search that stays within the cache finds the rest.
+    if usual.len() * 3 > page.bytes.len() {
+        settings.extend([CParameter::HashLog(18), CParameter::ChainLog(16)]);
+    }
+    let deep = searched(page, &settings, SLOW_STEP_BYTES, usize::MAX, job)?;
+    Ok(smaller(deep, usual))
 }

@@ -6,9 +6,10 @@ use foldhash::HashMap;
 use foldhash::fast::FixedState;
 use hashbrown::HashTable;
 use multiversion::multiversion;
+use rayon::prelude::*;
 
 use super::bits;
-use super::codec::{Content, RawPage};
+use super::raw::{Content, RawPage};
 use super::value::FlatValue;
 use crate::series::bytes::{repeat_tail, spread};
 use crate::series::column::ValueOrder;
@@ -17,6 +18,8 @@ use crate::sort::{Sorted, order_of};
 use crate::{Job, Result};
 
 const STEP_VALUES: usize = 128;
+/// Each thread finds the entries again, which pays only over this many values.
+const PART_VALUES: usize = 1 << 18;
 /// A table starts with room for at most this many entries.
 const FIRST_ENTRIES: usize = 28_000;
 
@@ -94,20 +97,20 @@ impl<V: FlatValue> CodedRuns<V> {
     }
 }
 
-/// A code into a dictionary for each value.
-pub struct CodedValues<V> {
-    pub entries: Vec<V>,
-    pub codes: Vec<u32>,
-    /// Whether the entries ascend.
-    is_ordered: bool,
+/// Distinct values, in order of first sight.
+#[derive(Default)]
+struct Entries<V> {
+    values: Vec<V>,
+    /// Each with its hash and its code.
+    known: HashTable<(V, u32, u32)>,
 }
 
-impl<V: FlatValue> CodedValues<V> {
-    /// None where there are more than `most` distinct values.
-    pub fn new(values: &[V], most: usize) -> Option<Self> {
-        let (mut known, mut entries) = (HashTable::<(V, u32, u32)>::new(), Vec::new());
-        let mut codes = vec![0; values.len()];
-        known.reserve(most.min(values.len() / 8).min(FIRST_ENTRIES), |_| 0);
+impl<V: FlatValue> Entries<V> {
+    /// Sets the code of each of `values`. False once there are more than `most` entries.
+    fn code(&mut self, values: &[V], codes: &mut [u32], most: usize) -> bool {
+        let (known, entries) = (&mut self.known, &mut self.values);
+        let room = most.min(values.len() / 8).min(FIRST_ENTRIES);
+        known.reserve(room.saturating_sub(known.len()), |entry| spread(entry.1));
         for (step, codes) in codes.chunks_mut(STEP_VALUES).enumerate() {
             let values = &values[step * STEP_VALUES..];
             // Growing moves every entry, so a large table grows in few steps.
@@ -132,11 +135,47 @@ impl<V: FlatValue> CodedValues<V> {
                 };
             }
             if entries.len() > most {
-                return None;
+                return false;
             }
         }
+        true
+    }
+}
+
+/// Replaces each code by what `new` has for it.
+fn recode(codes: &mut [u32], new: &[u32]) {
+    (codes.par_chunks_mut(PART_VALUES / 2))
+        .for_each(|codes| (codes.iter_mut()).for_each(|code| *code = new[*code as usize]));
+}
+
+/// A code into a dictionary for each value.
+pub struct CodedValues<V> {
+    pub entries: Vec<V>,
+    pub codes: Vec<u32>,
+    /// Whether the entries ascend.
+    is_ordered: bool,
+}
+
+impl<V: FlatValue> CodedValues<V> {
+    /// None where there are more than `most` distinct values. Entries come in order of first sight.
+    pub fn new(values: &[V], most: usize) -> Option<Self> {
+        let part_values = (values.len().div_ceil(rayon::current_num_threads())).max(PART_VALUES);
+        let mut codes = vec![0; values.len()];
+        let parts = (values.par_chunks(part_values)).zip(codes.par_chunks_mut(part_values));
+        let parts = parts.map(|(values, codes)| {
+            let mut own = Entries::default();
+            own.code(values, codes, most).then_some((own, codes))
+        });
+        let mut parts = parts.collect::<Option<Vec<_>>>()?.into_iter();
+        let mut all = parts.next().unwrap_or_default().0;
+        let later = parts.map(|(own, codes)| {
+            let mut joined = vec![0; own.values.len()];
+            (all.code(&own.values, &mut joined, most)).then_some((joined, codes))
+        });
+        (later.collect::<Option<Vec<_>>>()?.into_par_iter())
+            .for_each(|(joined, codes)| recode(codes, &joined));
         Some(Self {
-            entries,
+            entries: all.values,
             codes,
             is_ordered: false,
         })
@@ -155,9 +194,7 @@ impl<V: FlatValue> CodedValues<V> {
             .iter()
             .zip(0..)
             .for_each(|(code, rank)| ranks[*code as usize] = rank);
-        self.codes
-            .iter_mut()
-            .for_each(|code| *code = ranks[*code as usize]);
+        recode(&mut self.codes, &ranks);
         self.entries = sorted
             .iter()
             .map(|code| self.entries[*code as usize])

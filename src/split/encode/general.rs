@@ -20,9 +20,10 @@ use parquet::file::writer::{SerializedRowGroupWriter, TrackedWrite};
 use rayon::prelude::*;
 
 use super::chunk::CHUNK_BOUND_BYTES;
-use super::codec::{Compressor, RawPage};
+use super::codec::Compressor;
 use super::column::ColumnEncoder;
 use super::pages::parquet_encoding;
+use super::raw::RawPage;
 use super::stored::EncodedChunk;
 use crate::Result;
 use crate::model::is_histogram_field;
@@ -156,13 +157,12 @@ impl ColumnEncoder<'_> {
         written: &ColumnChunkMetaData,
         description: ColumnCloseResult,
     ) -> Result<EncodedChunk> {
-        let mut compressor = Compressor::untried(self.options);
-        if let Compressor::Zstd(level) = &mut compressor
-            && is_histogram_field(self.field)
-            && self.options.compression_level.is_none()
-        {
-            *level = HISTOGRAM_LEVEL;
-        }
+        let compressor = match Compressor::untried(self.options) {
+            Compressor::ZstdUsual if is_histogram_field(self.field) => {
+                Compressor::Zstd(HISTOGRAM_LEVEL)
+            }
+            other => other,
+        };
         let rows = description.rows_written as usize;
         let pages = SerializedPageReader::new(Arc::new(bytes), written, rows, None)?;
         let pages = pages.collect::<Result<Vec<_>, _>>()?;

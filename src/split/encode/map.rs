@@ -18,10 +18,11 @@ use rayon::prelude::*;
 
 use super::bits;
 use super::choose::MAX_DICTIONARY_BYTES;
-use super::codec::{Compressor, RawPage};
+use super::codec::Compressor;
 use super::column::ColumnEncoder;
 use super::dictionary::{self, CodedRuns, CodedValues};
 use super::pages::{ChunkPages, DataPage};
+use super::raw::RawPage;
 use super::stored::EncodedChunk;
 use super::value::FlatValue;
 use crate::Result;

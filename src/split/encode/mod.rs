@@ -12,9 +12,12 @@ mod column;
 mod cuts;
 mod dense;
 mod dictionary;
+mod frames;
 mod general;
 mod map;
+mod matches;
 mod pages;
+mod raw;
 mod stored;
 #[cfg(test)]
 mod tests;

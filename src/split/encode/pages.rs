@@ -5,11 +5,12 @@ use rayon::prelude::*;
 
 use super::bits;
 use super::choose::{Choice, MAX_DICTIONARY_BYTES, choose};
-use super::codec::{Compressor, RawPage};
+use super::codec::Compressor;
 use super::column::ColumnEncoder;
 use super::cuts::PagePlan;
 use super::dense::Dense;
 use super::dictionary::{self, CodedRuns};
+use super::raw::RawPage;
 use super::stored::StoredPage;
 use super::trial::{EncodingTrial, Extent};
 use super::value::FlatValue;

@@ -3,8 +3,9 @@
 use std::cell::OnceCell;
 use std::ops::Range;
 
-use super::codec::{Compressor, Content, RawPage};
+use super::codec::Compressor;
 use super::column::ColumnEncoder;
+use super::raw::{Content, RawPage};
 use super::value::FlatValue;
 use crate::Result;
 use crate::series::column::ValueOrder;

@@ -2,9 +2,10 @@
 
 use std::cmp::Ordering;
 use std::hash::Hash;
+use std::ops::RangeInclusive;
 
 use super::bits;
-use super::codec::{Content, RawPage};
+use super::raw::{Content, RawPage};
 use crate::series::bytes::{prefetch_all, same_bytes, shared_prefix};
 use crate::series::column::{Number, ValueOrder};
 use crate::split::{Effort, Encoding};
@@ -13,6 +14,7 @@ use crate::split::{Effort, Encoding};
 const PREFETCHED_VALUES: usize = 32;
 /// The CPU reads on by itself in a longer string.
 const PREFETCHED_BYTES: usize = 512;
+const ID_BYTES: RangeInclusive<usize> = 8..=64;
 
 #[inline(always)]
 fn prefetch_string(value: Option<&[u8]>) {
@@ -103,19 +105,21 @@ impl FlatValue for u64 {
             _ => Content::Integers,
         };
         match encoding {
-            Encoding::Delta | Encoding::DeltaBytes => bits::delta(
-                values,
-                width,
-                encoding == Encoding::DeltaBytes,
-                &mut page.bytes,
-            ),
+            Encoding::Delta | Encoding::DeltaBytes => {
+                let whole_bytes = encoding == Encoding::DeltaBytes;
+                let bits = bits::delta(values, width, whole_bytes, &mut page.bytes);
+                page.width = whole_bytes.then_some(bits as usize / 8);
+            }
             Encoding::ByteStreamSplit => {
                 bits::byte_streams(values, width, &mut page.bytes);
                 (1..width)
                     .rev()
                     .for_each(|streams| page.cut(streams * values.len()));
             }
-            _ if width == 8 => page.bytes.extend_from_slice(bytemuck::cast_slice(values)),
+            _ if width == 8 => {
+                page.bytes.extend_from_slice(bytemuck::cast_slice(values));
+                page.width = Some(width);
+            }
             _ => page.bytes.extend(
                 values
                     .iter()
@@ -200,6 +204,17 @@ fn widen<V: FlatValue>((min, max): &mut (V, V), value: V, kind: ValueOrder) {
     }
 }
 
+/// The one length of `values`, if some of them show them to be hexadecimal ids or UUIDs.
+fn id_length(values: &[&[u8]]) -> Option<usize> {
+    let length = values.first()?.len();
+    let is_id =
+        |value: &&[u8]| (value.iter()).all(|byte| byte.is_ascii_hexdigit() || *byte == b'-');
+    (ID_BYTES.contains(&length)
+        && values.iter().step_by(values.len() / 8 + 1).all(is_id)
+        && values.iter().all(|value| value.len() == length))
+    .then_some(length)
+}
+
 /// Each string is fetched once: `visit` gets it while it is in the cache.
 fn encode_strings<'a>(
     values: &[&'a [u8]],
@@ -217,6 +232,14 @@ fn encode_strings<'a>(
         page.cut(0);
     };
     let text_bytes = <&[u8]>::string_bytes(values);
+    if let Some(length) = id_length(values) {
+        page.content = Content::Ids;
+        page.width = match encoding {
+            Encoding::Delta => None,
+            Encoding::DeltaLength => Some(length),
+            _ => Some(size_of::<u32>() + length),
+        };
+    }
     match encoding {
         Encoding::Delta => {
             let (mut rests, mut before) = (Vec::with_capacity(text_bytes), &[][..]);

@@ -26,7 +26,7 @@ use pieces::{PieceSize, Pieces};
 pub use rounds::{MAX_INPUT_BYTES, fan_in, merge_in_rounds};
 pub(super) use spill::SpilledRuns;
 
-/// The share of a merge's memory that one piece gets. One piece is written while the next is read,
+/// The share of a merge's memory that one piece gets. One piece is written while the next is sorted,
 /// and beside them there are the inputs' loaded rows and the encoded pages.
 const PIECES_IN_MEMORY: usize = 5;
 /// Smaller pieces would make a file that is mostly its footer.
@@ -114,42 +114,39 @@ impl Merge<'_> {
             },
         };
         let mut pieces = Pieces::open(inputs, widened, (self.spec, self.duplicates), size, job)?;
-        let mut joined = self.joined_origins(inputs, widened)?;
+        let joined = self.joined_origins(inputs, widened)?;
         if joined.is_some() {
             pieces.skip_origins();
         }
 
-        let mut piece = job.parallel(|| pieces.next())?;
-        let (mut writer, mut split_id, mut sink) = (None, Some(split_id), Some(&mut sink));
         let (mut done, mut dropped) = (0, 0);
-        loop {
-            let mut write = |(piece, origins): (Table, Option<RowOrigins>)| {
-                let mut rows = prepare(&piece, self.spec, self.options, job)?;
-                if let Some(origins) = origins {
-                    rows = rows.with_origins(origins)?;
-                }
-                let (rows, repeats) = rows.without_duplicates(self.duplicates, job)?;
-                if let Some((sink, split_id)) = sink.take().zip(split_id.take()) {
-                    let mut new = SplitWriter::new(&rows, total, sink, split_id, self.options)?;
-                    if let Some(origins) = joined.take() {
-                        new.set_origins(origins);
-                    }
-                    writer = Some(new);
-                }
-                (done, dropped) = (done + piece.num_rows(), dropped + repeats);
-                job.progress("merging", "rows", done as u64, Some(total as u64));
-                writer
-                    .as_mut()
-                    .map_or(Ok(()), |writer| writer.write(&rows, job))
-            };
-            piece = job.parallel(|| {
-                let (next, written) = rayon::join(|| pieces.next(), || write(piece));
-                written.and(next)
-            })?;
-            if piece.0.batches.is_empty() {
-                let writer = writer.expect("the first piece, even an empty one, starts the writer");
-                return Ok((writer.finish()?, dropped));
+        let mut sort = |(piece, origins): (Table, Option<RowOrigins>)| {
+            let mut rows = prepare(&piece, self.spec, self.options, job)?;
+            if let Some(origins) = origins {
+                rows = rows.with_origins(origins)?;
             }
-        }
+            let (rows, repeats) = rows.without_duplicates(self.duplicates, job)?;
+            (done, dropped) = (done + piece.num_rows(), dropped + repeats);
+            job.progress("merging", "rows", done as u64, Some(total as u64));
+            Ok(rows)
+        };
+        let split = job.parallel(|| {
+            let first = sort(pieces.next()?)?;
+            let mut writer = SplitWriter::new(&first, total, &mut sink, split_id, self.options)?;
+            if let Some(origins) = joined {
+                writer.set_origins(origins);
+            }
+            let mut sorted = Some(first);
+            while let Some(rows) = sorted {
+                let sort_next = || {
+                    let piece = Some(pieces.next()?).filter(|piece| !piece.0.batches.is_empty());
+                    piece.map(&mut sort).transpose()
+                };
+                let (written, next) = rayon::join(|| writer.write(&rows, job), sort_next);
+                sorted = written.and(next)?;
+            }
+            writer.finish()
+        })?;
+        Ok((split, dropped))
     }
 }

@@ -9,7 +9,7 @@ use std::io::Cursor;
 use bytes::Bytes;
 use parquet::column::page::{Page, PageMetadata, PageReader};
 use parquet::errors::{ParquetError, Result};
-use zstd::zstd_safe::{self, DCtx};
+use zstd::zstd_safe::{self, DCtx, DParameter, ResetDirective};
 
 /// A page's header has 31 bits for its size.
 const MAX_PAGE_BYTES: u64 = i32::MAX as u64;
@@ -25,6 +25,8 @@ pub(super) struct Inflating<R> {
     pub stored: R,
     /// The size that the footer gives for all of them together.
     pub total_bytes: u64,
+    /// Whether a CRC has vouched for each page, so that the checksum in its frame tells nothing new.
+    pub has_crcs: bool,
 }
 
 impl<R> Inflating<R> {
@@ -41,7 +43,11 @@ impl<R> Inflating<R> {
             bytes.extend_from_slice(levels);
             let mut end = Cursor::new(&mut bytes);
             end.set_position(plain as u64);
-            CONTEXT.with_borrow_mut(|context| context.decompress(&mut end, frames))?;
+            CONTEXT.with_borrow_mut(|context| {
+                context.reset(ResetDirective::SessionOnly)?;
+                context.set_parameter(DParameter::ForceIgnoreChecksum(self.has_crcs))?;
+                context.decompress(&mut end, frames)
+            })?;
             Ok(bytes)
         };
         let inflated = match stated.filter(|_| is_one_frame) {

@@ -15,6 +15,7 @@ use parquet::file::reader::{ChunkReader, Length};
 use parquet::file::serialized_reader::SerializedPageReader;
 
 use crate::core::job::catch_decoder_panic;
+use crate::split::footer;
 use crate::split::read::file::ParquetFile;
 use crate::split::read::inflate::Inflating;
 use crate::split::read::page_index;
@@ -146,6 +147,7 @@ impl ChunkFetcher {
             true => Box::new(Inflating {
                 stored: reader,
                 total_bytes: self.metadata.uncompressed_size().max(0) as u64,
+                has_crcs: footer::has_page_crcs(self.file.parquet()),
             }),
             false => Box::new(reader),
         })

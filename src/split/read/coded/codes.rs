@@ -1,4 +1,4 @@
-//! PageValues that are stored as codes into a dictionary.
+//! Values that are stored as codes into a dictionary.
 
 use bytes::Bytes;
 use parquet::basic::Encoding;

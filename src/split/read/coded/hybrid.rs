@@ -11,7 +11,7 @@ use crate::{Error, Result};
 pub enum CodeRun {
     /// One value, repeated.
     Run { value: u32, length: usize },
-    /// PageValues that stand one by one from this bit of [`Hybrid::bytes`] on.
+    /// Values that stand one by one from this bit of [`Hybrid::bytes`] on.
     Packed { bit: usize, length: usize },
 }
 
@@ -83,7 +83,24 @@ impl Hybrid {
         Ok(())
     }
 
+    #[inline(always)]
     fn read_header(&mut self) -> Result<()> {
+        // Most runs are under 8,192 values long, and end well before the page does.
+        if let Some(word) = (self.bytes.get(self.next..)).and_then(|rest| rest.first_chunk()) {
+            let word = u64::from_le_bytes(*word);
+            if word & 1 == 0 && word & 0x8080 != 0x8080 {
+                let (more, value_bytes) = (word >> 7 & 1, self.width.div_ceil(8));
+                self.left = ((word & 0x7f | (word >> 1 & 0x3f80) * more) >> 1) as usize;
+                self.current = (word >> (8 + 8 * more) & ((1 << (8 * value_bytes)) - 1)) as usize;
+                (self.is_packed, self.next) = (false, self.next + 1 + more as usize + value_bytes);
+                return Ok(());
+            }
+        }
+        self.read_any_header()
+    }
+
+    #[inline(never)]
+    fn read_any_header(&mut self) -> Result<()> {
         let mut rest = self.bytes.get(self.next..).unwrap_or_default();
         let header = decode_varint(&mut rest).map_err(|_| cut_short())?;
         let count = u32::try_from(header >> 1).map_err(|_| cut_short())? as usize;
@@ -111,11 +128,22 @@ impl Hybrid {
             16 => (values.iter_mut().zip(bytes.as_chunks().0))
                 .for_each(|(value, &pair)| *value = u16::from_le_bytes(pair).into()),
             width => {
-                for (number, value) in values.iter_mut().enumerate() {
+                let (mask, mut done) = ((1 << width) - 1, 0);
+                let one = |number: usize| {
                     let bit = bit % 8 + number * width;
-                    let word = word_at(&bytes[bit / 8..]);
-                    *value = (word >> (bit % 8) & ((1 << width) - 1)) as u32;
+                    (word_at(&bytes[bit / 8..]) >> (bit % 8) & mask) as u32
+                };
+                // Eight values take `width` bytes, so each stands alike in every group of them.
+                let bits: [_; 8] = std::array::from_fn(|number| bit % 8 + number * width);
+                for (group, eight) in values.as_chunks_mut::<8>().0.iter_mut().enumerate() {
+                    let Some(bytes) = bytes[group * width..].first_chunk::<40>() else {
+                        break;
+                    };
+                    *eight = bits
+                        .map(|bit| (word_at(&bytes[bit / 8 % 32..]) >> (bit % 8) & mask) as u32);
+                    done += 8;
                 }
+                (values.iter_mut().enumerate().skip(done)).for_each(|(at, value)| *value = one(at));
             }
         }
         bit + values.len() * self.width

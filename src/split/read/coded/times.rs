@@ -6,6 +6,8 @@ use arrow::array::{ArrayRef, Int64Array};
 use arrow::buffer::Buffer;
 use arrow::compute::cast;
 use arrow::datatypes::DataType;
+use arrow::util::bit_iterator::BitSliceIterator;
+use multiversion::multiversion;
 use parquet::arrow::arrow_reader::{RowSelection, RowSelector};
 
 use super::pages::{PageWalker, RowSink};
@@ -32,14 +34,21 @@ fn push(selectors: &mut Vec<RowSelector>, row_count: usize, skip: bool) {
     }
 }
 
-/// How many of `times`, from the first on, are `so`. Fours give the loop fewer steps.
-#[inline(always)]
-fn leading(times: &[u64], so: impl Fn(u64) -> bool) -> usize {
-    let fours = times.as_chunks::<4>().0.iter();
-    let whole = 4 * fours
-        .take_while(|four| four.iter().all(|time| so(*time)))
-        .count();
-    whole + times[whole..].iter().take_while(|time| so(**time)).count()
+/// Sets a bit for each of `times` that is at most `span` after `first`.
+#[multiversion(targets("x86_64+avx512f+avx512vl+avx512bw", "x86_64+avx2"))]
+fn mark_within(times: &[[u64; 64]], first: u64, span: u64, marks: &mut [u64]) {
+    for (times, marks) in times.iter().zip(marks) {
+        let mut within = [0_u8; 64];
+        for (within, time) in within.iter_mut().zip(times) {
+            *within = u8::from(time.wrapping_sub(first) <= span);
+        }
+        *marks = 0;
+        // The product gathers the lowest bits of eight bytes in its highest byte.
+        for (at, eight) in within.as_chunks().0.iter().enumerate() {
+            let gathered = u64::from_le_bytes(*eight).wrapping_mul(0x0102_0408_1020_4080) >> 56;
+            *marks |= gathered << (8 * at);
+        }
+    }
 }
 
 impl RowSink<Numbers> for TimeTest {
@@ -48,22 +57,22 @@ impl RowSink<Numbers> for TimeTest {
     }
 
     fn values(&mut self, numbers: &mut Numbers, count: usize) -> Result<()> {
-        let (first, span) = (self.first, self.span);
-        let passes = |time: u64| time.wrapping_sub(first) <= span;
-        for done in (0..count).step_by(CACHED_ROWS) {
+        let mut marks = [0; CACHED_ROWS / 64];
+        for start in (0..count).step_by(CACHED_ROWS) {
+            let (rows, mut done) = (CACHED_ROWS.min(count - start), 0);
             self.times.clear();
-            numbers.read(CACHED_ROWS.min(count - done), &mut self.times)?;
-            let mut rest = &self.times[..];
-            while !rest.is_empty() {
-                let outside = leading(rest, |time| !passes(time));
-                let (inside, from) = (leading(&rest[outside..], passes), &rest[outside..]);
-                push(&mut self.selectors, outside, true);
-                push(&mut self.selectors, inside, false);
+            numbers.read(rows, &mut self.times)?;
+            self.times.resize(rows.next_multiple_of(64), 0);
+            mark_within(self.times.as_chunks().0, self.first, self.span, &mut marks);
+            for (from, to) in BitSliceIterator::new(bytemuck::cast_slice(&marks), 0, rows) {
+                push(&mut self.selectors, from - done, true);
+                push(&mut self.selectors, to - from, false);
                 if let Some(kept) = &mut self.kept {
-                    kept.extend_from_slice(&from[..inside]);
+                    kept.extend_from_slice(&self.times[from..to]);
                 }
-                rest = &from[inside..];
+                done = to;
             }
+            push(&mut self.selectors, rows - done, true);
         }
         Ok(())
     }

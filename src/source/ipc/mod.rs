@@ -9,6 +9,10 @@
 //! file:    ARROW1, messages, a footer with the schema and their places, its length, ARROW1
 //! ```
 
+mod lz4;
+mod text;
+
+use std::collections::BTreeMap;
 use std::io::Read;
 use std::sync::Arc;
 
@@ -17,9 +21,9 @@ use arrow::datatypes::SchemaRef;
 use arrow::ipc::reader::{FileDecoder, read_footer_length};
 use arrow::ipc::{self, Block, Message, MessageHeader, MetadataVersion};
 use bytes::Bytes;
-use rayon::prelude::*;
+use parking_lot::Mutex;
 
-use crate::core::job::{catch_decoder_panic, threads};
+use crate::core::job::{catch_decoder_panic, in_turn, threads};
 use crate::storage::Object;
 use crate::{Error, Job, Result};
 
@@ -30,6 +34,7 @@ const TRAILER_BYTES: u64 = 10;
 const MAX_RATIO: i64 = 1 << 15;
 /// The most that is reserved for bytes that a stream has only promised.
 const MAX_RESERVED_BYTES: u64 = 64 << 20;
+const MAX_THREAD_BATCHES: usize = 16;
 
 enum Messages {
     /// With the places of its dictionaries, and then of its batches.
@@ -41,6 +46,8 @@ pub(crate) struct IpcReader {
     pub schema: SchemaRef,
     messages: Messages,
     decoder: FileDecoder,
+    /// Whether the decoder leaves the checking of batches to us.
+    checks_itself: bool,
 }
 
 fn damaged(what: &str) -> Error {
@@ -74,42 +81,65 @@ impl IpcReader {
         }
         let schema = catch_decoder_panic(|| Result::<_>::Ok(ipc::convert::fb_to_schema(schema)))?;
         let schema = Arc::new(schema);
+        let checks_itself = text::is_text_and_numbers(&schema);
+        // The first version stands for any.
+        let decoder = FileDecoder::new(schema.clone(), MetadataVersion::V1);
+        #[allow(unsafe_code)]
+        // SAFETY: For such columns the decoder only slices buffers, within their bounds, and
+        // `decode` then checks each batch before anything reads it.
+        let decoder = unsafe { decoder.with_skip_validation(checks_itself) };
         Ok(Self {
-            // The first version stands for any.
-            decoder: FileDecoder::new(schema.clone(), MetadataVersion::V1),
+            decoder,
+            checks_itself,
             schema,
             messages,
         })
     }
 
-    /// The next batches, about as many as fit `budget_bytes`, decoded in parallel.
+    /// The next batches, about as many as fit `budget_bytes`. Each is decoded while the next is read.
     pub fn next(&mut self, budget_bytes: u64, job: &Job) -> Result<Option<Vec<RecordBatch>>> {
-        let (mut batches, mut dictionary, mut held_bytes) = (Vec::new(), None, 0);
-        while batches.len() < 4 * threads()
-            && held_bytes <= budget_bytes / 2
-            && dictionary.is_none()
-            && let Some((block, bytes)) = self.messages.next()?
-        {
+        let (mut dictionary, mut held_bytes, mut count) = (None, 0, 0);
+        let (messages, most) = (&mut self.messages, MAX_THREAD_BATCHES * threads());
+        let mut next_batch = || {
+            if count == most || held_bytes > budget_bytes / 2 || dictionary.is_some() {
+                return Ok(None);
+            }
+            let Some((block, bytes)) = messages.next()? else {
+                return Ok(None);
+            };
             let message = header(&bytes)?;
             let body = bytes.get(block.metaDataLength() as usize..);
-            held_bytes += unpacked_bytes(&message, body.ok_or_else(|| damaged("a message"))?)?;
-            match message.header_type() {
-                MessageHeader::DictionaryBatch => dictionary = Some((block, bytes)),
-                _ => batches.push((block, bytes)),
+            let size = unpacked_bytes(&message, body.ok_or_else(|| damaged("a message"))?)?;
+            if message.header_type() == MessageHeader::DictionaryBatch {
+                dictionary = Some((block, bytes));
+                return Ok(None);
             }
-        }
-        if batches.is_empty() && dictionary.is_none() {
-            return Ok(None);
-        }
-        let decoder = &self.decoder;
-        let decode = |(block, bytes): (Block, Bytes)| {
-            catch_decoder_panic(|| decoder.read_record_batch(&block, &bytes.into()))
+            (held_bytes, count) = (held_bytes + size, count + 1);
+            Result::<_>::Ok(Some((count, block, bytes, size as usize)))
         };
-        let batches: Vec<_> = job.parallel(|| batches.into_par_iter().map(decode).collect())?;
-        if let Some((block, bytes)) = dictionary {
-            catch_decoder_panic(|| self.decoder.read_dictionary(&block, &bytes.into()))?;
+        let (decoder, batches) = (&self.decoder, Mutex::new(BTreeMap::new()));
+        let decode = |next: Result<_>| {
+            let (number, block, bytes, size) = next?;
+            let bytes = lz4::unpacked(&block, bytes, size)?.into();
+            let batch =
+                catch_decoder_panic(|| match decoder.read_record_batch(&block, &bytes)? {
+                    Some(batch) if self.checks_itself => text::checked(batch).map(Some),
+                    other => Ok(other),
+                })?;
+            batches.lock().insert(number, batch);
+            Ok(())
+        };
+        let messages = std::iter::from_fn(|| next_batch().transpose()).fuse();
+        job.parallel(|| in_turn(messages, usize::MAX, decode))?;
+        match dictionary {
+            Some((block, bytes)) if !self.checks_itself => {
+                catch_decoder_panic(|| self.decoder.read_dictionary(&block, &bytes.into()))?;
+            }
+            Some(_) => return Err(damaged("a dictionary that no column has")),
+            None if count == 0 => return Ok(None),
+            None => {}
         }
-        Ok(Some(batches.into_iter().flatten().collect()))
+        Ok(Some(batches.into_inner().into_values().flatten().collect()))
     }
 }
 
@@ -177,18 +207,31 @@ fn header(message: &[u8]) -> Result<Message<'_>> {
     })
 }
 
-/// The size of a body once it is unpacked. Each compressed buffer begins with its own.
-fn unpacked_bytes(message: &Message, body: &[u8]) -> Result<u64> {
-    let batch = (message.header_as_record_batch())
+/// A message's batch, if its buffers are compressed.
+fn packed_batch<'a>(message: &Message<'a>) -> Option<ipc::RecordBatch<'a>> {
+    (message.header_as_record_batch())
         .or_else(|| message.header_as_dictionary_batch()?.data())
-        .filter(|batch| batch.compression().is_some());
-    let Some(buffers) = batch.and_then(|batch| batch.buffers()) else {
+        .filter(|batch| batch.compression().is_some())
+}
+
+/// A compressed buffer begins with its size once it is unpacked. This gives that, and the rest.
+fn sized_buffer<'a>(buffer: &ipc::Buffer, body: &'a [u8]) -> Option<(i64, &'a [u8])> {
+    let stored = body.get(buffer.offset() as usize..)?;
+    match stored.get(..buffer.length() as usize)? {
+        [] => Some((0, &[])),
+        stored => {
+            (stored.split_first_chunk()).map(|(size, rest)| (i64::from_le_bytes(*size), rest))
+        }
+    }
+}
+
+/// The size of a body once it is unpacked.
+fn unpacked_bytes(message: &Message, body: &[u8]) -> Result<u64> {
+    let Some(buffers) = packed_batch(message).and_then(|batch| batch.buffers()) else {
         return Ok(body.len() as u64);
     };
     let possible_size = |buffer: &ipc::Buffer| {
-        let stored = body.get(buffer.offset() as usize..)?;
-        let stored = stored.get(..buffer.length() as usize)?;
-        let size = (stored.first_chunk()).map_or(0, |word| i64::from_le_bytes(*word));
+        let (size, _) = sized_buffer(buffer, body)?;
         (size / MAX_RATIO <= buffer.length()).then_some(size.max(buffer.length()) as u64)
     };
     (buffers.iter().try_fold(0, |sum: u64, buffer| {
