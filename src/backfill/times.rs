@@ -1,7 +1,7 @@
 //! The times of a file's records. They tell a log that goes on from an export that was mended.
 
 use arrow::array::{Array, RecordBatch};
-use arrow::compute::{max, min};
+use arrow::compute::min;
 use serde::{Deserialize, Serialize};
 
 use crate::model::time;
@@ -44,7 +44,7 @@ impl Times {
             .slice(banner, batch.num_rows() - banner);
         let ticks = time::ticks(&ticks).ok()?;
         let first = ticks.slice(0, ticks.len().min(START_RECORDS as usize - 1));
-        let (least, most) = (min(&ticks)?, max(&ticks)?);
+        let (least, most) = time::range([&ticks])?;
         let unit = time::unit_of(schema.field(column), options.time_unit, Some((least, most)))?;
         let nanos = |ticks| unit.to_nanos(ticks).clamp(i64::MIN.into(), i64::MAX.into()) as i64;
         Some(Self {

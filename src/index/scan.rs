@@ -1,26 +1,33 @@
 //! Streaming an index's rows under its one schema.
 
-use std::collections::{HashSet, VecDeque};
+use std::collections::{BTreeMap, HashSet, VecDeque};
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use arrow::array::{RecordBatch, RecordBatchOptions};
 use arrow::compute::cast;
 use arrow::datatypes::{Schema, SchemaRef};
+use parking_lot::Mutex;
 use rayon::prelude::*;
 use serde::Serialize;
 
 use super::{Column, Columns, Index};
+use crate::core::job::{in_turn, threads};
 use crate::model::{LabelHomes, LabelName, fit, is_label_map, no_such_column};
 use crate::split::read::{ParquetFile, Query, ReadOptions, ReadStats, Scan, Skip};
 use crate::split::{SplitMetadata, decoded_bytes};
-use crate::{Error, Job, Result};
+use crate::{Error, Job, MemoryCount, Result};
 
 /// How many decoded bytes are read ahead of the consumer, in parallel.
 const READ_AHEAD_BYTES: u64 = 128 << 20;
 /// A row group that would decode to more than this is read batch by batch, on one thread.
 const MAX_GROUP_BYTES: u64 = 256 << 20;
 const BATCH_BYTES: u64 = 16 << 20;
-/// Splits are opened ahead until they are this many, or have this many rows.
+/// A split that decodes to at most this much is read by the thread that opens it.
+const SMALL_SPLIT_BYTES: u64 = 8 << 20;
+/// How many splits the first round takes at most, and any later one. Threads wait at the end of each.
+const ROUND_SPLITS: RangeInclusive<usize> = 32..=256;
+/// Other splits are opened ahead until they are this many, or have this many rows.
 const MAX_OPEN_SPLITS: usize = 32;
 const OPEN_AHEAD_ROWS: u64 = 2 << 20;
 
@@ -122,13 +129,54 @@ struct OpenSplit {
     next_group: usize,
 }
 
+/// A split that a round has come to.
+enum Reached {
+    Read(Vec<RecordBatch>),
+    Open(OpenSplit),
+}
+
+/// The splits of a round by their order, and what they hold together.
+#[derive(Default)]
+struct Round {
+    reached: BTreeMap<usize, Reached>,
+    read_bytes: usize,
+    open_splits: usize,
+    open_rows: u64,
+}
+
+impl Round {
+    fn has_room(&self) -> bool {
+        self.read_bytes as u64 <= READ_AHEAD_BYTES / 2
+            && self.open_splits < MAX_OPEN_SPLITS
+            && self.open_rows < OPEN_AHEAD_ROWS
+    }
+
+    fn add(&mut self, number: usize, reached: Reached) {
+        match &reached {
+            Reached::Read(batches) => {
+                let bytes = batches
+                    .iter()
+                    .map(|batch| MemoryCount::default().add(batch));
+                self.read_bytes += bytes.sum::<usize>();
+            }
+            Reached::Open(split) => {
+                self.open_splits += 1;
+                self.open_rows += split.file.num_rows();
+            }
+        }
+        self.reached.insert(number, reached);
+    }
+}
+
 /// The rows of one snapshot, split by split.
 pub struct IndexScan {
     index: Index,
     query: Query,
     projection: ScanColumns,
     unopened: VecDeque<Arc<SplitMetadata>>,
-    open: VecDeque<OpenSplit>,
+    /// The most splits that the next round takes.
+    round_splits: usize,
+    reached: VecDeque<Reached>,
     /// A row group that is too large to decode at once.
     large_group: Option<Box<Scan>>,
     ready: VecDeque<RecordBatch>,
@@ -149,28 +197,44 @@ impl IndexScan {
                 self.ready.push_back(self.projection.apply(&batch?)?);
                 self.large_group = Some(scan);
             }
-        } else if !self.open.is_empty() {
+        } else if let Some(Reached::Read(batches)) = self.reached.front_mut() {
+            self.ready.extend(std::mem::take(batches));
+            self.reached.pop_front();
+        } else if !self.reached.is_empty() {
             self.read_groups()?;
         } else if !self.unopened.is_empty() {
-            self.open_splits()?;
+            self.reach_splits()?;
         } else {
             return Ok(false);
         }
         Ok(true)
     }
 
-    fn open_splits(&mut self) -> Result<()> {
-        let (mut splits, mut rows) = (Vec::new(), 0);
-        while splits.len() < MAX_OPEN_SPLITS
-            && rows < OPEN_AHEAD_ROWS
-            && let Some(split) = self.unopened.pop_front()
-        {
-            rows += split.num_rows;
-            splits.push(split);
-        }
-        let (index, projection, job) = (&self.index, &self.projection, &self.job);
-        let open = |split: &Arc<_>| Ok(projection.measure(index.open_for_query(split, job)?));
-        self.open = job.parallel(|| splits.par_iter().map(open).collect())?;
+    /// Opens the next splits, and reads the small ones among them.
+    fn reach_splits(&mut self) -> Result<()> {
+        let (index, query, projection, job) =
+            (&self.index, &self.query, &self.projection, &self.job);
+        // Sharing one split among threads costs more than it gains where each has several to read.
+        let is_plenty = self.unopened.len() >= 4 * threads();
+        let round = Mutex::new(Round::default());
+        let reach = |(number, split): (usize, Arc<SplitMetadata>)| {
+            let open = projection.measure(index.open_for_query(&split, job)?);
+            let bytes = (open.group_bytes.iter().copied()).fold(0, u64::saturating_add);
+            let reached = if is_plenty && bytes <= SMALL_SPLIT_BYTES {
+                let batches = open.file.scan(query, &open.options, job)?;
+                let batches = batches.map(|batch| projection.apply(&batch?));
+                Reached::Read(batches.collect::<Result<_>>()?)
+            } else {
+                Reached::Open(open)
+            };
+            round.lock().add(number, reached);
+            Ok(())
+        };
+        let splits = std::iter::from_fn(|| self.unopened.pop_front_if(|_| round.lock().has_room()));
+        let splits = splits.take(self.round_splits).enumerate();
+        job.parallel(|| in_turn(splits, MAX_OPEN_SPLITS, reach))?;
+        self.reached = round.into_inner().reached.into_values().collect();
+        self.round_splits = (2 * self.round_splits).min(*ROUND_SPLITS.end());
         Ok(())
     }
 
@@ -178,7 +242,7 @@ impl IndexScan {
     fn read_groups(&mut self) -> Result<()> {
         let (query, projection, job) = (&self.query, &self.projection, &self.job);
         let (mut reads, mut bytes) = (Vec::new(), 0_u64);
-        while let Some(split) = self.open.front_mut() {
+        while let Some(Reached::Open(split)) = self.reached.front_mut() {
             let first = split.next_group;
             for group_bytes in &split.group_bytes[first..] {
                 let more = bytes.saturating_add(*group_bytes);
@@ -201,15 +265,10 @@ impl IndexScan {
             if split.next_group < split.group_bytes.len() {
                 break;
             }
-            self.open.pop_front();
+            self.reached.pop_front();
         }
-        // Sharing one split among threads costs more than it gains where each has several to read.
-        let is_plenty = reads.len() >= 4 * crate::core::job::threads();
         let read = |(file, options): (ParquetFile, ReadOptions)| -> Result<Vec<RecordBatch>> {
-            let batches = match is_plenty {
-                true => file.scan(query, &options, job)?.collect::<Result<_>>()?,
-                false => file.read(query, &options, job)?.0.batches,
-            };
+            let batches = file.read(query, &options, job)?.0.batches;
             batches
                 .iter()
                 .map(|batch| projection.apply(batch))
@@ -231,7 +290,7 @@ impl Iterator for IndexScan {
                 Ok(false) => return None,
                 Err(error) => {
                     self.unopened.clear();
-                    self.open.clear();
+                    self.reached.clear();
                     return Some(Err(error));
                 }
             }
@@ -257,7 +316,8 @@ impl Index {
             query: snapshot.query,
             projection: ScanColumns::new(&snapshot.state.columns, columns)?,
             unopened: snapshot.splits.into(),
-            open: VecDeque::new(),
+            round_splits: *ROUND_SPLITS.start(),
+            reached: VecDeque::new(),
             large_group: None,
             ready: VecDeque::new(),
             job: job.clone(),

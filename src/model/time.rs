@@ -7,6 +7,7 @@ use arrow::datatypes::{DataType, Field, Schema};
 use super::{names, no_such_column};
 use crate::core::time::TimeUnit;
 use crate::core::types::{STRICT, value_type};
+use crate::series::column::Number;
 use crate::{Error, Result};
 
 /// The position of the time column: `given`, else `timestamp` or `timestamp_secs`, else the only
@@ -76,6 +77,16 @@ pub fn ticks(array: &dyn Array) -> Result<Int64Array> {
     Ok(cast_with_options(&plain, &DataType::Int64, &STRICT)?
         .as_primitive()
         .clone())
+}
+
+/// The least and the greatest of the `ticks` of some chunks.
+pub fn range<'a>(chunks: impl IntoIterator<Item = &'a Int64Array>) -> Option<(i64, i64)> {
+    let own = |ticks: &Int64Array| match ticks.null_count() {
+        0 => (Number::Signed(8).extremes(bytemuck::cast_slice(ticks.values())))
+            .map(|(least, greatest)| (least.cast_signed(), greatest.cast_signed())),
+        _ => arrow::compute::min(ticks).zip(arrow::compute::max(ticks)),
+    };
+    (chunks.into_iter().filter_map(own)).reduce(|a, b| (a.0.min(b.0), a.1.max(b.1)))
 }
 
 /// The coarsest unit that holds each of a column's timestamps. Parquet has none above milliseconds.

@@ -22,6 +22,8 @@ use crate::storage::StorageOptions;
 
 /// Rows per batch of plain strings, whose text must stay within 32-bit offsets. Threads share them.
 const PLAIN_ROWS: usize = 1 << 14;
+/// How many such batches are made at once for each thread.
+const THREAD_SLICES: usize = 8;
 
 /// Checks the reading options of a call, and adds the settings of the object store to them.
 pub fn read_options(
@@ -69,18 +71,21 @@ fn read_source<'py>(
         return to_reader(py, call, reader.schema(), reader);
     }
     let (target, job) = (Arc::clone(&schema), call.job.clone());
-    let expand = move |batch: Result<RecordBatch>| {
-        let conform = |slice: RecordBatch| source::conform(&slice, &target);
-        job.parallel(|| {
-            slices(batch?, PLAIN_ROWS)
-                .collect::<Vec<_>>()
-                .into_par_iter()
-                .map(conform)
-                .collect::<Result<Vec<_>>>()
-        })
+    let mut slices = reader.flat_map(|batch| match batch {
+        Ok(batch) => Either::Left(slices(batch, PLAIN_ROWS).map(Ok)),
+        Err(error) => Either::Right(std::iter::once(Err(error))),
+    });
+    let expand_some = move || {
+        let some: Vec<_> = slices.by_ref().take(THREAD_SLICES * threads()).collect();
+        if some.is_empty() {
+            return None;
+        }
+        let expand = |slice: Result<RecordBatch>| source::conform(&slice?, &target);
+        let expanded =
+            job.parallel(|| Ok(some.into_par_iter().with_max_len(1).map(expand).collect()));
+        Some(expanded.unwrap_or_else(|error| vec![Err(error)]))
     };
-    let batches = each_of(reader, |batch| slices(batch, PLAIN_ROWS * 2 * threads()));
-    let batches = each_of(batches.map(expand), Vec::into_iter);
+    let batches = std::iter::from_fn(expand_some).flatten();
     to_reader(py, call, schema, batches)
 }
 
@@ -159,17 +164,6 @@ fn slices(batch: RecordBatch, most_rows: usize) -> impl Iterator<Item = RecordBa
     (0..rows)
         .step_by(most_rows)
         .map(move |start| batch.slice(start, most_rows.min(rows - start)))
-}
-
-/// The batches of each item in turn, or its error.
-fn each_of<T, I: Iterator<Item = RecordBatch>>(
-    items: impl Iterator<Item = Result<T>>,
-    batches: impl Fn(T) -> I,
-) -> impl Iterator<Item = Result<RecordBatch>> {
-    items.flat_map(move |item| match item {
-        Ok(item) => Either::Left(batches(item).map(Ok)),
-        Err(error) => Either::Right(std::iter::once(Err(error))),
-    })
 }
 
 pub fn register(m: &Bound<'_, PyModule>) -> PyResult<()> {

@@ -3,7 +3,6 @@
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, Int64Array, RecordBatch, UInt8Array};
-use arrow::compute::{max, min};
 use arrow::datatypes::{DataType, Field, Schema, UInt64Type};
 use foldhash::HashMap;
 use indexmap::IndexMap;
@@ -241,8 +240,7 @@ fn whole_seconds(
     forbid_nulls(table, position)?;
     let ticks = table.chunks(position).map(|chunk| time::ticks(chunk));
     let ticks = ticks.collect::<Result<Vec<_>>>()?;
-    let earliest = ticks.iter().filter_map(min).min().unwrap_or(0);
-    let latest = ticks.iter().filter_map(max).max().unwrap_or(0);
+    let (earliest, latest) = time::range(&ticks).unwrap_or_default();
     if earliest < 0 {
         return refuse(format!(
             "has no times before 1970, and column \"{name}\" has {earliest}; drop those rows"

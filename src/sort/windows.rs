@@ -3,7 +3,6 @@
 use std::collections::BTreeMap;
 
 use arrow::array::Int64Array;
-use arrow::compute::{max, min};
 use rayon::prelude::*;
 
 use super::Sorted;
@@ -31,11 +30,7 @@ impl Sorted {
                 .par_iter()
                 .map(|chunk| time::ticks(chunk))
                 .collect::<Result<Vec<Int64Array>>>()?;
-            let range = chunks
-                .iter()
-                .filter_map(min)
-                .min()
-                .zip(chunks.iter().filter_map(max).max());
+            let range = time::range(&chunks);
             let Some((earliest, latest)) = range else {
                 return Ok((self.num_rows() > 0)
                     .then(|| (None, self.clone()))

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use arrow::array::{RecordBatch, UInt32Array};
-use arrow::compute::{max, min, take_record_batch};
+use arrow::compute::take_record_batch;
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::spool::Spool;
@@ -376,8 +376,7 @@ fn spanning(ranges: impl IntoIterator<Item = Option<(i128, i128)>>) -> Option<(i
 pub(super) fn time_range(table: &Table, position: usize) -> Result<Option<(i64, i64)>> {
     let ticks = table.chunks(position).map(|chunk| time::ticks(chunk));
     let ticks = ticks.collect::<Result<Vec<_>>>()?;
-    let least = ticks.iter().filter_map(min).min();
-    Ok(least.zip(ticks.iter().filter_map(max).max()))
+    Ok(time::range(&ticks))
 }
 
 pub(super) fn project(table: &Table, columns: &[usize]) -> Result<Table> {

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, RecordBatch};
-use arrow::compute::{cast, max, min};
+use arrow::compute::cast;
 use arrow::datatypes::{DataType, Field};
 
 use crate::core::time::{TimeUnit, time_text};
@@ -183,7 +183,7 @@ fn tick_range<'a>(chunks: impl Iterator<Item = &'a ArrayRef>) -> Result<Option<(
     let mut ranges = Vec::new();
     for chunk in chunks {
         let ticks = time::ticks(chunk)?;
-        ranges.extend(min(&ticks).zip(max(&ticks)));
+        ranges.extend(time::range([&ticks]));
     }
     Ok(ranges
         .into_iter()

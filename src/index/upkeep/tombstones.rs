@@ -145,8 +145,7 @@ impl Index {
             let file = self.open_split(split, job)?;
             is_exact &= tests_only_labels(&part.query, &file)?;
             read_keys(&file, &part, job, |keys| {
-                let (min, max) = (arrow::compute::min, arrow::compute::max);
-                let span = min(&keys.ticks).zip(max(&keys.ticks));
+                let span = crate::model::time::range([&keys.ticks]);
                 spans.extend(span.map(|(min, max)| (unit.to_nanos(min), unit.to_nanos(max))));
                 is_exact &= series.len() <= MAX_SERIES;
                 if is_exact {

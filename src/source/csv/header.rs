@@ -86,14 +86,14 @@ fn candidate<'a>(
     {
         let filled = record.filled().count();
         let is_remark = record.cells[0].trimmed().starts_with('#') && known(record) < 2;
-        let may_follow = filled > fullest || (fullest <= 2 && known(record) >= 2);
+        let may_follow = filled > fullest || (fullest <= 2 && filled >= 2 && known(record) >= 2);
         if may_follow && !is_remark && !record.looks_like_data() && filled * 2 > usual {
             best = best.max(Some((known(record), Reverse(index))));
         }
         if !is_remark {
             fullest = fullest.max(filled);
         }
-        if record.looks_like_data() && (best.is_some_and(|(known, _)| known > 0) || filled > 2) {
+        if (best.is_some_and(|(known, _)| known > 0) || filled > 2) && record.looks_like_data() {
             break;
         }
     }

@@ -46,7 +46,7 @@ fn stored_bytes(trials: &[&EncodingTrial], encoder: &ColumnEncoder) -> Result<us
 /// Whether a close choice is settled by [`stored_bytes`], as it is in an archive's small chunks. Its
 /// large ones gain more from their pages than a close choice can lose.
 fn settles_close_choices(len: usize, extent: Extent) -> bool {
-    extent == Extent::Whole && len <= LONG_STRETCH
+    extent == Extent::Whole && len <= crate::knob("KC", LONG_STRETCH)
 }
 
 /// Without `allows_deltas`, only plain values and a dictionary are tried.
@@ -160,6 +160,18 @@ fn dictionary_bytes<V: FlatValue>(
     Ok((entries.estimate(encoder)?, codes.estimate(encoder)?))
 }
 
+/// About how many distinct values there are in `scale` times as many rows as these `codes` have. The
+/// fewer their two halves share, the more are yet to come.
+fn entries_behind(codes: &[u32], entries: usize, scale: f64) -> f64 {
+    let mut halves = vec![0_u8; entries];
+    for (at, code) in codes.iter().enumerate() {
+        halves[*code as usize] |= 1 << u8::from(2 * at >= codes.len());
+    }
+    let [first, second, both] =
+        [1, 2, 3].map(|of| halves.iter().filter(|it| **it == of).count() as f64);
+    ((first + both) * (second + both) / (both + 1.0)).min((first + second + both) * scale)
+}
+
 /// The dictionary of `values`, if it takes fewer bytes than the `rival` encoding's estimate.
 fn smaller_dictionary<V: FlatValue>(
     values: &[V],
@@ -168,9 +180,9 @@ fn smaller_dictionary<V: FlatValue>(
     extent: Extent,
     encoder: &ColumnEncoder,
 ) -> Result<Option<Choice<V>>> {
-    let sampled: Vec<V> = (extent.of(values.len(), value_bytes(values)))
-        .into_iter()
-        .flat_map(|stretch| &values[stretch])
+    let stretches = extent.of(values.len(), value_bytes(values));
+    let sampled: Vec<V> = (stretches.iter())
+        .flat_map(|stretch| &values[stretch.clone()])
         .copied()
         .collect();
     let Some(sample) = CodedValues::new(&sampled, sampled.len() * 9 / 10) else {
@@ -180,15 +192,20 @@ fn smaller_dictionary<V: FlatValue>(
     let (entries, codes) = dictionary_bytes(&sample, kind, Extent::Whole, encoder)?;
     let scale = values.len() as f64 / sampled.len() as f64;
     // Entries grow more slowly than rows; the square root lies between not at all and in step.
-    // Building the dictionary of a large chunk of numbers takes as long as compressing it.
+    let mut growth = scale.sqrt();
+    if kind != ValueOrder::Bytes && values.len() > LONG_STRETCH {
+        let each = sample.codes.chunks(sampled.len() / stretches.len());
+        let most = each.map(|codes| entries_behind(codes, sample.entries.len(), scale));
+        growth = growth.max(most.fold(0.0, f64::max) / sample.entries.len() as f64);
+    }
     let margin = if settles_close_choices(values.len(), extent) {
         CLOSE
     } else if kind == ValueOrder::Bytes || values.len() <= LONG_STRETCH {
         1.0
     } else {
-        0.85
+        crate::knob("KM", 90) as f64 / 100.0
     };
-    if codes * scale + entries * scale.sqrt() >= margin * rival_bytes {
+    if codes * scale + entries * growth >= margin * rival_bytes {
         return Ok(None);
     }
     // Building stops at the number of entries that would use up the saving.
@@ -203,18 +220,27 @@ fn smaller_dictionary<V: FlatValue>(
     let total = |[entries, codes]: &[EncodingTrial; 2]| {
         Result::<_>::Ok(entries.estimate(encoder)? + codes.estimate(encoder)?)
     };
+    let trials = dictionary_trials(&coded, kind, extent);
     // Short stretches of numbers hide the repeats that a page has, and so favour the dictionary.
     // A long one may not be like the rest. Unless it is the whole, both must agree.
-    let wins_at_length = || {
-        let own = total(&dictionary_trials(&coded, kind, Extent::LongStretch))?;
+    let wins_at_length = |is_whole: bool| {
+        let long = dictionary_trials(&coded, kind, Extent::LongStretch);
+        // The codes repeat wherever the values do, and are far quicker to measure.
+        if !is_whole && long[1].estimate(encoder)? >= 0.9 * trials[1].estimate(encoder)? {
+            return Ok(true);
+        }
+        let own = total(&long)?;
         let rival = EncodingTrial::of_values(values, rival, kind, Extent::LongStretch);
         Result::<_>::Ok(own < rival.estimate_within(own, encoder)?)
     };
-    let trials = dictionary_trials(&coded, kind, extent);
     let wins = match extent {
-        Extent::Stretches if kind == ValueOrder::Bytes => total(&trials)? < 0.95 * rival_bytes,
-        Extent::Stretches if values.len() <= LONG_STRETCH => wins_at_length()?,
-        Extent::Stretches => total(&trials)? < 0.95 * rival_bytes && wins_at_length()?,
+        // Where it wins on the very same sample, the repeats from further off only add to that.
+        Extent::Stretches if kind == ValueOrder::Bytes => {
+            (codes + entries) * scale < crate::knob("KS", 100) as f64 / 100.0 * rival_bytes
+                || total(&trials)? < 0.95 * rival_bytes
+        }
+        Extent::Stretches if values.len() <= LONG_STRETCH => wins_at_length(true)?,
+        Extent::Stretches => total(&trials)? < 0.95 * rival_bytes && wins_at_length(false)?,
         _ if settles_close_choices(values.len(), extent)
             && total(&trials)? * CLOSE > rival_bytes =>
         {

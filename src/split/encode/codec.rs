@@ -210,7 +210,7 @@ fn smallest(page: &RawPage, job: &Job) -> Result<Vec<u8>> {
         Result::<_>::Ok(smaller(Compressor::ZstdEither.compress(page, job)?, long))
     };
     let archive = |page: &RawPage| Compressor::Zstd(ARCHIVE_LEVEL).compress(page, job);
-    if page.bytes.len() <= 4 * ARCHIVE_TRIAL_BYTES {
+    if page.bytes.len() <= crate::knob("KA", 4) * ARCHIVE_TRIAL_BYTES {
         return Ok(smaller(archive(page)?, quick(page)?));
     }
     let usual = quick(page)?;
@@ -223,11 +223,11 @@ fn smallest(page: &RawPage, job: &Job) -> Result<Vec<u8>> {
     let mut settings = vec![
         CParameter::CompressionLevel(ARCHIVE_LEVEL),
         CParameter::Strategy(Strategy::ZSTD_btultra),
-        CParameter::SearchLog(4),
-        CParameter::TargetLength(96),
+        CParameter::SearchLog(crate::knob("KL", 4) as u32),
+        CParameter::TargetLength(crate::knob("KT", 96) as u32),
     ];
     // Noise has few matches from afar, and a search that stays within the cache finds the rest.
-    if usual.len() * 3 > page.bytes.len() {
+    if usual.len() * crate::knob("KN", 3) > page.bytes.len() {
         settings.extend([CParameter::HashLog(18), CParameter::ChainLog(16)]);
     }
     let deep = searched(page, &settings, SLOW_STEP_BYTES, usize::MAX, job)?;

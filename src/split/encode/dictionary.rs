@@ -159,7 +159,8 @@ pub struct CodedValues<V> {
 impl<V: FlatValue> CodedValues<V> {
     /// None where there are more than `most` distinct values. Entries come in order of first sight.
     pub fn new(values: &[V], most: usize) -> Option<Self> {
-        let part_values = (values.len().div_ceil(rayon::current_num_threads())).max(PART_VALUES);
+        let part_values = (values.len().div_ceil(rayon::current_num_threads()))
+            .max(crate::knob("KV", PART_VALUES));
         let mut codes = vec![0; values.len()];
         let parts = (values.par_chunks(part_values)).zip(codes.par_chunks_mut(part_values));
         let parts = parts.map(|(values, codes)| {

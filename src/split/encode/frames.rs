@@ -6,12 +6,9 @@ use zstd::zstd_safe::zstd_sys::ZSTD_EndDirective::{ZSTD_e_end, ZSTD_e_flush};
 use zstd::zstd_safe::zstd_sys::{self as sys, ZSTD_cParameter};
 use zstd::zstd_safe::{self, CCtx, CParameter, InBuffer, OutBuffer, ResetDirective};
 
-use super::matches::{MIN_MATCH, sequences};
+use super::matches::{MIN_MATCH, WINDOW_LOG, sequences};
 use super::raw::RawPage;
 use crate::{Error, Job, Result};
-
-/// 8 MiB, the largest window that the zstd format asks every decoder to support.
-const WINDOW_LOG: u32 = 23;
 
 thread_local! {
     static CONTEXT: RefCell<CCtx<'static>> = RefCell::new(CCtx::create());
@@ -87,7 +84,7 @@ pub fn searched(
 
 /// A frame of the matches between the page's values, each of which has `width` bytes.
 pub fn by_value(page: &RawPage, width: usize) -> Result<Vec<u8>> {
-    let found = sequences(&page.bytes, width, page.cuts(), 1 << WINDOW_LOG);
+    let found = sequences(&page.bytes, width, page.cuts());
     let mut compressed = Vec::with_capacity(most_bytes(page));
     SEQUENCE_CONTEXT.with(|context| context.compress(&page.bytes, &found, &mut compressed))?;
     Ok(compressed.as_slice().to_vec())
