@@ -25,11 +25,3 @@ pub mod study;
 pub use crate::core::error::{Error, Result};
 pub use crate::core::job::Job;
 pub use crate::core::table::{MemoryCount, Table};
-
-/// KNOB
-pub fn knob(name: &str, default: usize) -> usize {
-    std::env::var(name)
-        .ok()
-        .and_then(|v| v.parse().ok())
-        .unwrap_or(default)
-}

@@ -175,6 +175,19 @@ pub fn in_turn<T>(
     })
 }
 
+/// Maps `items` in parallel, starting them in their order, with few in hand at once.
+pub fn map_in_turn<T: Send, U: Send>(
+    items: Vec<T>,
+    job: &Job,
+    map: impl Fn(T) -> Result<U> + Sync,
+) -> Result<Vec<U>> {
+    let (count, mut results) = (items.len(), Vec::new());
+    results.resize_with(count, || None);
+    let work = |(item, result): (T, &mut Option<U>)| map(item).map(|done| *result = Some(done));
+    job.parallel(|| in_turn(items.into_iter().zip(&mut results), count, work))?;
+    Ok(results.into_iter().flatten().collect())
+}
+
 /// How far a stage of a job has come.
 #[derive(Clone, Debug)]
 pub struct Progress {

@@ -5,7 +5,7 @@ use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use arrow::array::{RecordBatch, RecordBatchOptions};
-use arrow::compute::cast;
+use arrow::compute::{cast, concat_batches};
 use arrow::datatypes::{Schema, SchemaRef};
 use parking_lot::Mutex;
 use rayon::prelude::*;
@@ -25,6 +25,8 @@ const MAX_GROUP_BYTES: u64 = 256 << 20;
 const BATCH_BYTES: u64 = 16 << 20;
 /// A split that decodes to at most this much is read by the thread that opens it.
 const SMALL_SPLIT_BYTES: u64 = 8 << 20;
+/// Handing on a batch of so few rows takes longer than copying them.
+const TINY_BATCH_ROWS: usize = 256;
 /// How many splits the first round takes at most, and any later one. Threads wait at the end of each.
 const ROUND_SPLITS: RangeInclusive<usize> = 32..=256;
 /// Other splits are opened ahead until they are this many, or have this many rows.
@@ -197,9 +199,8 @@ impl IndexScan {
                 self.ready.push_back(self.projection.apply(&batch?)?);
                 self.large_group = Some(scan);
             }
-        } else if let Some(Reached::Read(batches)) = self.reached.front_mut() {
-            self.ready.extend(std::mem::take(batches));
-            self.reached.pop_front();
+        } else if let Some(Reached::Read(_)) = self.reached.front() {
+            self.hand_on_read()?;
         } else if !self.reached.is_empty() {
             self.read_groups()?;
         } else if !self.unopened.is_empty() {
@@ -208,6 +209,24 @@ impl IndexScan {
             return Ok(false);
         }
         Ok(true)
+    }
+
+    /// Makes the rows of the next splits ready, as far as they are read. Tiny batches are joined.
+    fn hand_on_read(&mut self) -> Result<()> {
+        let mut read = Vec::new();
+        while let Some(Reached::Read(batches)) =
+            (self.reached).pop_front_if(|next| matches!(next, Reached::Read(_)))
+        {
+            read.extend(batches);
+        }
+        let is_tiny = |batch: &RecordBatch| batch.num_rows() <= TINY_BATCH_ROWS;
+        for alike in read.chunk_by(|a, b| is_tiny(a) && is_tiny(b)) {
+            self.ready.push_back(match alike {
+                [only] => only.clone(),
+                _ => concat_batches(&self.projection.schema, alike)?,
+            });
+        }
+        Ok(())
     }
 
     /// Opens the next splits, and reads the small ones among them.

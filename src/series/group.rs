@@ -12,6 +12,7 @@ use super::coded::Coded;
 use super::column::{Chunking, Column};
 use super::join::join;
 use super::known::Known;
+use crate::core::job::map_in_turn;
 use crate::{Job, Result, Table};
 
 /// Rows per step: large enough to pay for a pass over the columns, small enough for the cache.
@@ -83,18 +84,17 @@ impl Series {
             (start - numbers.len(), numbers)
         });
         // A part that starts by repeating the scrape before it leaves those rows for later.
-        let parts =
-            (parts.collect::<Vec<_>>().into_par_iter().with_max_len(1)).map(|(start, numbers)| {
-                let mut scan = SeriesScan::new(columns, chunking);
-                let repeats = match start >= period {
-                    true => scan.repeated_in_parallel(start..start + numbers.len(), period, job)?,
-                    false => 0,
-                };
-                let numbers = &mut numbers[repeats..];
-                scan.number(start + repeats, numbers, job)?;
-                Ok(((scan.known, numbers), start..start + repeats))
-            });
-        let (mut parts, repeats): (Vec<_>, Vec<_>) = parts.collect::<Result<_>>()?;
+        let parts = map_in_turn(parts.collect(), job, |(start, numbers)| {
+            let mut scan = SeriesScan::new(columns, chunking);
+            let repeats = match start >= period {
+                true => scan.repeated_in_parallel(start..start + numbers.len(), period, job)?,
+                false => 0,
+            };
+            let numbers = &mut numbers[repeats..];
+            scan.number(start + repeats, numbers, job)?;
+            Ok(((scan.known, numbers), start..start + repeats))
+        })?;
+        let (mut parts, repeats): (Vec<_>, Vec<_>) = parts.into_iter().unzip();
         parts.retain(|(_, numbers)| !numbers.is_empty());
         let (known, mut numbers): (Vec<_>, Vec<_>) = parts.into_iter().unzip();
         let all = join(known);

@@ -4,6 +4,7 @@ pub mod bytes;
 pub mod cells;
 mod coded;
 pub mod column;
+pub mod distinct;
 pub mod expand;
 mod group;
 mod join;

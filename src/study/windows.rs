@@ -10,7 +10,7 @@ use arrow::compute::take_record_batch;
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::spool::Spool;
-use crate::core::job::in_turn;
+use crate::core::job::map_in_turn;
 use crate::index::{HeldSplit, Rehearsal, TimeColumn};
 use crate::model::{SortSpec, names, time};
 use crate::sort::{self, Sorted};
@@ -305,19 +305,6 @@ impl Windows {
         }
         Ok(written)
     }
-}
-
-/// Maps `items` in parallel, with few in hand at once.
-fn map_in_turn<T: Send, U: Send>(
-    items: Vec<T>,
-    job: &Job,
-    map: impl Fn(T) -> Result<U> + Sync,
-) -> Result<Vec<U>> {
-    let (count, mut results) = (items.len(), Vec::new());
-    results.resize_with(count, || None);
-    let work = |(item, result): (T, &mut Option<U>)| map(item).map(|done| *result = Some(done));
-    job.parallel(|| in_turn(items.into_iter().zip(&mut results), count, work))?;
-    Ok(results.into_iter().flatten().collect())
 }
 
 impl Window {

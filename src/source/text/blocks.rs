@@ -257,7 +257,7 @@ impl Blocks {
         };
         self.rest = bytes[end..filled].to_vec();
         bytes.truncate(end);
-        self.size = crate::knob("KB", BLOCK_BYTES);
+        self.size = BLOCK_BYTES;
         Ok(Some(bytes))
     }
 }

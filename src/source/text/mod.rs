@@ -124,8 +124,7 @@ impl Source for TextReader {
         plan: &ColumnRules,
         job: &Job,
     ) -> Result<Option<Vec<(Resolved, usize)>>> {
-        let width = (budget_bytes / crate::knob("KB", BLOCK_BYTES) / BLOCK_FOOTPRINT)
-            .clamp(1, crate::knob("KW", 8) * threads());
+        let width = (budget_bytes / BLOCK_BYTES / BLOCK_FOOTPRINT).clamp(1, 8 * threads());
         let Some(tail) = self.take_tail() else {
             return self.read_round(width, plan, job);
         };
@@ -254,7 +253,7 @@ impl TextReader {
         if round[round.len() - 1].end <= SHORT_BYTES {
             let pieces = round
                 .into_iter()
-                .map(|block| block.into_pieces(crate::knob("KQ", PIECE_BYTES)));
+                .map(|block| block.into_pieces(PIECE_BYTES));
             round = pieces.flatten().collect();
         }
         let (parser, blocks, skipping) = (&*self.parser, &mut self.blocks, self.rejects.is_some());

@@ -10,6 +10,7 @@ use super::trial::{EncodingTrial, Extent, LONG_STRETCH, value_bytes};
 use super::value::FlatValue;
 use crate::Result;
 use crate::series::column::{Number, ValueOrder};
+use crate::series::distinct::{distinct, sample_rows};
 use crate::split::{Effort, Encoding};
 
 /// Dictionaries stay below this size, since a reader must load a whole one for any one row.
@@ -19,9 +20,8 @@ const MAX_MEASURED_TEXT: usize = 32 << 20;
 /// Fewer strings than this gain little from a delta encoding, which pyarrow cannot read into a
 /// dictionary.
 const MIN_DELTA_STRINGS: usize = 256;
-
-/// The level for archives can turn round two estimates that differ by less than this factor.
-const CLOSE: f64 = 1.15;
+/// With more entries than this, a code takes a third byte and the table leaves the cache.
+const MANY_ENTRIES: usize = 1 << 16;
 
 /// A chosen encoding.
 pub enum Choice<V> {
@@ -32,21 +32,6 @@ pub enum Choice<V> {
         /// Whether the values repeat from so far back that only large pages would see it.
         wants_large_pages: bool,
     },
-}
-
-/// What trials of a whole chunk take under the compressor that its pages will get.
-fn stored_bytes(trials: &[&EncodingTrial], encoder: &ColumnEncoder) -> Result<usize> {
-    let compressor = Compressor::untried(encoder.options);
-    (trials
-        .iter()
-        .map(|trial| compressor.measure(&trial.pages, usize::MAX, encoder.job)))
-    .sum()
-}
-
-/// Whether a close choice is settled by [`stored_bytes`], as it is in an archive's small chunks. Its
-/// large ones gain more from their pages than a close choice can lose.
-fn settles_close_choices(len: usize, extent: Extent) -> bool {
-    extent == Extent::Whole && len <= crate::knob("KC", LONG_STRETCH)
 }
 
 /// Without `allows_deltas`, only plain values and a dictionary are tried.
@@ -88,22 +73,10 @@ pub fn choose<V: FlatValue>(
     };
     for encoding in candidates {
         let sample = EncodingTrial::of_values(values, encoding, kind, extent);
-        let most = best.as_ref().map_or(f64::INFINITY, |best| {
-            best.0 * if extent == Extent::Whole { CLOSE } else { 1.0 }
-        });
-        let bytes = sample.estimate_within(most, encoder)?;
-        let wins = match &best {
-            None => true,
-            Some((least, _, rival))
-                if settles_close_choices(values.len(), extent)
-                    && (least / CLOSE..least * CLOSE).contains(&bytes) =>
-            {
-                stored_bytes(&[&sample], encoder)? < stored_bytes(&[rival], encoder)?
-            }
-            // Earlier candidates are faster to compress, so a later one has to win clearly.
-            Some((least, ..)) => bytes < 0.98 * least,
-        };
-        if wins {
+        let least = best.as_ref().map_or(f64::INFINITY, |best| best.0);
+        let bytes = sample.estimate_within(least, encoder)?;
+        // Earlier candidates are faster to compress, so a later one has to win clearly.
+        if bytes < 0.98 * least {
             best = Some((bytes, encoding, sample));
         }
     }
@@ -160,18 +133,6 @@ fn dictionary_bytes<V: FlatValue>(
     Ok((entries.estimate(encoder)?, codes.estimate(encoder)?))
 }
 
-/// About how many distinct values there are in `scale` times as many rows as these `codes` have. The
-/// fewer their two halves share, the more are yet to come.
-fn entries_behind(codes: &[u32], entries: usize, scale: f64) -> f64 {
-    let mut halves = vec![0_u8; entries];
-    for (at, code) in codes.iter().enumerate() {
-        halves[*code as usize] |= 1 << u8::from(2 * at >= codes.len());
-    }
-    let [first, second, both] =
-        [1, 2, 3].map(|of| halves.iter().filter(|it| **it == of).count() as f64);
-    ((first + both) * (second + both) / (both + 1.0)).min((first + second + both) * scale)
-}
-
 /// The dictionary of `values`, if it takes fewer bytes than the `rival` encoding's estimate.
 fn smaller_dictionary<V: FlatValue>(
     values: &[V],
@@ -180,9 +141,9 @@ fn smaller_dictionary<V: FlatValue>(
     extent: Extent,
     encoder: &ColumnEncoder,
 ) -> Result<Option<Choice<V>>> {
-    let stretches = extent.of(values.len(), value_bytes(values));
-    let sampled: Vec<V> = (stretches.iter())
-        .flat_map(|stretch| &values[stretch.clone()])
+    let sampled: Vec<V> = (extent.of(values.len(), value_bytes(values)))
+        .into_iter()
+        .flat_map(|stretch| &values[stretch])
         .copied()
         .collect();
     let Some(sample) = CodedValues::new(&sampled, sampled.len() * 9 / 10) else {
@@ -192,19 +153,16 @@ fn smaller_dictionary<V: FlatValue>(
     let (entries, codes) = dictionary_bytes(&sample, kind, Extent::Whole, encoder)?;
     let scale = values.len() as f64 / sampled.len() as f64;
     // Entries grow more slowly than rows; the square root lies between not at all and in step.
-    let mut growth = scale.sqrt();
+    let (mut growth, mut margin) = (scale.sqrt(), 1.0);
+    // Building the dictionary of a large chunk of numbers takes as long as compressing it, and
+    // that of very many far longer. Stretches hide how many there are, and scattered rows do not.
     if kind != ValueOrder::Bytes && values.len() > LONG_STRETCH {
-        let each = sample.codes.chunks(sampled.len() / stretches.len());
-        let most = each.map(|codes| entries_behind(codes, sample.entries.len(), scale));
-        growth = growth.max(most.fold(0.0, f64::max) / sample.entries.len() as f64);
+        let scattered = sample_rows(values.len()).into_iter();
+        let keys = scattered.filter_map(|row| values[row as usize].key(kind));
+        let count = distinct(&keys.collect::<Vec<_>>());
+        growth = growth.max(count as f64 / sample.entries.len() as f64);
+        margin = if count > MANY_ENTRIES { 0.5 } else { 0.9 };
     }
-    let margin = if settles_close_choices(values.len(), extent) {
-        CLOSE
-    } else if kind == ValueOrder::Bytes || values.len() <= LONG_STRETCH {
-        1.0
-    } else {
-        crate::knob("KM", 90) as f64 / 100.0
-    };
     if codes * scale + entries * growth >= margin * rival_bytes {
         return Ok(None);
     }
@@ -222,31 +180,24 @@ fn smaller_dictionary<V: FlatValue>(
     };
     let trials = dictionary_trials(&coded, kind, extent);
     // Short stretches of numbers hide the repeats that a page has, and so favour the dictionary.
-    // A long one may not be like the rest. Unless it is the whole, both must agree.
+    // A long one may not be like the rest. Unless it is the whole, it only rules out a clear loss.
     let wins_at_length = |is_whole: bool| {
         let long = dictionary_trials(&coded, kind, Extent::LongStretch);
         // The codes repeat wherever the values do, and are far quicker to measure.
         if !is_whole && long[1].estimate(encoder)? >= 0.9 * trials[1].estimate(encoder)? {
             return Ok(true);
         }
-        let own = total(&long)?;
+        let own = total(&long)? * if is_whole { 1.0 } else { 0.9 };
         let rival = EncodingTrial::of_values(values, rival, kind, Extent::LongStretch);
         Result::<_>::Ok(own < rival.estimate_within(own, encoder)?)
     };
     let wins = match extent {
         // Where it wins on the very same sample, the repeats from further off only add to that.
         Extent::Stretches if kind == ValueOrder::Bytes => {
-            (codes + entries) * scale < crate::knob("KS", 100) as f64 / 100.0 * rival_bytes
-                || total(&trials)? < 0.95 * rival_bytes
+            (codes + entries) * scale < rival_bytes || total(&trials)? < 0.95 * rival_bytes
         }
         Extent::Stretches if values.len() <= LONG_STRETCH => wins_at_length(true)?,
         Extent::Stretches => total(&trials)? < 0.95 * rival_bytes && wins_at_length(false)?,
-        _ if settles_close_choices(values.len(), extent)
-            && total(&trials)? * CLOSE > rival_bytes =>
-        {
-            let rival = EncodingTrial::of_values(values, rival, kind, extent);
-            stored_bytes(&trials.each_ref(), encoder)? < stored_bytes(&[&rival], encoder)?
-        }
         _ => total(&trials)? < rival_bytes,
     };
     let compressor = match wins && values.len() > LONG_STRETCH {

@@ -210,24 +210,30 @@ fn smallest(page: &RawPage, job: &Job) -> Result<Vec<u8>> {
         Result::<_>::Ok(smaller(Compressor::ZstdEither.compress(page, job)?, long))
     };
     let archive = |page: &RawPage| Compressor::Zstd(ARCHIVE_LEVEL).compress(page, job);
-    if page.bytes.len() <= crate::knob("KA", 4) * ARCHIVE_TRIAL_BYTES {
+    if page.bytes.len() <= 2 * ARCHIVE_TRIAL_BYTES {
         return Ok(smaller(archive(page)?, quick(page)?));
     }
     let usual = quick(page)?;
-    if matches!(page.content, Content::Ids | Content::Other) {
+    // The most of the usual size, in percent, that repays the search. Ids are the slowest to search.
+    let worthwhile = match page.content {
+        Content::Ids => Some(90),
+        Content::Other => Some(97),
+        Content::Integers | Content::Floats => None,
+    };
+    if let Some(percent) = worthwhile {
         let piece = page.tail(ARCHIVE_TRIAL_BYTES);
-        if archive(&piece)?.len() * 100 >= quick(&piece)?.len() * 97 {
+        if archive(&piece)?.len() * 100 >= quick(&piece)?.len() * percent {
             return Ok(usual);
         }
     }
     let mut settings = vec![
         CParameter::CompressionLevel(ARCHIVE_LEVEL),
         CParameter::Strategy(Strategy::ZSTD_btultra),
-        CParameter::SearchLog(crate::knob("KL", 4) as u32),
-        CParameter::TargetLength(crate::knob("KT", 96) as u32),
+        CParameter::SearchLog(4),
+        CParameter::TargetLength(96),
     ];
     // Noise has few matches from afar, and a search that stays within the cache finds the rest.
-    if usual.len() * crate::knob("KN", 3) > page.bytes.len() {
+    if usual.len() * 3 > page.bytes.len() {
         settings.extend([CParameter::HashLog(18), CParameter::ChainLog(16)]);
     }
     let deep = searched(page, &settings, SLOW_STEP_BYTES, usize::MAX, job)?;

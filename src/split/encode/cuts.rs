@@ -85,12 +85,7 @@ impl ColumnEncoder<'_> {
         {
             return Ok(None);
         }
-        let stretches = self.cut(
-            dense,
-            crate::knob("KR", STRETCH_ROWS),
-            usize::MAX,
-            Encoding::Plain,
-        );
+        let stretches = self.cut(dense, STRETCH_ROWS, usize::MAX, Encoding::Plain);
         let sizes = stretches.par_iter().map(|stretch| {
             let values = &dense.values[stretch.values.clone()];
             let [plain, streams] = ENCODINGS.map(|encoding| {
@@ -101,19 +96,16 @@ impl ColumnEncoder<'_> {
         let sizes: Vec<[f64; 2]> = sizes.collect::<Result<_>>()?;
         let total = |of: fn(&[f64; 2]) -> f64| sizes.iter().map(of).sum::<f64>();
         if total(|both| both[0].min(both[1]))
-            >= crate::knob("KX", 97) as f64 / 100.0
-                * total(|both| both[0]).min(total(|both| both[1]))
+            >= 0.97 * total(|both| both[0]).min(total(|both| both[1]))
         {
             return Ok(None);
         }
         let mut pages: Vec<PagePlan> = Vec::new();
         for (stretch, [plain, streams]) in stretches.into_iter().zip(sizes) {
             let encoding = ENCODINGS[usize::from(streams < plain)];
+            // Pages of half the usual rows keep more threads busy, and cost few bytes.
             match pages.last_mut() {
-                Some(last)
-                    if last.encoding == encoding
-                        && last.rows.len() < crate::knob("KP", self.page_rows) =>
-                {
+                Some(last) if last.encoding == encoding && last.rows.len() < self.page_rows / 2 => {
                     (last.rows.end, last.values.end) = (stretch.rows.end, stretch.values.end);
                 }
                 _ => pages.push(PagePlan {

@@ -4,14 +4,13 @@ use std::hash::BuildHasher;
 
 use foldhash::HashMap;
 use foldhash::fast::FixedState;
-use hashbrown::HashTable;
 use multiversion::multiversion;
 use rayon::prelude::*;
 
 use super::bits;
 use super::raw::{Content, RawPage};
 use super::value::FlatValue;
-use crate::series::bytes::{repeat_tail, spread};
+use crate::series::bytes::{prefetch, repeat_tail};
 use crate::series::column::ValueOrder;
 use crate::series::{Coded, NULL};
 use crate::sort::{Sorted, order_of};
@@ -101,37 +100,39 @@ impl<V: FlatValue> CodedRuns<V> {
 #[derive(Default)]
 struct Entries<V> {
     values: Vec<V>,
-    /// Each with its hash and its code.
-    known: HashTable<(V, u32, u32)>,
+    /// A power of two of slots, mostly empty. An entry's hash and code stand in the first free one
+    /// from its hash on. A general hash table takes about twice as long for each look-up.
+    slots: Vec<(u32, u32)>,
 }
 
 impl<V: FlatValue> Entries<V> {
     /// Sets the code of each of `values`. False once there are more than `most` entries.
     fn code(&mut self, values: &[V], codes: &mut [u32], most: usize) -> bool {
-        let (known, entries) = (&mut self.known, &mut self.values);
-        let room = most.min(values.len() / 8).min(FIRST_ENTRIES);
-        known.reserve(room.saturating_sub(known.len()), |entry| spread(entry.1));
+        self.reserve(most.min(values.len() / 16).min(FIRST_ENTRIES));
+        let mut hashes = [0; STEP_VALUES];
         for (step, codes) in codes.chunks_mut(STEP_VALUES).enumerate() {
             let values = &values[step * STEP_VALUES..];
-            // Growing moves every entry, so a large table grows in few steps.
-            if known.len() + STEP_VALUES > known.capacity() && known.len() > FIRST_ENTRIES {
-                let more = (2 * known.len())
-                    .min(values.len())
-                    .min(most - entries.len());
-                known.reserve(more, |entry| spread(entry.1));
-            }
-            for (at, (code, &value)) in codes.iter_mut().zip(values).enumerate() {
+            self.reserve(self.values.len() + STEP_VALUES);
+            let (slots, entries) = (&mut self.slots[..], &mut self.values);
+            let mask = slots.len() - 1;
+            for (at, (hash, value)) in hashes.iter_mut().zip(values).enumerate() {
                 V::prefetch(values, at);
-                let hash = FixedState::default().hash_one(value) as u32;
-                let is_same = |entry: &(V, u32, u32)| entry.1 == hash && V::same(entry.0, value);
-                *code = match known.find(spread(hash), is_same) {
-                    Some(entry) => entry.2,
-                    None => {
-                        let entry = (value, hash, entries.len() as u32);
-                        known.insert_unique(spread(hash), entry, |entry| spread(entry.1));
+                *hash = (FixedState::default().hash_one(value) >> 16) as u32;
+                prefetch(slots.get(*hash as usize & mask));
+            }
+            for ((code, &value), &hash) in codes.iter_mut().zip(values).zip(&hashes) {
+                let mut at = hash as usize;
+                *code = loop {
+                    let slot = &mut slots[at & mask];
+                    let known = entries.get(slot.1 as usize);
+                    if known.is_none() {
+                        *slot = (hash, entries.len() as u32);
                         entries.push(value);
-                        entry.2
+                        break slot.1;
+                    } else if slot.0 == hash && known.is_some_and(|known| known.same(value)) {
+                        break slot.1;
                     }
+                    at += 1;
                 };
             }
             if entries.len() > most {
@@ -139,6 +140,24 @@ impl<V: FlatValue> Entries<V> {
             }
         }
         true
+    }
+
+    /// Makes room for so many entries. Growing moves every one, so the table grows in few steps.
+    fn reserve(&mut self, entries: usize) {
+        let spread = if entries <= FIRST_ENTRIES { 4 } else { 2 };
+        if entries * spread < self.slots.len() {
+            return;
+        }
+        let mut slots = vec![(0, NULL); (4 * entries + 1).next_power_of_two()];
+        let mask = slots.len() - 1;
+        for &(hash, code) in self.slots.iter().filter(|slot| slot.1 != NULL) {
+            let mut at = hash as usize;
+            while slots[at & mask].1 != NULL {
+                at += 1;
+            }
+            slots[at & mask] = (hash, code);
+        }
+        self.slots = slots;
     }
 }
 
@@ -159,8 +178,7 @@ pub struct CodedValues<V> {
 impl<V: FlatValue> CodedValues<V> {
     /// None where there are more than `most` distinct values. Entries come in order of first sight.
     pub fn new(values: &[V], most: usize) -> Option<Self> {
-        let part_values = (values.len().div_ceil(rayon::current_num_threads()))
-            .max(crate::knob("KV", PART_VALUES));
+        let part_values = (values.len().div_ceil(rayon::current_num_threads())).max(PART_VALUES);
         let mut codes = vec![0; values.len()];
         let parts = (values.par_chunks(part_values)).zip(codes.par_chunks_mut(part_values));
         let parts = parts.map(|(values, codes)| {

@@ -53,7 +53,7 @@ pub fn value_bytes<V: FlatValue>(values: &[V]) -> usize {
 
 /// Trial pages, and how many times as much they stand for.
 pub struct EncodingTrial {
-    pub pages: Vec<RawPage>,
+    pages: Vec<RawPage>,
     scale: f64,
     /// For [`Extent::Growth`], the first half of the only page.
     half: Option<RawPage>,
