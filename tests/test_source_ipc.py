@@ -1,6 +1,7 @@
 """Arrow IPC files and streams, sound and damaged."""
 
 import contextlib
+import itertools
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -60,3 +61,31 @@ def test_a_name_that_pyarrow_cannot_take_is_a_typed_error(tmp_path):
     for read in (ss.read_split, ss.scan_split, ss.read_source):
         with pytest.raises(ss.DataError, match="cannot be handed to pyarrow"):
             read(path)
+
+
+def flat(new, table, batch_rows=None, **options):
+    sink = pa.BufferOutputStream()
+    with new(sink, table.schema, options=pa.ipc.IpcWriteOptions(**options)) as writer:
+        writer.write_table(table, batch_rows)
+    return sink.getvalue().to_pybytes()
+
+
+@pytest.mark.parametrize("new", WRITERS)
+@pytest.mark.parametrize("compression", [None, "lz4"])
+@pytest.mark.parametrize("batch_rows", [None, 700])
+def test_text_and_numbers_come_back_in_order(tmp_path, new, compression, batch_rows):
+    hosts = [None if n % 9 == 0 else f"web-{n // 50}" for n in range(100_000)]
+    table = pa.table({"host": hosts, "place": ["Tromsø", ""] * 50_000, "id": range(100_000)})
+    (tmp_path / "t.arrow").write_bytes(flat(new, table, batch_rows, compression=compression))
+    assert ss.read_source(tmp_path / "t.arrow").read_all() == table
+
+
+@pytest.mark.parametrize("compression", [None, "lz4"])
+def test_no_changed_byte_gives_invalid_text(tmp_path, compression):
+    table = pa.table({"host": ["ab", None, "cde", ""] * 3, "place": ["ø", "x"] * 6, "n": range(12)})
+    sound, path = flat(pa.ipc.new_stream, table, compression=compression), tmp_path / "t.arrow"
+    for at, bits in itertools.product(range(len(sound)), (0x04, 0x80)):
+        path.write_bytes(sound[:at] + bytes([sound[at] ^ bits]) + sound[at + 1 :])
+        with contextlib.suppress(ss.DataError):
+            for column in ss.read_source(path, dictionaries=True).read_all().columns:
+                column.validate(full=True)

@@ -224,7 +224,7 @@ impl<'a> Identity<'a> {
     ) -> Result<Vec<T>> {
         let mut hashes = vec![T::default(); rows.len()];
         let steps = hashes.par_chunks_mut(STEP).zip(rows.par_chunks(STEP));
-        steps.try_for_each(|(hashes, rows)| {
+        steps.with_max_len(1).try_for_each(|(hashes, rows)| {
             let (mut bytes, mut room) = (Vec::new(), Vec::new());
             let mut last_type = (None, self.default_type);
             for (&row, hashed) in rows.iter().zip(hashes) {

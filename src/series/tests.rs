@@ -45,7 +45,8 @@ fn rows(count: usize, columns: usize, random: &mut SmallRng) -> Vec<Row> {
     rows
 }
 
-fn table(rows: &[Row], batch_rows: usize) -> Table {
+/// The batches are slices of one, or else each has buffers and dictionaries of its own.
+fn table(rows: &[Row], batch_rows: usize, are_slices: bool) -> Table {
     let keys = DataType::Dictionary(DataType::Int32.into(), DataType::Binary.into());
     let types = [
         DataType::Binary,
@@ -53,15 +54,24 @@ fn table(rows: &[Row], batch_rows: usize) -> Table {
         keys,
         DataType::LargeBinary,
     ];
-    let columns = (0..rows[0].len()).map(|at| {
-        let values: ArrayRef = Arc::new(BinaryArray::from_iter(
-            rows.iter().map(|row| row[at].as_ref()),
-        ));
-        (format!("c{at}"), cast(&values, &types[at % 4]).unwrap())
+    let batch = |rows: &[Row]| {
+        let columns = (0..rows[0].len()).map(|at| {
+            let values: ArrayRef = Arc::new(BinaryArray::from_iter(
+                rows.iter().map(|row| row[at].as_ref()),
+            ));
+            (
+                format!("c{at}"),
+                cast(&values, &types[at % 4]).unwrap(),
+                true,
+            )
+        });
+        RecordBatch::try_from_iter_with_nullable(columns).unwrap()
+    };
+    let whole = batch(rows);
+    let batches = (rows.chunks(batch_rows).enumerate()).map(|(at, rows)| match are_slices {
+        true => whole.slice(at * batch_rows, rows.len()),
+        false => batch(rows),
     });
-    let whole = RecordBatch::try_from_iter(columns).unwrap();
-    let starts = (0..rows.len()).step_by(batch_rows);
-    let batches = starts.map(|start| whole.slice(start, batch_rows.min(rows.len() - start)));
     Table::new(whole.schema(), batches.collect())
 }
 
@@ -83,10 +93,15 @@ fn numbered<T: Eq + std::hash::Hash>(
 
 #[test]
 fn rows_and_values_are_numbered_in_the_order_of_first_sight_on_any_threads() {
-    let cases = [(90_000, 4, 70_000), (50_000, 23, 999), (200, 1, 7)];
+    let cases = [
+        (90_000, 4, 70_000),
+        (50_000, 23, 999),
+        (200, 1, 7),
+        (60_000, 7, 1500),
+    ];
     for (seed, (count, width, batch_rows)) in (0..).zip(cases) {
         let rows = rows(count, width, &mut SmallRng::seed_from_u64(seed));
-        let table = table(&rows, batch_rows);
+        let table = table(&rows, batch_rows, seed < 3);
         let chunking = Chunking::of(&table).unwrap();
         let columns = (0..width).map(|at| Column::of(&table, at, &chunking).unwrap());
         let columns: Vec<Column> = columns.collect();

@@ -40,6 +40,18 @@ def test_splits_are_pruned_without_their_files(index):
         stored(index)
 
 
+def test_a_scan_of_many_small_and_large_splits_keeps_their_order(tmp_path):
+    index = ss.Index.create(tmp_path / "index", "timestamp+/V2", window="1m")
+    counts = np.full(120, 3)
+    counts[[5, 6, 70]], counts[40] = 1000, 600_000
+    times = np.concatenate([np.sort(np.arange(n) % 60) + 60 * at for at, n in enumerate(counts)])
+    times = pa.array((times + T0 // 60 * 60) * 1000, pa.timestamp("ms", "UTC"))
+    table = pa.table({"timestamp": times, "value": np.arange(len(times), dtype=float)})
+    assert len(index.append(table)) == len(counts)
+    assert index.scan().read_all().equals(table)
+    assert index.scan(columns=[]).read_all().num_rows == len(table)
+
+
 def test_a_scan_keeps_its_snapshot(index):
     for sec in range(3):
         index.append(points([sec]))

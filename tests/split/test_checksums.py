@@ -2,6 +2,7 @@
 
 import contextlib
 from decimal import Decimal
+from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -38,3 +39,13 @@ def test_no_flipped_bit_changes_a_row(tmp_path, name, compression):
     assert "checksum" in str(ss.verify(path))
     with pytest.raises(OSError, match="checksum"):
         pq.read_table(path, page_checksum_verification=True)
+
+
+def test_a_page_without_a_crc_is_checked_by_its_frame(tmp_path):
+    source = next(Path(__file__).parents[1].glob("pinned/v1/index/data/*.parquet"))
+    sound, second = source.read_bytes(), pq.read_metadata(source).row_group(0).column(1)
+    # The frame of the first column's last page ends with its checksum.
+    at = (second.dictionary_page_offset or second.data_page_offset) - 1
+    (tmp_path / "s.parquet").write_bytes(sound[:at] + bytes([sound[at] ^ 1]) + sound[at + 1 :])
+    with pytest.raises(ss.CorruptFileError, match="checksum"):
+        ss.read_split(tmp_path / "s.parquet")

@@ -80,3 +80,33 @@ def test_an_archive_is_no_larger_than_level_19(test_data, tmp_path):
         for choice in ({"effort": "smallest"}, {"compression_level": 19})
     )
     assert archive <= level
+
+
+def column_bytes(folder, values, **options):
+    table = pa.table({"at": np.arange(len(values)), "x": values})
+    split = ss.write_split(table, folder, "at+/V2", options=ss.WriteOptions(**options))
+    assert pq.read_table(split.path)["x"] == table["x"]
+    return sizes(split)["x"]
+
+
+def test_counters_take_less_than_with_zstd_s_own_search(tmp_path):
+    counters = np.random.default_rng(0).integers(3000, size=100_000).cumsum().astype(float)
+    assert column_bytes(tmp_path, counters) < 0.97 * column_bytes(
+        tmp_path, counters, compression_level=3
+    )
+
+
+@pytest.mark.parametrize("rows", [8000, 200_000])
+def test_an_id_that_repeats_nearby_takes_little_more_than_once(tmp_path, rows):
+    random = np.random.default_rng(0)
+    ids = np.array([random.bytes(8).hex() for _ in range(rows // 4)])
+    assert column_bytes(tmp_path, np.repeat(ids, 4)) < 10 * len(ids)
+
+
+def test_numbers_that_repeat_only_from_afar_get_no_dictionary(tmp_path):
+    # Each metric's series are all alike, and longer than a stretch of the trial.
+    random = np.random.default_rng(0)
+    series = [np.repeat(random.integers(1 << 40, size=5000), 2).astype(float) for _ in range(8)]
+    values = np.concatenate([np.tile(one, 12) for one in series])
+    either = [column_bytes(tmp_path, values, encodings={"x": e}) for e in ("plain", "dictionary")]
+    assert column_bytes(tmp_path, values) < 1.05 * min(either)

@@ -22,6 +22,10 @@ const MAX_MEASURED_TEXT: usize = 32 << 20;
 const MIN_DELTA_STRINGS: usize = 256;
 /// With more entries than this, a code takes a third byte and the table leaves the cache.
 const MANY_ENTRIES: usize = 1 << 16;
+/// Text of up to so many values and bytes has a sample of one stretch, which can be wrong by this
+/// factor. A closer choice is settled on all of it.
+const SHORT_TEXT: (usize, usize) = (1 << 15, 16 << 20);
+const DOUBT: f64 = 2.0;
 
 /// A chosen encoding.
 pub enum Choice<V> {
@@ -154,20 +158,27 @@ fn smaller_dictionary<V: FlatValue>(
     let scale = values.len() as f64 / sampled.len() as f64;
     // Entries grow more slowly than rows; the square root lies between not at all and in step.
     let (mut growth, mut margin) = (scale.sqrt(), 1.0);
-    // Building the dictionary of a large chunk of numbers takes as long as compressing it, and
-    // that of very many far longer. Stretches hide how many there are, and scattered rows do not.
+    // A dictionary of very many numbers is slow to build, so it must promise much. Stretches hide
+    // how many there are, and scattered rows do not.
     if kind != ValueOrder::Bytes && values.len() > LONG_STRETCH {
         let scattered = sample_rows(values.len()).into_iter();
         let keys = scattered.filter_map(|row| values[row as usize].key(kind));
         let count = distinct(&keys.collect::<Vec<_>>());
         growth = growth.max(count as f64 / sample.entries.len() as f64);
-        margin = if count > MANY_ENTRIES { 0.5 } else { 0.9 };
+        margin = if count > MANY_ENTRIES { 0.5 } else { 1.0 };
+    }
+    let is_short_text = kind == ValueOrder::Bytes
+        && values.len() <= SHORT_TEXT.0
+        && V::string_bytes(values) <= SHORT_TEXT.1;
+    if is_short_text {
+        margin = DOUBT;
     }
     if codes * scale + entries * growth >= margin * rival_bytes {
         return Ok(None);
     }
     // Building stops at the number of entries that would use up the saving.
-    let affordable = (rival_bytes - codes * scale) / entries * sample.entries.len() as f64;
+    let affordable =
+        (margin.max(1.0) * rival_bytes - codes * scale) / entries * sample.entries.len() as f64;
     let affordable = (affordable as usize).max(sample.entries.len());
     let coded = CodedValues::new(values, affordable);
     let Some(coded) = coded.filter(|coded| V::string_bytes(&coded.entries) <= MAX_DICTIONARY_BYTES)
@@ -192,12 +203,14 @@ fn smaller_dictionary<V: FlatValue>(
         Result::<_>::Ok(own < rival.estimate_within(own, encoder)?)
     };
     let wins = match extent {
-        // Where it wins on the very same sample, the repeats from further off only add to that.
-        Extent::Stretches if kind == ValueOrder::Bytes => {
-            (codes + entries) * scale < rival_bytes || total(&trials)? < 0.95 * rival_bytes
-        }
+        Extent::Stretches if kind == ValueOrder::Bytes => match total(&trials)? / rival_bytes {
+            share if is_short_text && (1.0 / DOUBT..DOUBT).contains(&share) => {
+                wins_at_length(true)?
+            }
+            share => share < 0.95,
+        },
         Extent::Stretches if values.len() <= LONG_STRETCH => wins_at_length(true)?,
-        Extent::Stretches => total(&trials)? < 0.95 * rival_bytes && wins_at_length(false)?,
+        Extent::Stretches => total(&trials)? < rival_bytes && wins_at_length(false)?,
         _ => total(&trials)? < rival_bytes,
     };
     let compressor = match wins && values.len() > LONG_STRETCH {

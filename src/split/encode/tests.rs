@@ -1,9 +1,12 @@
-//! Seeded cases for the checks of [`super::round_trip`].
+//! Seeded cases for the encoders, most of them for the checks of [`super::round_trip`].
 
 use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
+use super::dictionary::CodedValues;
+use super::frames::by_value;
+use super::raw::RawPage;
 use crate::Error;
 use crate::core::job::{catch_decoder_panic, catch_panic};
 use crate::split::round_trip::Case;
@@ -53,6 +56,62 @@ proptest! {
         case.stretches = case.stretches.repeat(times);
         case.data_type %= 2;
         case.check_encoders()?;
+    }
+
+    #[test]
+    fn zstd_decodes_our_matches(
+        width in 3..40_usize,
+        steps in vec((0..4_u8, any::<u64>(), prop_oneof![0..20_usize, 0..9000_usize]), 0..80),
+    ) {
+        let mut page = RawPage::default();
+        for (kind, seed, length) in steps {
+            let (mut random, end) = (fastrand::Rng::with_seed(seed), page.bytes.len());
+            let distance = width * random.usize(1..=(end / width).max(1));
+            for at in end..end + length {
+                page.bytes.push(match kind {
+                    0 | 1 if at >= distance && (kind == 0 || random.u8(..9) > 0) => {
+                        page.bytes[at - distance]
+                    }
+                    2 => random.u8(..2),
+                    _ => random.u8(..),
+                });
+            }
+            if random.u8(..20) == 0 {
+                page.cut(0);
+            }
+        }
+        prop_assert!(zstd::decode_all(&by_value(&page, width)?[..])? == page.bytes);
+    }
+}
+
+#[test]
+fn no_match_reaches_past_the_window_of_every_decoder() {
+    let (mut page, mut random) = (RawPage::default(), fastrand::Rng::with_seed(0));
+    page.bytes.resize_with(1 << 12, || random.u8(..));
+    page.bytes.resize(9 << 20, 0);
+    page.bytes.extend_from_within(..1 << 12);
+    let frame = by_value(&page, 8).unwrap();
+    let mut decoder = zstd::Decoder::new(&frame[..]).unwrap();
+    decoder.window_log_max(23).unwrap();
+    let mut decoded = Vec::new();
+    std::io::copy(&mut decoder, &mut decoded).unwrap();
+    assert!(decoded == page.bytes);
+}
+
+#[test]
+fn a_dictionary_is_in_order_of_first_sight_on_any_threads() {
+    let mut random = fastrand::Rng::with_seed(0);
+    let values: Vec<u64> = (0..900_000).map(|at| random.u64(..=at / 9) << 32).collect();
+    let entries: indexmap::IndexSet<u64> = values.iter().copied().collect();
+    let codes = values.iter().map(|value| entries.get_index_of(value));
+    let codes: Vec<u32> = codes.map(|code| code.unwrap() as u32).collect();
+    for threads in [1, 3] {
+        let pool = rayon::ThreadPoolBuilder::new().num_threads(threads);
+        pool.build().unwrap().install(|| {
+            let coded = CodedValues::new(&values, entries.len()).unwrap();
+            assert!(coded.entries.iter().eq(&entries) && coded.codes == codes);
+            assert!(CodedValues::new(&values, entries.len() - 1).is_none());
+        });
     }
 }
 

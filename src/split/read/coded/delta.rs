@@ -6,6 +6,8 @@ use prost::encoding::decode_varint;
 use super::hybrid::{cut_short, word_at};
 use crate::{Error, Result};
 
+const MAX_JOINED_MINIBLOCKS: usize = 256;
+
 pub struct Delta {
     bytes: Bytes,
     miniblock_values: usize,
@@ -142,8 +144,13 @@ impl Delta {
         }
         let width = self.widths.next().and_then(|at| self.bytes.get(at));
         self.width = usize::from(*width.filter(|&&width| width <= 64).ok_or_else(cut_short)?);
-        (self.bit, self.in_miniblock) = (8 * self.next, self.miniblock_values);
-        self.next += self.miniblock_values / 8 * self.width;
+        // The miniblocks of one width that follow are read as part of this one.
+        let later = self.bytes.get(self.widths.clone()).unwrap_or_default();
+        let alike = (later.iter()).take_while(|width| usize::from(**width) == self.width);
+        let count = 1 + alike.take(MAX_JOINED_MINIBLOCKS).count();
+        self.widths.start += count - 1;
+        (self.bit, self.in_miniblock) = (8 * self.next, count * self.miniblock_values);
+        self.next += self.in_miniblock / 8 * self.width;
         Ok(())
     }
 }

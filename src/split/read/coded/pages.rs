@@ -69,6 +69,9 @@ impl<V: PageValues> PageWalker<V> {
         let mut rows = most.min(self.rows_left);
         self.rows_left -= rows;
         while rows > 0 {
+            if self.levels.is_none() && self.position.1 == 0 {
+                rows -= self.read_selectors(rows, sink)?;
+            }
             let (number, done) = self.position;
             let selector = *self
                 .rows
@@ -102,6 +105,34 @@ impl<V: PageValues> PageWalker<V> {
             true => self.check_end(),
             false => Ok(()),
         }
+    }
+
+    /// Goes through the whole selectors that a page without nulls has yet, as a time range has one
+    /// in every series. It stops before a long run. Returns how many rows it read: fewer than `most`.
+    #[inline(always)]
+    fn read_selectors(&mut self, most: usize, sink: &mut impl RowSink<V>) -> Result<usize> {
+        const LONG_RUN_SELECTORS: usize = 4;
+        let (mut chosen, mut left, mut number) = (0, self.page_rows_left, self.position.0);
+        for selector in &self.rows.selectors()[number..] {
+            let count = selector.row_count;
+            if count == 0 || count > left {
+                break;
+            }
+            if selector.skip {
+                if self.values.equal_ahead() / LONG_RUN_SELECTORS > count {
+                    break;
+                }
+                self.values.skip(count)?;
+            } else if chosen + count < most {
+                sink.values(&mut self.values, count)?;
+                chosen += count;
+            } else {
+                break;
+            }
+            (left, number) = (left - count, number + 1);
+        }
+        (self.page_rows_left, self.position.0) = (left, number);
+        Ok(chosen)
     }
 
     /// At least so many of the page's next rows are equal.
