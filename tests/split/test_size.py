@@ -89,11 +89,20 @@ def column_bytes(folder, values, **options):
     return sizes(split)["x"]
 
 
-def test_counters_take_less_than_with_zstd_s_own_search(tmp_path):
-    counters = np.random.default_rng(0).integers(3000, size=100_000).cumsum().astype(float)
-    assert column_bytes(tmp_path, counters) < 0.97 * column_bytes(
-        tmp_path, counters, compression_level=3
+def test_real_counters_take_less_than_with_zstd_s_own_search(test_data, tmp_path):
+    table = pq.read_table(test_data / "real" / "metrics_cisco_router.parquet")
+    ours, level = (
+        sizes(ss.write_split(table, tmp_path, ss.METRICS, options=ss.WriteOptions(**choice)))
+        for choice in ({}, {"compression_level": 3})
     )
+    assert ours["value"] < 0.97 * level["value"]
+
+
+@pytest.mark.parametrize("distinct", [20_000, 90_000])
+def test_numbers_from_a_large_pool_get_a_dictionary(tmp_path, distinct):
+    random = np.random.default_rng(0)
+    addresses = random.choice(random.integers(1 << 32, size=distinct), 1_000_000)
+    assert column_bytes(tmp_path, addresses) < 2.8 * len(addresses)
 
 
 @pytest.mark.parametrize("rows", [8000, 200_000])

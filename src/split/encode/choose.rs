@@ -26,6 +26,10 @@ const MANY_ENTRIES: usize = 1 << 16;
 /// factor. A closer choice is settled on all of it.
 const SHORT_TEXT: (usize, usize) = (1 << 15, 16 << 20);
 const DOUBT: f64 = 2.0;
+/// The level for archives can turn round two estimates that differ by less than this factor.
+const CLOSE: f64 = 1.15;
+/// It is slow, so it settles such a choice only for a chunk of up to this many values.
+const MAX_SETTLED_VALUES: usize = 1 << 13;
 
 /// A chosen encoding.
 pub enum Choice<V> {
@@ -36,6 +40,20 @@ pub enum Choice<V> {
         /// Whether the values repeat from so far back that only large pages would see it.
         wants_large_pages: bool,
     },
+}
+
+/// What trials of a whole chunk take under the compressor that its pages will get.
+fn stored_bytes(trials: &[&EncodingTrial], encoder: &ColumnEncoder) -> Result<usize> {
+    let compressor = Compressor::untried(encoder.options);
+    (trials
+        .iter()
+        .map(|trial| compressor.measure(&trial.pages, usize::MAX, encoder.job)))
+    .sum()
+}
+
+/// Whether a close choice is settled by [`stored_bytes`], as it is in an archive's small chunks.
+fn settles_close_choices(len: usize, extent: Extent) -> bool {
+    extent == Extent::Whole && len <= MAX_SETTLED_VALUES
 }
 
 /// Without `allows_deltas`, only plain values and a dictionary are tried.
@@ -78,9 +96,16 @@ pub fn choose<V: FlatValue>(
     for encoding in candidates {
         let sample = EncodingTrial::of_values(values, encoding, kind, extent);
         let least = best.as_ref().map_or(f64::INFINITY, |best| best.0);
-        let bytes = sample.estimate_within(least, encoder)?;
-        // Earlier candidates are faster to compress, so a later one has to win clearly.
-        if bytes < 0.98 * least {
+        let settles = settles_close_choices(values.len(), extent);
+        let bytes = sample.estimate_within(if settles { least * CLOSE } else { least }, encoder)?;
+        let wins = match &best {
+            Some((.., rival)) if settles && (least / CLOSE..least * CLOSE).contains(&bytes) => {
+                stored_bytes(&[&sample], encoder)? < stored_bytes(&[rival], encoder)?
+            }
+            // Earlier candidates are faster to compress, so a later one has to win clearly.
+            _ => bytes < 0.98 * least,
+        };
+        if wins {
             best = Some((bytes, encoding, sample));
         }
     }
@@ -158,14 +183,20 @@ fn smaller_dictionary<V: FlatValue>(
     let scale = values.len() as f64 / sampled.len() as f64;
     // Entries grow more slowly than rows; the square root lies between not at all and in step.
     let (mut growth, mut margin) = (scale.sqrt(), 1.0);
-    // A dictionary of very many numbers is slow to build, so it must promise much. Stretches hide
-    // how many there are, and scattered rows do not.
     if kind != ValueOrder::Bytes && values.len() > LONG_STRETCH {
+        // Stretches hide how many distinct numbers there are, and scattered rows do not.
         let scattered = sample_rows(values.len()).into_iter();
         let keys = scattered.filter_map(|row| values[row as usize].key(kind));
         let count = distinct(&keys.collect::<Vec<_>>());
-        growth = growth.max(count as f64 / sample.entries.len() as f64);
-        margin = if count > MANY_ENTRIES { 0.5 } else { 1.0 };
+        if extent != Extent::Whole {
+            growth = growth.max(count as f64 / sample.entries.len() as f64);
+        }
+        // A large dictionary is slow to build, and an archive gains more from its other pages.
+        if count > MANY_ENTRIES || extent == Extent::Whole {
+            margin = 0.85;
+        }
+    } else if settles_close_choices(values.len(), extent) {
+        margin = CLOSE;
     }
     let is_short_text = kind == ValueOrder::Bytes
         && values.len() <= SHORT_TEXT.0
@@ -211,6 +242,12 @@ fn smaller_dictionary<V: FlatValue>(
         },
         Extent::Stretches if values.len() <= LONG_STRETCH => wins_at_length(true)?,
         Extent::Stretches => total(&trials)? < rival_bytes && wins_at_length(false)?,
+        _ if settles_close_choices(values.len(), extent)
+            && total(&trials)? * CLOSE > rival_bytes =>
+        {
+            let rival = EncodingTrial::of_values(values, rival, kind, extent);
+            stored_bytes(&trials.each_ref(), encoder)? < stored_bytes(&[&rival], encoder)?
+        }
         _ => total(&trials)? < rival_bytes,
     };
     let compressor = match wins && values.len() > LONG_STRETCH {

@@ -11,7 +11,7 @@ use super::stored::StoredPage;
 use crate::split::{Codec, Effort, WriteOptions};
 use crate::{Error, Job, Result};
 
-const USUAL_LEVEL: i32 = 3;
+pub const USUAL_LEVEL: i32 = 3;
 const ARCHIVE_LEVEL: i32 = 19;
 const ARCHIVE_TRIAL_BYTES: usize = 64 << 10;
 /// From this level on a page can take seconds, so Ctrl-C is looked for after each step of it.

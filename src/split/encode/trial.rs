@@ -3,7 +3,7 @@
 use std::cell::OnceCell;
 use std::ops::Range;
 
-use super::codec::Compressor;
+use super::codec::{Compressor, USUAL_LEVEL};
 use super::column::ColumnEncoder;
 use super::raw::{Content, RawPage};
 use super::value::FlatValue;
@@ -53,7 +53,7 @@ pub fn value_bytes<V: FlatValue>(values: &[V]) -> usize {
 
 /// Trial pages, and how many times as much they stand for.
 pub struct EncodingTrial {
-    pages: Vec<RawPage>,
+    pub pages: Vec<RawPage>,
     scale: f64,
     /// For [`Extent::Growth`], the first half of the only page.
     half: Option<RawPage>,
@@ -145,13 +145,22 @@ impl EncodingTrial {
         if Compressor::fast(encoder.options) != Compressor::ZstdFast {
             return Ok(usual);
         }
+        let content = (self.pages.first()).map_or(Content::Other, |page| page.content);
+        let (mut best, mut bytes) = (usual, self.measure(usize::MAX, encoder)?);
+        // Floats that are fractions can share their middle bytes, which only zstd's search sees.
+        if content == Content::Floats {
+            let (searching, most) = (Compressor::Zstd(USUAL_LEVEL), bytes * 99 / 100);
+            let own = searching.measure(&self.pages, most, encoder.job)?;
+            if own <= most {
+                (best, bytes) = (searching, own);
+            }
+        }
         // A whole page of text has more chance matches than a sample shows.
-        let is_text = (self.pages.first()).is_some_and(|page| page.content == Content::Other);
-        let most = self.measure(usize::MAX, encoder)? * 100 / if is_text { 97 } else { 99 };
+        let most = bytes * 100 / if content == Content::Other { 97 } else { 99 };
         Ok(
             match Compressor::ZstdFast.measure(&self.pages, most, encoder.job)? <= most {
                 true => Compressor::ZstdFast,
-                false => usual,
+                false => best,
             },
         )
     }
