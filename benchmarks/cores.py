@@ -22,7 +22,8 @@ import pyarrow.csv
 import sortsplit as ss
 
 MANY_THREADS = 16
-RUNS = 5
+# Numbers of threads take turns, so that a shared machine's slow spells fall on all alike.
+TURNS, RUNS = 4, 3
 # A job gives the work to time, which may write to the path that it is handed.
 Job = Callable[[Path], Callable[[], object]]
 
@@ -69,17 +70,13 @@ class Times(NamedTuple):
     idle_secs: float
 
 
-def best(job: Job, threads: int, paths: Callable[[], Path]) -> Times:
-    """The least of each. Idle time is what the threads together had and did not use."""
-    ss.set_threads(threads)
-    runs = []
-    for _ in range(RUNS):
-        work = job(paths())
-        started, user, used = time.perf_counter(), user_secs(), time.process_time()
-        work()
-        secs = time.perf_counter() - started
-        runs.append((secs, user_secs() - user, threads * secs - (time.process_time() - used)))
-    return Times(*map(min, zip(*runs, strict=True)))
+def times(job: Job, threads: int, path: Path) -> Times:
+    """Idle time is what the threads together had and did not use."""
+    work = job(path)
+    started, user, used = time.perf_counter(), user_secs(), time.process_time()
+    work()
+    secs = time.perf_counter() - started
+    return Times(secs, user_secs() - user, threads * secs - (time.process_time() - used))
 
 
 def user_secs() -> float:
@@ -88,9 +85,11 @@ def user_secs() -> float:
 
 def report(name: str, folder: Path) -> None:
     job, numbers = JOBS[name](folder), itertools.count()
-    one, two, many = (
-        best(job, threads, lambda: folder / str(next(numbers))) for threads in (1, 2, MANY_THREADS)
-    )
+    runs: dict[int, list[Times]] = {1: [], 2: [], MANY_THREADS: []}
+    for _, threads in itertools.product(range(TURNS), runs):
+        ss.set_threads(threads)
+        runs[threads] += [times(job, threads, folder / str(next(numbers))) for _ in range(RUNS)]
+    one, two, many = (Times(*map(min, zip(*each, strict=True))) for each in runs.values())
     # While one of two threads works alone the other is idle, and while the disk works both are.
     serial_share = (two.idle_secs - one.idle_secs) / one.clock_secs
     estimate = 1 / (

@@ -17,8 +17,6 @@ const ARCHIVE_TRIAL_BYTES: usize = 64 << 10;
 /// From this level on a page can take seconds, so Ctrl-C is looked for after each step of it.
 const SLOW_LEVEL: i32 = 10;
 const SLOW_STEP_BYTES: usize = 128 << 10;
-/// zstd's own search does better among narrower values, several of which make a match.
-const MIN_MATCHED_WIDTH: usize = 3;
 
 /// A codec and its settings.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -138,10 +136,8 @@ impl Compressor {
                 ];
                 searched(page, &settings, step, most, job)
             }
-            Self::ZstdUsual => match (page.width, page.content) {
-                (Some(width @ MIN_MATCHED_WIDTH..), _) if page.bytes.len() <= i32::MAX as usize => {
-                    by_value(page, width)
-                }
+            Self::ZstdUsual => match (page.matched_width(), page.content) {
+                (Some(width), _) => by_value(page, width),
                 (_, Content::Ids) => Self::ZstdFast.compress_within(page, most, job),
                 _ => Self::Zstd(USUAL_LEVEL).compress_within(page, most, job),
             },

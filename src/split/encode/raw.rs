@@ -2,6 +2,8 @@
 
 /// Below this many bytes a part does not repay a table of its own.
 const MIN_PART_BYTES: usize = 512;
+/// zstd's own search does better among narrower values, several of which make a match.
+const MIN_MATCHED_WIDTH: usize = 3;
 
 /// What a page mostly holds, which decides how zstd best looks for matches.
 #[derive(Clone, Copy, Default, PartialEq)]
@@ -35,6 +37,12 @@ impl RawPage {
         let length = (self.bytes.len() - start) as u32;
         self.bytes[start - 4..start].copy_from_slice(&length.to_le_bytes());
         self.cut(0);
+    }
+
+    /// The width of its values, if matches are best looked for value by value.
+    pub fn matched_width(&self) -> Option<usize> {
+        let fits = self.bytes.len() <= i32::MAX as usize;
+        (self.width).filter(|width| fits && *width >= MIN_MATCHED_WIDTH)
     }
 
     /// Where zstd is to start blocks.

@@ -12,6 +12,8 @@ use crate::series::column::ValueOrder;
 use crate::split::Encoding;
 
 const MAX_SAMPLE_BYTES: usize = 1 << 19;
+/// Two compressors differ by this much on a page of next to nothing.
+const CHANCE_BYTES: usize = 32;
 /// This many numbers take about a millisecond to measure.
 pub const LONG_STRETCH: usize = 1 << 17;
 
@@ -142,26 +144,36 @@ impl EncodingTrial {
     /// What to compress the chunk's pages with: the fast search, if it does about as well here.
     pub fn compressor(&self, encoder: &ColumnEncoder) -> Result<Compressor> {
         let usual = Compressor::untried(encoder.options);
-        if Compressor::fast(encoder.options) != Compressor::ZstdFast {
+        let (Compressor::ZstdFast, Some(page)) =
+            (Compressor::fast(encoder.options), self.pages.first())
+        else {
             return Ok(usual);
-        }
-        let content = (self.pages.first()).map_or(Content::Other, |page| page.content);
+        };
         let (mut best, mut bytes) = (usual, self.measure(usize::MAX, encoder)?);
+        let clearly_less =
+            |bytes: usize| (bytes * 99 / 100).saturating_sub(CHANCE_BYTES * self.pages.len());
+        let is_by_value = page.matched_width().is_some();
         // Floats that are fractions can share their middle bytes, which only zstd's search sees.
-        if content == Content::Floats {
-            let (searching, most) = (Compressor::Zstd(USUAL_LEVEL), bytes * 99 / 100);
+        if is_by_value && page.content == Content::Floats {
+            let (searching, most) = (Compressor::Zstd(USUAL_LEVEL), clearly_less(bytes));
             let own = searching.measure(&self.pages, most, encoder.job)?;
             if own <= most {
                 (best, bytes) = (searching, own);
             }
         }
-        // A whole page of text has more chance matches than a sample shows.
-        let most = bytes * 100 / if content == Content::Other { 97 } else { 99 };
-        Ok(
-            match Compressor::ZstdFast.measure(&self.pages, most, encoder.job)? <= most {
-                true => Compressor::ZstdFast,
-                false => best,
-            },
-        )
+        let raw_bytes: usize = self.pages.iter().map(|page| page.bytes.len()).sum();
+        let most = match page.content {
+            // Among long matches the fast search saves no time, and a tie says little of the rest.
+            _ if is_by_value && bytes * 6 < raw_bytes => clearly_less(bytes),
+            // A whole page of text has more chance matches than a sample shows.
+            Content::Other => bytes * 100 / 97,
+            _ => bytes * 100 / 99,
+        };
+        let is_enough = Compressor::ZstdFast.measure(&self.pages, most, encoder.job)? <= most;
+        Ok(if is_enough {
+            Compressor::ZstdFast
+        } else {
+            best
+        })
     }
 }
