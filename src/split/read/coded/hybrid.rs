@@ -90,7 +90,7 @@ impl Hybrid {
             let word = u64::from_le_bytes(*word);
             if word & 1 == 0 && word & 0x8080 != 0x8080 {
                 let (more, value_bytes) = (word >> 7 & 1, self.width.div_ceil(8));
-                self.left = ((word & 0x7f | (word >> 1 & 0x3f80) * more) >> 1) as usize;
+                self.left = (((word & 0x7f) | ((word >> 1 & 0x3f80) * more)) >> 1) as usize;
                 self.current = (word >> (8 + 8 * more) & ((1 << (8 * value_bytes)) - 1)) as usize;
                 (self.is_packed, self.next) = (false, self.next + 1 + more as usize + value_bytes);
                 return Ok(());
