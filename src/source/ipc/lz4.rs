@@ -12,7 +12,7 @@ use lz4_sys::{
     LZ4F_isError, LZ4FDecompressionContext,
 };
 
-use super::{damaged, header, packed_batch, sized_buffer};
+use super::message::{damaged, header, packed_batch, sized_buffer};
 use crate::Result;
 
 /// In place of a buffer's size, this says that it is not compressed.

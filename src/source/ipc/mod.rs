@@ -10,6 +10,7 @@
 //! ```
 
 mod lz4;
+mod message;
 mod text;
 
 use std::collections::BTreeMap;
@@ -19,19 +20,17 @@ use std::sync::Arc;
 use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
 use arrow::ipc::reader::{FileDecoder, read_footer_length};
-use arrow::ipc::{self, Block, Message, MessageHeader, MetadataVersion};
+use arrow::ipc::{self, Block, MessageHeader, MetadataVersion};
 use bytes::Bytes;
 use parking_lot::Mutex;
 
+use self::message::{CONTINUATION, damaged, header, unpacked_bytes};
 use crate::core::job::{catch_decoder_panic, in_turn, threads};
 use crate::storage::Object;
 use crate::{Error, Job, Result};
 
-const CONTINUATION: [u8; 4] = [0xff; 4];
 /// The footer's length and the magic.
 const TRAILER_BYTES: u64 = 10;
-/// zstd's best ratio, which is above LZ4's.
-const MAX_RATIO: i64 = 1 << 15;
 /// The most that is reserved for bytes that a stream has only promised.
 const MAX_RESERVED_BYTES: u64 = 64 << 20;
 const MAX_THREAD_BATCHES: usize = 16;
@@ -48,10 +47,6 @@ pub(crate) struct IpcReader {
     decoder: FileDecoder,
     /// Whether the decoder leaves the checking of batches to us.
     checks_itself: bool,
-}
-
-fn damaged(what: &str) -> Error {
-    Error::Data(format!("{what} is not valid Arrow IPC"))
 }
 
 impl IpcReader {
@@ -194,48 +189,4 @@ fn next_in_stream(stream: &mut impl Read) -> Result<Option<(Block, Bytes)>> {
         Block::new(0, header_bytes, body_bytes),
         bytes.into(),
     )))
-}
-
-fn header(message: &[u8]) -> Result<Message<'_>> {
-    let header = message.strip_prefix(&CONTINUATION).unwrap_or(message);
-    ipc::root_as_message(header.get(4..).unwrap_or_default()).map_err(|_| {
-        // Polars 1.20 misaligns the header of a batch with strings.
-        Error::Data(
-            "a message is not valid Arrow IPC; if pyarrow opens the file, write it again with that"
-                .into(),
-        )
-    })
-}
-
-/// A message's batch, if its buffers are compressed.
-fn packed_batch<'a>(message: &Message<'a>) -> Option<ipc::RecordBatch<'a>> {
-    (message.header_as_record_batch())
-        .or_else(|| message.header_as_dictionary_batch()?.data())
-        .filter(|batch| batch.compression().is_some())
-}
-
-/// A compressed buffer begins with its size once it is unpacked. This gives that, and the rest.
-fn sized_buffer<'a>(buffer: &ipc::Buffer, body: &'a [u8]) -> Option<(i64, &'a [u8])> {
-    let stored = body.get(buffer.offset() as usize..)?;
-    match stored.get(..buffer.length() as usize)? {
-        [] => Some((0, &[])),
-        stored => {
-            (stored.split_first_chunk()).map(|(size, rest)| (i64::from_le_bytes(*size), rest))
-        }
-    }
-}
-
-/// The size of a body once it is unpacked.
-fn unpacked_bytes(message: &Message, body: &[u8]) -> Result<u64> {
-    let Some(buffers) = packed_batch(message).and_then(|batch| batch.buffers()) else {
-        return Ok(body.len() as u64);
-    };
-    let possible_size = |buffer: &ipc::Buffer| {
-        let (size, _) = sized_buffer(buffer, body)?;
-        (size / MAX_RATIO <= buffer.length()).then_some(size.max(buffer.length()) as u64)
-    };
-    (buffers.iter().try_fold(0, |sum: u64, buffer| {
-        sum.checked_add(possible_size(buffer)?)
-    }))
-    .ok_or_else(|| damaged("the size of a compressed buffer"))
 }
