@@ -30,7 +30,7 @@ mod summary;
 pub(crate) mod tags;
 pub(crate) mod text;
 mod time_column;
-mod time_units;
+pub(crate) mod time_units;
 mod union;
 pub(crate) mod wire;
 

@@ -20,7 +20,7 @@ pub(super) fn is_in_nanos(field: &Field) -> bool {
 
 /// The batch with all its timestamps cut to `resolution`. Without one, each column of nanoseconds
 /// gets the coarsest unit that loses nothing.
-pub(super) fn with_units(batch: RecordBatch, resolution: Option<TimeUnit>) -> Result<RecordBatch> {
+pub(crate) fn with_units(batch: RecordBatch, resolution: Option<TimeUnit>) -> Result<RecordBatch> {
     let (mut fields, mut arrays) = (batch.schema().fields().to_vec(), batch.columns().to_vec());
     for (field, array) in fields.iter_mut().zip(&mut arrays) {
         let DataType::Timestamp(own, zone) = field.data_type().clone() else {

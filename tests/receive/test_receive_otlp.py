@@ -137,6 +137,16 @@ def test_the_protocols_examples_give_the_rows_of_their_files(tmp_path, test_data
     assert sent.scan().read_all().to_pylist() == loaded.scan().read_all().to_pylist()
 
 
+def test_times_get_the_coarsest_unit_and_the_index_widens_for_finer_ones(index, url):
+    sent = []
+    for nanos, unit in [(0, "ms"), (2000, "us"), (10**6, "us"), (3, "ns"), (2 * 10**6, "ns")]:
+        sent.append(T0 * 10**6 + nanos)
+        body = json.dumps(gauge((T0, 1))).replace(str(T0 * 10**6), str(sent[-1]))
+        assert ask(url, "/v1/metrics", body, JSON).body == b"{}"
+        assert index.scan().schema.field("timestamp").type.unit == unit
+    assert sorted(each.value for each in index.scan().read_all()["timestamp"]) == sorted(sent)
+
+
 def test_partial_success_counts_what_was_left_out(index, url):
     answer = ask(url, "/v1/metrics", json.dumps(gauge((T0, 1), (0, 9))), JSON)
     assert answer.status == 200
@@ -182,8 +192,9 @@ def test_logs_without_a_time_get_that_of_their_arrival(tmp_path):
                 ask(server.url, "/v1/logs", logs({"body": {"stringValue": "up"}}), JSON).status
                 == 200
             )
-    times = index.scan().read_all()["timestamp"].cast("int64").to_pylist()
+    times = index.scan().read_all()["timestamp"]
     assert len(times) == 2
-    assert started <= min(times) / 1e9 <= time.time()
+    assert times.type.unit != "ns"
+    assert started <= min(times.to_pylist()).timestamp() <= time.time()
     with index.serve(listen=0, receive=True) as server:
         assert b"holds logs" in write(server.url, series("m", 1)).body

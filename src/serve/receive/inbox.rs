@@ -22,6 +22,7 @@ use crate::serve::refusal::Refusal;
 use crate::serve::shared::Shared;
 use crate::source::Signal;
 use crate::source::text::Parsed;
+use crate::source::time_units::with_units;
 use crate::{Error, Job, MemoryCount, Result};
 
 const SMALL_COMMIT_ROWS: usize = 1 << 16;
@@ -120,7 +121,7 @@ impl Inbox {
             // Two equal requests without times may well tell of two events.
             let is_stamped = signal == Signal::Logs && stamp(&mut rows)?;
             let id = format!("{:032x}", if is_stamped { rand::random() } else { hash });
-            let rows = self.rules.in_time(rows, &mut left_out)?;
+            let rows = with_units(self.rules.in_time(rows, &mut left_out)?, None)?;
             let (written, mut memory) = (written(&rows), MemoryCount::default());
             memory.add(&rows);
             if rows.num_rows() == 0 {

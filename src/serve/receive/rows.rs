@@ -124,7 +124,9 @@ pub(super) fn stamp(rows: &mut RecordBatch) -> Result<bool> {
     if rows.column(position).null_count() == 0 {
         return Ok(false);
     }
-    let now = TimestampNanosecondArray::from_value(now_nanos() as i64, rows.num_rows());
+    // Whole microseconds, since finer times would widen the index's column to nanoseconds.
+    let now = now_nanos() as i64 / 1000 * 1000;
+    let now = TimestampNanosecondArray::from_value(now, rows.num_rows());
     let mut columns = rows.columns().to_vec();
     let times = Arc::clone(&columns[position]);
     columns[position] = zip(&is_null(&times)?, &now.with_timezone("UTC"), &times)?;
