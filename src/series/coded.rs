@@ -5,6 +5,7 @@ use std::sync::LazyLock;
 
 use foldhash::fast::RandomState;
 use hashbrown::HashTable;
+use multiversion::multiversion;
 
 use super::bytes::{prefetch_all, word};
 use super::cells::Cells;
@@ -41,7 +42,11 @@ impl Coded {
             for (codes, start) in steps.zip((0..).step_by(STEP_ROWS)) {
                 job.check()?;
                 let offsets: Vec<u32> = (start..start + codes.len() as u32).collect();
-                coder.code_rows(chunk, &offsets, &mut room, |at, code| codes[at] = code);
+                match coder.code_rows(chunk, &offsets, &mut room) {
+                    (found, None) => codes.copy_from_slice(found),
+                    (found, Some(positions)) => (positions.iter().zip(found))
+                        .for_each(|(at, code)| codes[*at as usize] = *code),
+                }
             }
         }
         Ok(Self {
@@ -87,39 +92,30 @@ impl<'a> Coder<'a> {
         }
     }
 
-    /// Codes the rows at the ascending `offsets` of `chunk`. `put` gets a position among `offsets`
-    /// and its code; it may never hear of a null.
-    #[inline(always)]
-    pub fn code_rows(
+    /// Codes the rows at the ascending `offsets` of `chunk`. It may leave out nulls, and then also
+    /// gives the position among `offsets` that each code is for.
+    pub fn code_rows<'r>(
         &mut self,
         chunk: usize,
         offsets: &[u32],
-        room: &mut CodingRoom,
-        mut put: impl FnMut(usize, u32),
-    ) {
+        room: &'r mut CodingRoom,
+    ) -> (&'r [u32], Option<&'r [u32]>) {
         let (cells, mut positions) = (&self.column.chunks[chunk], None);
         if !cells.is_map() {
             positions = cells.present(offsets, &mut room.positions);
         }
-        let mut present = std::mem::take(&mut room.offsets);
         let offsets = match positions {
             Some(positions) => {
-                present.clear();
-                present.extend(positions.iter().map(|&at| offsets[at as usize]));
-                &present[..]
+                room.offsets.clear();
+                (room.offsets).extend(positions.iter().map(|&at| offsets[at as usize]));
+                &room.offsets[..]
             }
             None => offsets,
         };
         room.codes.resize(room.codes.len().max(offsets.len()), NULL);
         let codes = &mut room.codes[..offsets.len()];
         self.code_present(chunk, offsets, codes);
-        match positions {
-            Some(positions) => {
-                (positions.iter().zip(codes)).for_each(|(at, code)| put(*at as usize, *code))
-            }
-            None => (codes.iter().enumerate()).for_each(|(at, code)| put(at, *code)),
-        }
-        room.offsets = present;
+        (codes, positions)
     }
 
     /// Sets `codes` for the rows at `offsets`, which are not null unless they are maps.
@@ -146,9 +142,9 @@ impl<'a> Coder<'a> {
         while done < offsets.len() {
             let (rows, out) = (&offsets[done..], &mut codes[done..]);
             done += match self.short.words() {
-                2 => self.find_short::<2>(cells, rows, out),
-                4 => self.find_short::<4>(cells, rows, out),
-                _ => self.find_short::<8>(cells, rows, out),
+                2 => find_short::<2>(&self.short, cells, rows, out),
+                4 => find_short::<4>(&self.short, cells, rows, out),
+                _ => find_short::<8>(&self.short, cells, rows, out),
             };
             // What is left starts with a long value, a new one or one at the end of its buffer.
             let (start, mut left) = (done, offsets[done..].iter());
@@ -161,16 +157,6 @@ impl<'a> Coder<'a> {
                 done += 1;
             }
         }
-    }
-
-    #[inline(never)]
-    fn find_short<const WORDS: usize>(
-        &self,
-        cells: &Cells,
-        rows: &[u32],
-        out: &mut [u32],
-    ) -> usize {
-        cells.map_while(rows, out, self.short.finder::<WORDS>())
     }
 
     /// The code of any one row.
@@ -254,4 +240,15 @@ impl<'a> Coder<'a> {
         }
         code
     }
+}
+
+/// Sets `out` for `rows` while their values are known, and returns how many those are.
+#[multiversion(targets("x86_64+avx2+bmi2"))]
+fn find_short<const WORDS: usize>(
+    short: &ShortValues,
+    cells: &Cells,
+    rows: &[u32],
+    out: &mut [u32],
+) -> usize {
+    cells.map_while(rows, out, short.finder::<WORDS>())
 }

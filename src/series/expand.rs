@@ -2,58 +2,137 @@
 
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, DictionaryArray, NullBufferBuilder, StringArray};
-use arrow::buffer::{BooleanBuffer, NullBuffer, OffsetBuffer};
+use arrow::array::{
+    Array, ArrayRef, BooleanBufferBuilder, DictionaryArray, NullBufferBuilder, StringArray,
+};
+use arrow::buffer::{NullBuffer, OffsetBuffer};
 use arrow::datatypes::Int32Type;
+use multiversion::multiversion;
 
 use super::NULL;
 use super::bytes::repeat_tail;
 use crate::{Error, Result};
 
-/// A short text is copied as so many bytes whatever its length, which takes no call of `memcpy`.
+/// Short texts are copied as so many bytes whatever their length, which takes no call of `memcpy`.
 const PADDED: usize = 32;
+/// A run's offsets are written this many at a time.
+const STEP_OFFSETS: usize = 8;
+/// Where runs are shorter than this on average, finding them costs more than going row by row.
+const SHORT_RUN: usize = 16;
 /// Longer runs are filled by doubling copies.
-const SHORT_RUN: u32 = 16;
+const LONG_RUN: usize = 1024;
 
-/// A dictionary's texts, each padded, with its length in the last byte. A null comes last.
-struct ShortTexts(Vec<[u8; PADDED]>);
+#[derive(Clone, Copy, Default)]
+struct ShortText {
+    /// The text, as many whole times as fit.
+    repeated: [u8; PADDED],
+    repeated_bytes: u8,
+    length: u8,
+}
+
+/// A dictionary's texts. An empty one comes last, and stands for any code that is past the others.
+struct ShortTexts(Vec<ShortText>);
 
 impl ShortTexts {
-    /// None unless all `count` texts are short and ASCII, and none is null.
-    fn new<'a>(count: usize, text: impl Fn(u32) -> Option<&'a [u8]>) -> Option<Self> {
-        let mut padded = vec![[0; PADDED]; count + 1];
-        for (code, padded) in (0..count as u32).zip(&mut padded) {
-            let text = text(code).filter(|text| text.len() < PADDED && text.is_ascii())?;
-            padded[..text.len()].copy_from_slice(text);
-            padded[PADDED - 1] = text.len() as u8;
+    /// None unless all `count` texts are short and ASCII, and none is null. It must pay for itself
+    /// over so many `runs`, and the offsets of `rows` must fit.
+    fn new<'a>(
+        count: usize,
+        text: impl Fn(u32) -> Option<&'a [u8]>,
+        runs: usize,
+        rows: usize,
+    ) -> Option<Self> {
+        if count > runs || rows > i32::MAX as usize / PADDED - STEP_OFFSETS {
+            return None;
         }
-        Some(Self(padded))
+        let mut texts = Vec::with_capacity(count + 1);
+        for code in 0..count as u32 {
+            let text = text(code).filter(|text| text.len() <= PADDED && text.is_ascii())?;
+            let (mut repeated, mut filled) = ([0; 2 * PADDED], 0);
+            let mut once = [0; PADDED];
+            once[..text.len()].copy_from_slice(text);
+            while !text.is_empty() && filled + text.len() <= PADDED {
+                repeated[filled..][..PADDED].copy_from_slice(&once);
+                filled += text.len();
+            }
+            texts.push(ShortText {
+                repeated: *repeated.first_chunk()?,
+                repeated_bytes: filled as u8,
+                length: text.len() as u8,
+            });
+        }
+        texts.push(ShortText::default());
+        Some(Self(texts))
     }
 
-    /// A row for each of `codes`. One that is past the dictionary gives no text.
-    fn gather(&self, codes: &[u32], nulls: Option<NullBuffer>) -> Result<ArrayRef> {
-        let (texts, null) = (&self.0[..], self.0.len() - 1);
-        let entry = |code: &u32| &texts[null.min(*code as usize)];
-        let mut end = 0;
-        let mut offsets = Vec::with_capacity(codes.len() + 1);
-        offsets.push(0);
-        offsets.extend(codes.iter().map(move |code| {
-            end += i32::from(entry(code)[PADDED - 1]);
-            end
-        }));
-        let size = offsets[codes.len()] as usize;
-        let mut bytes = vec![0; size + PADDED];
-        for (code, start) in codes.iter().zip(&offsets) {
-            bytes[*start as usize..][..PADDED].copy_from_slice(entry(code));
-        }
-        bytes.truncate(size);
-        strings(offsets, bytes, nulls, true)
+    #[inline(always)]
+    fn get(&self, code: u32) -> &ShortText {
+        &self.0[(self.0.len() - 1).min(code as usize)]
     }
 }
 
-/// Whether [`ShortTexts`] pays for so many `runs`, and its offsets cannot overflow.
-fn suits_short_texts(rows: usize, runs: usize, entries: usize) -> bool {
-    rows <= runs * SHORT_RUN as usize && entries <= runs && rows <= i32::MAX as usize / PADDED
+/// The offsets and bytes of a row for each of `codes`.
+#[multiversion(targets("x86_64+avx2"))]
+fn copy_rows(texts: &ShortTexts, codes: &[u32]) -> (Vec<i32>, Vec<u8>) {
+    let mut end = 0;
+    let mut offsets = Vec::with_capacity(codes.len() + 1);
+    offsets.push(0);
+    offsets.extend(codes.iter().map(move |code| {
+        end += i32::from(texts.get(*code).length);
+        end
+    }));
+    let size = offsets[codes.len()] as usize;
+    let mut bytes = vec![0; size + PADDED];
+    for (code, start) in codes.iter().zip(&offsets) {
+        bytes[*start as usize..][..PADDED].copy_from_slice(&texts.get(*code).repeated);
+    }
+    bytes.truncate(size);
+    (offsets, bytes)
+}
+
+/// The same for `runs`, which have so many `rows` together. Each may write past its end, into the
+/// room of those that follow.
+#[multiversion(targets("x86_64+avx2"))]
+fn copy_runs(texts: &ShortTexts, runs: &[(u32, u32)], rows: usize) -> (Vec<i32>, Vec<u8>) {
+    let run_bytes = |run: &(u32, u32)| usize::from(texts.get(run.0).length) * run.1 as usize;
+    let size: usize = runs.iter().map(run_bytes).sum();
+    let (mut offsets, mut bytes) = (vec![0; rows + 1 + STEP_OFFSETS], vec![0; size + PADDED]);
+    let (mut row, mut start) = (1, 0);
+    for run in runs {
+        let (text, end_row, end) = (
+            texts.get(run.0),
+            row + run.1 as usize,
+            start + run_bytes(run),
+        );
+        let length = i32::from(text.length);
+        let mut ends: [i32; STEP_OFFSETS] =
+            std::array::from_fn(|at| start as i32 + (at as i32 + 1) * length);
+        while row < end_row {
+            offsets[row..][..STEP_OFFSETS].copy_from_slice(&ends);
+            ends = ends.map(|end| end.wrapping_add(STEP_OFFSETS as i32 * length));
+            row += STEP_OFFSETS;
+        }
+        while start < end {
+            bytes[start..][..PADDED].copy_from_slice(&text.repeated);
+            start += usize::from(text.repeated_bytes);
+        }
+        (row, start) = (end_row, end);
+    }
+    offsets.truncate(rows + 1);
+    bytes.truncate(size);
+    (offsets, bytes)
+}
+
+/// Which of the `rows` of `runs` are not null.
+fn nulls_of(runs: &[(u32, u32)], rows: usize) -> Option<NullBuffer> {
+    runs.iter().any(|run| run.0 == NULL).then(|| {
+        let mut valid = BooleanBufferBuilder::new(rows);
+        for alike in runs.chunk_by(|a, b| (a.0 == NULL) == (b.0 == NULL)) {
+            let length = alike.iter().map(|run| run.1 as usize).sum();
+            valid.append_n(length, alike[0].0 != NULL);
+        }
+        NullBuffer::new(valid.finish())
+    })
 }
 
 /// `offsets` start at 0, never fall and end at the length of `bytes`. There is one more of them than
@@ -68,7 +147,7 @@ fn strings(
     let (offsets, bytes) = (offsets.into(), bytes.into());
     Ok(Arc::new(if is_ascii {
         // Arrow's checks visit every row, and double the time of reading a split.
-        // SAFETY: Both callers make each offset by adding a text's length to the one before, within
+        // SAFETY: All callers make each offset by adding a text's length to the one before, within
         // a size that they have checked to fit, and copy just those texts. All bytes are ASCII, so
         // they are UTF-8 wherever they are cut.
         unsafe { StringArray::new_unchecked(OffsetBuffer::new_unchecked(offsets), bytes, nulls) }
@@ -86,21 +165,11 @@ pub fn expand<'a>(
     text: impl Fn(u32) -> Option<&'a [u8]>,
 ) -> Result<ArrayRef> {
     let rows = runs.iter().map(|run| run.1 as usize).sum();
-    if suits_short_texts(rows, runs.len(), entries)
-        && let Some(texts) = ShortTexts::new(entries, &text)
+    if rows <= LONG_RUN * runs.len()
+        && let Some(texts) = ShortTexts::new(entries, &text, runs.len(), rows)
     {
-        const SPARE: usize = 4;
-        let (mut codes, mut done) = (vec![0; rows + SPARE], 0);
-        for &(code, length) in runs {
-            match length as usize {
-                ..=SPARE => codes[done..][..SPARE].fill(code),
-                length => codes[done..][..length].fill(code),
-            }
-            done += length as usize;
-        }
-        let has_nulls = runs.iter().any(|run| run.0 == NULL);
-        let valid = has_nulls.then(|| BooleanBuffer::collect_bool(rows, |row| codes[row] != NULL));
-        return texts.gather(&codes[..rows], valid.map(NullBuffer::new));
+        let (offsets, bytes) = copy_runs(&texts, runs, rows);
+        return strings(offsets, bytes, nulls_of(runs, rows), true);
     }
     let run_bytes = |run: &(u32, u32)| text(run.0).map_or(0, <[u8]>::len) * run.1 as usize;
     let size: usize = runs.iter().map(run_bytes).sum();
@@ -147,10 +216,11 @@ pub fn expand_dictionary(
     let pairs = codes.iter().zip(codes.get(1..).unwrap_or_default());
     let changes = pairs.fold(0_u32, |sum, (a, b)| sum.wrapping_add(u32::from(a != b)));
     if keys.null_count() == 0
-        && suits_short_texts(codes.len(), changes as usize, values.len())
-        && let Some(texts) = ShortTexts::new(values.len(), text)
+        && codes.len() <= SHORT_RUN * changes as usize
+        && let Some(texts) = ShortTexts::new(values.len(), text, changes as usize, codes.len())
     {
-        return texts.gather(codes, None);
+        let (offsets, bytes) = copy_rows(&texts, codes);
+        return strings(offsets, bytes, None, true);
     }
     let valid = keys.nulls().map_or(vec![(0, keys.len())], |nulls| {
         nulls.valid_slices().collect()
@@ -176,5 +246,6 @@ pub fn expand_dictionary(
         done = end;
     }
     runs.push((NULL, (keys.len() - done) as u32));
+    runs.retain(|run| run.1 > 0);
     expand(&runs, values.len(), text)
 }

@@ -5,11 +5,13 @@
 //! Only the rows between them are looked up.
 
 use std::ops::Range;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use rayon::prelude::*;
 
 use super::coded::Coded;
 use super::column::{Chunking, Column};
+use super::distinct::sample_rows;
 use super::join::join;
 use super::known::Known;
 use crate::core::job::map_in_turn;
@@ -28,6 +30,11 @@ const MIN_STRETCH: usize = 2048;
 const MIN_PART_ROWS: usize = 16_384;
 /// Threads share the confirming of later scrapes in steps of this many rows.
 const SHARED_ROWS: usize = 1 << 16;
+/// So many rows of two scrapes fit the cache together.
+const TILE_ROWS: usize = 2048;
+/// Rows in runs are so quick to number that joining more parts than these takes longer.
+const RUNS_PARTS: usize = 4;
+const RUNS_PART_ROWS: usize = 1 << 18;
 
 /// A number for each row. Rows have the same number exactly if they are equal in the chosen
 /// columns; maps must also list their entries in the same order.
@@ -69,8 +76,11 @@ impl Series {
                 columns.iter().map(|_| Coded::default()).collect(),
             ));
         }
-        let threads = rayon::current_num_threads();
-        let period = (threads > 1 && rows > MIN_PART_ROWS).then(|| period(columns, chunking));
+        let mut threads = rayon::current_num_threads();
+        if threads > RUNS_PARTS && rows > MIN_PART_ROWS && comes_in_runs(columns, chunking) {
+            threads = threads.min(RUNS_PARTS.max(rows / RUNS_PART_ROWS));
+        }
+        let period = (rows > MIN_PART_ROWS).then(|| period(columns, chunking));
         let period = period.flatten().unwrap_or(rows);
         // Looking rows up costs far more than confirming them, so the threads share the first
         // scrape and the later ones separately.
@@ -133,6 +143,17 @@ fn period(columns: &[&Column], chunking: &Chunking) -> Option<usize> {
     matches.by_exponential_blocks().find_map_first(|row| row)
 }
 
+/// Whether most rows equal the one before, as far as a few of them show.
+fn comes_in_runs(columns: &[&Column], chunking: &Chunking) -> bool {
+    let sample = sample_rows(chunking.rows() - 1);
+    let sample = sample.iter().step_by(sample.len().div_ceil(64));
+    let repeats = |row: &&u32| {
+        let [(chunk, offset), (next, at)] = [**row, **row + 1].map(|row| chunking.locate(row));
+        (columns.iter()).all(|column| column.chunks[chunk].same(offset, &column.chunks[next], at))
+    };
+    2 * sample.clone().filter(repeats).count() > sample.len()
+}
+
 /// One thread's pass over its part of the rows.
 struct SeriesScan<'a> {
     columns: &'a [&'a Column],
@@ -185,7 +206,8 @@ impl<'a> SeriesScan<'a> {
                 runs_from = done + if taken > MAX_STEP { 0 } else { 16 * MAX_STEP };
                 continue;
             }
-            let repeated = self.repeated(start + done..start + numbers.len(), distance, job)?;
+            let rest = start + done..start + numbers.len();
+            let repeated = self.repeated(rest, distance, STEP_GROWTH * MIN_STEP, job)?;
             for position in done..done + repeated {
                 numbers[position] = numbers[position - distance];
             }
@@ -239,29 +261,50 @@ impl<'a> SeriesScan<'a> {
         Ok(done)
     }
 
-    /// As [`Self::repeated`], where threads that have nothing else to do may help.
+    /// As [`Self::repeated`], where threads that have nothing else to do may help. Long scrapes are
+    /// cut into tiles, each of which is followed through all the scrapes while it is in the cache.
     fn repeated_in_parallel(
         &self,
         rows: Range<usize>,
         distance: usize,
         job: &Job,
     ) -> Result<usize> {
-        let ends_in = |step: usize| {
-            let start = rows.start + step * SHARED_ROWS;
-            let own = start..rows.end.min(start + SHARED_ROWS);
-            match self.repeated(own.clone(), distance, job) {
-                Ok(count) if count == own.len() => None,
-                outcome => Some(outcome.map(|count| start + count - rows.start)),
-            }
+        let head = rows.start..rows.end.min(rows.start + MAX_STEP);
+        let count = self.repeated(head.clone(), distance, STEP_GROWTH * MIN_STEP, job)?;
+        if count < head.len() {
+            return Ok(count);
+        }
+        let (stride, tile) = match distance {
+            ..MIN_PART_ROWS => (rows.len(), SHARED_ROWS),
+            _ => (distance, TILE_ROWS),
         };
-        let later = (1..rows.len().div_ceil(SHARED_ROWS)).into_par_iter();
-        let end = ends_in(0).or_else(|| later.with_max_len(1).find_map_first(ends_in));
-        end.unwrap_or(Ok(rows.len()))
+        let end = AtomicUsize::new(rows.end);
+        let tiles = (0..stride).into_par_iter().step_by(tile);
+        tiles.with_max_len(1).try_for_each(|offset| {
+            let (mut start, length) = (head.end + offset, tile.min(stride - offset));
+            while start < end.load(Relaxed) {
+                let own = start..rows.end.min(start + length);
+                let count = self.repeated(own.clone(), distance, MAX_STEP, job)?;
+                if count < own.len() {
+                    end.fetch_min(start + count, Relaxed);
+                }
+                start += stride;
+            }
+            Result::<()>::Ok(())
+        })?;
+        Ok(end.into_inner() - rows.start)
     }
 
-    /// How many of `rows`, from the first on, equal the row `distance` before them.
-    fn repeated(&self, rows: Range<usize>, distance: usize, job: &Job) -> Result<usize> {
-        let (mut row, mut step) = (rows.start, STEP_GROWTH * MIN_STEP);
+    /// How many of `rows`, from the first on, equal the row `distance` before them. It begins by
+    /// comparing `step` rows at once.
+    fn repeated(
+        &self,
+        rows: Range<usize>,
+        distance: usize,
+        mut step: usize,
+        job: &Job,
+    ) -> Result<usize> {
+        let mut row = rows.start;
         while row < rows.end {
             job.check()?;
             let (chunk, offset) = self.chunking.locate(row as u32);

@@ -3,6 +3,7 @@
 //! Each column has a field of as many bits as its codes need, and some to spare. A field holds its
 //! code plus one, so that a null is 0 and costs nothing to write.
 
+use multiversion::multiversion;
 use rayon::prelude::*;
 
 use super::bytes::mix;
@@ -22,8 +23,19 @@ impl CodeField {
     /// Adds a code to a key, whose first word is `keys[start]`.
     /// A code that is too large overwrites the next field, so the caller checks [`Self::holds`].
     #[inline(always)]
-    pub fn put(self, keys: &mut [u64], start: usize, code: u32) {
+    fn put(self, keys: &mut [u64], start: usize, code: u32) {
         keys[start + self.word] |= u64::from(code.wrapping_add(1)) << self.shift;
+    }
+
+    /// Adds a code to each key of `words` words, or to those at `positions`.
+    pub fn put_all(self, keys: &mut [u64], words: usize, codes: &[u32], positions: Option<&[u32]>) {
+        match (positions, words) {
+            (Some(positions), _) => (positions.iter().zip(codes))
+                .for_each(|(at, code)| self.put(keys, *at as usize * words, *code)),
+            (None, 1) => put_in_words(keys, codes, self.shift),
+            (None, _) => (keys.chunks_exact_mut(words).zip(codes))
+                .for_each(|(key, code)| self.put(key, 0, *code)),
+        }
     }
 
     #[inline(always)]
@@ -34,6 +46,18 @@ impl CodeField {
     /// Whether it has room for `count` distinct codes.
     pub fn holds(self, count: usize) -> bool {
         count <= self.mask as usize
+    }
+}
+
+#[multiversion(targets("x86_64+avx2"))]
+fn put_in_words(keys: &mut [u64], codes: &[u32], shift: u32) {
+    let field = CodeField {
+        word: 0,
+        shift,
+        mask: 0,
+    };
+    for (key, code) in keys.iter_mut().zip(codes) {
+        field.put(std::slice::from_mut(key), 0, *code);
     }
 }
 

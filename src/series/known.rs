@@ -1,11 +1,9 @@
 //! The series that one thread has met.
 
-use hashbrown::HashTable;
-
-use super::bytes::spread;
 use super::coded::{Coder, CodingRoom};
 use super::column::Column;
 use super::keys::{Packing, same_keys, short_hash};
+use super::slots::{STEP_VALUES, Slots};
 
 /// Repacking this many keys costs too little to count.
 const FREE_REPACKS: usize = 4096;
@@ -17,8 +15,8 @@ pub struct Known<'a> {
     /// By number.
     pub keys: Vec<u64>,
     pub first_rows: Vec<u32>,
-    /// A key's [`short_hash`] and number.
-    table: HashTable<(u32, u32)>,
+    /// By a key's [`short_hash`].
+    table: Slots,
     /// Bits by which a new packing's fields exceed their codes.
     spare_bits: u32,
     /// Pays for repacking. Each row that is looked up adds one, and `spare_bits` rises when it runs out.
@@ -35,7 +33,7 @@ impl<'a> Known<'a> {
             packing: Packing::new(&vec![0; columns.len()], 2),
             keys: Vec::new(),
             first_rows: Vec::new(),
-            table: HashTable::new(),
+            table: Slots::default(),
             spare_bits: 1,
             credit: FREE_REPACKS,
             sought: Vec::new(),
@@ -49,12 +47,11 @@ impl<'a> Known<'a> {
         while !self.pack(chunk, offsets) {
             self.make_room();
         }
-        let rows = offsets.iter().map(|offset| start as u32 + offset);
         // Each arm is compiled with its own width known.
         match self.packing.words {
-            1 => self.number(1, rows, numbers),
-            2 => self.number(2, rows, numbers),
-            words => self.number(words, rows, numbers),
+            1 => self.number(1, start as u32, offsets, numbers),
+            2 => self.number(2, start as u32, offsets, numbers),
+            words => self.number(words, start as u32, offsets, numbers),
         }
     }
 
@@ -64,15 +61,8 @@ impl<'a> Known<'a> {
         self.sought.clear();
         self.sought.resize(offsets.len() * words, 0);
         for (coder, &field) in self.coders.iter_mut().zip(&self.packing.fields) {
-            let keys = &mut self.sought[..];
-            match words {
-                1 => coder.code_rows(chunk, offsets, &mut self.room, |at, code| {
-                    field.put(keys, at, code);
-                }),
-                _ => coder.code_rows(chunk, offsets, &mut self.room, |at, code| {
-                    field.put(keys, at * words, code);
-                }),
-            }
+            let (codes, positions) = coder.code_rows(chunk, offsets, &mut self.room);
+            field.put_all(&mut self.sought, words, codes, positions);
             fits &= field.holds(coder.rows.len());
         }
         fits
@@ -91,33 +81,31 @@ impl<'a> Known<'a> {
         self.packing = packing;
         self.table.clear();
         for (key, number) in self.keys.chunks_exact(self.packing.words).zip(0..) {
-            let hash = short_hash(key);
-            (self.table).insert_unique(spread(hash), (hash, number), |entry| spread(entry.0));
+            self.table.find_or_add(short_hash(key), number, |_| false);
         }
     }
 
     #[inline(always)]
-    fn number(&mut self, words: usize, rows: impl Iterator<Item = u32>, numbers: &mut [u32]) {
-        let sought = self.sought.chunks_exact(words);
-        for ((number, key), row) in numbers.iter_mut().zip(sought).zip(rows) {
-            let hash = short_hash(key);
-            let has_key =
-                |number: u32| same_keys(&self.keys[number as usize * words..][..words], key);
-            // The table's search is compiled in line only with a small test, so that comes first.
-            let found = match self.table.find(spread(hash), |entry| entry.0 == hash) {
-                Some(entry) if !has_key(entry.1) => {
-                    (self.table.iter_hash(spread(hash))).find(|entry| has_key(entry.1))
-                }
-                found => found,
-            };
-            if let Some(entry) = found {
-                *number = entry.1;
-                continue;
+    fn number(&mut self, words: usize, start: u32, offsets: &[u32], numbers: &mut [u32]) {
+        let (table, keys, first_rows) = (&mut self.table, &mut self.keys, &mut self.first_rows);
+        let mut hashes = [0; STEP_VALUES];
+        let steps = (numbers.chunks_mut(STEP_VALUES)).zip(offsets.chunks(STEP_VALUES));
+        for ((numbers, offsets), sought) in steps.zip(self.sought.chunks(STEP_VALUES * words)) {
+            table.reserve(first_rows.len() + offsets.len());
+            for (hash, key) in hashes.iter_mut().zip(sought.chunks_exact(words)) {
+                *hash = short_hash(key);
+                table.prefetch(*hash);
             }
-            *number = self.first_rows.len() as u32;
-            (self.table).insert_unique(spread(hash), (hash, *number), |entry| spread(entry.0));
-            self.keys.extend_from_slice(key);
-            self.first_rows.push(row);
+            let rows = sought.chunks_exact(words).zip(&hashes).zip(offsets);
+            for (number, ((key, hash), offset)) in numbers.iter_mut().zip(rows) {
+                let next = first_rows.len() as u32;
+                let has_key = |it: u32| same_keys(&keys[it as usize * words..][..words], key);
+                *number = table.find_or_add(*hash, next, has_key);
+                if *number == next {
+                    keys.extend_from_slice(key);
+                    first_rows.push(start + offset);
+                }
+            }
         }
     }
 }

@@ -11,6 +11,7 @@ mod join;
 mod keys;
 mod known;
 mod short;
+pub(crate) mod slots;
 #[cfg(test)]
 mod tests;
 

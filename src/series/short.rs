@@ -5,10 +5,6 @@
 //! plain list of slots, mostly empty, whose first probe nearly always hits. In a general hash table each
 //! look-up waits for more loads, one after the other, and takes about half as long again.
 
-use std::hash::{BuildHasher, Hasher};
-
-use foldhash::fast::RandomState;
-
 /// The longest value that is short.
 pub const SHORT_BYTES: usize = 64;
 /// From `SHORT_BYTES - n` on, a mask for `n` bytes.
@@ -36,20 +32,22 @@ pub struct ShortValues {
     /// A power of two of them. A value is in the first free one from its hash on.
     slots: Vec<Slot>,
     count: usize,
-    seed: RandomState,
+    seed: Seed,
 }
+
+/// Random, so that no input can be made to collide.
+type Seed = [u64; SHORT_BYTES / 8];
 
 /// The position of the slot that has a value, or else of the empty one that would.
 #[inline(always)]
-fn search(
-    slots: &[Slot],
-    seed: &RandomState,
-    value: &[u64],
-    is_it: impl Fn(Slot) -> bool,
-) -> usize {
-    let mut hasher = seed.build_hasher();
-    value.iter().for_each(|word| hasher.write_u64(*word));
-    let mut at = hasher.finish() as usize;
+fn search(slots: &[Slot], seed: &Seed, value: &[u64], is_it: impl Fn(Slot) -> bool) -> usize {
+    // A sum of the products of each word's halves, which one instruction makes for four words.
+    let mut sum = 0_u64;
+    for (word, seed) in value.iter().zip(seed) {
+        let word = word ^ seed;
+        sum = sum.wrapping_add((word & u64::from(u32::MAX)) * (word >> 32));
+    }
+    let mut at = ((sum ^ sum >> 32).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 32) as usize;
     loop {
         at &= slots.len() - 1;
         if is_it(slots[at]) || slots[at] == EMPTY {
@@ -66,7 +64,7 @@ impl ShortValues {
             padded: Vec::new(),
             slots: vec![EMPTY; FIRST_SLOTS],
             count: 0,
-            seed: RandomState::default(),
+            seed: std::array::from_fn(|_| fastrand::u64(..)),
         }
     }
 
@@ -80,7 +78,7 @@ impl ShortValues {
     #[inline(always)]
     pub fn finder<const N: usize>(&self) -> impl Fn(&[u8], usize) -> Option<u32> {
         let (known, slots) = (self.padded.as_chunks::<N>().0, &self.slots[..]);
-        let seed = self.seed.clone();
+        let seed = self.seed;
         #[inline(always)]
         move |buffer, length| {
             if length > 8 * N {

@@ -76,14 +76,19 @@ impl Buckets<'_> {
         if keys.is_empty() {
             return Ok((order, ends));
         }
+        let moves = courses.map(|parts| {
+            let counters = (0..self.firsts.len()).into_par_iter();
+            let moves = counters.with_min_len(MIN_PART_ROWS / 8).map(|counter| {
+                let parts = parts.iter().map(|part| part[counter]);
+                parts.fold(Course::default(), Course::follow).moves
+            });
+            moves.collect::<Vec<u32>>()
+        });
         let buckets = (self.firsts.par_iter().enumerate()).with_min_len(MIN_PART_ROWS / 8);
         let sorted_moves = if keys.len() == 1 { ROSE | STAYED } else { ROSE };
         let unsorted = buckets.filter_map(|(bucket, &series)| {
             let tie = Tie::new(bucket.checked_sub(1).map_or(0, |at| ends[at]), ends[bucket])?;
-            let moves = courses.as_ref().map_or(ROSE | FELL, |parts| {
-                let parts = parts.iter().map(|part| part[self.counter(series)]);
-                parts.fold(Course::default(), Course::follow).moves
-            });
+            let moves = (moves.as_ref()).map_or(ROSE | FELL, |moves| moves[self.counter(series)]);
             (moves & !sorted_moves != 0).then_some((tie, moves == FELL))
         });
         let (reversed, unknown): (Vec<Tie>, Vec<Tie>) = unsorted.partition_map(|(tie, fell)| {
@@ -164,13 +169,21 @@ impl Buckets<'_> {
     fn place(&self, counts: Vec<Vec<u32>>, job: &Job) -> Result<(Vec<u32>, Vec<u32>)> {
         let (rows, part_rows) = (self.series_of_row.len(), self.part_rows());
         let (mut cursors, mut position) = (counts, 0);
+        // Only this one list is visited in the order of the buckets, which is not that of memory.
+        let mut starts = vec![0; self.firsts.len()];
+        for part in &cursors {
+            (starts.iter_mut().zip(part)).for_each(|(total, count)| *total += count);
+        }
         let ends = self.firsts.iter().map(|&series| {
-            for part in &mut cursors {
-                position += std::mem::replace(&mut part[self.counter(series)], position);
-            }
+            position += std::mem::replace(&mut starts[self.counter(series)], position);
             position
         });
         let ends = ends.collect();
+        for part in &mut cursors {
+            for (start, count) in starts.iter_mut().zip(part) {
+                *start += std::mem::replace(count, *start);
+            }
+        }
         // Parts write to disjoint places; relaxed atomics say so without unsafe code, at no cost.
         let order: Vec<AtomicU32> = (0..rows)
             .into_par_iter()

@@ -10,6 +10,7 @@ use crate::series::distinct::{distinct, sample_rows};
 
 /// Series that are shorter than this on average do not repay finding them.
 const MIN_SERIES_ROWS: usize = 12;
+const TRIED_TOGETHER: usize = 8;
 
 /// Those of `candidates`, `keys` first, that still leave long series beside the `required` columns.
 pub fn series_columns<'a>(
@@ -34,18 +35,9 @@ pub fn series_columns<'a>(
         }
         hashes
     };
-    let mixed = |rows: &[u64], column: &[u64]| {
-        let mut rows = rows.to_vec();
-        rows.iter_mut()
-            .zip(column)
-            .for_each(|(row, &hash)| mix(row, hash));
-        rows
-    };
     let all: Vec<Vec<u64>> = required.par_iter().chain(candidates).map(hashes).collect();
     let (fixed, optional) = all.split_at(required.len());
-    let mut series = fixed
-        .iter()
-        .fold(vec![0; sample.len()], |rows, column| mixed(&rows, column));
+    let mut series = mixed(&vec![0; sample.len()], fixed.iter());
     let mut count = distinct(&series);
     let mut optional: Vec<_> = candidates.iter().zip(optional).collect();
     // Keys gain most. Of the others, those with few values leave room for more.
@@ -56,14 +48,27 @@ pub fn series_columns<'a>(
             distinct(column)
         }
     });
-    for (&index, column) in optional {
-        let finer = mixed(&series, column);
+    // Most columns fit, so several are tried together before each is by itself.
+    let mut groups: Vec<_> = optional.chunks(TRIED_TOGETHER).rev().collect();
+    while let Some(group) = groups.pop() {
+        let finer = mixed(&series, group.iter().map(|(_, column)| *column));
         let more = distinct(&finer);
         // A column that the others already determine is free, however short the series are.
         if more * MIN_SERIES_ROWS <= rows || (more == count && more < rows / 2) {
-            chosen.push(index);
+            chosen.extend(group.iter().map(|(index, _)| **index));
             (series, count) = (finer, more);
+        } else if group.len() > 1 {
+            groups.extend(group.chunks(1).rev());
         }
     }
     chosen
+}
+
+/// The hashes of `rows` with those of further columns.
+fn mixed<'a>(rows: &[u64], columns: impl Iterator<Item = &'a Vec<u64>>) -> Vec<u64> {
+    let mut rows = rows.to_vec();
+    for column in columns {
+        (rows.iter_mut().zip(column)).for_each(|(row, &hash)| mix(row, hash));
+    }
+    rows
 }

@@ -180,7 +180,7 @@ impl Index {
             ParquetFile::of_known_split(location.open_sized(split.size_bytes, job)?, split, footer)
         })?;
         if is_new && file.size_bytes() == split.size_bytes {
-            (self.shared.footers.lock()).keep(&split.split_id, file.footer());
+            (self.shared.footers.lock()).keep(&split.split_id, &file);
         }
         Ok(file)
     }

@@ -110,15 +110,16 @@ impl IpcReader {
                 return Ok(None);
             }
             (held_bytes, count) = (held_bytes + size, count + 1);
-            Result::<_>::Ok(Some((count, block, bytes, size as usize)))
+            Result::<_>::Ok(Some((count, block, bytes)))
         };
         let (decoder, batches) = (&self.decoder, Mutex::new(BTreeMap::new()));
         let decode = |next: Result<_>| {
-            let (number, block, bytes, size) = next?;
-            let bytes = lz4::unpacked(&block, bytes, size)?.into();
+            let (number, block, bytes) = next?;
+            let lz4::Unpacked { message, ascii } = lz4::unpacked(&block, bytes)?;
+            let bytes = message.into();
             let batch =
                 catch_decoder_panic(|| match decoder.read_record_batch(&block, &bytes)? {
-                    Some(batch) if self.checks_itself => text::checked(batch).map(Some),
+                    Some(batch) if self.checks_itself => text::checked(batch, &ascii).map(Some),
                     other => Ok(other),
                 })?;
             batches.lock().insert(number, batch);

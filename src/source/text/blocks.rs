@@ -66,11 +66,13 @@ impl Block {
         last
     }
 
-    /// Cuts it into blocks of about `bytes`, unless some of its lines are not UTF-8.
+    /// Cuts it into a power of two of even blocks, of about `bytes` to twice that, unless some of its
+    /// lines are not UTF-8.
     pub fn into_pieces(self, bytes: usize) -> Vec<Self> {
         if !self.undecodable.is_empty() || self.text.len() < 2 * bytes {
             return vec![self];
         }
+        let bytes = self.text.len() >> (self.text.len() / bytes).ilog2();
         let (mut pieces, mut rest, mut line) = (Vec::new(), &self.text[..], self.line);
         while !rest.is_empty() {
             let after = rest.as_bytes().get(bytes..).unwrap_or_default();

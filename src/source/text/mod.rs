@@ -31,7 +31,7 @@ use crate::{Error, Job, Result};
 const BLOCK_FOOTPRINT: usize = 4;
 
 const SHORT_BYTES: u64 = 6 << 20;
-const PIECE_BYTES: usize = 256 << 10;
+const PIECE_BYTES: usize = 160 << 10;
 
 /// The bad records of a block, by their place in it.
 pub(crate) struct Faults {

@@ -10,17 +10,15 @@ use rayon::prelude::*;
 use super::bits;
 use super::raw::{Content, RawPage};
 use super::value::FlatValue;
-use crate::series::bytes::{prefetch, repeat_tail};
+use crate::series::bytes::repeat_tail;
 use crate::series::column::ValueOrder;
+use crate::series::slots::{CACHED_VALUES, STEP_VALUES, Slots};
 use crate::series::{Coded, NULL};
 use crate::sort::{Sorted, order_of};
 use crate::{Job, Result};
 
-const STEP_VALUES: usize = 128;
 /// Each thread finds the entries again, which pays only over this many values.
 const PART_VALUES: usize = 1 << 18;
-/// A table starts with room for at most this many entries.
-const FIRST_ENTRIES: usize = 28_000;
 
 /// Codes are whole bytes wide, so that zstd can find repeats among them.
 fn code_width(entries: usize) -> u32 {
@@ -100,64 +98,35 @@ impl<V: FlatValue> CodedRuns<V> {
 #[derive(Default)]
 struct Entries<V> {
     values: Vec<V>,
-    /// A power of two of slots, mostly empty. An entry's hash and code stand in the first free one
-    /// from its hash on. A general hash table takes about twice as long for each look-up.
-    slots: Vec<(u32, u32)>,
+    slots: Slots,
 }
 
 impl<V: FlatValue> Entries<V> {
     /// Sets the code of each of `values`. False once there are more than `most` entries.
     fn code(&mut self, values: &[V], codes: &mut [u32], most: usize) -> bool {
-        self.reserve(most.min(values.len() / 16).min(FIRST_ENTRIES));
+        let (slots, entries) = (&mut self.slots, &mut self.values);
+        slots.reserve(most.min(values.len() / 16).min(CACHED_VALUES));
         let mut hashes = [0; STEP_VALUES];
         for (step, codes) in codes.chunks_mut(STEP_VALUES).enumerate() {
             let values = &values[step * STEP_VALUES..];
-            self.reserve(self.values.len() + STEP_VALUES);
-            let (slots, entries) = (&mut self.slots[..], &mut self.values);
-            let mask = slots.len() - 1;
+            slots.reserve(entries.len() + STEP_VALUES);
             for (at, (hash, value)) in hashes.iter_mut().zip(values).enumerate() {
                 V::prefetch(values, at);
                 *hash = (FixedState::default().hash_one(value) >> 16) as u32;
-                prefetch(slots.get(*hash as usize & mask));
+                slots.prefetch(*hash);
             }
             for ((code, &value), &hash) in codes.iter_mut().zip(values).zip(&hashes) {
-                let mut at = hash as usize;
-                *code = loop {
-                    let slot = &mut slots[at & mask];
-                    let known = entries.get(slot.1 as usize);
-                    if known.is_none() {
-                        *slot = (hash, entries.len() as u32);
-                        entries.push(value);
-                        break slot.1;
-                    } else if slot.0 == hash && known.is_some_and(|known| known.same(value)) {
-                        break slot.1;
-                    }
-                    at += 1;
-                };
+                let next = entries.len() as u32;
+                *code = slots.find_or_add(hash, next, |code| entries[code as usize].same(value));
+                if *code == next {
+                    entries.push(value);
+                }
             }
             if entries.len() > most {
                 return false;
             }
         }
         true
-    }
-
-    /// Makes room for so many entries. Growing moves every one, so the table grows in few steps.
-    fn reserve(&mut self, entries: usize) {
-        let spread = if entries <= FIRST_ENTRIES { 4 } else { 2 };
-        if entries * spread < self.slots.len() {
-            return;
-        }
-        let mut slots = vec![(0, NULL); (4 * entries + 1).next_power_of_two()];
-        let mask = slots.len() - 1;
-        for &(hash, code) in self.slots.iter().filter(|slot| slot.1 != NULL) {
-            let mut at = hash as usize;
-            while slots[at & mask].1 != NULL {
-                at += 1;
-            }
-            slots[at & mask] = (hash, code);
-        }
-        self.slots = slots;
     }
 }
 

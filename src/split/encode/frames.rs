@@ -126,8 +126,8 @@ impl SequenceContext {
             return Err(Error::Limit("there is no memory left for zstd".into()));
         }
         // SAFETY: The context is live, and only this thread has it. Each pointer comes with its
-        // slice's length or capacity. zstd checks the sequences against `bytes`, as it is told to,
-        // and returns an error or how many bytes it has written.
+        // slice's length or capacity. zstd is told to check that the sequences' lengths and distances
+        // stay within `bytes`, and returns an error or how many bytes it has written.
         unsafe {
             let checked = |code| match sys::ZSTD_isError(code) {
                 0 => Ok(code),

@@ -227,14 +227,31 @@ impl ColumnEncoder<'_> {
     }
 
     pub(super) fn dictionary_page<V: FlatValue>(&self, entries: &[V]) -> Result<StoredPage> {
-        let (kind, mut raw) = (self.column.flat().kind, RawPage::default());
-        V::encode(entries, Encoding::Plain, kind, &mut raw);
-        let compressor = match raw.bytes.len() {
+        let kind = self.column.flat().kind;
+        let text_bytes = V::string_bytes(entries);
+        let compressor = match text_bytes + size_of::<u64>() * entries.len() {
             ..MIN_TUNED_BYTES => Compressor::untried(self.options),
             _ => EncodingTrial::of_values(entries, Encoding::Plain, kind, Extent::Stretches)
                 .compressor(self)?,
         };
-        compressor.page(&raw, entries.len(), None, self.job)
+        let piece = |entries: &[V]| {
+            let mut raw = RawPage::default();
+            V::encode(entries, Encoding::Plain, kind, &mut raw);
+            compressor.page(&raw, entries.len(), None, self.job)
+        };
+        // zstd's frames may follow each other, so threads share a large dictionary as they do pages.
+        let pieces = text_bytes / MAX_PAGE_BYTES;
+        if pieces < 2 || Compressor::fast(self.options) != Compressor::ZstdFast {
+            return piece(entries);
+        }
+        let pieces = entries.par_chunks(entries.len().div_ceil(pieces));
+        let pieces: Vec<_> = (pieces.with_max_len(1).map(piece)).collect::<Result<_>>()?;
+        Ok(StoredPage {
+            raw_bytes: pieces.iter().map(|piece| piece.raw_bytes).sum(),
+            bytes: pieces.into_iter().flat_map(|piece| piece.bytes).collect(),
+            count: entries.len(),
+            encoding: None,
+        })
     }
 
     /// A data page of a nullable column starts with its definition levels.

@@ -35,7 +35,7 @@ impl Extent {
         let (total, count) = match self {
             Self::Stretches => {
                 let affordable = (MAX_SAMPLE_BYTES / value_bytes).max(16);
-                let total = (len / 32).max((len / 8).min(8192)).max(1024);
+                let total = (len / 64).max((len / 8).min(8192)).max(1024);
                 let total = total.min(affordable).min(len);
                 (total, (total / 2048).max(len / 32_768).clamp(1, 4))
             }

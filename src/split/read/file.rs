@@ -179,7 +179,7 @@ impl ParquetFile {
     }
 
     /// Whether a request costs enough to make batching worth its memory.
-    pub(super) fn is_remote(&self) -> bool {
+    pub fn is_remote(&self) -> bool {
         matches!(&self.0.store, Store::Object(object) if !object.is_local())
     }
 

@@ -47,6 +47,7 @@ pub(super) struct GroupRead {
     /// The time column and its passing rows, where testing them has decoded just those.
     times: Option<(usize, ArrayRef)>,
     batch_rows: usize,
+    is_parallel: bool,
     stats: ReadStats,
 }
 
@@ -72,6 +73,7 @@ impl GroupRead {
             selection: RowRanges::default(),
             times: None,
             batch_rows: BATCH_ROWS,
+            is_parallel: plan.is_parallel,
             stats: ReadStats {
                 row_groups: 1,
                 ..ReadStats::default()
@@ -422,6 +424,7 @@ impl GroupRead {
             group: self.metadata(),
             chunks: (leaves.map(|leaf| (leaf, self.chunks[&leaf].clone()))).collect(),
             rows,
+            is_parallel: self.is_parallel,
         }
     }
 }

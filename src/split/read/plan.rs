@@ -62,6 +62,8 @@ pub(super) struct ReadPlan {
 
     pub row_groups: Range<usize>,
     pub batch_rows: Option<usize>,
+    /// Whether it runs in the thread pool, and may hold several pages of a column to keep that busy.
+    pub is_parallel: bool,
     /// What is known before any row group is looked at.
     pub stats: ReadStats,
 }
@@ -103,6 +105,7 @@ impl ReadPlan {
             columns,
             row_groups: wanted.start..wanted.end.min(available),
             batch_rows: options.batch_rows,
+            is_parallel: false,
             stats: ReadStats {
                 splits: 1,
                 splits_skipped: is_skipped.into(),

@@ -40,7 +40,8 @@ impl ParquetFile {
         options: &ReadOptions,
         job: &Job,
     ) -> Result<(Table, ReadStats)> {
-        let plan = ReadPlan::new(self, query, options)?;
+        let mut plan = ReadPlan::new(self, query, options)?;
+        plan.is_parallel = true;
         let mut table = Table::new(plan.schema.clone(), Vec::new());
         let mut stats = plan.stats;
         if plan.row_groups.is_empty() {

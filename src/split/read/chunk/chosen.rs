@@ -20,6 +20,8 @@ pub struct ChosenRows<'a> {
     /// By leaf.
     pub chunks: BTreeMap<usize, Arc<ChunkFetcher>>,
     pub rows: &'a RowRanges,
+    /// See [`crate::split::read::plan::ReadPlan::is_parallel`].
+    pub is_parallel: bool,
 }
 
 /// Decoders flatten a failed fetch into text. This gives the failure back.

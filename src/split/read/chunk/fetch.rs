@@ -1,5 +1,6 @@
 //! The bytes of one column chunk, fetched as the decoder comes to them.
 
+use std::collections::VecDeque;
 use std::io::{self, Read};
 use std::ops::Range;
 use std::sync::Arc;
@@ -17,7 +18,7 @@ use parquet::file::serialized_reader::SerializedPageReader;
 use crate::core::job::catch_decoder_panic;
 use crate::split::footer;
 use crate::split::read::file::ParquetFile;
-use crate::split::read::inflate::Inflating;
+use crate::split::read::inflate::{Frames, Inflating, PagesAhead};
 use crate::split::read::page_index;
 use crate::split::read::rows::{RowRanges, wrong_row_count};
 use crate::split::read::stats::ReadStats;
@@ -140,15 +141,37 @@ impl ChunkFetcher {
 
     /// Without `skipping`, pages are found by their headers and the offset index plays no part.
     pub fn page_reader(self: &Arc<Self>, skipping: bool) -> ParquetResult<Box<dyn PageReader>> {
+        self.reader(skipping, PagesAhead::Some(VecDeque::new()))
+    }
+
+    /// The same for `rows` of a flat column, where other threads help to inflate their pages. Call it
+    /// inside [`crate::Job::parallel`].
+    pub fn shared_page_reader(
+        self: &Arc<Self>,
+        rows: &RowRanges,
+    ) -> ParquetResult<Box<dyn PageReader>> {
+        if rows.is_all() {
+            return self.reader(false, PagesAhead::All);
+        }
+        let pages = self.page_rows().into_iter().flatten();
+        let wanted = pages.map(|page| rows.has_any(page));
+        self.reader(true, PagesAhead::Some(wanted.collect()))
+    }
+
+    fn reader(
+        self: &Arc<Self>,
+        skipping: bool,
+        ahead: PagesAhead,
+    ) -> ParquetResult<Box<dyn PageReader>> {
         let pages = self.pages.clone().filter(|_| skipping);
         let bytes = Arc::new(ChunkBytes(self.clone()));
         let reader = SerializedPageReader::new(bytes, &self.metadata, self.rows, pages)?;
+        let frames = Frames {
+            total_bytes: self.metadata.uncompressed_size().max(0) as u64,
+            has_crcs: footer::has_page_crcs(self.file.parquet()),
+        };
         Ok(match self.inflates {
-            true => Box::new(Inflating {
-                stored: reader,
-                total_bytes: self.metadata.uncompressed_size().max(0) as u64,
-                has_crcs: footer::has_page_crcs(self.file.parquet()),
-            }),
+            true => Box::new(Inflating::new(reader, frames, ahead)),
             false => Box::new(reader),
         })
     }

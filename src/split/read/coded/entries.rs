@@ -19,20 +19,27 @@ pub struct Texts {
     page: Bytes,
     /// Where each entry's length stands, and where the last entry ends.
     starts: Vec<u32>,
+    /// The length of the longest.
+    pub longest: usize,
 }
 
 impl Entries for Texts {
     fn new(page: Bytes, count: usize) -> Result<Self> {
         let mut starts = Vec::with_capacity(count.min(page.len() / LENGTH_BYTES) + 1);
-        let mut rest = &page[..];
+        let (mut rest, mut longest) = (&page[..], 0);
         starts.push(0);
         for _ in 0..count {
             let (length, after) = rest.split_first_chunk().ok_or_else(cut_short)?;
             let length = u32::from_le_bytes(*length) as usize;
             rest = after.get(length..).ok_or_else(cut_short)?;
+            longest = longest.max(length);
             starts.push((page.len() - rest.len()) as u32);
         }
-        Ok(Self { page, starts })
+        Ok(Self {
+            page,
+            starts,
+            longest,
+        })
     }
 
     fn len(&self) -> usize {

@@ -53,7 +53,10 @@ impl<V: PageValues> PageWalker<V> {
         let (&leaf, chunk) = (source.chunks.first_key_value()).expect("a flat column has a leaf");
         let is_optional = source.group.column(leaf).column_descr().max_def_level() > 0;
         Ok(Self {
-            pages: chunk.page_reader(!source.rows.is_all())?,
+            pages: match source.is_parallel {
+                true => chunk.shared_page_reader(source.rows)?,
+                false => chunk.page_reader(!source.rows.is_all())?,
+            },
             values: V::default(),
             levels: None,
             is_optional,

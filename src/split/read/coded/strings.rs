@@ -55,7 +55,12 @@ impl CodeRuns {
                 room.checked_sub(text(entries, run.0).map_or(0, <[u8]>::len) * run.1 as usize);
             left.map(|left| room = left).is_some()
         };
-        let (code, length) = match self.runs.iter().take_while(fits).count() {
+        let rows: usize = self.runs.iter().map(|run| run.1 as usize).sum();
+        let fitting = match rows.saturating_mul(entries.longest) {
+            ..=MAX_ARRAY_BYTES => self.runs.len(),
+            _ => self.runs.iter().take_while(fits).count(),
+        };
+        let (code, length) = match fitting {
             0 if self.runs.is_empty() => return Ok(None),
             0 | 1 => self.runs[0],
             count => {
