@@ -4,6 +4,7 @@ from pathlib import Path
 import pytest
 from click.testing import CliRunner
 
+import sortsplit as ss
 from sortsplit.cli import main
 
 pytest_plugins = [
@@ -52,6 +53,14 @@ def quickwit_files():
 def store(request):
     """An empty bucket of each object store."""
     return request.getfixturevalue(request.param)
+
+
+@pytest.fixture
+def set_threads():
+    """``ss.set_threads``, undone after the test."""
+    before = ss._core.threads()
+    yield ss.set_threads
+    ss.set_threads(before)
 
 
 @pytest.fixture

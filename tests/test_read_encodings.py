@@ -91,6 +91,34 @@ def test_any_choice_of_rows_equals_a_filter(tmp_path, seed):
             assert read.cast(whole.schema) == whole.filter(passes)
 
 
+@pytest.mark.parametrize("threads", [1, 3, 16])
+@pytest.mark.parametrize("writer", ["sortsplit", "pyarrow", "pyarrow, with a page index"])
+def test_threads_that_share_large_pages_keep_their_order(tmp_path, set_threads, threads, writer):
+    rng, path, rows = np.random.default_rng(0), tmp_path / "t.parquet", 120_000
+    # Stretches of times let a range skip some pages, and the constant values make some small.
+    times = np.repeat(rng.integers(4, size=rows // 3000), 3000)
+    values = np.where(np.arange(rows) // 20_000 == 2, 0, rng.random(rows))
+    table = pa.table(
+        {
+            "row": np.arange(rows),
+            "id": rng.choice(rng.integers(2**60, size=9000), rows),
+            "value": pa.array(values, mask=rng.random(rows) < 0.1),
+            "timestamp": pa.array(times, pa.timestamp("s", "UTC")).cast(pa.timestamp("ms", "UTC")),
+        }
+    )
+    if writer == "sortsplit":
+        ss.write_split(table, path, "row+/V2", options=ss.WriteOptions(page_rows=5000))
+    else:
+        options = {"max_rows_per_page": 5000, "write_page_index": "index" in writer}
+        pq.write_table(table, path, compression="zstd", use_dictionary=["id"], **options)
+    set_threads(threads)
+    assert ss.read_split(path) == table
+    for second in (1, 3):
+        assert ss.read_split(path, start=f"1970-01-01T00:00:0{second}") == table.filter(
+            times >= second
+        )
+
+
 def test_a_long_string_in_every_row_comes_in_short_batches(tmp_path):
     rows = 3000
     long = pa.DictionaryArray.from_arrays(np.arange(rows) // 2000, ["a" * 10**6, "b" * 10**6])

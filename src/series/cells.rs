@@ -292,6 +292,19 @@ impl Cells {
         }
     }
 
+    /// Whether each of the ascending `rows` holds `value`. False does not prove a difference.
+    pub fn all_are(&self, rows: &[u32], value: &[u8]) -> bool {
+        let (Storage::Offsets(offsets, bytes), &[first, .., last]) = (&self.layout, rows) else {
+            return false;
+        };
+        let all = &bytes[offsets[first as usize] as usize..offsets[last as usize + 1] as usize];
+        let length = |row: &u32| (offsets[*row as usize + 1] - offsets[*row as usize]) as usize;
+        all.len() == rows.len() * value.len()
+            && all.starts_with(value)
+            && all.starts_with(&all[value.len()..])
+            && rows.iter().all(|row| length(row) == value.len())
+    }
+
     /// The buffer that [`Cells::get`] reads first, and its bytes per row.
     pub fn first_buffer(&self) -> (&[u8], usize) {
         match &self.layout {

@@ -138,6 +138,12 @@ impl<'a> Coder<'a> {
             }
             return self.entries = Some((dictionary, known));
         }
+        // Many attributes of a resource have but one value, which is quicker to confirm than to find.
+        if let [only] = self.rows[..]
+            && (self.column.get(only)).is_some_and(|value| cells.all_are(offsets, value))
+        {
+            return codes.fill(0);
+        }
         let mut done = 0;
         while done < offsets.len() {
             let (rows, out) = (&offsets[done..], &mut codes[done..]);

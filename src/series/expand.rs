@@ -91,12 +91,15 @@ fn copy_rows(texts: &ShortTexts, codes: &[u32]) -> (Vec<i32>, Vec<u8>) {
 }
 
 /// The same for `runs`, which have so many `rows` together. Each may write past its end, into the
-/// room of those that follow.
+/// room of those that follow. Clearing that room first would add half to the time.
 #[multiversion(targets("x86_64+avx2"))]
+#[allow(unsafe_code)]
 fn copy_runs(texts: &ShortTexts, runs: &[(u32, u32)], rows: usize) -> (Vec<i32>, Vec<u8>) {
     let run_bytes = |run: &(u32, u32)| usize::from(texts.get(run.0).length) * run.1 as usize;
-    let size: usize = runs.iter().map(run_bytes).sum();
-    let (mut offsets, mut bytes) = (vec![0; rows + 1 + STEP_OFFSETS], vec![0; size + PADDED]);
+    let mut offsets = Vec::with_capacity(rows + 1 + STEP_OFFSETS);
+    let mut bytes = Vec::with_capacity(runs.iter().map(run_bytes).sum::<usize>() + PADDED);
+    let (offset_room, byte_room) = (offsets.spare_capacity_mut(), bytes.spare_capacity_mut());
+    offset_room[0].write(0);
     let (mut row, mut start) = (1, 0);
     for run in runs {
         let (text, end_row, end) = (
@@ -108,24 +111,28 @@ fn copy_runs(texts: &ShortTexts, runs: &[(u32, u32)], rows: usize) -> (Vec<i32>,
         let mut ends: [i32; STEP_OFFSETS] =
             std::array::from_fn(|at| start as i32 + (at as i32 + 1) * length);
         while row < end_row {
-            offsets[row..][..STEP_OFFSETS].copy_from_slice(&ends);
+            offset_room[row..][..STEP_OFFSETS].write_copy_of_slice(&ends);
             ends = ends.map(|end| end.wrapping_add(STEP_OFFSETS as i32 * length));
             row += STEP_OFFSETS;
         }
         while start < end {
-            bytes[start..][..PADDED].copy_from_slice(&text.repeated);
+            byte_room[start..][..PADDED].write_copy_of_slice(&text.repeated);
             start += usize::from(text.repeated_bytes);
         }
         (row, start) = (end_row, end);
     }
-    offsets.truncate(rows + 1);
-    bytes.truncate(size);
+    // SAFETY: Neither position has ever moved further than what was written at it.
+    unsafe {
+        offsets.set_len(row);
+        bytes.set_len(start);
+    }
     (offsets, bytes)
 }
 
 /// Which of the `rows` of `runs` are not null.
 fn nulls_of(runs: &[(u32, u32)], rows: usize) -> Option<NullBuffer> {
-    runs.iter().any(|run| run.0 == NULL).then(|| {
+    let greatest = runs.iter().fold(0, |greatest, run| run.0.max(greatest));
+    (greatest == NULL).then(|| {
         let mut valid = BooleanBufferBuilder::new(rows);
         for alike in runs.chunk_by(|a, b| (a.0 == NULL) == (b.0 == NULL)) {
             let length = alike.iter().map(|run| run.1 as usize).sum();
@@ -248,4 +255,40 @@ pub fn expand_dictionary(
     runs.push((NULL, (keys.len() - done) as u32));
     runs.retain(|run| run.1 > 0);
     expand(&runs, values.len(), text)
+}
+
+#[cfg(test)]
+mod tests {
+    use arrow::array::{AsArray, Int32Array};
+    use proptest::collection::vec;
+    use proptest::prelude::*;
+
+    use super::*;
+
+    proptest! {
+        #[test]
+        fn runs_and_keys_give_the_texts_of_their_codes(
+            texts in prop_oneof![vec("[a-z]{0,32}", 1..6), vec("[a-zé]{0,40}", 1..6)],
+            picks in vec((0..7_usize, prop_oneof![1..3_u32, 1..80_u32]), 0..60),
+            has_nulls: bool,
+        ) {
+            let code = |pick: usize| match pick {
+                0 if has_nulls => NULL,
+                _ => (pick % texts.len()) as u32,
+            };
+            let runs: Vec<_> = picks.iter().map(|run| (code(run.0), run.1)).collect();
+            let codes = || runs.iter().flat_map(|run| (0..run.1).map(|_| run.0));
+            let expected: StringArray = codes().map(|code| texts.get(code as usize)).collect();
+
+            let text = |code: u32| texts.get(code as usize).map(String::as_bytes);
+            let keys: Int32Array = codes().map(|code| i32::try_from(code).ok()).collect();
+            let values = StringArray::from(texts.clone());
+            let dictionary = DictionaryArray::new(keys, Arc::new(values.clone()));
+            for found in [expand(&runs, texts.len(), text), expand_dictionary(&dictionary, &values)] {
+                let found = found.unwrap();
+                found.to_data().validate_full().unwrap();
+                prop_assert_eq!(found.as_string::<i32>(), &expected);
+            }
+        }
+    }
 }

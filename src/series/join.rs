@@ -25,7 +25,8 @@ pub struct Joined {
 /// `parts` are in the order of their rows, and there is at least one.
 pub fn join(mut parts: Vec<Known<'_>>) -> Joined {
     let mut coders = std::mem::take(&mut parts[0].coders);
-    let recoded = coders.par_iter_mut().enumerate().map(|(column, ours)| {
+    let columns = coders.par_iter_mut().with_max_len(1);
+    let recoded = columns.enumerate().map(|(column, ours)| {
         let later = parts[1..].iter().map(|part| &part.coders[column]);
         later.map(|theirs| ours.absorb(theirs)).collect()
     });
@@ -37,9 +38,15 @@ pub fn join(mut parts: Vec<Known<'_>>) -> Joined {
         }
         _ => {
             let counts: Vec<usize> = coders.iter().map(|coder| coder.rows.len()).collect();
-            let packing = Packing::new(&counts, 0);
+            let (first, least) = (&parts[0].packing, Packing::new(&counts, 0));
+            let mut fields = first.fields.iter().zip(&counts);
+            let packing = match fields.all(|(field, count)| field.holds(*count)) {
+                true if first.words == least.words => first.clone(),
+                _ => least,
+            };
             let repacked = parts.into_par_iter().enumerate().map(|(number, part)| {
                 let keys = match number.checked_sub(1) {
+                    None if part.packing == packing => part.keys,
                     None => part.packing.repack(&part.keys, &packing, |_, code| code),
                     Some(later) => part.packing.repack(&part.keys, &packing, |column, code| {
                         *recoded[column][later].get(code as usize).unwrap_or(&NULL)

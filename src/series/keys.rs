@@ -12,7 +12,7 @@ use super::bytes::mix;
 const STEP_WORDS: usize = 4096;
 
 /// Where one column's code lies.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 pub struct CodeField {
     word: usize,
     shift: u32,
@@ -62,6 +62,7 @@ fn put_in_words(keys: &mut [u64], codes: &[u32], shift: u32) {
 }
 
 /// The fields of all columns.
+#[derive(Clone, PartialEq)]
 pub struct Packing {
     pub fields: Vec<CodeField>,
     /// Words per key.
@@ -108,17 +109,18 @@ impl Packing {
         &self,
         keys: &[u64],
         other: &Self,
-        recode: impl Fn(usize, u32) -> u32,
+        recode: impl Fn(usize, u32) -> u32 + Sync,
     ) -> Vec<u64> {
         let mut repacked = vec![0; keys.len() / self.words * other.words];
-        let steps = keys.chunks(self.step_keys() * self.words);
-        for (keys, repacked) in steps.zip(repacked.chunks_mut(self.step_keys() * other.words)) {
+        let steps = (keys.par_chunks(self.step_keys() * self.words))
+            .zip(repacked.par_chunks_mut(self.step_keys() * other.words));
+        steps.for_each(|(keys, repacked)| {
             for (column, (from, to)) in self.fields.iter().zip(&other.fields).enumerate() {
-                for (at, key) in keys.chunks_exact(self.words).enumerate() {
-                    to.put(repacked, at * other.words, recode(column, from.get(key)));
-                }
+                let pairs =
+                    (keys.chunks_exact(self.words)).zip(repacked.chunks_exact_mut(other.words));
+                pairs.for_each(|(key, new)| to.put(new, 0, recode(column, from.get(key))));
             }
-        }
+        });
         repacked
     }
 

@@ -101,24 +101,49 @@ fn rows_and_values_are_numbered_in_the_order_of_first_sight_on_any_threads() {
     ];
     for (seed, (count, width, batch_rows)) in (0..).zip(cases) {
         let rows = rows(count, width, &mut SmallRng::seed_from_u64(seed));
-        let table = table(&rows, batch_rows, seed < 3);
-        let chunking = Chunking::of(&table).unwrap();
-        let columns = (0..width).map(|at| Column::of(&table, at, &chunking).unwrap());
-        let columns: Vec<Column> = columns.collect();
-        let (of_row, first_rows) = numbered(rows.iter().map(Some));
-        for threads in [1, 2, 5] {
-            let pool = ThreadPoolBuilder::new()
-                .num_threads(threads)
-                .build()
-                .unwrap();
-            let find = || Series::of_columns(&Vec::from_iter(&columns), &chunking, &Job::default());
-            let (series, coded) = pool.install(find).unwrap();
-            assert!(series.of_row == of_row && series.first_rows == first_rows);
-            for (at, coded) in coded.iter().enumerate() {
-                let (codes, firsts) = numbered(rows.iter().map(|row| row[at].as_ref()));
-                let of_series = first_rows.iter().map(|row| codes[*row as usize]);
-                assert!(of_series.eq(coded.codes.iter().copied()) && coded.rows == firsts);
-            }
+        check(&rows, batch_rows, seed < 3);
+    }
+}
+
+#[test]
+fn one_changed_row_in_a_late_scrape_is_noticed() {
+    const SERIES: usize = 17_000;
+    for changed in [3 * SERIES + 2047, 4 * SERIES - 1, 5 * SERIES + 4100] {
+        let row = |at: usize| match at == changed {
+            true => vec![Some(b"other".to_vec())],
+            false => vec![Some((at % SERIES).to_string().into_bytes())],
+        };
+        check(&Vec::from_iter((0..6 * SERIES - 9).map(row)), 40_000, true);
+    }
+}
+
+#[test]
+fn values_that_only_together_spell_the_first_are_told_from_it() {
+    for odd in [["a", "bab"], ["", "abab"], ["ab", "ba"]] {
+        let texts = ["ab"; 40].into_iter().chain(odd).chain(["ab"; 400]);
+        let row = |(text, at): (&str, u32)| vec![Some(text.into()), Some(at.to_le_bytes().into())];
+        check(&Vec::from_iter(texts.zip(0..).map(row)), 1000, true);
+    }
+}
+
+fn check(rows: &[Row], batch_rows: usize, are_slices: bool) {
+    let table = table(rows, batch_rows, are_slices);
+    let chunking = Chunking::of(&table).unwrap();
+    let columns = (0..rows[0].len()).map(|at| Column::of(&table, at, &chunking).unwrap());
+    let columns: Vec<Column> = columns.collect();
+    let (of_row, first_rows) = numbered(rows.iter().map(Some));
+    for threads in [1, 2, 5] {
+        let pool = ThreadPoolBuilder::new()
+            .num_threads(threads)
+            .build()
+            .unwrap();
+        let find = || Series::of_columns(&Vec::from_iter(&columns), &chunking, &Job::default());
+        let (series, coded) = pool.install(find).unwrap();
+        assert!(series.of_row == of_row && series.first_rows == first_rows);
+        for (at, coded) in coded.iter().enumerate() {
+            let (codes, firsts) = numbered(rows.iter().map(|row| row[at].as_ref()));
+            let of_series = first_rows.iter().map(|row| codes[*row as usize]);
+            assert!(of_series.eq(coded.codes.iter().copied()) && coded.rows == firsts);
         }
     }
 }

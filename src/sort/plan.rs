@@ -54,7 +54,10 @@ pub fn series_columns<'a>(
         let finer = mixed(&series, group.iter().map(|(_, column)| *column));
         let more = distinct(&finer);
         // A column that the others already determine is free, however short the series are.
-        if more * MIN_SERIES_ROWS <= rows || (more == count && more < rows / 2) {
+        let is_free = more == count && more < rows / 2;
+        // Each further series costs a step in every column, and each further column saves one a row.
+        let pays = more.saturating_sub(count) * chosen.len() <= rows;
+        if is_free || (pays && more * MIN_SERIES_ROWS <= rows) {
             chosen.extend(group.iter().map(|(index, _)| **index));
             (series, count) = (finer, more);
         } else if group.len() > 1 {

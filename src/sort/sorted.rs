@@ -1,7 +1,7 @@
 //! Rows in sorted order, without having been moved.
 
 use std::ops::Range;
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
 use arrow::buffer::ScalarBuffer;
 use arrow::datatypes::{Schema, SchemaRef};
@@ -11,9 +11,6 @@ use super::source::{SortInput, SourceColumn};
 use super::timetable::Timetable;
 use crate::Result;
 use crate::model::{RowOrigins, SortSpec, time};
-
-/// Runs are coded this many at a time.
-const STEP_RUNS: usize = 256;
 
 /// Neighbouring rows of one series.
 #[derive(Clone, Copy, Debug)]
@@ -30,8 +27,6 @@ pub struct Sorted {
     pub(super) source: Arc<SortInput>,
     order: ScalarBuffer<u32>,
     runs: Arc<Vec<Run>>,
-    /// See [`Sorted::step_series`].
-    step_series: Arc<OnceLock<Vec<Vec<u32>>>>,
     origins: Option<Arc<(RowOrigins, Option<Timetable>)>>,
 }
 
@@ -81,7 +76,6 @@ impl Sorted {
             source,
             order: order.into(),
             runs: Arc::new(runs),
-            step_series: Arc::default(),
             origins: None,
         }
     }
@@ -122,40 +116,16 @@ impl Sorted {
         &self.runs
     }
 
-    /// The distinct series in each step of runs. It is empty where series seldom come again.
-    fn step_series(&self) -> &[Vec<u32>] {
-        if self.runs.len() < 4 * self.num_series() {
-            return &[];
-        }
-        self.step_series.get_or_init(|| {
-            let mut last_step = vec![0; self.num_series()];
-            let of_step = |(runs, step): (&[Run], u32)| {
-                let (mut distinct, mut count) = ([0; STEP_RUNS], 0);
-                for run in runs {
-                    distinct[count] = run.series;
-                    let before = std::mem::replace(&mut last_step[run.series as usize], step);
-                    count += usize::from(before != step);
-                }
-                distinct[..count].to_vec()
-            };
-            self.runs.chunks(STEP_RUNS).zip(1..).map(of_step).collect()
-        })
-    }
-
     /// The `(code, length)` runs of a column that has `codes` for the series.
     pub fn coded_runs(&self, codes: &[u32]) -> Vec<(u32, u32)> {
+        const STEP: usize = 256;
         let (mut joined, mut start) = (Vec::<(u32, u32)>::new(), 0);
-        let (mut found, mut step) = ([0; STEP_RUNS], [Run { series: 0, end: 0 }; STEP_RUNS]);
-        let mut step_series = self.step_series().iter();
-        for runs in self.runs.chunks(STEP_RUNS) {
+        let (mut found, mut step) = ([0; STEP], [Run { series: 0, end: 0 }; STEP]);
+        for runs in self.runs.chunks(STEP) {
             let (first, mut differences) = (codes[runs[0].series as usize], 0);
-            let has_first = |series: &u32| codes[*series as usize] == first;
-            found[0] = first;
-            if !(step_series.next()).is_some_and(|series| series.iter().all(has_first)) {
-                for (code, run) in found.iter_mut().zip(runs) {
-                    *code = codes[run.series as usize];
-                    differences |= *code ^ first;
-                }
+            for (code, run) in found.iter_mut().zip(runs) {
+                *code = codes[run.series as usize];
+                differences |= *code ^ first;
             }
             // Most tags change far less often than the series does.
             let runs = if differences == 0 {
@@ -255,7 +225,6 @@ impl Sorted {
             source: Arc::clone(&self.source),
             order: self.order.slice(range.start, range.len()),
             runs: Arc::new(runs.collect()),
-            step_series: Arc::default(),
             origins: self.origins.clone(),
         }
     }

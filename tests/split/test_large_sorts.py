@@ -39,11 +39,8 @@ KEYS = {
 
 
 @pytest.fixture(params=[1, 5])
-def threads(request):
-    before = ss._core.threads()
-    ss.set_threads(request.param)
-    yield
-    ss.set_threads(before)
+def threads(request, set_threads):
+    set_threads(request.param)
 
 
 @pytest.mark.usefixtures("threads")

@@ -40,6 +40,7 @@ ARCHIVE_CHOICES = {
 }
 OLD_VERSIONS = {"pyarrow": "17.0.0", "polars": "1.28.0", "duckdb": "1.1.3", "datafusion": "45.2.0"}
 ALL_ROWS = "select * from t"
+ZSTD_MAGIC = bytes.fromhex("28b52ffd")
 
 
 def case(cases, name, table, queries, reference=None):
@@ -106,6 +107,20 @@ def write_long_deltas(cases):
     queries = [f"{ALL_ROWS} where tick = {times[-1]}", "select sum(tick) as s from t"]
     times = ss.write_split(table, case(cases, "deltas", table, queries), "id/V2").columns[1]
     assert (times.encoding, times.size_bytes < 15_000) == ("delta", True)
+
+
+def write_large_dictionary(cases):
+    """A dictionary of many megabytes is compressed as several frames."""
+    random = np.random.default_rng(0)
+    stacks = pa.array([random.bytes(500).hex() for _ in range(10_000)])
+    table = pa.table({"id": np.arange(20_000), "stack": stacks.take(np.arange(20_000) % 10_000)})
+    queries = [f"{ALL_ROWS} where id = {row}" for row in (0, 5000, 19_999)]
+    options = ss.WriteOptions(encodings={"stack": "dictionary"})
+    split = ss.write_split(table, case(cases, "frames", table, queries), "id/V2", options=options)
+    chunk = pq.read_metadata(split.path).row_group(0).column(1)
+    page = Path(split.path).read_bytes()[chunk.dictionary_page_offset : chunk.data_page_offset]
+    assert page.count(ZSTD_MAGIC) == 2
+    assert ss.read_split(split.path).equals(table)
 
 
 def write_mixed_floats(cases):
@@ -186,7 +201,7 @@ def cases(tmp_path_factory):
     """Folders of cases: default splits, those with chosen deltas or byte streams, and exports."""
     root = tmp_path_factory.mktemp("readers")
     write_encodings(root / "splits", CHOICES)
-    for write in (write_types, write_long_deltas):
+    for write in (write_types, write_long_deltas, write_large_dictionary):
         write(root / "splits")
     write_odd_bounds(root / "splits", root / "exports")
     write_encodings(root / "deltas", DELTA_CHOICES)

@@ -22,6 +22,10 @@ const MAX_MEASURED_TEXT: usize = 32 << 20;
 const MIN_DELTA_STRINGS: usize = 256;
 /// With more entries than this, a code takes a third byte and the table leaves the cache.
 const MANY_ENTRIES: usize = 1 << 16;
+/// A long chunk of numbers gains from a dictionary only if its entries come back about this often,
+/// or are few. Samples cannot tell, since in real metrics a few series have most distinct values.
+const MIN_ENTRY_USES: usize = 5;
+const FEW_ENTRIES: usize = 256;
 /// Text of up to so many values and bytes has a sample of one stretch, which can be wrong by this
 /// factor. A closer choice is settled on all of it.
 const SHORT_TEXT: (usize, usize) = (1 << 15, 16 << 20);
@@ -182,7 +186,7 @@ fn smaller_dictionary<V: FlatValue>(
     let (entries, codes) = dictionary_bytes(&sample, kind, Extent::Whole, encoder)?;
     let scale = values.len() as f64 / sampled.len() as f64;
     // Entries grow more slowly than rows; the square root lies between not at all and in step.
-    let (mut growth, mut margin) = (scale.sqrt(), 1.0);
+    let (mut growth, mut margin, mut most) = (scale.sqrt(), 1.0, usize::MAX);
     if kind != ValueOrder::Bytes && values.len() > LONG_STRETCH {
         // Stretches hide how many distinct numbers there are, and scattered rows do not.
         let scattered = sample_rows(values.len()).into_iter();
@@ -190,6 +194,11 @@ fn smaller_dictionary<V: FlatValue>(
         let count = distinct(&keys.collect::<Vec<_>>());
         if extent != Extent::Whole {
             growth = growth.max(count as f64 / sample.entries.len() as f64);
+            let changes = (values.iter().zip(&values[1..])).filter(|(a, b)| a != b);
+            most = changes.count() / MIN_ENTRY_USES + FEW_ENTRIES;
+        }
+        if count > most {
+            return Ok(None);
         }
         // A large dictionary is slow to build, and an archive gains more from its other pages.
         if count > MANY_ENTRIES || extent == Extent::Whole {
@@ -210,7 +219,7 @@ fn smaller_dictionary<V: FlatValue>(
     // Building stops at the number of entries that would use up the saving.
     let affordable =
         (margin.max(1.0) * rival_bytes - codes * scale) / entries * sample.entries.len() as f64;
-    let affordable = (affordable as usize).max(sample.entries.len());
+    let affordable = (affordable as usize).max(sample.entries.len()).min(most);
     let coded = CodedValues::new(values, affordable);
     let Some(coded) = coded.filter(|coded| V::string_bytes(&coded.entries) <= MAX_DICTIONARY_BYTES)
     else {

@@ -30,6 +30,8 @@ const KEY_PAGE_ROWS: usize = 1 << 14;
 /// Any other column with few runs is so small that pages would only add to it.
 const MIN_PAGE_RUNS: usize = 512;
 const MAX_SPELT_OUT_ROWS: usize = 1 << 19;
+/// Longer runs cost more as matches than as codes.
+const MAX_SPELT_OUT_RUN: usize = 128;
 /// Below this, a trial of compressors costs more than it can save.
 const MIN_TUNED_BYTES: usize = 1 << 15;
 
@@ -79,6 +81,7 @@ impl ColumnEncoder<'_> {
         if self.fixed().is_none()
             && cells.kind != ValueOrder::Bytes
             && self.rows.input_rows() <= MAX_SPELT_OUT_ROWS
+            && self.rows.num_rows() <= MAX_SPELT_OUT_RUN * coded.runs.len()
             && coded.entries.len() > MIN_PAGE_RUNS.max(coded.runs.len() * 9 / 10)
         {
             let dense = Dense::gather(self.rows, self.column, value);

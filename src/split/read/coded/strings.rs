@@ -10,6 +10,8 @@ use crate::series::{self, NULL};
 
 /// An array of plain strings ends early at this size, far below what its offsets can address.
 const MAX_ARRAY_BYTES: usize = 64 << 20;
+/// Up to so many packed codes are searched for runs.
+const MAX_JOINED_CODES: usize = 16;
 
 /// `(code, length)`; the code may be [`NULL`].
 #[derive(Default)]
@@ -29,6 +31,10 @@ impl RowSink<Codes<Texts>> for CodeRuns {
     fn values(&mut self, codes: &mut Codes<Texts>, count: usize) -> Result<()> {
         codes.read(count, |coded, _| match coded {
             CodeStretch::Run { code, length } => self.push(code, length),
+            // Between two runs, other writers pack what is left of them.
+            CodeStretch::Each(codes) if codes.len() <= MAX_JOINED_CODES => {
+                (codes.chunk_by(|a, b| a == b)).for_each(|same| self.push(same[0], same.len()));
+            }
             CodeStretch::Each(codes) => self.runs.extend(codes.iter().map(|&code| (code, 1))),
         })
     }
