@@ -11,7 +11,7 @@ use crate::model::{change_unit, time};
 use crate::{Error, Result};
 
 /// Whether a column holds timestamps in nanoseconds.
-pub(super) fn is_in_nanos(field: &Field) -> bool {
+pub(crate) fn is_in_nanos(field: &Field) -> bool {
     matches!(
         field.data_type(),
         DataType::Timestamp(ArrowUnit::Nanosecond, _)

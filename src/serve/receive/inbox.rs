@@ -9,7 +9,7 @@ use tokio::sync::{Semaphore, oneshot};
 use xxhash_rust::xxh3::xxh3_128;
 
 use super::queue::{BUFFER_BYTES, CommitQueue};
-use super::rows::{RowRules, stamp};
+use super::rows::{RowRules, in_units, stamp};
 use super::signal::OwnSignal;
 use super::store::{RequestRows, RowStore, Verdict, refusal_of, try_later};
 use crate::core::job::threads;
@@ -22,7 +22,6 @@ use crate::serve::refusal::Refusal;
 use crate::serve::shared::Shared;
 use crate::source::Signal;
 use crate::source::text::Parsed;
-use crate::source::time_units::with_units;
 use crate::{Error, Job, MemoryCount, Result};
 
 const SMALL_COMMIT_ROWS: usize = 1 << 16;
@@ -121,7 +120,7 @@ impl Inbox {
             // Two equal requests without times may well tell of two events.
             let is_stamped = signal == Signal::Logs && stamp(&mut rows)?;
             let id = format!("{:032x}", if is_stamped { rand::random() } else { hash });
-            let rows = with_units(self.rules.in_time(rows, &mut left_out)?, None)?;
+            let rows = in_units(self.rules.in_time(rows, &mut left_out)?)?;
             let (written, mut memory) = (written(&rows), MemoryCount::default());
             memory.add(&rows);
             if rows.num_rows() == 0 {

@@ -13,6 +13,7 @@ use crate::model::{names, time};
 use crate::prometheus::LeftOut;
 use crate::source::tags::KeyColumns;
 use crate::source::text::Parsed;
+use crate::source::time_units::{is_in_nanos, with_units};
 use crate::{Error, Result};
 
 /// The most memory that the labels of one request's rows may take.
@@ -132,4 +133,13 @@ pub(super) fn stamp(rows: &mut RecordBatch) -> Result<bool> {
     columns[position] = zip(&is_null(&times)?, &now.with_timezone("UTC"), &times)?;
     *rows = RecordBatch::try_new(rows.schema(), columns)?;
     Ok(true)
+}
+
+/// Gives OTLP's times the units that they get in a file. Remote write, whose samples are timed in
+/// milliseconds, has the types of a remote read already.
+pub(super) fn in_units(rows: RecordBatch) -> Result<RecordBatch> {
+    match is_in_nanos(rows.schema_ref().field_with_name(names::TIMESTAMP)?) {
+        true => with_units(rows, None),
+        false => Ok(rows),
+    }
 }
