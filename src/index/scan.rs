@@ -142,15 +142,19 @@ enum Reached {
 struct Round {
     reached: BTreeMap<usize, Reached>,
     read_bytes: usize,
+    /// With those that a thread has in hand.
     open_splits: usize,
     open_rows: u64,
 }
 
 impl Round {
-    fn has_room(&self) -> bool {
-        self.read_bytes as u64 <= READ_AHEAD_BYTES / 2
+    /// Counts one more split as open, if there is room for it.
+    fn admits(&mut self) -> bool {
+        let has_room = self.read_bytes as u64 <= READ_AHEAD_BYTES / 2
             && self.open_splits < MAX_OPEN_SPLITS
-            && self.open_rows < OPEN_AHEAD_ROWS
+            && self.open_rows < OPEN_AHEAD_ROWS;
+        self.open_splits += usize::from(has_room);
+        has_room
     }
 
     fn add(&mut self, number: usize, reached: Reached) {
@@ -160,11 +164,9 @@ impl Round {
                     .iter()
                     .map(|batch| MemoryCount::default().add(batch));
                 self.read_bytes += bytes.sum::<usize>();
+                self.open_splits -= 1;
             }
-            Reached::Open(split) => {
-                self.open_splits += 1;
-                self.open_rows += split.file.num_rows();
-            }
+            Reached::Open(split) => self.open_rows += split.file.num_rows(),
         }
         self.reached.insert(number, reached);
     }
@@ -249,7 +251,7 @@ impl IndexScan {
             round.lock().add(number, reached);
             Ok(())
         };
-        let splits = std::iter::from_fn(|| self.unopened.pop_front_if(|_| round.lock().has_room()));
+        let splits = std::iter::from_fn(|| self.unopened.pop_front_if(|_| round.lock().admits()));
         let splits = splits.take(self.round_splits).enumerate();
         job.parallel(|| in_turn(splits, MAX_OPEN_SPLITS, reach))?;
         self.reached = round.into_inner().reached.into_values().collect();
