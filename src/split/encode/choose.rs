@@ -179,7 +179,10 @@ fn smaller_dictionary<V: FlatValue>(
         .flat_map(|stretch| &values[stretch])
         .copied()
         .collect();
-    let Some(sample) = CodedValues::new(&sampled, sampled.len() * 9 / 10) else {
+    // The smaller a sample's share, the fewer of the repeats fall within it.
+    let repeats = MIN_ENTRY_USES * sampled.len().pow(2) / values.len() / 2;
+    let most = (sampled.len() * 9 / 10).max(sampled.len().saturating_sub(repeats));
+    let Some(sample) = CodedValues::new(&sampled, most) else {
         return Ok(None);
     };
     let sample = sample.ordered(kind, encoder.job)?;
