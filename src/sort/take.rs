@@ -3,9 +3,10 @@
 use std::sync::Arc;
 
 use arrow::array::{
-    Array, ArrayRef, AsArray, DictionaryArray, Int32Array, LargeBinaryArray, RecordBatch,
-    RecordBatchOptions, make_array,
+    Array, ArrayRef, AsArray, BooleanArray, DictionaryArray, Int32Array, LargeBinaryArray,
+    RecordBatch, RecordBatchOptions, make_array,
 };
+use arrow::buffer::BooleanBuffer;
 use arrow::compute::{cast_with_options, interleave};
 use arrow::datatypes::{DataType, Field, Schema};
 use rayon::prelude::*;
@@ -21,6 +22,17 @@ const BATCH_ROWS: usize = 1 << 17;
 struct Dictionary {
     values: ArrayRef,
     of_rows: Option<Coded>,
+}
+
+/// Arrow's own kernel copies booleans as it does any type, at some 25 ns each.
+fn interleave_booleans(chunks: &[&dyn Array], places: &[(usize, usize)]) -> BooleanArray {
+    let chunks: Vec<_> = chunks.iter().map(|chunk| chunk.as_boolean()).collect();
+    let bits = |bit: fn(&BooleanArray, usize) -> bool| {
+        BooleanBuffer::collect_bool(places.len(), |at| bit(chunks[places[at].0], places[at].1))
+    };
+    let has_nulls = chunks.iter().any(|chunk| chunk.null_count() > 0);
+    let nulls = has_nulls.then(|| bits(BooleanArray::is_valid).into());
+    BooleanArray::new(bits(BooleanArray::value), nulls)
 }
 
 impl Sorted {
@@ -48,10 +60,11 @@ impl Sorted {
                     .map(|&row| self.source.chunking.locate(row)),
             );
         }
-        Ok(interleave(
-            &chunks.map(AsRef::as_ref).collect::<Vec<&dyn Array>>(),
-            &places,
-        )?)
+        let chunks: Vec<&dyn Array> = chunks.map(AsRef::as_ref).collect();
+        match chunks.first().map(|chunk| chunk.data_type()) {
+            Some(DataType::Boolean) => Ok(Arc::new(interleave_booleans(&chunks, &places))),
+            _ => Ok(interleave(&chunks, &places)?),
+        }
     }
 
     /// The rows as a table, in the input's types. A dictionary that all chunks share is kept.

@@ -2,6 +2,7 @@
 
 use std::sync::LazyLock;
 
+use memchr::memchr_iter;
 use regex::Regex;
 
 use super::ReadingOptions;
@@ -103,26 +104,22 @@ fn is_plain_text(head: &Block, evidence: Evidence) -> bool {
             && (evidence == Evidence::None || is_no_sample)
     };
     let has_header = |delimiter: char| {
-        let count = |line: &str| line.matches(delimiter).count();
-        let names = lines
-            .iter()
-            .filter(|line| count(line) > 0 && !LOG_MARK.is_match(line));
-        names
-            .filter(|line| !line.starts_with(|c: char| c.is_ascii_digit()))
-            .any(|header| {
-                is_most(
-                    lines
-                        .iter()
-                        .filter(|line| count(line) >= count(header))
-                        .count(),
-                )
-            })
+        let count = |line: &&str| memchr_iter(delimiter as u8, line.as_bytes()).count();
+        let counts: Vec<_> = lines.iter().map(count).collect();
+        lines.iter().zip(&counts).any(|(line, &least)| {
+            least > 0
+                && !line.starts_with(|c: char| c.is_ascii_digit())
+                && !LOG_MARK.is_match(line)
+                && is_most(counts.iter().filter(|count| **count >= least).count())
+        })
     };
+    if DELIMITERS.into_iter().any(has_header) {
+        return false;
+    }
     let starts_as_log = lines
         .first()
         .is_some_and(|line| is_prose(&line) && LOG_MARK.is_match(line));
     let is_log =
         starts_as_log && is_most(lines.iter().filter(|line| LOG_MARK.is_match(line)).count());
-    (is_log || is_most(lines.iter().filter(is_prose).count()))
-        && !DELIMITERS.into_iter().any(has_header)
+    is_log || is_most(lines.iter().filter(is_prose).count())
 }

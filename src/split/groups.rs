@@ -20,6 +20,9 @@ use crate::model::names;
 use crate::sort::{Run, Sorted};
 use crate::{Job, Result};
 
+/// A row of bits takes as long as one of so many bytes.
+const MIN_ROW_WEIGHT: usize = 4;
+
 /// What is the same for every row group of a file.
 pub(super) struct GroupEncoder {
     pub schema: Schema,
@@ -88,7 +91,7 @@ impl GroupEncoder {
                 let row_bytes =
                     chunk.map_or(0, |chunk| chunk.get_buffer_memory_size() / chunk.len());
                 // Of a column that is constant in a series, only the distinct values are written.
-                row_bytes
+                row_bytes.max(MIN_ROW_WEIGHT)
                     * (column.per_series.as_ref())
                         .map_or(rows.input_rows(), |coded| coded.rows.len())
             }))

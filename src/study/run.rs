@@ -351,7 +351,7 @@ fn usual_queries(
         return Ok(Vec::new());
     };
     let table = run?.0.table;
-    let row = pick(&table, &[table.num_rows() as u32 / 2])?;
+    let row = pick(&table, &[table.num_rows() as u32 / 2], job)?;
     let labels = LabelSets::of(&row, &label_columns(index, &row.schema), job)?.sets;
     let first_of = |names: &[&str]| {
         let label = |name: &&str| labels.iter().flatten().find(|pair| *pair.0 == **name);

@@ -158,14 +158,14 @@ fn thin(
     labels.sort_unstable();
     labels.dedup();
     if !has_series || labels.is_empty() {
-        let thinned = pick(table, &stretch(index, table, share)?)?;
+        let thinned = pick(table, &stretch(index, table, share)?, job)?;
         let labels = project(&thinned, &labels)?;
         return Ok((thinned, labels));
     }
     let series = Series::of(table, &labels, job)?;
     let mut firsts = series.first_rows.clone();
     firsts.sort_unstable();
-    let labelled = pick(&project(table, &labels)?, &firsts)?;
+    let labelled = pick(&project(table, &labels)?, &firsts, job)?;
     if share == 1.0 {
         return Ok((table.clone(), labelled));
     }
@@ -200,8 +200,8 @@ fn thin(
     let kept = kept.filter_map(|(row, series)| keeps_series[*series as usize].then_some(row));
     let kept: Vec<u32> = kept.collect();
     let share = rows as f64 / kept.len() as f64;
-    let few = pick(table, &kept)?;
-    Ok((pick(&few, &stretch(index, &few, share)?)?, labelled))
+    let few = pick(table, &kept, job)?;
+    Ok((pick(&few, &stretch(index, &few, share)?, job)?, labelled))
 }
 
 /// The numbers of about `share` of the rows, from the middle of the table's time.

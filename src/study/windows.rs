@@ -5,8 +5,9 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::Instant;
 
-use arrow::array::{RecordBatch, UInt32Array};
-use arrow::compute::take_record_batch;
+use arrow::array::{RecordBatch, RecordBatchOptions, UInt32Array};
+use arrow::compute::take;
+use rayon::prelude::*;
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::spool::Spool;
@@ -163,7 +164,10 @@ impl Windows {
         let shape = names.fold(0, |shape, name| shape ^ xxh3_64(name.as_bytes()));
         for (start, rows) in parts {
             job.check()?;
-            let (window, table) = (self.by_start.entry(start).or_default(), pick(table, &rows)?);
+            let (window, table) = (
+                self.by_start.entry(start).or_default(),
+                pick(table, &rows, job)?,
+            );
             window.start = start;
             window.shapes.insert(shape);
             window.num_rows += rows.len() as u64;
@@ -373,23 +377,28 @@ pub(super) fn project(table: &Table, columns: &[usize]) -> Result<Table> {
 }
 
 /// The rows with these numbers, which ascend. Neighbours are not copied.
-pub(super) fn pick(table: &Table, mut rows: &[u32]) -> Result<Table> {
-    let (mut picked, mut start) = (Table::new(table.schema.clone(), Vec::new()), 0);
+pub(super) fn pick(table: &Table, mut rows: &[u32], job: &Job) -> Result<Table> {
+    let (mut shares, mut start) = (Vec::new(), 0);
     for batch in &table.batches {
         let end = start + batch.num_rows() as u32;
         let (own, rest) = rows.split_at(rows.partition_point(|&row| row < end));
-        if let (Some(first), Some(last)) = (own.first(), own.last()) {
-            picked
-                .batches
-                .push(match (last - first) as usize + 1 == own.len() {
-                    true => batch.slice((first - start) as usize, own.len()),
-                    false => {
-                        let own: UInt32Array = own.iter().map(|row| row - start).collect();
-                        take_record_batch(batch, &own)?
-                    }
-                });
-        }
+        shares.extend((!own.is_empty()).then_some((batch, start, own)));
         (rows, start) = (rest, end);
     }
-    Ok(picked)
+    let pick = |(batch, start, own): (&RecordBatch, u32, &[u32])| {
+        if (own[own.len() - 1] - own[0]) as usize + 1 == own.len() {
+            return Ok(batch.slice((own[0] - start) as usize, own.len()));
+        }
+        let own: UInt32Array = own.iter().map(|row| row - start).collect();
+        let columns = (batch.columns().par_iter()).map(|column| take(column, &own, None));
+        let columns = columns.collect::<Result<_, _>>()?;
+        let rows = RecordBatchOptions::new().with_row_count(Some(own.len()));
+        Ok(RecordBatch::try_new_with_options(
+            batch.schema(),
+            columns,
+            &rows,
+        )?)
+    };
+    let batches = job.parallel(|| shares.into_par_iter().map(pick).collect())?;
+    Ok(Table::new(table.schema.clone(), batches))
 }

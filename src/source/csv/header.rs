@@ -41,12 +41,16 @@ impl Record<'_> {
     }
 }
 
-/// The records from `at` on that can be split and are not blank.
+/// The records from `at` on that can be split and are not blank. They end where many in a row
+/// cannot be split, as happens to quoted cells under a wrong delimiter.
 pub fn records(splitter: Splitter<'_>, mut at: usize) -> impl Iterator<Item = Record<'_>> {
+    let mut width = 0;
     std::iter::from_fn(move || {
-        while at < splitter.text.len() {
-            let (start, mut cells) = (at, Vec::new());
+        let mut broken = 0;
+        while at < splitter.text.len() && broken < SEARCHED {
+            let (start, mut cells) = (at, Vec::with_capacity(width));
             let end = splitter.record(start, &mut cells);
+            (width, broken) = (cells.len(), broken + usize::from(end.is_err()));
             let record = end.ok().map(|end| Record { cells, start, end });
             at = record
                 .as_ref()

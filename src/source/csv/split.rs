@@ -5,6 +5,8 @@ use std::borrow::Cow;
 use crate::source::columns::MAX_COLUMNS;
 use crate::source::text::search::{each_equal, equal, first_marked};
 
+const STEP_BYTES: usize = u64::BITS as usize;
+
 /// A cell without its quotes.
 pub struct Cell<'a> {
     pub text: Cow<'a, str>,
@@ -52,12 +54,15 @@ pub struct Splitter<'a> {
 impl<'a> Splitter<'a> {
     /// Fills `cells` with the record at `at`, and returns where the next one starts.
     #[inline]
-    pub fn record(&self, mut at: usize, cells: &mut Vec<Cell<'a>>) -> Result<usize, Broken> {
+    pub fn record(&self, at: usize, cells: &mut Vec<Cell<'a>>) -> Result<usize, Broken> {
+        cells.clear();
+        (self.in_bulk(at, cells)).map_or_else(|| self.cell_by_cell(at, cells), Ok)
+    }
+
+    #[inline(never)]
+    fn cell_by_cell(&self, mut at: usize, cells: &mut Vec<Cell<'a>>) -> Result<usize, Broken> {
         let bytes = self.text.as_bytes();
         cells.clear();
-        if let Some(end) = self.without_quotes(at, cells) {
-            return Ok(end);
-        }
         while cells.len() <= MAX_COLUMNS {
             let mut first = at;
             while matches!(bytes.get(first), Some(&blank @ (b' ' | b'\t')) if blank != self.delimiter)
@@ -82,33 +87,44 @@ impl<'a> Splitter<'a> {
         Err(Broken::TooWide)
     }
 
-    /// [`Self::record`] for a whole line without a quote, whose delimiters are found in bulk.
+    /// [`Self::record`] for one that ends with a line break, and has quotes only around whole cells.
     #[inline(always)]
-    fn without_quotes(&self, at: usize, cells: &mut Vec<Cell<'a>>) -> Option<usize> {
-        let rest = &self.text.as_bytes()[at..];
-        if rest.first() == Some(&b'"') {
-            return None;
-        }
-        let length = memchr::memchr2(b'\n', b'"', rest)?;
-        if rest[length] == b'"' || length > MAX_COLUMNS {
-            return None;
-        }
-        let (line, mut start) = (&self.text[at..at + length], 0);
-        let mut end_cell = |end: usize| {
-            let (text, quoted) = (line[start..end].into(), false);
-            cells.push(Cell { text, quoted });
-            start = end + 1;
-        };
-        for (first, bytes) in (0..length).step_by(64).zip(rest.chunks(64)) {
-            let within = u64::MAX >> (64 - (length - first).min(64));
-            let mut found = each_equal(bytes, self.delimiter) & within;
-            while found != 0 {
-                end_cell(first + found.trailing_zeros() as usize);
-                found &= found - 1;
+    fn in_bulk(&self, at: usize, cells: &mut Vec<Cell<'a>>) -> Option<usize> {
+        let rest = &self.text[at..];
+        let (mut start, mut quotes, mut around_cells, mut carried) = (0, 0, 0, 0);
+        let steps = (0..MAX_COLUMNS - STEP_BYTES).step_by(STEP_BYTES);
+        for (first, bytes) in steps.zip(rest.as_bytes().chunks(STEP_BYTES)) {
+            let marks = each_equal(bytes, b'"');
+            // Each bit becomes the parity of the quotes up to it.
+            let inside = ([1, 2, 4, 8, 16, 32].iter()).fold(marks, |odd, by| odd ^ odd << by);
+            let inside = inside ^ carried;
+            carried = (inside.cast_signed() >> 63).cast_unsigned();
+            let breaks = each_equal(bytes, b'\n') & !inside;
+            let within = breaks ^ breaks.wrapping_sub(1);
+            let doubled = marks & inside & marks << 1;
+            if doubled & within != 0 {
+                return None;
+            }
+            quotes += (marks & within).count_ones();
+            let mut ends = (each_equal(bytes, self.delimiter) & !inside | breaks) & within;
+            while ends != 0 {
+                let end = first + ends.trailing_zeros() as usize;
+                let whole = &rest[start..end];
+                let (text, quoted) = match whole.as_bytes() {
+                    [b'"', .., b'"'] => (&whole[1..whole.len() - 1], true),
+                    [b'"', .., b'"', b'\r'] => (&whole[1..whole.len() - 2], true),
+                    _ => (whole, false),
+                };
+                let text = text.into();
+                cells.push(Cell { text, quoted });
+                around_cells += 2 * u32::from(quoted);
+                (start, ends) = (end + 1, ends & (ends - 1));
+            }
+            if breaks != 0 {
+                return (quotes == around_cells).then_some(at + start);
             }
         }
-        end_cell(length);
-        Some(at + length + 1)
+        None
     }
 
     #[inline(always)]
@@ -162,5 +178,38 @@ impl<'a> Splitter<'a> {
         self.text[at..]
             .find('\n')
             .map_or(self.text.len(), |end| at + end + 1)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(ProptestConfig::with_cases(3000))]
+
+        #[test]
+        fn a_record_found_in_bulk_is_the_one_found_cell_by_cell(
+            parts in proptest::collection::vec(
+                prop_oneof![
+                    4 => "[a-zé ]{0,30}",
+                    4 => "\"[a-zé ,\t\n]{0,30}\"\r?",
+                    1 => "[a \",\t\r\n]{0,4}",
+                ],
+                1..9,
+            ),
+            delimiter in prop::sample::select(&[",", "\t", " "]),
+            padding in 0..70_usize,
+        ) {
+            let text = parts.join(delimiter) + "\n" + &"\"".repeat(padding);
+            let splitter = Splitter { text: &text, delimiter: delimiter.as_bytes()[0], is_last: true };
+            let (mut found, mut expected) = (Vec::new(), Vec::new());
+            let end = splitter.record(0, &mut found).ok();
+            prop_assert_eq!(end, splitter.cell_by_cell(0, &mut expected).ok());
+            let plain = |cell: &Cell| (cell.text.to_string(), cell.quoted);
+            prop_assert!(found.iter().map(plain).eq(expected.iter().map(plain)));
+        }
     }
 }

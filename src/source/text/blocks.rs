@@ -9,7 +9,7 @@ use crate::{Error, Result};
 
 /// Small, since files are opened just to see their columns.
 const HEAD_BYTES: usize = 1 << 20;
-/// At the end of each round, threads wait for up to one block.
+/// A larger block would leave threads waiting at the end of each round.
 pub const BLOCK_BYTES: usize = 2 << 20;
 /// A short file touches no more of its buffer than this.
 const STEP_BYTES: usize = 128 << 10;
@@ -198,11 +198,17 @@ impl Blocks {
         Ok(Some(self.place(Block::decode(bytes, self.ended))))
     }
 
-    /// Up to `count` more blocks. Other threads check and count the lines of each while the next is
-    /// read. Call it in the thread pool.
-    pub fn next_several(&mut self, count: usize) -> Result<Vec<Block>> {
+    /// Up to `count` more blocks, which are read while other threads do the tasks of `meanwhile`.
+    /// The lines of each are checked and counted after those, so that short tasks fill the time in
+    /// which threads would wait for the last long one. Call it in the thread pool.
+    pub fn next_several(
+        &mut self,
+        count: usize,
+        meanwhile: impl Iterator<Item = impl FnOnce() + Send>,
+    ) -> Result<Vec<Block>> {
         let mut decoded: Vec<_> = (0..count).map(|_| None).collect();
-        let fits = rayon::scope(|scope| {
+        let fits = rayon::in_place_scope_fifo(|scope| {
+            meanwhile.for_each(|task| scope.spawn_fifo(|_| task()));
             for slot in &mut decoded {
                 if self.ended {
                     break;
@@ -210,7 +216,7 @@ impl Blocks {
                 let (Some(bytes), is_last) = (self.read_lines()?, self.ended) else {
                     return Ok(false);
                 };
-                scope.spawn(move |_| *slot = Some(Block::decode(bytes, is_last)));
+                scope.spawn_fifo(move |_| *slot = Some(Block::decode(bytes, is_last)));
             }
             Ok::<_, Error>(true)
         })?;

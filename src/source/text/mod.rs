@@ -30,6 +30,10 @@ use crate::{Error, Job, Result};
 /// A block's text, the next block's, and the columns in the making, in blocks.
 const BLOCK_FOOTPRINT: usize = 4;
 
+/// Text is read about this many times as fast as it is parsed. A round reads no more than that many
+/// times its own text, or threads would wait for it.
+const READ_SPEEDUP: usize = 6;
+
 const SHORT_BYTES: u64 = 6 << 20;
 const PIECE_BYTES: usize = 160 << 10;
 
@@ -248,6 +252,7 @@ impl TextReader {
                 .map_or(Ok(()), Rejects::commit)
                 .map(|()| None);
         }
+        let text_bytes: usize = round.iter().map(|block| block.text.len()).sum();
         round.iter_mut().try_for_each(|block| self.survey(block))?;
         // A short file has too few blocks to share among threads.
         if round[round.len() - 1].end <= SHORT_BYTES {
@@ -265,18 +270,13 @@ impl TextReader {
                 faults,
             ))
         };
-        let (ahead, guesses) = rayon::join(
-            || blocks.next_several(width),
-            || {
-                round
-                    .par_iter()
-                    .with_max_len(1)
-                    .map(parse)
-                    .collect::<Vec<Result<_>>>()
-            },
-        );
+        let mut guesses: Vec<Option<Result<_>>> = round.iter().map(|_| None).collect();
+        let tasks = (round.iter().zip(&mut guesses))
+            .map(|(block, guess)| move || *guess = Some(parse(block)));
+        let count = (text_bytes * READ_SPEEDUP).div_ceil(BLOCK_BYTES);
+        let ahead = blocks.next_several(count.clamp(1, width), tasks);
         let mut accepted = Vec::new();
-        for (mut block, mut outcome) in round.into_iter().zip(guesses) {
+        for (mut block, mut outcome) in round.into_iter().zip(guesses.into_iter().flatten()) {
             if let Some(start) = self.carried.take() {
                 block = Block {
                     text: start.text + &block.text,

@@ -1,5 +1,7 @@
-//! Finding the end of a cell. Cells are too short for `memchr`'s set-up to pay, so this tests eight
-//! bytes at a time in a register.
+//! Finding the end of a cell. Cells are too short for `memchr`'s set-up to pay, so this tests
+//! several bytes at a time in a register.
+
+use wide::u8x16;
 
 const ONES: u64 = u64::from_le_bytes([1; 8]);
 
@@ -21,11 +23,12 @@ pub fn each_equal(bytes: &[u8], byte: u8) -> u64 {
     let Some(bytes) = bytes.first_chunk::<64>() else {
         return (bytes.iter().rev()).fold(0, |bits, own| bits << 1 | u64::from(*own == byte));
     };
-    let flags = bytes.map(|own| u8::from(own == byte));
-    // The product gathers the low bit of each byte in its top byte.
-    let bits =
-        |flags: &[u8; 8]| u64::from_le_bytes(*flags).wrapping_mul(0x0102_0408_1020_4080) >> 56;
-    (flags.as_chunks().0.iter().rev()).fold(0, |all, flags| all << 8 | bits(flags))
+    let bits = |lane: &[u8; 16]| {
+        u8x16::from_array(*lane)
+            .simd_eq(u8x16::splat(byte))
+            .to_bitmask()
+    };
+    (bytes.as_chunks().0.iter().rev()).fold(0, |all, lane| all << 16 | u64::from(bits(lane)))
 }
 
 /// The position of the first byte that `marks` finds, else the length.
