@@ -47,10 +47,11 @@ pub fn join(mut parts: Vec<Known<'_>>) -> Joined {
             let repacked = parts.into_par_iter().enumerate().map(|(number, part)| {
                 let keys = match number.checked_sub(1) {
                     None if part.packing == packing => part.keys,
-                    None => part.packing.repack(&part.keys, &packing, |_, code| code),
-                    Some(later) => part.packing.repack(&part.keys, &packing, |column, code| {
-                        *recoded[column][later].get(code as usize).unwrap_or(&NULL)
-                    }),
+                    None => part.packing.repack(&part.keys, &packing, &[]),
+                    Some(later) => {
+                        let own = Vec::from_iter(recoded.iter().map(|parts| &parts[later][..]));
+                        part.packing.repack(&part.keys, &packing, &own)
+                    }
                 };
                 (keys, part.first_rows)
             });

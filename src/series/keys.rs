@@ -6,6 +6,7 @@
 use multiversion::multiversion;
 use rayon::prelude::*;
 
+use super::NULL;
 use super::bytes::mix;
 
 /// The words of this many keys stay in the cache while their columns are worked on in turn.
@@ -38,9 +39,13 @@ impl CodeField {
         }
     }
 
-    #[inline(always)]
-    fn get(self, key: &[u64]) -> u32 {
-        ((key[self.word] >> self.shift) as u32 & self.mask).wrapping_sub(1)
+    /// Appends the code of each key of `words` words.
+    fn get_all(self, keys: &[u64], words: usize, codes: &mut Vec<u32>) {
+        let code = move |word: u64| ((word >> self.shift) as u32 & self.mask).wrapping_sub(1);
+        match words {
+            1 => codes.extend(keys.iter().copied().map(code)),
+            _ => codes.extend(keys.chunks_exact(words).map(|key| code(key[self.word]))),
+        }
     }
 
     /// Whether it has room for `count` distinct codes.
@@ -104,21 +109,21 @@ impl Packing {
         (STEP_WORDS / self.words).max(64)
     }
 
-    /// `keys` in the packing `other`. `recode` gets each column's number and code.
-    pub fn repack(
-        &self,
-        keys: &[u64],
-        other: &Self,
-        recode: impl Fn(usize, u32) -> u32 + Sync,
-    ) -> Vec<u64> {
+    /// `keys` in the packing `other`. `recoded` may have, column by column, the new code for each.
+    pub fn repack(&self, keys: &[u64], other: &Self, recoded: &[&[u32]]) -> Vec<u64> {
         let mut repacked = vec![0; keys.len() / self.words * other.words];
         let steps = (keys.par_chunks(self.step_keys() * self.words))
             .zip(repacked.par_chunks_mut(self.step_keys() * other.words));
         steps.for_each(|(keys, repacked)| {
+            let mut codes = Vec::new();
             for (column, (from, to)) in self.fields.iter().zip(&other.fields).enumerate() {
-                let pairs =
-                    (keys.chunks_exact(self.words)).zip(repacked.chunks_exact_mut(other.words));
-                pairs.for_each(|(key, new)| to.put(new, 0, recode(column, from.get(key))));
+                codes.clear();
+                from.get_all(keys, self.words, &mut codes);
+                if let Some(new) = recoded.get(column) {
+                    let recode = |code: &mut u32| *code = *new.get(*code as usize).unwrap_or(&NULL);
+                    codes.iter_mut().for_each(recode);
+                }
+                to.put_all(repacked, other.words, &codes, None);
             }
         });
         repacked
@@ -127,8 +132,9 @@ impl Packing {
     /// The codes in `keys`, column by column.
     pub fn unpack(&self, keys: &[u64]) -> Vec<Vec<u32>> {
         let of_column = |field: &CodeField| {
-            let keys = keys.chunks_exact(self.words);
-            keys.map(|key| field.get(key)).collect()
+            let mut codes = Vec::with_capacity(keys.len() / self.words);
+            field.get_all(keys, self.words, &mut codes);
+            codes
         };
         self.fields.par_iter().map(of_column).collect()
     }

@@ -77,7 +77,7 @@ impl<'a> Known<'a> {
         self.credit = self.credit.saturating_sub(4 * self.first_rows.len());
         let counts: Vec<usize> = self.coders.iter().map(|coder| coder.rows.len()).collect();
         let packing = Packing::new(&counts, self.spare_bits);
-        self.keys = self.packing.repack(&self.keys, &packing, |_, code| code);
+        self.keys = self.packing.repack(&self.keys, &packing, &[]);
         self.packing = packing;
         self.table.clear();
         for (key, number) in self.keys.chunks_exact(self.packing.words).zip(0..) {

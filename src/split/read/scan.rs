@@ -1,5 +1,6 @@
 //! The three ways to run a query on a file: as a stream, all at once, or only to count.
 
+use std::cmp::Reverse;
 use std::ops::Range;
 
 use arrow::array::{BooleanBufferBuilder, RecordBatch};
@@ -14,6 +15,7 @@ use super::plan::{ReadOptions, ReadPlan};
 use super::projection::{Projection, Zip};
 use super::query::Query;
 use super::stats::ReadStats;
+use crate::core::job::map_in_turn;
 use crate::{Job, Result, Table};
 
 /// The most general decoders for one row group. Making one costs time for every column of the file.
@@ -48,7 +50,14 @@ impl ParquetFile {
             return Ok((table, stats));
         }
         let groups: Vec<_> = self.decoding(|| {
-            let projections = Projection::of_plan(&plan, MAX_DECODERS)?;
+            let mut projections = Projection::of_plan(&plan, MAX_DECODERS)?;
+            // So that no thread is left alone with a heavy column at the end.
+            let first = self.parquet().row_group(plan.row_groups.start);
+            projections.sort_by_cached_key(|projection| {
+                let leaves = projection.columns.iter().flat_map(|&at| self.leaves(at));
+                let sizes = leaves.map(|leaf| first.column(leaf).uncompressed_size());
+                Reverse(sizes.fold(0, i64::saturating_add))
+            });
             let indexes = plan.row_groups.clone().into_par_iter();
             job.parallel(|| {
                 indexes
@@ -115,8 +124,8 @@ fn read_group(
             .map(|piece| job.check().and(piece));
         Ok(pieces.collect::<Result<Vec<_>>>()?.into_iter().map(Ok))
     };
-    let parts = projections.par_iter().with_max_len(1).map(decode);
-    let mut zip = Zip::new(plan, projections, parts.collect::<Result<_>>()?);
+    let parts = map_in_turn(projections.iter().collect(), job, decode)?;
+    let mut zip = Zip::new(plan, projections, parts);
     let batches = std::iter::from_fn(|| zip.next_batch().transpose());
     Ok((batches.collect::<Result<_>>()?, group.stats()))
 }
