@@ -1,5 +1,6 @@
 import base64
 import datetime as dt
+import json
 import pickle
 import random
 import ssl
@@ -316,3 +317,12 @@ def test_the_command_takes_reading_options_and_several_selectors(clustered, cli,
     assert table["region"].to_pylist() == ["eu", "us", "eu"]
     assert not {"replica", "cluster"} & set(table.column_names)
     assert {time.microsecond for time in table["timestamp"].to_pylist()} == {0}
+
+
+def test_a_dry_run_says_what_a_server_has(clustered, cli, tmp_path):
+    words = ["write", f"prometheus+{clustered.url}", tmp_path / "a.parquet", "--dry-run", "--json"]
+    words += ["--start", T0, "--end", END, "--selector", '{job="x"}', "--drop", "replica"]
+    summary = json.loads(cli(*words).stdout)
+    assert (summary["num_rows"], summary["is_whole"]) == (1, True)
+    assert "replica" not in {column["name"] for column in summary["columns"]}
+    assert not list(tmp_path.iterdir())

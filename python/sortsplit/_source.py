@@ -1,8 +1,10 @@
 """Reading any telemetry export."""
 
 import io
+import itertools
 import os
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from datetime import datetime, timedelta, tzinfo
 from typing import Any, Literal, Protocol, TypeAlias, TypedDict, Unpack, cast
 
@@ -43,6 +45,8 @@ Format: TypeAlias = Literal[
 ColumnType: TypeAlias = Literal["string", "int64", "float64", "bool", "timestamp"]
 DateOrder: TypeAlias = Literal["dmy", "mdy", "ymd"]
 OnError: TypeAlias = Literal["fail", "skip"]
+# How much of a server's answer a summary looks at.
+_SUMMARY_BATCHES = 16
 
 
 class IndexLike(Protocol):
@@ -208,13 +212,17 @@ def summarize(
     """Say how a table, or the first rows of some of a source's files, are understood.
 
     Args:
-        source: Files as for :func:`read_source`, or a table.
+        source: Files or a ``RemoteRead`` as for :func:`read_source`, or a table.
         window: The window of the index that the rows are meant for.
         tags: The columns that identify a series, in place of the default choice.
         storage_options: Settings of the object store, beside its environment variables.
         reading: See :class:`ReadingOptions`. A table takes only ``time_column``.
     """
     given = {"window": window, "tags": tags}
+    if isinstance(source, RemoteRead):
+        rows = read_source(source, **reading)
+        first = pa.Table.from_batches(itertools.islice(rows, _SUMMARY_BATCHES), rows.schema)
+        return replace(_core.summarize_table(first, given), is_whole=next(rows, None) is None)
     if not is_source(source):
         given["time_column"] = reading.pop("time_column", None)
         if reading:

@@ -75,12 +75,12 @@ def write(
     storage = settings["storage_options"]
     selector, start, end = (settings.pop(name) for name in ("selector", "start", "end"))
     found = scoped(sources, selector, start, end, cast(ReadingOptions, reading))
+    # A server is read only by itself.
+    given: Any = found[0] if len(found) == 1 else found
     if dry_run:
         tags = settings["tags"]
-        summary = summarize(found, window=None, tags=tags, storage_options=storage, **reading)
+        summary = summarize(given, window=None, tags=tags, storage_options=storage, **reading)
         return echo_report(summary, as_json)
-    # `read_source` takes a server only by itself.
-    given: Any = found[0] if len(found) == 1 else found
     rows = read_source(given, schema=schema, dictionaries=True, storage_options=storage, **reading)
     timestamps = [field.name for field in rows.schema if pa.types.is_timestamp(field.type)]
     if reading.get("time_column") in rows.schema.names:
