@@ -266,3 +266,14 @@ def test_records_and_line_numbers_survive_the_cuts_of_a_short_file(tmp_path):
     path.write_text(text + "1700000000,last\n")
     with pytest.raises(ss.SourceError, match=f"line {len(text.splitlines()) + 1}:"):
         ss.read_source(path).read_all()
+
+
+@pytest.mark.parametrize("count", [99, 150])
+def test_a_long_run_of_broken_lines_does_not_hide_the_types(tmp_path, count):
+    broken = '01/02/2024 10:00:00,"a"b,1\n' * count
+    (tmp_path / "a.csv").write_text(f"when,host,cpu\n{broken}" + "13/02/2024 10:00:00,a,1.5\n" * 9)
+    with pytest.warns(ss.errors.SortsplitWarning, match=f"skipped {count} bad"):
+        rows = ss.read_source(tmp_path / "a.csv", on_error="skip", rejects=tmp_path / "rejects")
+        table = rows.read_all()
+    assert table["cpu"].to_pylist() == [1.5] * 9
+    assert table["when"][0].as_py().date().isoformat() == "2024-02-13"

@@ -41,26 +41,26 @@ impl Record<'_> {
     }
 }
 
-/// The records from `at` on that can be split and are not blank. They end where many in a row
-/// cannot be split, as happens to quoted cells under a wrong delimiter.
-pub fn records(splitter: Splitter<'_>, mut at: usize) -> impl Iterator<Item = Record<'_>> {
+/// The records from `at` on that are not blank; `None` for each line that cannot be split.
+fn attempts(splitter: Splitter<'_>, mut at: usize) -> impl Iterator<Item = Option<Record<'_>>> {
     let mut width = 0;
-    std::iter::from_fn(move || {
-        let mut broken = 0;
-        while at < splitter.text.len() && broken < SEARCHED {
+    let all = std::iter::from_fn(move || {
+        (at < splitter.text.len()).then(|| {
             let (start, mut cells) = (at, Vec::with_capacity(width));
-            let end = splitter.record(start, &mut cells);
-            (width, broken) = (cells.len(), broken + usize::from(end.is_err()));
-            let record = end.ok().map(|end| Record { cells, start, end });
-            at = record
-                .as_ref()
-                .map_or_else(|| splitter.next_line(start), |record| record.end);
-            if let Some(record) = record.filter(|record| record.filled().next().is_some()) {
-                return Some(record);
-            }
-        }
-        None
-    })
+            let end = splitter.record(start, &mut cells).ok();
+            (at, width) = (
+                end.unwrap_or_else(|| splitter.next_line(start)),
+                cells.len(),
+            );
+            end.map(|end| Record { cells, start, end })
+        })
+    });
+    all.filter(|record| (record.as_ref()).is_none_or(|record| record.filled().next().is_some()))
+}
+
+/// The records from `at` on that can be split and are not blank.
+pub fn records(splitter: Splitter<'_>, at: usize) -> impl Iterator<Item = Record<'_>> {
+    attempts(splitter, at).flatten()
 }
 
 /// The header among the first records, and how well the delimiter fits: the count of expected
@@ -71,7 +71,12 @@ fn candidate<'a>(
     plan: &ColumnRules,
     fixed: bool,
 ) -> Option<(Record<'a>, [usize; 3])> {
-    let mut sample: Vec<_> = records(splitter, start).take(SEARCHED).collect();
+    // Under a wrong delimiter no line with quoted cells can be split, so the search gives up on one
+    // that has split none of the first lines.
+    let splits = |record: Record| record.cells.len() > 1;
+    let is_likely = (attempts(splitter, start).take(SEARCHED).flatten()).any(splits);
+    let lines = attempts(splitter, start).take(if is_likely { usize::MAX } else { SEARCHED });
+    let mut sample: Vec<_> = lines.flatten().take(SEARCHED).collect();
     let mut widths = BTreeMap::new();
     for record in &sample {
         *widths.entry(record.filled().count()).or_insert(0) += 1;
