@@ -98,7 +98,7 @@ pub fn read(sources: &[String], options: &ReadingOptions, job: &Job) -> Result<R
     let listed = list(&sources, &options.storage, None, job)?;
     reading.refuse_unused_options(&listed, job)?;
     let listed = without_repeats(listed, &reading);
-    let (schema, files, open) = loop {
+    let (schema, files) = loop {
         match look_through(&listed, &reading, job)? {
             Some(_) if reading.must_read_again() => {}
             Some(found) => break found,
@@ -112,7 +112,7 @@ pub fn read(sources: &[String], options: &ReadingOptions, job: &Job) -> Result<R
     Ok(Reader {
         schema,
         files,
-        open,
+        open: None,
         reading,
         source_bytes: listed.iter().map(|file| file.size_bytes).sum(),
         _pipes: pipes,
@@ -120,14 +120,13 @@ pub fn read(sources: &[String], options: &ReadingOptions, job: &Job) -> Result<R
     })
 }
 
-/// The files' columns, the batches that were kept on the way, and the reader of an only file if it
-/// is still at its start. None if their time must be called `timestamp` to be told as the time:
-/// where they call it different things, or have others.
+/// The files' columns, and the batches that were kept on the way. None if their time must be
+/// called `timestamp` to be told as the time: where they call it different things, or have others.
 fn look_through(
     listed: &[SourceFile],
     reading: &Reading,
     job: &Job,
-) -> Result<Option<(SchemaRef, PendingFiles, Option<FileReader>)>> {
+) -> Result<Option<(SchemaRef, PendingFiles)>> {
     let source_bytes = listed.iter().map(|file| file.size_bytes).sum();
     let (mut union, mut files) = (FileColumns::default(), VecDeque::new());
     let (mut kept_bytes, mut done_bytes, mut first_time) = (0, 0, None);
@@ -143,7 +142,6 @@ fn look_through(
                     && (is_named || !guesses.has_instants())
             })
     };
-    let mut open = None;
     for file in listed {
         job.check()?;
         let mut reader = FileReader::open(file, reading, job)?;
@@ -153,7 +151,6 @@ fn look_through(
                 return Ok(None);
             }
             union.add(&schema, &file.path)?;
-            open = (listed.len() == 1).then_some(reader);
         } else {
             kept = Some(VecDeque::new());
             while let Some(batch) = reader.next().transpose()? {
@@ -199,7 +196,7 @@ fn look_through(
     if listed.iter().all(|file| file.block.is_some()) {
         fields = as_in_remote_read(fields);
     }
-    Ok(Some((Arc::new(Schema::new(fields)), files, open)))
+    Ok(Some((Arc::new(Schema::new(fields)), files)))
 }
 
 /// The columns of blocks in the order of a remote read's: the name, the labels and the samples.
