@@ -105,6 +105,14 @@ def test_numbers_from_a_large_pool_get_a_dictionary(tmp_path, distinct):
     assert column_bytes(tmp_path, addresses) < 2.8 * len(addresses)
 
 
+@pytest.mark.parametrize("run_rows", [1, 10])
+def test_floats_that_come_back_three_times_from_afar_get_a_dictionary(tmp_path, run_rows):
+    random, runs = np.random.default_rng(0), 1_000_000 // run_rows
+    values = np.repeat(random.choice(random.random(runs // 3), runs), run_rows)
+    plain = column_bytes(tmp_path, values, encodings={"x": "plain"})
+    assert column_bytes(tmp_path, values) < 0.65 * plain
+
+
 @pytest.mark.parametrize("rows", [8000, 200_000])
 def test_an_id_that_repeats_nearby_takes_little_more_than_once(tmp_path, rows):
     random = np.random.default_rng(0)

@@ -22,9 +22,8 @@ const MAX_MEASURED_TEXT: usize = 32 << 20;
 const MIN_DELTA_STRINGS: usize = 256;
 /// With more entries than this, a code takes a third byte and the table leaves the cache.
 const MANY_ENTRIES: usize = 1 << 16;
-/// A long chunk of numbers gains from a dictionary only if its entries come back about this often,
-/// or are few. Samples cannot tell, since in real metrics a few series have most distinct values.
-const MIN_ENTRY_USES: usize = 5;
+/// A long chunk of numbers gains from a dictionary only if its entries come back this often, or are few.
+const MIN_ENTRY_USES: usize = 2;
 const FEW_ENTRIES: usize = 256;
 /// Text of up to so many values and bytes has a sample of one stretch, which can be wrong by this
 /// factor. A closer choice is settled on all of it.
@@ -170,7 +169,7 @@ fn dictionary_bytes<V: FlatValue>(
 fn smaller_dictionary<V: FlatValue>(
     values: &[V],
     kind: ValueOrder,
-    (rival, rival_bytes): (Encoding, f64),
+    (rival, mut rival_bytes): (Encoding, f64),
     extent: Extent,
     encoder: &ColumnEncoder,
 ) -> Result<Option<Choice<V>>> {
@@ -190,6 +189,8 @@ fn smaller_dictionary<V: FlatValue>(
     let scale = values.len() as f64 / sampled.len() as f64;
     // Entries grow more slowly than rows; the square root lies between not at all and in step.
     let (mut growth, mut margin, mut most) = (scale.sqrt(), 1.0, usize::MAX);
+    // How much of what the stretches show is typical of the whole.
+    let mut typical = 1.0;
     if kind != ValueOrder::Bytes && values.len() > LONG_STRETCH {
         // Stretches hide how many distinct numbers there are, and scattered rows do not.
         let scattered = sample_rows(values.len()).into_iter();
@@ -197,8 +198,16 @@ fn smaller_dictionary<V: FlatValue>(
         let count = distinct(&keys.collect::<Vec<_>>());
         if extent != Extent::Whole {
             growth = growth.max(count as f64 / sample.entries.len() as f64);
-            let changes = (values.iter().zip(&values[1..])).filter(|(a, b)| a != b);
-            most = changes.count() / MIN_ENTRY_USES + FEW_ENTRIES;
+            // In real metrics a few series have most of the changes, and a sample may fall on those.
+            let changes = count_changes(values);
+            typical = f64::min(
+                changes as f64 / (count_changes(&sampled) as f64 * scale),
+                1.0,
+            );
+            (most, rival_bytes) = (
+                changes / MIN_ENTRY_USES + FEW_ENTRIES,
+                rival_bytes * typical,
+            );
         }
         if count > most {
             return Ok(None);
@@ -216,12 +225,13 @@ fn smaller_dictionary<V: FlatValue>(
     if is_short_text {
         margin = DOUBT;
     }
-    if codes * scale + entries * growth >= margin * rival_bytes {
+    let codes = codes * scale * typical;
+    if codes + entries * growth >= margin * rival_bytes {
         return Ok(None);
     }
     // Building stops at the number of entries that would use up the saving.
     let affordable =
-        (margin.max(1.0) * rival_bytes - codes * scale) / entries * sample.entries.len() as f64;
+        (margin.max(1.0) * rival_bytes - codes) / entries * sample.entries.len() as f64;
     let affordable = (affordable as usize).max(sample.entries.len()).min(most);
     let coded = CodedValues::new(values, affordable);
     let Some(coded) = coded.filter(|coded| V::string_bytes(&coded.entries) <= MAX_DICTIONARY_BYTES)
@@ -253,7 +263,10 @@ fn smaller_dictionary<V: FlatValue>(
             share => share < 0.95,
         },
         Extent::Stretches if values.len() <= LONG_STRETCH => wins_at_length(true)?,
-        Extent::Stretches => total(&trials)? < rival_bytes && wins_at_length(false)?,
+        Extent::Stretches => {
+            let [entries, codes] = trials.each_ref().map(|trial| trial.estimate(encoder));
+            entries? + codes? * typical < rival_bytes && wins_at_length(false)?
+        }
         _ if settles_close_choices(values.len(), extent)
             && total(&trials)? * CLOSE > rival_bytes =>
         {
@@ -267,6 +280,13 @@ fn smaller_dictionary<V: FlatValue>(
         false => Compressor::untried(encoder.options),
     };
     Ok(wins.then_some(Choice::Dictionary(coded, compressor)))
+}
+
+/// How many runs of equal values there are.
+fn count_changes<V: FlatValue>(values: &[V]) -> usize {
+    1 + (values.iter().zip(&values[1..]))
+        .filter(|(a, b)| a != b)
+        .count()
 }
 
 /// Whether many short sequences after the middle also stand before it, as the times of one
