@@ -272,8 +272,8 @@ def test_records_and_line_numbers_survive_the_cuts_of_a_short_file(tmp_path):
 def test_a_long_run_of_broken_lines_does_not_hide_the_types(tmp_path, count):
     broken = '01/02/2024 10:00:00,"a"b,1\n' * count
     (tmp_path / "a.csv").write_text(f"when,host,cpu\n{broken}" + "13/02/2024 10:00:00,a,1.5\n" * 9)
+    options = {"on_error": "skip", "rejects": tmp_path / "rejects"}
     with pytest.warns(ss.errors.SortsplitWarning, match=f"skipped {count} bad"):
-        rows = ss.read_source(tmp_path / "a.csv", on_error="skip", rejects=tmp_path / "rejects")
-        table = rows.read_all()
+        table = ss.read_source(tmp_path / "a.csv", **options).read_all()
     assert table["cpu"].to_pylist() == [1.5] * 9
     assert table["when"][0].as_py().date().isoformat() == "2024-02-13"
