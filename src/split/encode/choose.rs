@@ -178,8 +178,12 @@ fn smaller_dictionary<V: FlatValue>(
         .flat_map(|stretch| &values[stretch])
         .copied()
         .collect();
-    // The smaller a sample's share, the fewer of the repeats fall within it.
-    let repeats = MIN_ENTRY_USES * sampled.len().pow(2) / values.len() / 2;
+    // The smaller a sample's share, the fewer of the repeats fall within it. A sample of text can be
+    // too small to have any, and its dictionary is slow to build in vain.
+    let repeats = match kind {
+        ValueOrder::Bytes => sampled.len(),
+        _ => MIN_ENTRY_USES * sampled.len().pow(2) / values.len() / 2,
+    };
     let most = (sampled.len() * 9 / 10).max(sampled.len().saturating_sub(repeats));
     let Some(sample) = CodedValues::new(&sampled, most) else {
         return Ok(None);
