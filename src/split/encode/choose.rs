@@ -22,7 +22,8 @@ const MAX_MEASURED_TEXT: usize = 32 << 20;
 const MIN_DELTA_STRINGS: usize = 256;
 /// With more entries than this, a code takes a third byte and the table leaves the cache.
 const MANY_ENTRIES: usize = 1 << 16;
-/// A long chunk of numbers gains from a dictionary only if its entries come back this often, or are few.
+/// A dictionary of numbers repays the time to build it only if its entries come back this often, or
+/// are few.
 const MIN_ENTRY_USES: usize = 2;
 const FEW_ENTRIES: usize = 256;
 /// Text of up to so many values and bytes has a sample of one stretch, which can be wrong by this
