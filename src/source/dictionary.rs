@@ -1,6 +1,7 @@
 //! Distinct texts, numbered in order of first sight.
 
 use std::hash::{BuildHasher, Hasher};
+use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, DictionaryArray, Int32Array, StringArray};
@@ -33,7 +34,8 @@ pub(crate) struct TextDictionary {
     offsets: Vec<i32>,
     codes: HashTable<i32>,
     hasher: RandomState,
-    last: i32,
+    /// The code that was last asked for, and where its text stands.
+    last: (i32, Range<usize>),
 }
 
 impl Default for TextDictionary {
@@ -43,7 +45,7 @@ impl Default for TextDictionary {
             offsets: vec![0],
             codes: HashTable::new(),
             hasher: RandomState::default(),
-            last: NULL,
+            last: (NULL, 0..0),
         }
     }
 }
@@ -70,7 +72,7 @@ impl TextDictionary {
         entry(&self.bytes, &self.offsets, code)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn find(&self, text: &str) -> Option<i32> {
         let text = text.as_bytes();
         self.codes
@@ -82,12 +84,19 @@ impl TextDictionary {
 
     /// The code of `text`; the next free one if it is new. Telemetry comes in runs, so the last
     /// answer is tried first.
-    #[inline]
+    #[inline(always)]
     pub fn code(&mut self, text: &str) -> i32 {
-        if self.last == NULL || !same_bytes(self.get(self.last), text.as_bytes()) {
-            self.last = self.find(text).unwrap_or_else(|| self.insert(text));
+        if !same_bytes(&self.bytes[self.last.1.clone()], text.as_bytes()) || self.last.0 == NULL {
+            self.look_up(text);
         }
-        self.last
+        self.last.0
+    }
+
+    #[inline(never)]
+    fn look_up(&mut self, text: &str) {
+        let code = self.find(text).unwrap_or_else(|| self.insert(text));
+        let start = self.offsets[code as usize] as usize;
+        self.last = (code, start..start + text.len());
     }
 
     /// A new code for `text`, which [`Self::find`] will not know. It spares hashing texts that

@@ -15,7 +15,7 @@ pub struct Cell<'a> {
 
 impl Cell<'_> {
     /// The text without the spaces around it.
-    #[inline]
+    #[inline(always)]
     pub fn trimmed(&self) -> &str {
         let is_solid = |byte: Option<&u8>| byte.is_some_and(u8::is_ascii_graphic);
         let bytes = self.text.as_bytes();
@@ -53,10 +53,13 @@ pub struct Splitter<'a> {
 
 impl<'a> Splitter<'a> {
     /// Fills `cells` with the record at `at`, and returns where the next one starts.
-    #[inline]
+    #[inline(always)]
     pub fn record(&self, at: usize, cells: &mut Vec<Cell<'a>>) -> Result<usize, Broken> {
         cells.clear();
-        (self.in_bulk(at, cells)).map_or_else(|| self.cell_by_cell(at, cells), Ok)
+        match self.in_bulk(at, cells) {
+            Some(next) => Ok(next),
+            None => self.cell_by_cell(at, cells),
+        }
     }
 
     #[inline(never)]
@@ -94,23 +97,27 @@ impl<'a> Splitter<'a> {
         let (mut start, mut quotes, mut around_cells, mut carried) = (0, 0, 0, 0);
         let steps = (0..MAX_COLUMNS - STEP_BYTES).step_by(STEP_BYTES);
         for (first, bytes) in steps.zip(rest.as_bytes().chunks(STEP_BYTES)) {
-            let marks = each_equal(bytes, b'"');
-            // Each bit becomes the parity of the quotes up to it.
-            let inside = ([1, 2, 4, 8, 16, 32].iter()).fold(marks, |odd, by| odd ^ odd << by);
-            let inside = inside ^ carried;
-            carried = (inside.cast_signed() >> 63).cast_unsigned();
-            let breaks = each_equal(bytes, b'\n') & !inside;
-            let within = breaks ^ breaks.wrapping_sub(1);
-            let doubled = marks & inside & marks << 1;
-            if doubled & within != 0 {
-                return None;
+            let (marks, mut breaks) = (each_equal(bytes, b'"'), each_equal(bytes, b'\n'));
+            let mut ends = each_equal(bytes, self.delimiter) | breaks;
+            let up_to_first = |bits: u64| bits ^ bits.wrapping_sub(1);
+            if marks | carried != 0 {
+                // Each bit becomes the parity of the quotes up to it.
+                let inside = ([1, 2, 4, 8, 16, 32].iter()).fold(marks, |odd, by| odd ^ odd << by);
+                let inside = inside ^ carried;
+                carried = (inside.cast_signed() >> 63).cast_unsigned();
+                (breaks, ends) = (breaks & !inside, ends & !inside);
+                let doubled = marks & inside & marks << 1;
+                if doubled & up_to_first(breaks) != 0 {
+                    return None;
+                }
+                quotes += (marks & up_to_first(breaks)).count_ones();
             }
-            quotes += (marks & within).count_ones();
-            let mut ends = (each_equal(bytes, self.delimiter) & !inside | breaks) & within;
+            ends &= up_to_first(breaks);
             while ends != 0 {
                 let end = first + ends.trailing_zeros() as usize;
                 let whole = &rest[start..end];
                 let (text, quoted) = match whole.as_bytes() {
+                    _ if quotes == 0 => (whole, false),
                     [b'"', .., b'"'] => (&whole[1..whole.len() - 1], true),
                     [b'"', .., b'"', b'\r'] => (&whole[1..whole.len() - 2], true),
                     _ => (whole, false),
