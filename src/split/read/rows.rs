@@ -11,10 +11,29 @@ pub(super) fn wrong_row_count() -> Error {
     Error::Data("its pages and its footer disagree on the number of rows".into())
 }
 
+/// How many rows lie before some place, and how many of those are chosen.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Tally {
+    pub rows: usize,
+    pub chosen: usize,
+}
+
+impl Tally {
+    /// After so many more `rows`.
+    pub fn after(self, rows: usize, skip: bool) -> Self {
+        Self {
+            rows: self.rows + rows,
+            chosen: self.chosen + if skip { 0 } else { rows },
+        }
+    }
+}
+
 /// Stretches to skip and to read, in turn. Cloning is cheap.
 #[derive(Clone, Default)]
 pub(super) struct RowRanges {
     selectors: Arc<[RowSelector]>,
+    /// Before each selector, and after the last.
+    tallies: Arc<[Tally]>,
     /// The stretches to read.
     ranges: Arc<[Range<usize>]>,
     count: usize,
@@ -33,7 +52,12 @@ impl RowRanges {
             end += selector.row_count;
             (!selector.skip).then_some(end - selector.row_count..end)
         });
+        let tallies = selection.iter().scan(Tally::default(), |tally, selector| {
+            *tally = tally.after(selector.row_count, selector.skip);
+            Some(*tally)
+        });
         Self {
+            tallies: std::iter::once(Tally::default()).chain(tallies).collect(),
             ranges: ranges.collect(),
             selectors: Vec::from(selection).into(),
             count,
@@ -66,6 +90,11 @@ impl RowRanges {
 
     pub fn selectors(&self) -> &[RowSelector] {
         &self.selectors
+    }
+
+    /// The tally before each selector, and after the last.
+    pub fn tallies(&self) -> &[Tally] {
+        &self.tallies
     }
 
     /// As the `parquet` crate takes it; `None` is every row.

@@ -9,7 +9,7 @@ use parquet::column::page::{Page, PageReader};
 use super::hybrid::{CodeRun, Hybrid, cut_short};
 use crate::core::job::catch_decoder_panic;
 use crate::split::read::chunk::ChosenRows;
-use crate::split::read::rows::{RowRanges, wrong_row_count};
+use crate::split::read::rows::{RowRanges, Tally, wrong_row_count};
 use crate::{Error, Result};
 
 /// The values of the rows that are not null, in the page at hand.
@@ -151,7 +151,8 @@ impl<V: PageValues> PageWalker<V> {
     }
 
     /// Among `equal` rows it does not matter which are chosen, so all the selectors that end within
-    /// them take one step. Returns how many rows it read, which is at most `most`.
+    /// them take one step. The one at hand must end within them, and within `most`. Returns how many
+    /// rows it read, which is at most `most`.
     #[inline(always)]
     fn read_equal(
         &mut self,
@@ -159,17 +160,19 @@ impl<V: PageValues> PageWalker<V> {
         most: usize,
         sink: &mut impl RowSink<V>,
     ) -> Result<usize> {
-        let (mut passed, mut chosen) = (0, 0);
-        let (mut number, mut done) = self.position;
-        for selector in &self.rows.selectors()[number..] {
-            let count = selector.row_count - done;
-            let more = chosen + if selector.skip { 0 } else { count };
-            if passed + count > equal || more > most {
-                break;
-            }
-            (passed, chosen, number, done) = (passed + count, more, number + 1, 0);
+        let (number, done) = self.position;
+        let here = self.rows.tallies()[number].after(done, self.rows.selectors()[number].skip);
+        let ends = &self.rows.tallies()[number + 1..];
+        let fits = |end: &Tally| end.rows - here.rows <= equal && end.chosen - here.chosen <= most;
+        // Most runs are short, so the search widens from here.
+        let mut reach = 1;
+        while ends.get(reach).is_some_and(fits) {
+            reach *= 2;
         }
-        self.position = (number, done);
+        let further = ends[reach / 2 + 1..reach.min(ends.len())].partition_point(fits);
+        let last = reach / 2 + further;
+        let (passed, chosen) = (ends[last].rows - here.rows, ends[last].chosen - here.chosen);
+        self.position = (number + last + 1, 0);
         self.skip_in_page(passed - chosen)?;
         if chosen > 0 {
             self.read_in_page(chosen, sink)?;
