@@ -265,3 +265,33 @@ def test_slices_of_a_struct_within_a_struct(tmp_path):
     table = pa.table({"k": [3, 2, 1], "s": [{"a": {"b": n}} for n in range(3)]})
     for data, rows in [(table.slice(1), [2, 1]), (table.to_reader(2), [2, 1, 0])]:
         assert pq.read_table(ss.write_split(data, tmp_path, "k/V2").path).equals(table.take(rows))
+
+
+@pytest.mark.parametrize(
+    "wrap", [lambda x: x, lambda x: pa.StructArray.from_arrays([[0.5], x], ["a", "b"])]
+)
+@pytest.mark.parametrize(
+    ("precision", "bits", "decimal"),
+    [
+        (5, 32, pa.decimal128),
+        (10, 64, pa.decimal128),
+        (20, 72, pa.decimal128),
+        (40, 136, pa.decimal256),
+    ],
+)
+def test_a_decimal_with_too_many_digits_is_kept_or_refused(
+    tmp_path, wrap, precision, bits, decimal
+):
+    def write(number):
+        wide = pa.array([number], decimal(38 if precision < 39 else 76))
+        table = pa.table({"k": [1], "price": wrap(wide.view(decimal(precision)))})
+        return table, ss.write_split(table, tmp_path, "k/V2")
+
+    limit = 2 ** (bits - 1)
+    for number in (limit, -limit - 1):
+        with pytest.raises(ss.DataError, match=f"price.*{number}.*higher precision"):
+            write(number)
+    assert not list(tmp_path.iterdir())
+    for number in (limit - 1, -limit):
+        table, split = write(number)
+        assert pq.read_table(split.path)["price"].to_pylist() == table["price"].to_pylist()

@@ -5,9 +5,9 @@
 
 use std::sync::Arc;
 
-use arrow::array::{Array, AsArray, make_array};
+use arrow::array::{Array, ArrayRef, AsArray, make_array};
 use arrow::compute::cast;
-use arrow::datatypes::{DataType, Float64Type, Schema};
+use arrow::datatypes::{DataType, Decimal128Type, Decimal256Type, Float64Type, Schema, i256};
 use bytes::Bytes;
 use parquet::arrow::ArrowWriter;
 use parquet::arrow::arrow_writer::compute_leaves;
@@ -17,6 +17,7 @@ use parquet::file::metadata::ColumnChunkMetaData;
 use parquet::file::properties::WriterProperties;
 use parquet::file::serialized_reader::SerializedPageReader;
 use parquet::file::writer::{SerializedRowGroupWriter, TrackedWrite};
+use parquet::schema::types::ColumnDescriptor;
 use rayon::prelude::*;
 
 use super::chunk::CHUNK_BOUND_BYTES;
@@ -25,11 +26,11 @@ use super::column::ColumnEncoder;
 use super::pages::parquet_encoding;
 use super::raw::RawPage;
 use super::stored::EncodedChunk;
-use crate::Result;
 use crate::model::is_histogram_field;
 use crate::sort::Sorted;
 use crate::split::Encoding;
 use crate::split::footer::drop_bounds;
+use crate::{Error, Result};
 
 /// Lower levels of zstd often miss that a bucket repeats the row before, and take up to six times the bytes.
 const HISTOGRAM_LEVEL: i32 = 9;
@@ -113,7 +114,10 @@ impl ColumnEncoder<'_> {
             let array = rows
                 .slice(start..rows.num_rows().min(start + STEP_ROWS))
                 .take(position)?;
-            has_nan = has_nan || holds_nan(&array)?;
+            for (values, leaf) in leaf_arrays(&array).iter().zip(self.leaves) {
+                has_nan = has_nan || holds_nan(values)?;
+                check_decimals(values, leaf)?;
+            }
             writers
                 .par_iter_mut()
                 .zip(compute_leaves(self.field, &array)?)
@@ -180,17 +184,51 @@ impl ColumnEncoder<'_> {
     }
 }
 
-fn holds_nan(array: &dyn Array) -> Result<bool> {
-    if array.data_type().is_floating() {
-        let wide = cast(array, &DataType::Float64)?;
-        return Ok(wide
-            .as_primitive::<Float64Type>()
-            .iter()
-            .flatten()
-            .any(f64::is_nan));
-    }
+/// The arrays within `array` that have no parts, in the order of Parquet's leaves.
+fn leaf_arrays(array: &dyn Array) -> Vec<ArrayRef> {
     let data = array.to_data();
-    data.child_data().iter().try_fold(false, |found, child| {
-        Ok(found || holds_nan(&make_array(child.clone()))?)
+    if data.child_data().is_empty() {
+        return vec![make_array(data)];
+    }
+    let children = data.child_data().iter().cloned().map(make_array);
+    children.flat_map(|child| leaf_arrays(&child)).collect()
+}
+
+fn holds_nan(values: &dyn Array) -> Result<bool> {
+    if !values.data_type().is_floating() {
+        return Ok(false);
+    }
+    let wide = cast(values, &DataType::Float64)?;
+    let mut floats = wide.as_primitive::<Float64Type>().iter().flatten();
+    Ok(floats.any(f64::is_nan))
+}
+
+/// Arrow lets a decimal have more digits than its type states, as after an unchecked cast. The crate
+/// would cut it to the bytes that the type calls for, and so store another number.
+fn check_decimals(values: &dyn Array, leaf: &ColumnDescriptor) -> Result<()> {
+    let bytes = match leaf.physical_type() {
+        Type::INT32 => 4,
+        Type::INT64 => 8,
+        _ => leaf.type_length(),
+    };
+    let is_cut = |value: &i256| {
+        let beyond = *value >> (8 * bytes - 1) as u8;
+        beyond != i256::ZERO && beyond != i256::MINUS_ONE
+    };
+    let cut = match values.data_type() {
+        DataType::Decimal128(..) => (values.as_primitive::<Decimal128Type>().iter().flatten())
+            .map(i256::from_i128)
+            .find(is_cut),
+        DataType::Decimal256(..) => {
+            (values.as_primitive::<Decimal256Type>().iter().flatten()).find(is_cut)
+        }
+        _ => None,
+    };
+    cut.map_or(Ok(()), |digits| {
+        Err(Error::Data(format!(
+            "a value has the digits {digits}, too many for its type {}; cast it to a decimal of \
+             higher precision",
+            values.data_type()
+        )))
     })
 }
