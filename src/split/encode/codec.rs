@@ -6,6 +6,7 @@ use parquet::basic::{Compression, Encoding, GzipLevel, ZstdLevel};
 use zstd::zstd_safe::{CParameter, Strategy};
 
 use super::frames::{by_value, searched};
+use super::pages::MAX_ARCHIVE_PAGE_BYTES;
 use super::raw::{Content, RawPage};
 use super::stored::StoredPage;
 use crate::split::{Codec, Effort, WriteOptions};
@@ -14,6 +15,8 @@ use crate::{Error, Job, Result};
 pub const USUAL_LEVEL: i32 = 3;
 const ARCHIVE_LEVEL: i32 = 19;
 const ARCHIVE_TRIAL_BYTES: usize = 64 << 10;
+/// A page that a quick search shrinks by more than this is nearly all long matches.
+const REPETITIVE_RATIO: usize = 32;
 /// From this level on a page can take seconds, so Ctrl-C is looked for after each step of it.
 const SLOW_LEVEL: i32 = 10;
 const SLOW_STEP_BYTES: usize = 128 << 10;
@@ -210,8 +213,22 @@ fn smallest(page: &RawPage, job: &Job) -> Result<Vec<u8>> {
         return Ok(smaller(archive(page)?, quick(page)?));
     }
     let usual = quick(page)?;
+    let is_repetitive = usual.len() * REPETITIVE_RATIO < page.bytes.len();
+    // Only a dictionary is so large. One thread would search it for seconds, to save little.
+    if is_repetitive && page.bytes.len() > 2 * MAX_ARCHIVE_PAGE_BYTES {
+        let settings = [
+            CParameter::CompressionLevel(ARCHIVE_LEVEL),
+            CParameter::Strategy(Strategy::ZSTD_lazy2),
+            CParameter::MinMatch(6),
+            CParameter::HashLog(20),
+        ];
+        let lazy = searched(page, &settings, SLOW_STEP_BYTES, usize::MAX, job)?;
+        return Ok(smaller(lazy, usual));
+    }
     // The most of the usual size, in percent, that repays the search. Ids are the slowest to search.
     let worthwhile = match page.content {
+        // What such a page gains comes from afar, and does not show in a piece.
+        _ if is_repetitive => None,
         Content::Ids => Some(90),
         Content::Other => Some(97),
         Content::Integers | Content::Floats => None,

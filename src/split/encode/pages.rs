@@ -22,7 +22,7 @@ use crate::{Error, Result};
 
 /// Pages of strings end early at this size, so that they stay in the cache until they are compressed.
 const MAX_PAGE_BYTES: usize = 4 << 20;
-const MAX_ARCHIVE_PAGE_BYTES: usize = 8 << 20;
+pub(super) const MAX_ARCHIVE_PAGE_BYTES: usize = 8 << 20;
 /// For values that repeat from afar. A reader decodes such a page in a few milliseconds.
 const LARGE_PAGE_ROWS: usize = 1 << 20;
 /// Pages of a sort column cost a few dozen bytes each, and let readers skip the other columns.
