@@ -73,10 +73,13 @@ def test_a_series_id_takes_little_more_than_its_eight_bytes(tmp_path):
     assert sizes(ss.write_split(table, tmp_path, ss.METRICS))["timeseries_id"] < 9 * series
 
 
-def test_an_archive_is_no_larger_than_level_19(test_data, tmp_path):
-    table = pq.read_table(test_data / "real" / "traces_otel_demo.parquet")
+@pytest.mark.parametrize(
+    ("name", "schema"), [("traces_otel_demo", ss.TRACES), ("logs_nezha_trainticket", ss.LOGS)]
+)
+def test_an_archive_is_no_larger_than_level_19(test_data, tmp_path, name, schema):
+    table = pq.read_table(test_data / "real" / f"{name}.parquet")
     archive, level = (
-        ss.write_split(table, tmp_path, ss.TRACES, options=ss.WriteOptions(**choice)).size_bytes
+        ss.write_split(table, tmp_path, schema, options=ss.WriteOptions(**choice)).size_bytes
         for choice in ({"effort": "smallest"}, {"compression_level": 19})
     )
     assert archive <= level
@@ -127,3 +130,57 @@ def test_numbers_that_repeat_only_from_afar_get_no_dictionary(tmp_path):
     values = np.concatenate([np.tile(one, 12) for one in series])
     either = [column_bytes(tmp_path, values, encodings={"x": e}) for e in ("plain", "dictionary")]
     assert column_bytes(tmp_path, values) < 1.05 * min(either)
+
+
+def with_busy_series(values, busy):
+    """`values`, where four short stretches that the encoder samples are made by `busy(rows)`."""
+    for middle in range(len(values) // 8, len(values), len(values) // 4):
+        values[middle - 4000 : middle + 4000] = busy(8000)
+    return values
+
+
+def steady_series(random):
+    return np.repeat(random.integers(20, size=800), 500).astype(float)
+
+
+def test_steady_series_cost_little_where_the_sample_falls_on_noise(tmp_path):
+    random = np.random.default_rng(0)
+    values = with_busy_series(
+        steady_series(random), lambda rows: np.tile(random.random((rows // 400, 100)), 4).ravel()
+    )
+    assert column_bytes(tmp_path, values) < 1.1 * 8 * len(np.unique(values))
+
+
+def test_busy_series_in_the_sample_do_not_mislead_the_choice_of_a_dictionary(tmp_path):
+    random = np.random.default_rng(0)
+    pool = random.random(10_000)
+
+    def siblings(rows):
+        own = random.integers(1 << 20, size=(4, 1)) + random.integers(500, size=(4, 500))
+        return np.tile(own, rows // own.size).ravel()
+
+    for busy in (siblings, lambda rows: random.choice(pool, rows)):
+        values = with_busy_series(steady_series(random), busy)
+        either = [
+            column_bytes(tmp_path, values, encodings={"x": e}) for e in ("plain", "dictionary")
+        ]
+        assert column_bytes(tmp_path, values) < 1.05 * min(either)
+
+
+def test_counters_of_seconds_take_no_more_than_with_zstd_s_own_search(tmp_path):
+    random = np.random.default_rng(0)
+    hundredths = np.cumsum(random.integers(1500, size=(400, 1000)), axis=1)
+    seconds = (hundredths / 100 + random.integers(10**6, size=(400, 1))).ravel()
+    values = with_busy_series(seconds, lambda rows: np.arange(rows) // 20)
+    level = column_bytes(tmp_path, values, encodings={"x": "plain"}, compression_level=3)
+    assert column_bytes(tmp_path, values) < level
+
+
+@pytest.mark.parametrize(("targets", "share_of_deltas"), [(5, 0.5), (180, 1.01)])
+def test_the_times_of_a_day_of_jittery_scrapes_are_small(tmp_path, targets, share_of_deltas):
+    random, shape = np.random.default_rng(0), (targets, 5000)
+    jitter = random.integers(-3, 4, size=shape) * (random.random(shape) < 0.5)
+    starts = 1_700_000_000_000 + random.integers(15_000, size=(targets, 1))
+    times = np.tile((starts + np.arange(5000) * 15_000 + jitter).ravel(), 180 // targets)
+    deltas = column_bytes(tmp_path, times, encodings={"x": "delta"})
+    assert column_bytes(tmp_path, times) < share_of_deltas * deltas

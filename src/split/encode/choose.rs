@@ -26,6 +26,8 @@ const MANY_ENTRIES: usize = 1 << 16;
 /// are few.
 const MIN_ENTRY_USES: usize = 2;
 const FEW_ENTRIES: usize = 256;
+/// From this [`typical_share`] on, a sample speaks for its chunk in the choice of a compressor.
+const FAIR_SHARE: f64 = 0.75;
 /// Text of up to so many values and bytes has a sample of one stretch, which can be wrong by this
 /// factor. A closer choice is settled on all of it.
 const SHORT_TEXT: (usize, usize) = (1 << 15, 16 << 20);
@@ -99,6 +101,12 @@ pub fn choose<V: FlatValue>(
     };
     for encoding in candidates {
         let sample = EncodingTrial::of_values(values, encoding, kind, extent);
+        if encoding == Encoding::DeltaBytes
+            && extent == Extent::Stretches
+            && misses_widest(&sample, values, kind)
+        {
+            continue;
+        }
         let least = best.as_ref().map_or(f64::INFINITY, |best| best.0);
         let settles = settles_close_choices(values.len(), extent);
         let bytes = sample.estimate_within(if settles { least * CLOSE } else { least }, encoder)?;
@@ -126,17 +134,32 @@ pub fn choose<V: FlatValue>(
     {
         return Ok(choice);
     }
-    let wants_large_pages = repeats && bytes > values.len() as f64 / 16.0;
+    let wants_large_pages =
+        repeats && bytes.max(sample.estimate_in_usual_pages(encoder)?) > values.len() as f64 / 16.0;
     // Large pages keep the usual compressor, as the fast one does not look far back.
-    let compressor = match wants_large_pages {
+    let mut compressor = match wants_large_pages {
         true => Compressor::untried(options),
         false => sample.compressor(encoder)?,
     };
+    // So do runs of numbers that the sample missed: the fast one can take a match for each value.
+    if compressor == Compressor::ZstdFast
+        && kind != ValueOrder::Bytes
+        && typical_share(values, extent) < FAIR_SHARE
+    {
+        compressor = Compressor::untried(options);
+    }
     Ok(Choice::Values {
         encoding,
         compressor,
         wants_large_pages,
     })
+}
+
+/// Whether a page's deltas in whole bytes would be wider than those of `sample`, as they are where
+/// it lies within one series and so lacks the step back to the start of the next.
+fn misses_widest<V: FlatValue>(sample: &EncodingTrial, values: &[V], kind: ValueOrder) -> bool {
+    let long = EncodingTrial::of_values(values, Encoding::DeltaBytes, kind, Extent::LongStretch);
+    (sample.pages.iter()).all(|page| page.width < long.pages[0].width)
 }
 
 /// Trials of a dictionary's entries, and of its codes.
@@ -194,7 +217,6 @@ fn smaller_dictionary<V: FlatValue>(
     let scale = values.len() as f64 / sampled.len() as f64;
     // Entries grow more slowly than rows; the square root lies between not at all and in step.
     let (mut growth, mut margin, mut most) = (scale.sqrt(), 1.0, usize::MAX);
-    // How much of what the stretches show is typical of the whole.
     let mut typical = 1.0;
     if kind != ValueOrder::Bytes && values.len() > LONG_STRETCH {
         // Stretches hide how many distinct numbers there are, and scattered rows do not.
@@ -202,15 +224,10 @@ fn smaller_dictionary<V: FlatValue>(
         let keys = scattered.filter_map(|row| values[row as usize].key(kind));
         let count = distinct(&keys.collect::<Vec<_>>());
         if extent != Extent::Whole {
-            growth = growth.max(count as f64 / sample.entries.len() as f64);
-            // In real metrics a few series have most of the changes, and a sample may fall on those.
-            let changes = count_changes(values);
-            typical = f64::min(
-                changes as f64 / (count_changes(&sampled) as f64 * scale),
-                1.0,
-            );
+            typical = typical_share(values, extent);
+            growth = (growth * typical.sqrt()).max(count as f64 / sample.entries.len() as f64);
             (most, rival_bytes) = (
-                changes / MIN_ENTRY_USES + FEW_ENTRIES,
+                count_changes(values) / MIN_ENTRY_USES + FEW_ENTRIES,
                 rival_bytes * typical,
             );
         }
@@ -285,6 +302,16 @@ fn smaller_dictionary<V: FlatValue>(
         false => Compressor::untried(encoder.options),
     };
     Ok(wins.then_some(Choice::Dictionary(coded, compressor)))
+}
+
+/// How much of the change that the sample of some numbers shows is typical of all of them; at most 1.
+/// In real metrics a few series have most of the changes, and a sample may fall on those.
+fn typical_share<V: FlatValue>(values: &[V], extent: Extent) -> f64 {
+    let stretches = extent.of(values.len(), value_bytes(values));
+    let sampled = || stretches.iter().map(|stretch| &values[stretch.clone()]);
+    let scale = values.len() as f64 / sampled().map(<[V]>::len).sum::<usize>() as f64;
+    let expected = sampled().map(count_changes).sum::<usize>() as f64 * scale;
+    f64::min(count_changes(values) as f64 / expected, 1.0)
 }
 
 /// How many runs of equal values there are.

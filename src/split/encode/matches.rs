@@ -58,7 +58,7 @@ impl LastSeen {
 /// branches on them.
 struct Matcher {
     width: usize,
-    /// By a value's first word, by its first two, and by its first few bytes.
+    /// By a value's first word, by its first two, and by the few bytes at its start.
     words: LastSeen,
     pairs: LastSeen,
     starts: LastSeen,
@@ -92,7 +92,10 @@ impl Matcher {
         let (at, word) = (self.at, word_at(block, self.at));
         let oldest = block.len().saturating_sub(1 << WINDOW_LOG).max(WORD);
         let [of_word, of_pair] = self.note(block, at).map(|from| from.max(oldest));
-        let of_start = (self.starts).swap(word << (8 * (WORD - MIN_FAR_MATCH)), at);
+        // From the byte before the value on: large floats with the same decimals, such as counters of
+        // seconds, share only four bytes of their own.
+        let start = word_at(block, at - 1) << (8 * (WORD - MIN_FAR_MATCH));
+        let of_start = self.starts.swap(start, at);
         let [last, earlier] = self.recent.map(|distance| at - distance);
         let has_word = |from| word_at(block, from) == word;
         let near = select(has_word(last), last, earlier);

@@ -57,8 +57,8 @@ pub fn value_bytes<V: FlatValue>(values: &[V]) -> usize {
 pub struct EncodingTrial {
     pub pages: Vec<RawPage>,
     scale: f64,
-    /// For [`Extent::Growth`], the first half of the only page.
-    half: Option<RawPage>,
+    /// For [`Extent::Growth`], the first half of the only page, and what it takes.
+    half: Option<(RawPage, OnceCell<f64>)>,
     /// What the pages take under [`Compressor::for_trials`], once that is known.
     measured: OnceCell<usize>,
 }
@@ -81,7 +81,12 @@ impl EncodingTrial {
             .first()
             .filter(|_| extent == Extent::Growth && scale > 1.0);
         Self {
-            half: half.map(|whole| page(whole.start..whole.start + whole.len() / 2)),
+            half: half.map(|whole| {
+                (
+                    page(whole.start..whole.start + whole.len() / 2),
+                    OnceCell::new(),
+                )
+            }),
             pages: stretches.into_iter().map(page).collect(),
             scale,
             measured: OnceCell::new(),
@@ -133,12 +138,31 @@ impl EncodingTrial {
             bytes if bytes > most => return Ok(f64::INFINITY),
             bytes => bytes as f64,
         };
-        if self.half.is_none() {
-            return Ok(bytes * self.scale);
+        Ok(match self.measure_half(encoder)? {
+            Some(half) => bytes + 2.0 * (bytes - half).max(0.0) * (self.scale - 1.0),
+            None => bytes * self.scale,
+        })
+    }
+
+    /// What the whole chunk would take in pages of the usual size, each of which stores anew what
+    /// repeats from afar.
+    pub fn estimate_in_usual_pages(&self, encoder: &ColumnEncoder) -> Result<f64> {
+        match self.measure_half(encoder)? {
+            Some(half) => Ok(2.0 * half * self.scale),
+            None => self.estimate(encoder),
         }
-        let compressor = Compressor::for_trials(encoder.options);
-        let half = compressor.measure(self.half.as_slice(), usize::MAX, encoder.job)?;
-        Ok(bytes + 2.0 * (bytes - half as f64).max(0.0) * (self.scale - 1.0))
+    }
+
+    fn measure_half(&self, encoder: &ColumnEncoder) -> Result<Option<f64>> {
+        let Some((half, measured)) = &self.half else {
+            return Ok(None);
+        };
+        if measured.get().is_none() {
+            let compressor = Compressor::for_trials(encoder.options);
+            let bytes = compressor.measure(std::slice::from_ref(half), usize::MAX, encoder.job)?;
+            measured.get_or_init(|| bytes as f64);
+        }
+        Ok(measured.get().copied())
     }
 
     /// What to compress the chunk's pages with: the fast search, if it does about as well here.
@@ -153,7 +177,7 @@ impl EncodingTrial {
         let clearly_less =
             |bytes: usize| (bytes * 99 / 100).saturating_sub(CHANCE_BYTES * self.pages.len());
         let is_by_value = page.matched_width().is_some();
-        // Floats that are fractions can share their middle bytes, which only zstd's search sees.
+        // Floats can share their middle bytes, which only zstd's search sees.
         if is_by_value && page.content == Content::Floats {
             let (searching, most) = (Compressor::Zstd(USUAL_LEVEL), clearly_less(bytes));
             let own = searching.measure(&self.pages, most, encoder.job)?;
