@@ -6,8 +6,7 @@ use parquet::basic::{Compression, Encoding, GzipLevel, ZstdLevel};
 use zstd::zstd_safe::{CParameter, Strategy};
 
 use super::frames::{by_value, searched};
-use super::pages::MAX_ARCHIVE_PAGE_BYTES;
-use super::raw::{Content, RawPage};
+use super::raw::{Content, MAX_ARCHIVE_PAGE_BYTES, RawPage};
 use super::stored::StoredPage;
 use crate::split::{Codec, Effort, WriteOptions};
 use crate::{Error, Job, Result};

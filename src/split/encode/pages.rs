@@ -10,7 +10,7 @@ use super::column::ColumnEncoder;
 use super::cuts::PagePlan;
 use super::dense::Dense;
 use super::dictionary::{self, CodedRuns};
-use super::raw::RawPage;
+use super::raw::{MAX_ARCHIVE_PAGE_BYTES, MAX_PAGE_BYTES, RawPage};
 use super::stored::StoredPage;
 use super::trial::{EncodingTrial, Extent};
 use super::value::FlatValue;
@@ -20,9 +20,6 @@ use crate::series::column::ValueOrder;
 use crate::split::{Effort, Encoding};
 use crate::{Error, Result};
 
-/// Pages of strings end early at this size, so that they stay in the cache until they are compressed.
-const MAX_PAGE_BYTES: usize = 4 << 20;
-pub(super) const MAX_ARCHIVE_PAGE_BYTES: usize = 8 << 20;
 /// For values that repeat from afar. A reader decodes such a page in a few milliseconds.
 const LARGE_PAGE_ROWS: usize = 1 << 20;
 /// Pages of a sort column cost a few dozen bytes each, and let readers skip the other columns.

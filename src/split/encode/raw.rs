@@ -1,5 +1,8 @@
 //! A page before compression, with what its encoder knows of its bytes.
 
+/// Pages of strings end early at this size, so that they stay in the cache until they are compressed.
+pub const MAX_PAGE_BYTES: usize = 4 << 20;
+pub const MAX_ARCHIVE_PAGE_BYTES: usize = 8 << 20;
 /// Below this many bytes a part does not repay a table of its own.
 const MIN_PART_BYTES: usize = 512;
 /// zstd's own search does better among narrower values, several of which make a match.
